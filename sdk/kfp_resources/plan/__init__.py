@@ -1,0 +1,1 @@
+"""The pods that a compiled package would make. Nothing here imports kfp."""

@@ -1,0 +1,178 @@
+"""Works out which parts of a formula are bytes and which are plain numbers.
+
+A run-time value has no dimension of its own: in ``quantity(n) * "8Gi"`` it must be a number, and
+in ``quantity(n) + "8Gi"`` it must be bytes. So what is known flows up from the units, and what
+is needed flows down from the field.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+from fractions import Fraction
+
+from kfp_resources.sizing import grammar
+from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.sizing.fields import Field
+from kfp_resources.sizing.formula import VALUE, Formula
+from kfp_resources.sizing.terms import OPERATORS, Amount, Literal, Operand, Operation, Term
+
+
+class Dimension(Enum):
+    BYTES = "bytes"
+    CORES = "cores"
+    NUMBER = "a plain number"
+    OPEN = "open"  # Whatever its place needs.
+
+
+BYTES, CORES, NUMBER, OPEN = Dimension
+_NO_BOUND = (-grammar.TOO_LARGE, grammar.TOO_LARGE)
+
+
+def type_formula(formula: Formula, field: Field) -> Term:
+    """Checks that a formula means something in a field, and folds its literal parts."""
+    typer = _Typer()
+    found = typer.dimension(formula)
+    needed = {grammar.BYTES: BYTES, grammar.CORES: CORES}.get(field.grammar, NUMBER)
+    if field.grammar is grammar.COUNT and found is BYTES:
+        needed = BYTES
+    if found not in (OPEN, needed) and (found, needed) != (NUMBER, CORES):
+        remedy = "Multiply by a size" if needed is BYTES else "Divide by a size"
+        raise ResourceError(
+            f"{formula!s} gives {found.value}, but this field takes {needed.value}",
+            f"{remedy} of the right kind, as in quantity(x) / '1Gi' * '500m'",
+        )
+    return typer.term(formula, grammar.BYTES if needed is BYTES else grammar.CORES)
+
+
+def unit_dimension(unit: str) -> Dimension:
+    if not unit:
+        return OPEN
+    if unit != grammar.MILLI and not grammar.is_byte_unit(unit):
+        raise ResourceError(f"{quote(unit)} is not a unit", "Use one such as Gi, MB, B or m")
+    return CORES if unit == grammar.MILLI else BYTES
+
+
+class _Typer:
+    def __init__(self) -> None:
+        self._dimensions: dict[int, Dimension] = {}
+
+    def dimension(self, formula: Formula) -> Dimension:
+        if id(formula) not in self._dimensions:
+            self._dimensions[id(formula)] = self._infer(formula)
+        return self._dimensions[id(formula)]
+
+    def term(self, formula: Formula, reading: grammar.Grammar) -> Term:
+        """The typed tree, where `reading` is the grammar for a value in the formula's place."""
+        if formula.operator == VALUE:
+            if self.dimension(formula) is not OPEN:
+                reading = grammar.BYTES if self.dimension(formula) is BYTES else grammar.CORES
+            operand = Operand(formula.text, reading, formula.unit)
+            return operand if formula.text.refs else Literal(operand.evaluate({}))
+        operator, readings = self._readings(formula, reading)
+        arguments = []
+        for i, (argument, its_reading) in enumerate(zip(formula.arguments, readings, strict=True)):
+            if argument is None:
+                arguments.append(_literal(_NO_BOUND[i - 1]))
+            else:
+                arguments.append(self.term(argument, its_reading))
+        return _fold(Operation(operator, tuple(arguments)), formula)
+
+    def _infer(self, formula: Formula) -> Dimension:
+        if formula.operator == VALUE:
+            return _value_dimension(formula)
+        given = [argument for argument in formula.arguments if argument is not None]
+        found = [self.dimension(argument) for argument in given]
+        sizes = [dimension for dimension in found if dimension in (BYTES, CORES)]
+        if formula.operator == "*":
+            if len(sizes) == 2:
+                raise _meaningless(formula, f"multiplies {sizes[0].value} by {sizes[1].value}")
+            return (
+                sizes[0]
+                if sizes
+                else OPEN
+                if self._has_open_value(given)
+                else _most_definite(found)
+            )
+        if formula.operator == "/":
+            return self._infer_quotient(formula, given, *found)
+        known = set(found) - {OPEN}
+        if BYTES in known and len(known) > 1:
+            raise _meaningless(formula, f"mixes bytes with {(known - {BYTES}).pop().value}")
+        return _most_definite(found)
+
+    def _infer_quotient(
+        self, formula: Formula, sides: list[Formula], top: Dimension, bottom: Dimension
+    ) -> Dimension:
+        if bottom in (BYTES, CORES):
+            if top not in (bottom, OPEN) and (top, bottom) != (NUMBER, CORES):
+                raise _meaningless(formula, f"divides {top.value} by {bottom.value}")
+            return NUMBER
+        # A run-time divisor may turn out to be a size, which would cancel the unit.
+        return OPEN if top is BYTES and self._has_open_value(sides[1:]) else top
+
+    def _readings(
+        self, formula: Formula, reading: grammar.Grammar
+    ) -> tuple[str, list[grammar.Grammar]]:
+        if self.dimension(formula) is not OPEN:
+            reading = grammar.BYTES if self.dimension(formula) is BYTES else grammar.CORES
+        if formula.operator not in ("*", "/"):
+            return formula.operator, [reading] * len(formula.arguments)
+        sides = [argument for argument in formula.arguments if argument is not None]
+        left, right = map(self.dimension, sides)
+        if formula.operator == "*":
+            if BYTES in (left, right):
+                return "*", [grammar.CORES] * 2  # The side with the unit keeps its own grammar.
+            return "*", [reading] * 2
+        if reading is grammar.BYTES:
+            return "/", [reading, grammar.CORES]
+        if right is BYTES or left is BYTES:
+            return "/", [grammar.BYTES] * 2
+        if left is OPEN and self._has_open_value(sides[1:]):
+            return "ratio", [grammar.ANY] * 2
+        return "/", [reading, grammar.CORES]
+
+    def _has_open_value(self, formulas: list[Formula]) -> bool:
+        return any(self.dimension(each) is OPEN and any(each.refs()) for each in formulas)
+
+
+def _most_definite(dimensions: list[Dimension]) -> Dimension:
+    return next(dimension for dimension in Dimension if dimension in dimensions)
+
+
+def _value_dimension(value: Formula) -> Dimension:
+    declared = unit_dimension(value.unit)
+    if not value.text.refs:
+        return unit_dimension(grammar.ANY.read(value.text.fill({}), value.unit)[1])
+    suffix = value.text.parts[-1]
+    if isinstance(suffix, str) and suffix.strip().isalpha():
+        return unit_dimension(suffix.strip())
+    return declared
+
+
+def _literal(value: int) -> Term:
+    return Literal(Amount(Fraction(value)))
+
+
+def _fold(operation: Operation, formula: Formula) -> Term:
+    """Evaluates an operation on literals, and refuses one that no run-time value could save."""
+    literals = [each.amount for each in operation.arguments[1:] if isinstance(each, Literal)]
+    if len(literals) < len(operation.arguments) - 1:
+        return operation
+    first = operation.arguments[0]
+    stand_in = first.amount if isinstance(first, Literal) else Amount(Fraction(1))
+    try:
+        result = OPERATORS[operation.operator](stand_in, *literals)
+    except ResourceError as error:
+        raise ResourceError(f"in {formula!s}, {error.problem}", error.remedy) from None
+    if not isinstance(first, Literal):
+        return operation
+    if abs(result.value) >= grammar.TOO_LARGE:
+        raise ResourceError(f"{formula!s} is too large", "Check its units")
+    return Literal(result)
+
+
+def _meaningless(formula: Formula, reason: str) -> ResourceError:
+    return ResourceError(
+        f"{formula!s} {reason}",
+        "Multiply a size by a plain number; get one by dividing first, as in quantity(x) / '1Gi'",
+    )

@@ -1,0 +1,168 @@
+"""Formulas as users write them. `terms` gives them a meaning once their field is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.sizing.text import Ref, Text
+
+MAX_DEPTH = 200
+MAX_PARTS = 1000
+
+VALUE = "value"
+CLAMP = "clamp"
+ROUND_UP = "round_up"
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
+
+
+class Formula:
+    """Arithmetic over literals and run-time values. Start one with `quantity`."""
+
+    __slots__ = ("_depth", "_parts", "arguments", "operator", "text", "unit")
+
+    def __init__(
+        self,
+        operator: str,
+        arguments: tuple[Formula | None, ...] = (),
+        text: Text | None = None,
+        unit: str = "",
+    ) -> None:
+        self.operator = operator
+        self.arguments = arguments  # None stands for a bound that clamp() was not given.
+        self.text = text or Text(())
+        self.unit = unit
+        given = [argument for argument in arguments if argument is not None]
+        self._depth: int = 1 + max((argument._depth for argument in given), default=0)
+        self._parts: int = 1 + sum(argument._parts for argument in given)
+        if self._depth > MAX_DEPTH or self._parts > MAX_PARTS:
+            raise ResourceError(
+                f"the formula is too large: the limits are a depth of {MAX_DEPTH}"
+                f" and {MAX_PARTS} parts",
+                "Work the size out in a step of its own",
+            )
+
+    def clamp(self, low: object = None, high: object = None) -> Formula:
+        """Keeps the result between two bounds. Either may be left out."""
+        bounds = [None if bound is None else quantity(bound) for bound in (low, high)]
+        return Formula(CLAMP, (self, *bounds))
+
+    def round_up(self, step: object) -> Formula:
+        """Raises the result to the next multiple of `step`."""
+        return _apply(ROUND_UP, self, step)
+
+    def __add__(self, other: object) -> Formula:
+        return _apply("+", self, other)
+
+    def __radd__(self, other: object) -> Formula:
+        return _apply("+", other, self)
+
+    def __sub__(self, other: object) -> Formula:
+        return _apply("-", self, other)
+
+    def __rsub__(self, other: object) -> Formula:
+        return _apply("-", other, self)
+
+    def __mul__(self, other: object) -> Formula:
+        return _apply("*", self, other)
+
+    def __rmul__(self, other: object) -> Formula:
+        return _apply("*", other, self)
+
+    def __truediv__(self, other: object) -> Formula:
+        return _apply("/", self, other)
+
+    def __rtruediv__(self, other: object) -> Formula:
+        return _apply("/", other, self)
+
+    def _refuse_decision(self, other: object = None) -> NoReturn:
+        raise ResourceError(
+            f"the formula {self!s} has no value until the run, so an `if`, a comparison or a"
+            " Condition cannot use it",
+            "Bound it with .clamp(low, high), or branch on a step's output",
+        )
+
+    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_decision
+    __int__ = __float__ = _refuse_decision
+    __hash__ = object.__hash__
+
+    def _refuse_operator(self, other: object = None) -> NoReturn:
+        raise ResourceError(
+            f"the formula {self!s} is used with an operator that formulas do not have",
+            "Use + - * /, .clamp(low, high) and .round_up(step)",
+        )
+
+    __floordiv__ = __rfloordiv__ = __mod__ = __pow__ = __rpow__ = __neg__ = _refuse_operator
+
+    def __format__(self, spec: str) -> str:
+        # Its own messages call str(); an f-string would pass this text off as a value.
+        raise ResourceError(
+            f"the formula {self!s} cannot go into an f-string",
+            "Give it a unit by multiplying, as in formula * '1Gi'",
+        )
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+    def describe(self, show: Callable[[Text], str] = str) -> str:
+        """The formula as it would be written, with each value as `show` gives it."""
+        if self.operator == VALUE:
+            return f"{show(self.text)} {self.unit}".rstrip()
+        precedence = _PRECEDENCE.get(self.operator, 3)
+        shown = []
+        for i, argument in enumerate(self.arguments):
+            text = "None" if argument is None else argument.describe(show)
+            inner = 3 if argument is None else _PRECEDENCE.get(argument.operator, 3)
+            binds_looser = inner < precedence if i == 0 else inner <= precedence < 3
+            shown.append(f"({text})" if binds_looser else text)
+        if self.operator in _PRECEDENCE:
+            return f" {self.operator} ".join(shown)
+        return f"{shown[0]}.{self.operator}({', '.join(shown[1:])})"
+
+    def refs(self) -> Iterator[Ref]:
+        """Every run-time value in it, repeats included."""
+        yield from self.text.refs
+        for argument in self.arguments:
+            if argument is not None:
+                yield from argument.refs()
+
+    def to_data(self, name_of: Callable[[Ref], str]) -> list[Any]:
+        """Nested lists for JSON: ``["value", text, unit]`` or ``[operator, *arguments]``."""
+        if self.operator == VALUE:
+            return [VALUE, self.text.to_data(name_of), self.unit]
+        arguments = (None if each is None else each.to_data(name_of) for each in self.arguments)
+        return [self.operator, *arguments]
+
+    @classmethod
+    def from_data(cls, data: list[Any]) -> Formula:
+        """The reverse of `to_data`."""
+        operator, *rest = data
+        if operator == VALUE:
+            return cls(VALUE, text=Text.from_data(rest[0]), unit=rest[1])
+        return cls(operator, tuple(each and cls.from_data(each) for each in rest))
+
+
+def quantity(value: object, unit: str | None = None) -> Formula:
+    """Starts a formula.
+
+    Args:
+        value: A literal, a pipeline parameter, an output, a loop item or an f-string over them.
+            A bare number means bytes, cores or devices, as the field requires.
+        unit: The unit of a value that comes without one.
+
+    >>> (quantity("2Gi") * 3 + "1Gi").clamp(high="64Gi")
+    (2Gi * 3 + 1Gi).clamp(None, 64Gi)
+    """
+    if not isinstance(value, Formula):
+        return Formula(VALUE, text=Text.of(value), unit="" if unit is None else str(unit))
+    if unit is not None:
+        raise ResourceError(
+            f"unit={unit!r} applies to a single value, not to the formula {value!s}",
+            f"Multiply it by '1{unit}' instead",
+        )
+    return value
+
+
+def _apply(operator: str, left: object, right: object) -> Formula:
+    return Formula(operator, (quantity(left), quantity(right)))

@@ -1,0 +1,112 @@
+"""A value in a field: the one thing that compilers, the preview and the launcher pass around."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from kfp_resources.sizing.dimensions import type_formula
+from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.sizing.fields import Field
+from kfp_resources.sizing.formula import VALUE, Formula, quantity
+from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizing.terms import Operand, Term, operands
+from kfp_resources.sizing.text import Ref
+
+# An f-string that none of these turns into a quantity can never be one.
+_SAMPLE_VALUES = ("1048576", "1", "0", "Gi", "m", "1G", "")
+
+
+class Size:
+    """A literal, a run-time value or a formula, checked as far as it can be before the run.
+
+    >>> from kfp_resources.sizing.fields import resource_field
+    >>> Size(quantity(0.1) * 3, resource_field("cpu", "limits")).resolve()
+    '300m'
+    """
+
+    def __init__(self, value: object, field: Field) -> None:
+        self.field = field
+        self.formula: Formula = quantity(value)
+        self.refs: tuple[Ref, ...] = tuple(dict.fromkeys(self.formula.refs()))
+        with blame(field=field.label):
+            self.term: Term = self._type()
+            if not self.refs:
+                self.amount()
+            for operand in operands(self.term):
+                _check_f_string(operand)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a single value, with no arithmetic."""
+        return self.formula.operator == VALUE
+
+    def amount(self, values: Mapping[str, str] | None = None) -> int:
+        """The size in bytes, millicores or pieces, given each reference's value by name."""
+        values = values or {}
+        with blame(field=self.field.label):
+            if self.is_whole:
+                return self.field.read(self.formula.text.fill(values, trim=True), self.formula.unit)
+            shown = self.formula.describe(lambda text: _shown(text.fill(values, trim=True)))
+            try:
+                result = self.term.evaluate(values)
+            except ResourceError as error:
+                raise ResourceError(f"in {shown}, {error.problem}", error.remedy) from None
+            return self.field.round_up(result.value, shown)
+
+    def resolve(self, values: Mapping[str, str] | None = None) -> str:
+        """The size as a Kubernetes quantity. One that was typed as such keeps its spelling."""
+        amount = self.amount(values)
+        if self.is_whole and not self.field.whole:
+            typed = self.formula.text.fill(values or {}, trim=True)
+            meant = parse_quantity(typed)
+            if meant is not None and meant * self.field.steps_per_unit == amount:
+                return typed.strip()
+        return self.field.format(amount)
+
+    def check_known(self, known: Callable[[Ref], list[str]]) -> None:
+        """Reads what is known before the run, such as defaults and the items of a static loop.
+
+        Args:
+            known: Gives the values that a reference is known to take, if any.
+        """
+        for operand in operands(self.term):
+            refs = operand.text.refs
+            candidates = [known(ref) for ref in refs]
+            for row in zip(*candidates, strict=False):
+                values = {ref.name: value for ref, value in zip(refs, row, strict=True)}
+                try:
+                    self.amount(values) if self.is_whole else operand.evaluate(values)
+                except ResourceError as error:
+                    problem = f"{error.problem} (from {', '.join(map(str, refs))})"
+                    raise ResourceError(problem, error.remedy, field=self.field.label) from None
+
+    def _type(self) -> Term:
+        if not self.is_whole:
+            return type_formula(self.formula, self.field)
+        unit = self.formula.unit
+        if not re.fullmatch(self.field.grammar.units, unit):
+            raise ResourceError(
+                f"unit={quote(unit)} does not fit here", f"It takes {self.field.grammar.example}"
+            )
+        return Operand(self.formula.text, self.field.grammar, unit)
+
+
+def _check_f_string(operand: Operand) -> None:
+    text = operand.text
+    if len(text.parts) < 2:
+        return
+    first, *others = text.refs
+    for a in _SAMPLE_VALUES:
+        for b in _SAMPLE_VALUES:
+            with suppress(ResourceError):
+                operand.evaluate({ref.name: b for ref in others} | {first.name: a})
+                return
+    raise ResourceError(
+        f"{quote(str(text))} can never be a quantity", f"It must give {operand.grammar.example}"
+    )
+
+
+def _shown(value: str) -> str:
+    return value if re.fullmatch("[ -~]{1,40}", value) else quote(value)
