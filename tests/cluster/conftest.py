@@ -6,8 +6,11 @@ from collections.abc import Iterator
 
 import pytest
 
+from tests.cluster.harness import argo as argo_harness
 from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.control_plane import running_api
+from tests.cluster.harness.node import Node, running_node
+from tests.cluster.harness.programs import controller
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +18,31 @@ def api() -> Iterator[Cluster]:
     """A control plane on loopback, with no node. It needs no root."""
     with running_api() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def node() -> Iterator[Node]:
+    """A cluster that runs pods. Mark tests that use it, or anything below, with `node`."""
+    with running_node() as cluster:
+        yield cluster
+
+
+def node_for(request: pytest.FixtureRequest, *programs: str) -> Node:
+    """Returns the node, without starting it for a test that a missing controller would skip."""
+    for name in programs:
+        controller(name)
+    return request.getfixturevalue("node")
+
+
+@pytest.fixture(scope="session")
+def argo(request: pytest.FixtureRequest) -> argo_harness.Argo:
+    """Argo Workflows on the node, with an artifact store."""
+    argo = argo_harness.Argo(node_for(request, *argo_harness.PROGRAMS))
+    argo.start()
+    return argo
+
+
+@pytest.fixture(scope="session")
+def launcher_image(argo: argo_harness.Argo) -> str:
+    """The image to give the compiler as `launcher_image` in v2-compatible mode."""
+    return argo_harness.add_launcher_image(argo.node)

@@ -137,7 +137,7 @@ class Cluster:
         """Returns a namespace's warnings as text, to explain why something did not happen."""
         warnings = self.list("Event", namespace, fields="type=Warning")
         return "\n".join(
-            f"{each['involvedObject']['name']}: {each['message']}" for each in warnings
+            f"{each['involvedObject']['name']}: {each.get('message')}" for each in warnings
         )
 
     def namespace(self) -> str:
@@ -209,7 +209,7 @@ class Cluster:
         self.define(*(yaml.load(file.read_text(), yaml.CSafeLoader) for file in files))
 
     def define(self, *crds: Manifest) -> None:
-        """Creates the CustomResourceDefinitions that are missing, and waits until all are served."""
+        """Creates any of these CustomResourceDefinitions that is missing, and waits for all."""
         for crd in crds:
             self.ensure(crd)
         kinds = [f"{crd['spec']['names']['kind']}.{crd['spec']['group']}" for crd in crds]

@@ -111,6 +111,8 @@ def _start_api_server(cluster: Cluster, address: str, port: int, *, etcd: str) -
             service_cluster_ip_range=SERVICE_RANGE,
             endpoint_reconciler_type="none",
             disable_admission_plugins="TaintNodesByCondition",
+            # With it, a watch that names no resource version needs a newer etcd than conda-forge's.
+            feature_gates="WatchList=false",
             allow_privileged="true",
             kubelet_client_certificate=certificate,
             kubelet_client_key=key,

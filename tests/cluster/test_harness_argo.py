@@ -1,0 +1,82 @@
+"""Pipelines from KFP's own compiler run unchanged on the test node's Argo."""
+
+import kfp
+import pytest
+import yaml
+from kfp import components, dsl
+
+from tests.cluster.harness.argo import Argo
+
+pytestmark = pytest.mark.node
+
+produce = components.load_component_from_text("""
+name: produce
+inputs: [{name: word, type: String}]
+outputs: [{name: value, type: String}, {name: file, type: Dataset}]
+implementation:
+  container:
+    image: busybox:1.36
+    command:
+    - sh
+    - -ec
+    - mkdir -p "${1%/*}" "${2%/*}"; printf %s "$0" > "$1"; printf %s "$0 in a file" > "$2"
+    - {inputValue: word}
+    - {outputPath: value}
+    - {outputPath: file}
+""")
+
+consume = components.load_component_from_text("""
+name: consume
+inputs: [{name: value, type: String}, {name: file, type: Dataset}]
+implementation:
+  container:
+    image: python:3.9
+    command:
+    - python3
+    - -c
+    - import sys; print(sys.argv[1], "and", open(sys.argv[2]).read()); sys.exit(7)
+    - {inputValue: value}
+    - {inputPath: file}
+""")
+
+
+@dsl.pipeline(name="passing")
+def passing(word: str = "default"):
+    produced = produce(word)
+    consume(produced.outputs["value"], produced.outputs["file"])
+
+
+def compiled(pipeline, folder, **options):
+    kfp.compiler.Compiler(**options).compile(pipeline, str(folder / "workflow.yaml"))
+    return yaml.safe_load((folder / "workflow.yaml").read_text())
+
+
+def assert_passing_ran(argo: Argo, workflow):
+    run = argo.run(workflow, {"word": "given"})
+
+    assert [step["phase"] for step in argo.steps(run)] == ["Succeeded", "Failed"], argo.describe(
+        run
+    )
+    assert "given and given in a file" in argo.logs(run, "consume")
+    assert argo.steps(run, "consume")[0]["outputs"]["exitCode"] == "7"
+
+
+def test_values_files_and_exit_codes_travel(argo: Argo, tmp_path):
+    assert_passing_ran(argo, compiled(passing, tmp_path))
+
+
+@pytest.mark.skipif(kfp.__version__ != "1.8.22", reason="needs kfp's own v2-compatible mode")
+def test_they_travel_through_the_stand_in_launcher(argo: Argo, launcher_image, tmp_path):
+    mode = dsl.PipelineExecutionMode.V2_COMPATIBLE
+
+    assert_passing_ran(argo, compiled(passing, tmp_path, mode=mode, launcher_image=launcher_image))
+
+
+def test_a_resource_template_creates_its_object(argo: Argo, tmp_path):
+    def pipeline():
+        dsl.VolumeOp(name="disk", resource_name="disk", size="1Gi", storage_class="none")
+
+    run = argo.run(compiled(pipeline, tmp_path))
+
+    assert run["status"]["phase"] == "Succeeded", argo.describe(run)
+    assert len(argo.node.list("PersistentVolumeClaim", run["metadata"]["namespace"])) == 1
