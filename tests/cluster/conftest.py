@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.cluster.harness import argo as argo_harness
+from tests.cluster.harness import job_systems
 from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.control_plane import running_api
 from tests.cluster.harness.node import Node, running_node
@@ -46,3 +47,31 @@ def argo(request: pytest.FixtureRequest) -> argo_harness.Argo:
 def launcher_image(argo: argo_harness.Argo) -> str:
     """The image to give the compiler as `launcher_image` in v2-compatible mode."""
     return argo_harness.add_launcher_image(argo.node)
+
+
+@pytest.fixture(scope="session")
+def jobset(request: pytest.FixtureRequest) -> None:
+    """The JobSet controller on the node."""
+    job_systems.start_jobset(node_for(request, "jobset"))
+
+
+@pytest.fixture(scope="session")
+def training_operator(request: pytest.FixtureRequest) -> None:
+    """The PyTorchJob controller on the node."""
+    job_systems.start_training_operator(node_for(request, "training-operator"))
+
+
+@pytest.fixture(scope="session")
+def kueue(request: pytest.FixtureRequest) -> job_systems.Kueue:
+    """Kueue on the node."""
+    kueue = job_systems.Kueue(node_for(request, "kueue"))
+    kueue.start()
+    return kueue
+
+
+@pytest.fixture(scope="session")
+def volcano(request: pytest.FixtureRequest) -> job_systems.Volcano:
+    """Volcano on the node."""
+    volcano = job_systems.Volcano(node_for(request, *job_systems.Volcano.PROGRAMS))
+    volcano.start()
+    return volcano

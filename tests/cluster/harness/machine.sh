@@ -11,7 +11,7 @@ fi
 
 # These hold sockets and state at paths that no flag changes.
 for folder in /run /var/lib /var/log; do
-    mount -t tmpfs tmpfs "$folder"
+    mount --no-mtab -t tmpfs tmpfs "$folder"
 done
 
 # Replaces a file with standard input, for us alone.

@@ -74,7 +74,7 @@ class Node(Cluster):
 @contextlib.contextmanager
 def running_node() -> Iterator[Node]:
     """Runs a control plane, a scheduler, containerd, a kubelet and DNS."""
-    _require_host()
+    require_host()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         descriptor, port = listener.fileno(), listener.getsockname()[1]
         sandbox = Sandbox(isolated=True, descriptors=[descriptor])
@@ -97,7 +97,8 @@ def running_node() -> Iterator[Node]:
         yield node
 
 
-def _require_host() -> None:
+def require_host() -> None:
+    """Skips the test unless this machine can run a node."""
     if sys.platform != "linux" or os.geteuid() != 0:
         unavailable("the test node needs root on Linux")
     if "memory" not in keeper.own_cgroups():

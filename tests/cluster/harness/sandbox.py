@@ -67,10 +67,15 @@ class Sandbox:
         path.write_text(content if isinstance(content, str) else json.dumps(content, default=str))
         return path
 
-    def start(self, program: str | Path, *arguments: object, **env: object) -> None:
-        """Starts a program that is meant to keep running. Its log goes by its file name."""
+    def start(
+        self, program: str | Path, *arguments: object, prefix: Sequence[str] = (), **env: object
+    ) -> None:
+        """Starts a program that is meant to keep running, through the command `prefix` if any.
+
+        Its log goes by its file name.
+        """
         name = Path(program).name
-        self._request(name, [program, *arguments], env)
+        self._request(name, [*prefix, program, *arguments], env)
         self._daemons.append(name)
 
     def run(self, *command: object, **env: object) -> str:

@@ -1,0 +1,232 @@
+"""JobSet, Kueue, Volcano and Kubeflow's training operator, with their admission webhooks.
+
+All of them listen in the node's network, each on a port of its own.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+
+from tests.cluster.harness import images, webhooks
+from tests.cluster.harness.cluster import has_condition, manifest
+from tests.cluster.harness.crds import schemaless
+from tests.cluster.harness.node import Node
+from tests.cluster.harness.programs import controller
+from tests.cluster.harness.sandbox import flags
+
+JOBSET = "jobset.x-k8s.io/v1alpha2"
+KUEUE = "kueue.x-k8s.io/v1beta2"
+PYTORCH_JOB = "kubeflow.org/v1"
+VOLCANO_JOB = "batch.volcano.sh/v1alpha1"
+VOLCANO_QUEUE = "scheduling.volcano.sh/v1beta1"
+
+_TEMPLATE = {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}}
+
+# The operator's own init container, but with ping: our busybox's nslookup fails on a short name.
+_WAIT_FOR_MASTER = f"""
+- name: init-pytorch
+  image: {images.BUSYBOX}
+  command: [sh, -c, "until ping -c 1 {{{{.MasterAddr}}}}; do sleep 1; done"]
+  resources: {{requests: {{cpu: 50m, memory: 10Mi}}, limits: {{cpu: 100m, memory: 20Mi}}}}
+"""
+
+
+def _manager_config(node: Node, api_version: str, port: int) -> dict[str, object]:
+    """Returns the settings that JobSet and Kueue have in common."""
+    return {
+        "apiVersion": f"config.{api_version}",
+        "kind": "Configuration",
+        "leaderElection": {"leaderElect": False},
+        "health": {"healthProbeBindAddress": "0"},
+        "metrics": {"bindAddress": "0"},
+        "internalCertManagement": {"enable": False},
+        "webhook": {"port": port, "certDir": node.certificate.parent},
+    }
+
+
+def start_jobset(node: Node) -> None:
+    """Starts the JobSet controller."""
+    port = 9441
+    node.load_crds("jobset")
+    webhooks.register_kind(node, "jobset", port, JOBSET, "JobSet")
+    config = _manager_config(node, "jobset.x-k8s.io/v1alpha1", port)
+    node.sandbox.start(
+        controller("jobset"),
+        *flags(config=node.sandbox.write("jobset.json", config), kubeconfig=node.inner_kubeconfig),
+    )
+    jobs = [{"name": "x" * 60, "template": {"spec": {"template": _TEMPLATE}}}]
+    too_long = manifest(JOBSET, "JobSet", "probe", spec={"replicatedJobs": jobs})
+    webhooks.wait_for_refusal(node, "jobset", too_long)
+
+
+def start_training_operator(node: Node) -> None:
+    """Starts the training operator, for PyTorchJob only."""
+    port = 9442
+    node.load_crds("kubeflow-pytorchjob")
+    webhooks.register_kind(node, "training", port, PYTORCH_JOB, "PyTorchJob", mutating=False)
+    # It will not start before it has written a certificate here. It then serves ours.
+    node.create(manifest("v1", "Secret", "training-operator-webhook-cert"))
+    node.sandbox.start(
+        controller("training-operator"),
+        *flags(
+            kubeconfig=node.inner_kubeconfig,
+            enable_scheme="pytorchjob",
+            webhook_server_port=port,
+            metrics_bind_address=0,
+            health_probe_bind_address=0,
+            pytorch_init_container_template_file=node.sandbox.write("init.yaml", _WAIT_FOR_MASTER),
+        ),
+        prefix=webhooks.with_certificate_in("/tmp/k8s-webhook-server/serving-certs"),
+        MY_POD_NAMESPACE="default",
+    )
+    replicas = {"pytorchReplicaSpecs": {"Worker": {"template": _TEMPLATE}}}
+    misnamed_container = manifest(PYTORCH_JOB, "PyTorchJob", "probe", spec=replicas)
+    webhooks.wait_for_refusal(node, "training", misnamed_container)
+
+
+class Kueue:
+    """Kueue, managing Jobs (elastic ones too), JobSets and PyTorchJobs that name a queue."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def start(self) -> None:
+        """Starts the controller, and adds the flavor that all queues use."""
+        node, port = self.node, 9443
+        node.load_crds("kueue", "jobset", "kubeflow-pytorchjob")
+        unused = "AdmissionCheck Cohort MultiKueueCluster MultiKueueConfig Topology"
+        node.define(*(schemaless(KUEUE, kind, scope="Cluster") for kind in unused.split()))
+        for api_version, kind in (
+            *[("batch/v1", "Job"), (JOBSET, "JobSet"), (PYTORCH_JOB, "PyTorchJob")],
+            *[(KUEUE, "ClusterQueue"), (KUEUE, "ResourceFlavor"), (KUEUE, "Workload")],
+        ):
+            webhooks.register_kind(node, "kueue", port, api_version, kind)
+        config = {
+            **_manager_config(node, KUEUE, port),
+            "integrations": {
+                "frameworks": ["batch/job", "jobset.x-k8s.io/jobset", "kubeflow.org/pytorchjob"]
+            },
+            # The visibility server would write its certificate to the host's root folder.
+            "featureGates": {"ElasticJobsViaWorkloadSlices": True, "VisibilityOnDemand": False},
+        }
+        node.sandbox.start(
+            controller("kueue"),
+            f"--config={node.sandbox.write('kueue.json', config)}",
+            f"--kubeconfig={node.inner_kubeconfig}",
+            prefix=webhooks.with_certificate_in("/etc/kueue/metrics/certs"),
+        )
+        misnamed_queue = manifest("batch/v1", "Job", "probe", spec={"template": _TEMPLATE})
+        misnamed_queue["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "Not_Valid"}
+        webhooks.wait_for_refusal(node, "kueue", misnamed_queue)
+        node.create(manifest(KUEUE, "ResourceFlavor", "default"))
+
+    def queue(self, namespace: str, quota: Mapping[str, str], **cluster_queue: object) -> str:
+        """Creates a LocalQueue and a ClusterQueue of one name, and returns the name.
+
+        A job is admitted only if `quota` covers every resource that it requests. Further
+        arguments, such as `preemption`, go into the ClusterQueue's spec.
+        """
+        name = f"queue-{secrets.token_hex(4)}"
+        spec = {"namespaceSelector": {}, **_resource_groups(quota), **cluster_queue}
+        self.node.create(manifest(KUEUE, "ClusterQueue", name, spec=spec))
+        self.node.create(
+            manifest(KUEUE, "LocalQueue", name, spec={"clusterQueue": name}), namespace
+        )
+        self.node.sandbox.wait_until(
+            lambda: has_condition(self.node.get("LocalQueue", name, namespace), "Active"), name
+        )
+        return name
+
+    def set_quota(self, queue: str, quota: Mapping[str, str]) -> None:
+        """Replaces a queue's quota."""
+        self.node.patch("ClusterQueue", queue, {"spec": _resource_groups(quota)})
+
+
+def _resource_groups(quota: Mapping[str, str]) -> dict[str, object]:
+    resources = [{"name": name, "nominalQuota": amount} for name, amount in quota.items()]
+    flavor = {"name": "default", "resources": resources}
+    return {"resourceGroups": [{"coveredResources": list(quota), "flavors": [flavor]}]}
+
+
+class Volcano:
+    """Volcano's controllers, scheduler and webhooks. The queue `default` has no bounds."""
+
+    PROGRAMS = ("vc-controller-manager", "vc-scheduler", "vc-webhook-manager")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def start(self) -> None:
+        """Starts the three programs, and returns when the default queue is open."""
+        node = self.node
+        node.load_crds("volcano")
+        node.define(
+            schemaless("bus.volcano.sh/v1alpha1", "Command"),
+            schemaless("nodeinfo.volcano.sh/v1alpha1", "Numatopology", scope="Cluster"),
+            schemaless("shard.volcano.sh/v1alpha1", "NodeShard", scope="Cluster"),
+            schemaless("topology.volcano.sh/v1alpha1", "HyperNode", scope="Cluster"),
+        )
+        self._start_webhooks()
+        common = flags(kubeconfig=node.inner_kubeconfig, leader_elect="false")
+        node.sandbox.start(
+            controller("vc-controller-manager"),
+            *common,
+            "--controllers=gc-controller,job-controller,pg-controller,queue-controller",
+        )
+        config = node.sandbox.write("volcano/scheduler.conf", _SCHEDULER_CONFIG)
+        node.sandbox.start(
+            controller("vc-scheduler"),
+            *common,
+            *flags(scheduler_conf=config, cache_dumper="false"),
+            DEBUG_SOCKET_DIR=config.parent.with_name("volcano-sockets"),
+        )
+        self._wait_until_open("default")
+
+    def queue(self, quota: Mapping[str, str]) -> str:
+        """Creates a queue whose jobs may together request `quota`, and returns its name."""
+        name = f"queue-{secrets.token_hex(4)}"
+        self.node.create(manifest(VOLCANO_QUEUE, "Queue", name, spec={"capability": quota}))
+        self._wait_until_open(name)
+        return name
+
+    def set_quota(self, queue: str, quota: Mapping[str, str]) -> None:
+        """Changes a queue's quota."""
+        self.node.patch("Queue", queue, {"spec": {"capability": quota}})
+
+    def _start_webhooks(self) -> None:
+        node, name, port = self.node, "volcano-admission-service", 9444
+        paths = []
+        for api_version, plural in ((VOLCANO_JOB, "jobs"), (VOLCANO_QUEUE, "queues")):
+            for path in (f"/{plural}/mutate", f"/{plural}/validate"):
+                webhooks.register(node, name, port, path, api_version, plural)
+                paths.append(path)
+        node.sandbox.start(
+            controller("vc-webhook-manager"),
+            *flags(
+                kubeconfig=node.inner_kubeconfig,
+                enabled_admission=",".join(paths),
+                listen_address="127.0.0.1",
+                port=port,
+                webhook_url=f"https://127.0.0.1:{port}",
+                ca_cert_file=node.certificate,
+                tls_cert_file=node.certificate,
+                tls_private_key_file=node.certificate.with_suffix(".key"),
+            ),
+        )
+        webhooks.wait_for_refusal(node, name, manifest(VOLCANO_JOB, "Job", "no-tasks", spec={}))
+
+    def _wait_until_open(self, queue: str) -> None:
+        def is_open() -> bool:
+            return (self.node.find("Queue", queue) or {}).get("status", {}).get("state") == "Open"
+
+        self.node.sandbox.wait_until(is_open, f"the queue {queue} to open")
+
+
+_SCHEDULER_CONFIG = {
+    "actions": "enqueue, allocate, backfill",
+    "tiers": [
+        {"plugins": [{"name": name} for name in tier.split()]}
+        for tier in ("priority gang conformance", "overcommit drf predicates proportion nodeorder")
+    ],
+}
