@@ -1,0 +1,123 @@
+"""Whether any of a cluster's nodes could hold a pod, were it empty."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from kfp_resources.plan.cluster.findings import Finding
+from kfp_resources.sizing.rules import format_quantity, parse_quantity, pod_totals
+
+Json = Mapping[str, Any]
+
+# Kubernetes' own taints tell of a passing state, such as a cordon or disk pressure.
+_PASSING_TAINTS = "node.kubernetes.io/"
+
+
+def check_nodes(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -> Iterator[Finding]:
+    """Why no node fits, if none does. It is only a warning, since an autoscaler may add one."""
+    if reason := _why_none_fits(spec, nodes, unknown):
+        yield Finding("warning", f"no node could run it: {reason}", "nodes")
+
+
+def requirement_holds(requirement: Json, value: str | None) -> bool:
+    """Whether a label's value, None if it is absent, meets one expression of a selector."""
+    values = requirement.get("values") or []
+    match requirement.get("operator"):
+        case "In":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case "Gt" | "Lt" as comparison:
+            try:
+                difference = int(value or "") - int(values[0])
+            except (ValueError, IndexError):
+                return False
+            return difference > 0 if comparison == "Gt" else difference < 0
+    return False
+
+
+def _why_none_fits(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -> str | None:
+    """Narrows the nodes down rule by rule, and names the rule that leaves none."""
+    selector = spec.get("nodeSelector") or {}
+    nodes = [node for node in nodes if selector.items() <= _labels(node).items()]
+    if not nodes:
+        return f"none has the labels {', '.join(f'{k}={v}' for k, v in selector.items())}"
+    nodes = [node for node in nodes if _affinity_allows(spec, node)]
+    if not nodes:
+        return "none meets its required node affinity"
+    requests = {
+        resource: amount
+        for resource, amount in pod_totals(spec).items()
+        if f"requests.{resource}" not in unknown
+    }
+    large = [n for n in nodes if all(_allocatable(n, r) >= need for r, need in requests.items())]
+    if not large:
+        return _shortage(requests, nodes)
+    barriers = [_untolerated(spec, node) for node in large]
+    if all(barriers):
+        taints = sorted({taint for barrier in barriers for taint in barrier})
+        return f"those that fit have taints that it does not tolerate ({', '.join(taints)})"
+    return None
+
+
+def _labels(node: Json) -> Mapping[str, str]:
+    return node["metadata"].get("labels") or {}
+
+
+def _allocatable(node: Json, resource: str) -> Fraction:
+    amount = node.get("status", {}).get("allocatable", {}).get(resource)
+    return parse_quantity(amount) or Fraction(0)
+
+
+def _shortage(requests: Mapping[str, Fraction], nodes: Sequence[Json]) -> str:
+    asked = {r: f"{r} of {format_quantity(r, amount)}" for r, amount in requests.items()}
+    reasons = [
+        f"it requests {asked[r]}, and the most on a node it may use is {format_quantity(r, most)}"
+        for r, amount in requests.items()
+        if amount > (most := max(_allocatable(node, r) for node in nodes))
+    ]
+    return "; ".join(reasons) or f"none it may use has {' and '.join(asked.values())} together"
+
+
+def _affinity_allows(spec: Json, node: Json) -> bool:
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+    if not required:
+        return True
+    subjects = {
+        "matchExpressions": _labels(node),
+        "matchFields": {"metadata.name": node["metadata"]["name"]},
+    }
+
+    def matches(term: Json) -> bool:
+        verdicts = [
+            requirement_holds(requirement, values.get(requirement.get("key")))
+            for part, values in subjects.items()
+            for requirement in term.get(part) or []
+        ]
+        return bool(verdicts) and all(verdicts)
+
+    return any(map(matches, required.get("nodeSelectorTerms") or []))
+
+
+def _untolerated(spec: Json, node: Json) -> list[str]:
+    return [
+        f"{taint['key']}={taint.get('value', '')}".rstrip("=") + f":{taint['effect']}"
+        for taint in node.get("spec", {}).get("taints", [])
+        if taint["effect"] != "PreferNoSchedule"
+        and not taint["key"].startswith(_PASSING_TAINTS)
+        and not any(_tolerates(toleration, taint) for toleration in spec.get("tolerations") or [])
+    ]
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    if any(toleration.get(part) and toleration[part] != taint[part] for part in ("key", "effect")):
+        return False
+    same_value = (toleration.get("value") or "") == taint.get("value", "")
+    return toleration.get("operator") == "Exists" or same_value

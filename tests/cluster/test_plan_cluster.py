@@ -1,0 +1,569 @@
+"""`plan --cluster` against a real API server, which is also the oracle for our own rules."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import socket
+import time
+from pathlib import Path
+
+import kubernetes
+import pytest
+
+from kfp_resources import connection
+from kfp_resources.connection import connect
+from kfp_resources.plan.cluster import check_cluster, limits, quotas, server
+from kfp_resources.plan.model import Object, Plan, Pod, Workers, unknown
+from kfp_resources.sizing.errors import ResourceError
+from tests.cluster.harness.cluster import Cluster, manifest, rule
+from tests.cluster.harness.waiting import wait_until
+
+GPU = "nvidia.com/gpu"
+NODES = {
+    "cores": ({"pool": "cpu", "generation": "5"}, {"cpu": "64", "memory": "64Gi"}, []),
+    "memory": ({"pool": "cpu"}, {"cpu": "8", "memory": "512Gi"}, []),
+    "gpus": (
+        {"pool": "gpu"},
+        {"cpu": "8", "memory": "64Gi", GPU: "4"},
+        [
+            {"key": "gpu", "value": "yes", "effect": "NoSchedule"},
+            {"key": "spot", "effect": "PreferNoSchedule"},
+            {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"},
+        ],
+    ),
+}
+
+
+def spec(requests=None, limits=None, **fields):
+    resources = {"requests": requests or {}, "limits": limits or {}}
+    main = {"name": "main", "image": "busybox:1.36", "resources": resources}
+    return {"containers": [main], "restartPolicy": "Never", **fields}
+
+
+def job(worker, replicas, **metadata):
+    fields = {"parallelism": replicas, "completions": replicas, "completionMode": "Indexed"}
+    made = manifest("batch/v1", "Job", "job", spec={**fields, "template": {"spec": worker}})
+    made["metadata"].update(metadata)
+    return Object("train", made, pods=[Workers("worker", replicas, worker)])
+
+
+class Namespace:
+    """A namespace to set rules in and to check plans against."""
+
+    def __init__(self, api: Cluster, monkeypatch):
+        self.api, self.name, self._monkeypatch = api, api.namespace(), monkeypatch
+        monkeypatch.setenv("KUBECONFIG", str(api.kubeconfig))
+
+    def become(self, *rules):
+        self._monkeypatch.setenv("KUBECONFIG", str(self.api.kubeconfig_for(self.name, rules)))
+
+    def limit_range(self, *rules):
+        self.api.create(manifest("v1", "LimitRange", "bounds", spec={"limits": rules}), self.name)
+
+    def quota(self, hard, **fields):
+        quota = manifest("v1", "ResourceQuota", "team", spec={"hard": hard, **fields})
+        self.api.create(quota, self.name)
+        wait_until(lambda: self.api.get("ResourceQuota", "team", self.name)["status"], "the quota")
+
+    def occupy(self, pod_spec):
+        self.api.create(manifest("v1", "Pod", "other", spec=pod_spec), self.name)
+
+    def dry_run(self, pod_spec):
+        return self.api.dry_run(manifest("v1", "Pod", "probe", spec=pod_spec), self.name)
+
+    def check(self, *parts):
+        """Checks PodSpecs (of a step named train), pods and objects; returns lines of text."""
+        parts = [Pod("train", part) if isinstance(part, dict) else part for part in parts]
+        plan = Plan(
+            pods=[part for part in parts if isinstance(part, Pod)],
+            objects=[part for part in parts if isinstance(part, Object)],
+        )
+        problems = check_cluster(plan, context=None, namespace=self.name)
+        return [f"{each.severity} [{each.step}] {each.message}" for each in problems]
+
+
+@pytest.fixture(scope="module")
+def with_nodes(api: Cluster):
+    for name, (labels, allocatable, taints) in NODES.items():
+        node = manifest("v1", "Node", name, spec={"taints": taints})
+        node["metadata"]["labels"] = labels
+        api.create({**node, "status": {"allocatable": allocatable}})
+    yield api
+    for name in NODES:
+        api.delete("Node", name)
+
+
+@pytest.fixture
+def namespace(with_nodes, monkeypatch):
+    return Namespace(with_nodes, monkeypatch)
+
+
+class TestDryRun:
+    def test_a_plan_that_fits_has_no_problems_and_creates_nothing(self, namespace):
+        namespace.quota({"cpu": "8", "pods": "3"})
+
+        assert namespace.check(spec({"cpu": "2"}), job(spec({"cpu": "3"}), 2)) == []
+        assert namespace.api.list("Pod", namespace.name) == []
+        assert namespace.api.list("Job", namespace.name) == []
+        assert namespace.api.get("ResourceQuota", "team", namespace.name)["status"]["used"] == {
+            "cpu": "0",
+            "pods": "0",
+        }
+
+    def test_the_servers_refusal_is_passed_on(self, namespace):
+        assert namespace.check(spec(priorityClassName="urgent")) == [
+            "error [train] the cluster refuses it: no PriorityClass with name urgent was found"
+        ]
+
+    def test_a_missing_service_account_is_named_once_and_hides_nothing(self, namespace):
+        broken = spec(serviceAccountName="robot", nodeselector={})
+        pods = [Pod(step, spec(serviceAccountName="robot", priorityClassName="x")) for step in "ab"]
+
+        missing, *refusals = namespace.check(*pods, broken)
+
+        assert missing == (
+            f"error [] service account 'robot' does not exist in namespace '{namespace.name}'"
+        )
+        assert ["PriorityClass" in line for line in refusals] == [True, True, False]
+        assert 'unknown field "spec.nodeselector"' in refusals[2]
+
+    def test_kfps_own_service_account_is_only_a_warning(self, namespace):
+        (line,) = namespace.check(spec(serviceAccountName="pipeline-runner"))
+
+        assert line.startswith("warning [] service account 'pipeline-runner' does not exist")
+
+    def test_a_missing_namespace_is_named(self, namespace):
+        namespace.name = "absent"
+
+        assert namespace.check(spec()) == ["error [] namespace 'absent' does not exist"]
+
+    def test_so_is_the_missing_namespace_of_an_object(self, namespace):
+        assert namespace.check(job(spec(), 1, namespace="absent")) == [
+            "error [] namespace 'absent' does not exist"
+        ]
+
+    def test_a_missing_kind_is_named(self, namespace):
+        (line,) = namespace.check(Object("make", manifest("example.invalid/v1", "Widget", "w")))
+
+        assert line.startswith("error [make]")
+        assert "no kind Widget in example.invalid/v1" in line
+
+    @pytest.mark.parametrize(("action", "problems"), [("create", 1), ("apply", 0), ("delete", 0)])
+    def test_only_create_minds_that_the_object_exists(self, namespace, action, problems):
+        settings = manifest("v1", "ConfigMap", "settings")
+        namespace.api.create(settings, namespace.name)
+
+        assert len(namespace.check(Object("make", settings, action=action))) == problems
+
+    def test_a_webhook_that_is_down_is_not_the_pods_fault(self, namespace):
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            hook = {
+                "name": "down.example.invalid",
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "clientConfig": {"url": f"https://127.0.0.1:{closed.getsockname()[1]}"},
+                "namespaceSelector": {
+                    "matchLabels": {"kubernetes.io/metadata.name": namespace.name}
+                },
+                "rules": [
+                    {
+                        "apiGroups": [""],
+                        "apiVersions": ["v1"],
+                        "resources": ["pods"],
+                        "operations": ["CREATE"],
+                    }
+                ],
+            }
+            kind = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration")
+            namespace.api.create(manifest(*kind, namespace.name, webhooks=[hook]))
+
+            (line,) = wait_until(lambda: namespace.check(spec()), "the webhook to be called")
+
+        assert line.startswith("warning [] the dry run of each Pod was not made: Internal error")
+
+
+class TestWhichPods:
+    def test_a_loop_is_checked_once_for_each_size(self, namespace):
+        namespace.limit_range({"type": "Container", "max": {"cpu": "2"}})
+        pods = [Pod("train", spec(limits={"cpu": str(n % 4 + 1)}), items=[n]) for n in range(40)]
+        for pod in pods:
+            pod.spec["containers"][0]["args"] = [str(pod.items)]
+
+        assert namespace.check(*pods) == [
+            f"error [train] item {n - 1}: the cpu limit is {n}, above the maximum of 2 "
+            "in LimitRange 'bounds'"
+            for n in (3, 4)
+        ]
+
+    def test_of_several_attempts_the_largest_is_checked(self, namespace):
+        namespace.limit_range({"type": "Container", "max": {"memory": "1Gi"}})
+        sizes = ["1Gi", "2Gi", "4Gi", "4Gi"]
+        pods = [Pod("train", spec(limits={"memory": m}), attempt=n) for n, m in enumerate(sizes)]
+
+        assert namespace.check(*pods) == [
+            "error [train] retry 2: the memory limit is 4Gi, above the maximum of 1Gi "
+            "in LimitRange 'bounds'"
+        ]
+
+
+class TestLimitRange:
+    @pytest.mark.parametrize(
+        ("bounds", "pod_spec", "fault"),
+        [
+            (
+                {"min": {"cpu": "500m"}},
+                spec({"cpu": "100m"}),
+                "the cpu request is 100m, below the minimum of 500m",
+            ),
+            (
+                {"maxLimitRequestRatio": {"cpu": "2"}},
+                spec({"cpu": "1"}, {"cpu": "3"}),
+                "the cpu limit is 3 times its request, above the maximum ratio of 2",
+            ),
+            (
+                {"default": {"memory": "1Gi"}},
+                spec({"memory": "2Gi"}),
+                "the memory request is 2Gi with no limit, above the default limit of 1Gi",
+            ),
+            (
+                {"type": "Pod", "max": {"cpu": "1"}},
+                spec(limits={"cpu": "2"}),
+                "the pod's total cpu limit is 2, above the maximum of 1",
+            ),
+        ],
+    )
+    def test_the_bound_is_named(self, namespace, bounds, pod_spec, fault):
+        namespace.limit_range({"type": "Container", **bounds})
+
+        assert namespace.check(pod_spec) == [f"error [train] {fault} in LimitRange 'bounds'"]
+
+    def test_our_defaults_and_verdicts_are_the_servers(self, namespace):
+        namespace.limit_range(
+            {
+                "type": "Container",
+                "min": {"cpu": "200m"},
+                "max": {"cpu": "4"},
+                "default": {"cpu": "1"},
+                "defaultRequest": {"cpu": "500m"},
+                "maxLimitRequestRatio": {"cpu": "4"},
+            },
+            {"type": "Pod", "max": {"cpu": "4500m"}},
+        )
+        ranges = namespace.api.list("LimitRange", namespace.name)
+        amounts = [{}, *({"cpu": cpu} for cpu in ("100m", "200m", "1", "2", "4", "5"))]
+        sidecars = [[], [{"name": "side", "image": "busybox:1.36"}]]
+        for (low, request), (high, limit) in itertools.product(enumerate(amounts), repeat=2):
+            for sidecar in sidecars if low <= high or not limit else []:
+                pod_spec = spec(request, limit)
+                pod_spec["containers"] += sidecar
+
+                verdict = namespace.dry_run(pod_spec)
+
+                faults = list(limits.check_limits(pod_spec, ranges, unknown=()))
+                assert verdict.accepted == (not faults), (pod_spec, verdict.message)
+                if verdict.accepted:
+                    ours = limits.with_defaults(pod_spec, ranges)
+                    assert limits.sizes(ours) == limits.sizes(verdict.object["spec"])
+
+
+class TestQuota:
+    NEVER = "error [train] it needs cpu of 5, but ResourceQuota 'team' allows 4 in all"
+    NOT_NOW = (
+        "warning [train] it needs cpu of 2, but ResourceQuota 'team' has 3 of its 4 "
+        "in use right now"
+    )
+
+    @pytest.mark.parametrize(("cpu", "expected"), [("1", []), ("2", [NOT_NOW]), ("5", [NEVER])])
+    def test_never_is_an_error_and_not_now_a_warning(self, namespace, cpu, expected):
+        namespace.quota({"cpu": "4"})
+        namespace.occupy(spec({"cpu": "3"}))
+
+        assert namespace.check(spec({"cpu": cpu})) == expected
+
+        namespace.become(rule("", "pods", "create"))  # Then only the refusal tells.
+        assert [
+            line for line in namespace.check(spec({"cpu": cpu})) if "[train]" in line
+        ] == expected
+
+    def test_a_default_counts(self, namespace):
+        namespace.limit_range({"type": "Container", "default": {"cpu": "5"}})
+        namespace.quota({"cpu": "4"})
+
+        assert namespace.check(spec()) == [self.NEVER]
+
+    def test_a_size_that_the_quota_requires_is_named(self, namespace):
+        namespace.quota({"limits.memory": "4Gi"})
+
+        assert namespace.check(spec({"memory": "1Gi"})) == [
+            "error [train] ResourceQuota 'team' requires a memory limit, "
+            "and there is none on container main"
+        ]
+
+    def test_a_job_counts_all_its_workers_and_its_step(self, namespace):
+        namespace.quota({f"requests.{GPU}": "4", "pods": "3"})
+        worker = spec(limits={GPU: "2"}, tolerations=[{"operator": "Exists"}])
+
+        assert namespace.check(spec(), job(worker, 3)) == [
+            "error [train] it needs 4 pods, but ResourceQuota 'team' allows 3 in all",
+            f"error [train] its 4 pods need requests.{GPU} of 6, "
+            "but ResourceQuota 'team' allows 4 in all",
+        ]
+
+    def test_a_claim_meets_the_storage_quota(self, namespace):
+        namespace.quota({"requests.storage": "1Gi"})
+        wanted = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
+
+        assert namespace.check(
+            Object("disk", manifest("v1", "PersistentVolumeClaim", "disk", spec=wanted))
+        ) == [
+            "error [disk] it needs requests.storage of 2Gi, "
+            "but ResourceQuota 'team' allows 1Gi in all"
+        ]
+
+    @pytest.mark.parametrize(
+        "scope",
+        [
+            *({"scopeName": name, "operator": "Exists"} for name in ("Terminating", "BestEffort")),
+            {"scopeName": "NotTerminating", "operator": "Exists"},
+            {"scopeName": "NotBestEffort", "operator": "Exists"},
+            {"scopeName": "PriorityClass", "operator": "In", "values": ["high"]},
+            {"scopeName": "PriorityClass", "operator": "NotIn", "values": ["high"]},
+        ],
+        ids=lambda scope: scope["scopeName"] + scope["operator"],
+    )
+    def test_scopes_cover_the_pods_that_the_server_says(self, namespace, scope):
+        namespace.api.ensure(manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=9))
+        namespace.quota({"pods": "0"}, scopeSelector={"matchExpressions": [scope]})
+        found = namespace.api.list("ResourceQuota", namespace.name)
+        wait_until(
+            lambda: (
+                "no PriorityClass" not in namespace.dry_run(spec(priorityClassName="high")).message
+            ),
+            "the priority class",
+        )
+        pods = [spec(), spec({"cpu": "1"}, activeDeadlineSeconds=9, priorityClassName="high")]
+
+        ours = [not any(quotas.check_quotas([quotas.Demand(pod, 1, ())], found)) for pod in pods]
+
+        assert ours == [namespace.dry_run(pod).accepted for pod in pods]
+        assert set(ours) == {True, False}
+
+
+def affinity(*terms):
+    required = {"nodeSelectorTerms": [{"matchExpressions": term} for term in terms]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+
+class TestNodes:
+    @pytest.mark.parametrize(
+        ("pod_spec", "reason"),
+        [
+            (spec({"cpu": "65"}), "it requests cpu of 65, and the most on a node it may use is 64"),
+            (
+                spec({"cpu": "9"}, nodeSelector={"pool": "gpu"}),
+                "it requests cpu of 9, and the most on a node it may use is 8",
+            ),
+            (
+                spec({"cpu": "32", "memory": "128Gi"}),
+                "none it may use has cpu of 32 and memory of 128Gi together",
+            ),
+            (spec(nodeSelector={"pool": "tpu"}), "none has the labels pool=tpu"),
+            (
+                spec(affinity=affinity([{"key": "generation", "operator": "Gt", "values": ["5"]}])),
+                "none meets its required node affinity",
+            ),
+            (
+                spec(limits={GPU: "1"}, tolerations=[{"key": "gpu", "value": "no"}]),
+                "those that fit have taints that it does not tolerate (gpu=yes:NoSchedule)",
+            ),
+        ],
+    )
+    def test_the_rule_that_leaves_no_node_is_named(self, namespace, pod_spec, reason):
+        assert namespace.check(pod_spec) == [f"warning [train] no node could run it: {reason}"]
+
+    @pytest.mark.parametrize(
+        "pod_spec",
+        [
+            spec({"cpu": "8", "memory": "512Gi"}, {"cpu": "100"}),
+            spec(limits={GPU: "4"}, tolerations=[{"key": "gpu", "value": "yes"}]),
+            spec(
+                affinity=affinity(
+                    [{"key": "pool", "operator": "In", "values": ["tpu"]}],
+                    [{"key": "generation", "operator": "Lt", "values": ["6"]}],
+                )
+            ),
+        ],
+    )
+    def test_one_node_on_any_page_is_enough(self, namespace, pod_spec, monkeypatch):
+        monkeypatch.setattr(server, "_PAGE", 1)
+
+        assert namespace.check(pod_spec) == []
+
+
+class TestNotYetKnown:
+    def test_the_rest_is_still_checked(self, namespace):
+        namespace.limit_range({"type": "Container", "max": {"cpu": "2", "memory": "8Gi"}})
+        namespace.quota({"memory": "1Gi"})  # Less than the default that fills the gap.
+
+        assert namespace.check(spec(limits={"cpu": "3", "memory": unknown("size")})) == [
+            "error [train] the cpu limit is 3, above the maximum of 2 in LimitRange 'bounds'",
+            "warning [train] not yet known, and so not checked: memory limit",
+        ]
+
+    def test_a_gap_is_never_the_pods_fault(self, namespace):
+        namespace.quota({"limits.memory": "1Gi"})
+        later = unknown("later")
+        pod_spec = spec(
+            {GPU: "1"},
+            {"memory": later, GPU: later},
+            nodeSelector={"pool": later},
+            tolerations=[{"key": later, "operator": "Exists"}],
+            activeDeadlineSeconds=later,
+            volumes=[
+                {"name": "data", "persistentVolumeClaim": {"claimName": later}},
+                {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": later}},
+            ],
+        )
+        pod_spec["containers"][0].update(image=later, args=[f"--size={later}"])
+
+        lines = namespace.check(pod_spec)
+
+        assert all(line.startswith("warning") for line in lines), lines
+        assert lines[-1] == (
+            f"warning [train] not yet known, and so not checked: memory limit, {GPU} limit, "
+            "nodeSelector pool, tolerations, activeDeadlineSeconds, sizeLimit"
+        )
+
+    @pytest.mark.parametrize("kind", [unknown("kind"), "List"])
+    def test_an_object_that_cannot_be_tried_is_no_pass(self, namespace, kind):
+        (line,) = namespace.check(Object("make", manifest("v1", kind, "thing")))
+
+        assert line.startswith("warning")
+
+    def test_a_job_of_unknown_size_counts_as_one_worker(self, namespace):
+        namespace.quota({"cpu": "4"})
+
+        lines = namespace.check(job(spec({"cpu": "5"}), unknown("n"), name=f"j-{unknown('run')}"))
+
+        assert [line for line in lines if line.startswith("error")] == [TestQuota.NEVER]
+        assert lines[-1].endswith("parallelism, completions, number of pods in role worker")
+
+
+class TestRights:
+    def test_a_forbidden_check_is_reported_as_not_made(self, namespace):
+        namespace.become()
+        here = f"in namespace '{namespace.name}'"
+
+        assert namespace.check(spec(), job(spec(), 2)) == [
+            f"warning [] the dry run of each Pod was not made: you may not create pods {here}",
+            f"warning [] the LimitRange check was not made: you may not list limitranges {here}",
+            "warning [] the node check was not made: you may not list nodes",
+            "warning [] the ResourceQuota check was not made: "
+            f"you may not list resourcequotas {here}",
+            f"warning [] the dry run of each Job was not made: you may not create jobs {here}",
+        ]
+
+    @pytest.mark.parametrize("right", [("limitranges", "list"), ("pods", "create")])
+    def test_either_right_finds_a_broken_bound(self, namespace, right):
+        namespace.limit_range({"type": "Container", "max": {"cpu": "2"}})
+        namespace.become(rule("", *right))
+
+        (error,) = [line for line in namespace.check(spec(limits={"cpu": "3"})) if "error" in line]
+
+        assert "maximum" in error
+
+    def test_an_unseen_default_is_not_held_against_the_pod(self, namespace):
+        namespace.limit_range({"type": "Container", "default": {"cpu": "1"}})
+        namespace.quota({"cpu": "4"})
+        namespace.become(rule("", "resourcequotas", "list"))
+
+        assert [line for line in namespace.check(spec()) if "[train]" in line] == []
+
+
+class TestConnect:
+    @pytest.fixture
+    def use(self, monkeypatch):
+        return lambda *paths: monkeypatch.setenv("KUBECONFIG", ":".join(map(str, paths)))
+
+    def test_the_namespace_is_the_contexts_unless_given(self, api, use):
+        use("/absent", api.write_kubeconfig(server=api.server, token=api.token, namespace="team"))
+
+        client, namespace = connect()
+
+        assert (namespace, connect("test", "other").namespace) == ("team", "other")
+        assert kubernetes.client.CoreV1Api(client).read_namespace("default").kind == "Namespace"
+
+    def test_in_a_pod_it_is_the_service_account(self, api, monkeypatch, tmp_path):
+        (tmp_path / "token").write_text(api.token)
+        (tmp_path / "namespace").write_text("pods-own")
+        in_cluster = kubernetes.config.incluster_config
+        monkeypatch.setattr(in_cluster, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+        monkeypatch.setattr(in_cluster, "SERVICE_CERT_FILENAME", str(api.certificate))
+        monkeypatch.delenv("KUBECONFIG", raising=False)
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", api.server.rpartition(":")[2])
+
+        connected = connect()
+
+        assert connected.namespace == "pods-own"
+        assert connected.request("GET", "/api/v1/nodes").ok
+
+    @pytest.mark.parametrize(
+        ("content", "problem"),
+        [
+            (None, "there is no kubeconfig at"),
+            ("", "cannot use the kubeconfig"),
+            ("a: [", "cannot use the kubeconfig"),
+            ("- a list", "cannot use the kubeconfig"),
+            ("kind: Config", "has no current context"),
+        ],
+    )
+    def test_a_bad_kubeconfig_gets_one_line(self, use, tmp_path: Path, content, problem):
+        if content is not None:
+            (tmp_path / "config").write_text(content)
+        use(tmp_path / "config")
+
+        with pytest.raises(ResourceError, match=problem) as raised:
+            connect()
+
+        assert "\n" not in str(raised.value)
+
+    def test_wrong_names_and_credentials(self, api, use):
+        use(api.write_kubeconfig(server=api.server, token="expired"))
+
+        with pytest.raises(ResourceError, match=r"no context 'prod'\. Give --context one of test"):
+            connect("prod")
+        with pytest.raises(ResourceError, match="'a/b' is not the name of a namespace"):
+            connect(namespace="a/b")
+        with pytest.raises(ResourceError, match="refuses your credentials"):
+            connect()
+
+    def test_an_untrusted_certificate(self, api, use, tmp_path: Path):
+        config = json.loads(api.kubeconfig.read_text())
+        del config["clusters"][0]["cluster"]["certificate-authority"]
+        (tmp_path / "config").write_text(json.dumps(config))
+        use(tmp_path / "config")
+
+        with pytest.raises(ResourceError, match=r"cannot reach .*: self.signed certificate\. "):
+            connect()
+
+    @pytest.mark.parametrize(("listens", "cause"), [(False, "refused"), (True, "timed out")])
+    def test_an_unreachable_server_fails_in_seconds(self, api, use, listens, cause):
+        with socket.socket() as silent:
+            silent.bind(("127.0.0.1", 0))
+            if listens:
+                silent.listen()
+            address = f"https://127.0.0.1:{silent.getsockname()[1]}"
+            use(api.write_kubeconfig(server=address, token="unused"))
+            started = time.monotonic()
+
+            with pytest.raises(
+                ResourceError, match=f"cannot reach .*{address}: .*{cause}"
+            ) as raised:
+                connect()
+
+        assert time.monotonic() - started < 2 * connection.FIRST_REPLY_SECONDS
+        assert len(str(raised.value)) < 200
