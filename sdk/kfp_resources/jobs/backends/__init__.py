@@ -1,0 +1,20 @@
+"""A module for each system that can run a job."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from kfp_resources.jobs.backends.base import Backend
+from kfp_resources.sizing.errors import ResourceError, quote
+
+NAMES = ("job", "jobset", "volcano", "pytorchjob")
+
+
+def backend_named(name: str) -> Backend:
+    """Imports a backend only when it is asked for, since a step carries the code of just one."""
+    if not isinstance(name, str) or name not in NAMES:
+        raise ResourceError(
+            f"{quote(name)} is not a backend", f"Use one of {', '.join(NAMES)}", field="backend"
+        )
+    backend: Backend = import_module(f"{__name__}.{name}").BACKEND
+    return backend

@@ -1,0 +1,115 @@
+"""What every backend does alike."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from kfp_resources.jobs.api import Resource
+from kfp_resources.jobs.blueprint import Blueprint, Count, Data, slug
+from kfp_resources.jobs.status import Status
+from kfp_resources.sizing.errors import ResourceError
+
+# Labels, on the job and its pods.
+JOB = "kfp-resources/job"
+STEM = "kfp-resources/name"
+ROLE = "kfp-resources/role"
+# An annotation on the job: what someone who has only the job needs to know about it.
+RECORD = "kfp-resources/record"
+RECORD_VERSION = 1
+
+KUEUE = "kueue.x-k8s.io"
+KUEUE_QUEUE = f"{KUEUE}/queue-name"
+
+
+class Backend(ABC):
+    """Renders a job for one system, and reads that system's status.
+
+    Attributes:
+        name: What users call it.
+        resource: The kind of object that it makes.
+        companions: The other kinds that it makes, which the job then owns.
+        uses_kueue: Whether a queue is Kueue's.
+        size_paths: JSON pointers to the fields that hold an elastic job's number of workers.
+    """
+
+    name: str
+    resource: Resource
+    companions: tuple[Resource, ...] = ()
+    uses_kueue = True
+    size_paths: Sequence[str] = ()
+
+    def render(self, job: Blueprint, name: str) -> list[Data]:
+        """The job's manifest, followed by those of its companions.
+
+        Raises:
+            ResourceError: If the job asks for something that this backend cannot do.
+        """
+        record = {
+            "version": RECORD_VERSION,
+            "roles": [group.name for group in job.groups],
+            "workers": job.elastic["min_replicas"] if job.elastic else job.workers,
+            "elastic": job.elastic,
+        }
+        labels = job.labels | {JOB: name, STEM: slug(job.name)}
+        if job.queue and self.uses_kueue:
+            labels[KUEUE_QUEUE] = job.queue
+            if job.priority_class:
+                labels[f"{KUEUE}/priority-class"] = job.priority_class
+        annotations = job.annotations | {RECORD: json.dumps(record)}
+        metadata = {"name": name, "labels": labels, "annotations": annotations}
+        manifests = self.complete(job, name, self.resource.manifest(metadata))
+        if job.namespace:
+            for manifest in manifests:
+                manifest["metadata"]["namespace"] = job.namespace
+        return manifests
+
+    @abstractmethod
+    def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
+        """Gives the manifest its spec, and returns it with its companions."""
+
+    @abstractmethod
+    def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
+        """Each role's number of workers and pod template."""
+
+    @abstractmethod
+    def status(self, manifest: Data) -> Status | None:
+        """The job's state if it has ended or is held back; None if its pods tell."""
+
+    @abstractmethod
+    def index(self, pod: Data) -> int:
+        """A worker's index within its role."""
+
+    def refuse(self, field: str, problem: str, remedy: str) -> ResourceError:
+        return ResourceError(f"the backend '{self.name}' {problem}", remedy, field=field)
+
+    def pod_priority(self, job: Blueprint) -> str:
+        """Under Kueue the priority class is the workload's, which a pod would not find."""
+        return "" if job.queue and self.uses_kueue else job.priority_class
+
+
+def run_policy(job: Blueprint, *, suspend: bool) -> Data:
+    """Two fields that the backends spell alike. Kueue lifts the suspension on admission."""
+    fields: Data = {"suspend": True} if suspend and job.queue else {}
+    return fields | ({"ttlSecondsAfterFinished": job.ttl} if job.ttl else {})
+
+
+def conditions(manifest: Data, value: str = "True") -> dict[str, Data]:
+    """The conditions that have a given value, by type."""
+    listed = manifest.get("status", {}).get("conditions") or []
+    return {each["type"]: each for each in listed if each.get("status") == value}
+
+
+def explain(condition: Data) -> str:
+    return ": ".join(filter(None, [condition.get("reason"), condition.get("message")]))
+
+
+def status_by_conditions(manifest: Data, success: str, is_suspended: Any) -> Status | None:
+    held = conditions(manifest)
+    if "Failed" in held:
+        return Status("Failed", explain(held["Failed"]))
+    if success in held:
+        return Status("Succeeded")
+    return Status("Queued", "it is suspended") if is_suspended else None

@@ -1,0 +1,63 @@
+"""Kubernetes' own Indexed Job, with a headless Service for the workers' host names."""
+
+from __future__ import annotations
+
+from kfp_resources.jobs.api import Resource
+from kfp_resources.jobs.backends.base import JOB, KUEUE, Backend, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.workers import annotation, worker_template
+from kfp_resources.jobs.blueprint import Blueprint, Count, Data
+from kfp_resources.jobs.status import Status
+
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_SERVICES = Resource("v1", "Service", "services")
+
+
+class IndexedJob(Backend):
+    name = "job"
+    resource = Resource("batch/v1", "Job", "jobs")
+    companions = (_SERVICES,)
+    size_paths = ("/spec/parallelism", "/spec/completions")
+
+    def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
+        if len(job.groups) > 1:
+            raise self.refuse(
+                "roles",
+                f"has one pod template, so it cannot run {len(job.groups)} roles",
+                "Use backend='jobset' or 'volcano'",
+            )
+        (group,) = job.groups
+        index = annotation(_INDEX)
+        template = worker_template(self, job, group, name, f"{name}-0.{name}", index, index)
+        template["spec"]["subdomain"] = name
+        manifest["spec"] = {
+            "completionMode": "Indexed",
+            "completions": group.replicas,
+            "parallelism": group.replicas,
+            "backoffLimit": job.retries,
+            **run_policy(job, suspend=True),
+            "template": template,
+        }
+        if job.elastic:
+            # A worker that arrives as training ends would wait for the others in vain.
+            manifest["spec"]["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
+            if job.queue:
+                manifest["metadata"]["annotations"][f"{KUEUE}/elastic-job"] = "true"
+        service = _SERVICES.manifest({"name": name, "labels": {JOB: name}})
+        service["spec"] = {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": True,
+            "selector": {JOB: name},
+        }
+        return [manifest, service]
+
+    def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
+        return [(manifest["spec"]["parallelism"], manifest["spec"]["template"])]
+
+    def status(self, manifest: Data) -> Status | None:
+        return status_by_conditions(manifest, "Complete", manifest["spec"].get("suspend"))
+
+    def index(self, pod: Data) -> int:
+        return int(pod["metadata"]["annotations"][_INDEX])
+
+
+BACKEND = IndexedJob()

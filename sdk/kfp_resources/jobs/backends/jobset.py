@@ -1,0 +1,68 @@
+"""JobSet: one replicated Job for each role."""
+
+from __future__ import annotations
+
+from kfp_resources.jobs.api import Resource
+from kfp_resources.jobs.backends.base import JOB, Backend, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.workers import annotation, worker_template
+from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group
+from kfp_resources.jobs.status import Status
+
+_POD_INDEX = "batch.kubernetes.io/job-completion-index"
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+_GLOBAL_JOB_INDEX = "jobset.sigs.k8s.io/job-global-index"
+
+
+class JobSet(Backend):
+    name = "jobset"
+    resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", "JobSet")
+
+    def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
+        if job.elastic:
+            raise self.refuse(
+                "elastic",
+                "cannot resize a running job",
+                "Use backend='job', 'volcano' or 'pytorchjob'",
+            )
+        manifest["spec"] = {
+            "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
+            "failurePolicy": {"maxRestarts": job.retries},
+            **run_policy(job, suspend=True),
+            "replicatedJobs": [self._replicated(job, group, name) for group in job.groups],
+        }
+        return [manifest]
+
+    def _replicated(self, job: Blueprint, group: Group, name: str) -> Data:
+        # JobSet numbers Jobs across roles, but not pods. So for a rank that runs across roles,
+        # each worker is a Job of its own.
+        jobs: Count
+        pods: Count
+        if len(job.groups) == 1:
+            jobs, pods, index, rank = 1, group.replicas, _POD_INDEX, _POD_INDEX
+        else:
+            jobs, pods, index, rank = group.replicas, 1, _JOB_INDEX, _GLOBAL_JOB_INDEX
+        host = f"{name}-{job.groups[0].name}-0-0.{name}"
+        spec = {
+            "completionMode": "Indexed",
+            "completions": pods,
+            "parallelism": pods,
+            "backoffLimit": 0,  # Retries restart the whole set.
+            "template": worker_template(
+                self, job, group, name, host, annotation(index), annotation(rank)
+            ),
+        }
+        template = {"metadata": {"labels": {JOB: name}}, "spec": spec}
+        return {"name": group.name, "replicas": jobs, "template": template}
+
+    def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
+        roles = [(r["replicas"], r["template"]["spec"]) for r in manifest["spec"]["replicatedJobs"]]
+        return [(s["parallelism"] if jobs == 1 else jobs, s["template"]) for jobs, s in roles]
+
+    def status(self, manifest: Data) -> Status | None:
+        return status_by_conditions(manifest, "Completed", manifest["spec"].get("suspend"))
+
+    def index(self, pod: Data) -> int:
+        return sum(int(pod["metadata"]["annotations"][key]) for key in (_JOB_INDEX, _POD_INDEX))
+
+
+BACKEND = JobSet()

@@ -1,0 +1,109 @@
+"""Kubeflow's PyTorchJob. One role becomes its Worker, and two its Master and Worker."""
+
+from __future__ import annotations
+
+from kfp_resources.jobs.api import Resource
+from kfp_resources.jobs.backends.base import Backend, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.workers import PORT, RENDEZVOUS_PORT, rendezvous, worker_template
+from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
+from kfp_resources.jobs.status import Status
+
+_INDEX = "training.kubeflow.org/replica-index"
+_ETCD_PORT = 2379
+
+
+class PyTorchJob(Backend):
+    name = "pytorchjob"
+    resource = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs", "the Training Operator")
+    size_paths = ("/spec/pytorchReplicaSpecs/Worker/replicas",)
+
+    def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
+        self._check(job)
+        kinds = ["Master", "Worker"][-len(job.groups) :]
+        host = f"{name}-{kinds[0].lower()}-0"
+        policy = {"cleanPodPolicy": "Running", **run_policy(job, suspend=True)}
+        if job.retries:  # The job fails as soon as this many restarts have begun.
+            policy["backoffLimit"] = total([job.retries, 1])
+        replicas = {
+            kind: self._replicas(job, group, name, host)
+            for kind, group in zip(kinds, job.groups, strict=True)
+        }
+        # The operator overrides the variable, by default with one process for each core.
+        processes = _env(replicas["Worker"]["template"]).get("PET_NPROC_PER_NODE", "1")
+        manifest["spec"] = {
+            "nprocPerNode": processes,
+            "runPolicy": policy,
+            "pytorchReplicaSpecs": replicas,
+        }
+        if job.elastic:
+            manifest["spec"]["elasticPolicy"] = _elastic_policy(job.elastic, name, host)
+        return [manifest]
+
+    def _check(self, job: Blueprint) -> None:
+        first, *others = job.groups
+        if len(others) > 1 or (others and isinstance(first.replicas, int) and first.replicas > 1):
+            raise self.refuse(
+                "roles",
+                "runs one role, or a first role of one replica and a second",
+                "Use backend='jobset' or 'volcano'",
+            )
+        if job.elastic and job.queue:
+            raise self.refuse(
+                "elastic",
+                "cannot resize under Kueue, which would stop and requeue the job",
+                "Use backend='job', or leave the queue out",
+            )
+
+    def _replicas(self, job: Blueprint, group: Group, name: str, host: str) -> Data:
+        index = {"fieldRef": {"fieldPath": f"metadata.labels['{_INDEX}']"}}
+        rank = index if len(job.groups) == 1 else None  # With a Master, the operator sets it.
+        template = worker_template(self, job, group, name, host, index, rank)
+        container = template["spec"]["containers"][0]
+        container["name"] = "pytorch"
+        given = _env(template)["MASTER_PORT"]
+        port = int(given) if given.isdecimal() else PORT
+        container.setdefault("ports", []).append({"name": "pytorchjob-port", "containerPort": port})
+        restart = template["spec"]["restartPolicy"] = "OnFailure" if job.retries else "Never"
+        return {"replicas": group.replicas, "restartPolicy": restart, "template": template}
+
+    def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
+        specs = manifest["spec"]["pytorchReplicaSpecs"]
+        return [(specs[kind]["replicas"], specs[kind]["template"]) for kind in sorted(specs)]
+
+    def status(self, manifest: Data) -> Status | None:
+        is_suspended = manifest["spec"].get("runPolicy", {}).get("suspend")
+        return status_by_conditions(manifest, "Succeeded", is_suspended)
+
+    def index(self, pod: Data) -> int:
+        return int(pod["metadata"]["labels"][_INDEX])
+
+
+def _env(template: Data) -> dict[str, str]:
+    return {
+        each["name"]: each.get("value", "") for each in template["spec"]["containers"][0]["env"]
+    }
+
+
+def _elastic_policy(elastic: Data, name: str, first_host: str) -> Data:
+    endpoint, settings = rendezvous(elastic, first_host)
+    host, _, port = endpoint.rpartition(":")
+    if not port.isdecimal():
+        host, port = (
+            endpoint,
+            str(RENDEZVOUS_PORT if elastic["rdzv_backend"] == "c10d" else _ETCD_PORT),
+        )
+    policy = {
+        "minReplicas": elastic["min_replicas"],
+        "maxReplicas": elastic["max_replicas"],
+        "maxRestarts": elastic["max_restarts"],
+        "rdzvBackend": elastic["rdzv_backend"],
+        "rdzvHost": host,
+        "rdzvPort": int(port),
+        "rdzvId": name,
+    }
+    if settings:  # The operator crashes on an empty list.
+        policy["rdzvConf"] = [{"key": key, "value": value} for key, value in settings.items()]
+    return policy
+
+
+BACKEND = PyTorchJob()

@@ -1,0 +1,91 @@
+"""Volcano Job: gang-scheduled, with one task for each role."""
+
+from __future__ import annotations
+
+from kfp_resources.jobs.api import Resource
+from kfp_resources.jobs.backends.base import Backend, explain, run_policy
+from kfp_resources.jobs.backends.workers import annotation, rank_offset, worker_template
+from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
+from kfp_resources.jobs.status import Status
+
+_INDEX = "volcano.sh/task-index"
+_ADD_OFFSET = 'export RANK=$((RANK_OFFSET + REPLICA_INDEX)); PET_NODE_RANK=$RANK exec "$@"'
+
+
+class VolcanoJob(Backend):
+    name = "volcano"
+    resource = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs", "Volcano")
+    uses_kueue = False
+    size_paths = ("/spec/tasks/0/replicas",)
+
+    def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
+        spec = manifest["spec"] = {
+            "schedulerName": "volcano",
+            "queue": job.queue or "default",
+            "minAvailable": job.elastic["min_replicas"] if job.elastic else job.workers,
+            "maxRetry": total([job.retries, 1]),  # It counts attempts.
+            "plugins": {"env": [], "svc": ["--publish-not-ready-addresses"]},
+            **run_policy(job, suspend=False),
+        }
+        if job.priority_class:
+            spec["priorityClassName"] = job.priority_class
+        if not job.elastic:
+            action = "RestartJob" if job.retries else "TerminateJob"
+            spec["policies"] = [{"event": e, "action": action} for e in ("PodFailed", "PodEvicted")]
+        elif job.retries:
+            raise self.refuse(
+                "retries",
+                "takes a worker that is given back for a failed one, so it cannot retry an"
+                " elastic job",
+                "Leave retries out; Elastic's max_restarts restarts the training processes",
+            )
+        else:
+            spec["minSuccess"] = 1
+        spec["tasks"] = [self._task(job, group, name) for group in job.groups]
+        return [manifest]
+
+    def _task(self, job: Blueprint, group: Group, name: str) -> Data:
+        host = f"{name}-{job.groups[0].name}-0.{name}"
+        index, offset = annotation(_INDEX), rank_offset(job, group)
+        rank = index if offset == 0 else offset if group.replicas == 1 else None
+        template = worker_template(self, job, group, name, host, index, rank)
+        if rank is None:
+            self._add_rank(template["spec"]["containers"][0], offset, group.name)
+        return {
+            "name": group.name,
+            "replicas": group.replicas,
+            "minAvailable": job.elastic["min_replicas"] if job.elastic else group.replicas,
+            "maxRetry": total([job.retries, 1]),
+            "template": template,
+        }
+
+    def _add_rank(self, container: Data, offset: Count, role: str) -> None:
+        """Volcano numbers pods within a task only, and Kubernetes cannot add, so a shell does."""
+        if "command" not in container or "$(RANK)" in str(container):
+            raise self.refuse(
+                f"role '{role}', command",
+                "has a shell work out the rank in any role but the first, so that role needs a"
+                " command and cannot use $(RANK)",
+                "Give a command that reads RANK from its environment, or use backend='jobset'",
+            )
+        container["env"].insert(0, {"name": "RANK_OFFSET", "value": str(offset)})
+        script = _ADD_OFFSET.replace("$(", "$$(")  # Keeps it from the kubelet.
+        container["command"] = ["sh", "-c", script, "sh", *container["command"]]
+
+    def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
+        return [(task["replicas"], task["template"]) for task in manifest["spec"]["tasks"]]
+
+    def status(self, manifest: Data) -> Status | None:
+        state = manifest.get("status", {}).get("state", {})
+        phase = state.get("phase")
+        if phase == "Completed":
+            return Status("Succeeded")
+        if phase in ("Failed", "Terminated", "Aborted"):
+            return Status("Failed", f"its phase is {phase}. {explain(state)}".strip(". "))
+        return None
+
+    def index(self, pod: Data) -> int:
+        return int(pod["metadata"]["annotations"][_INDEX])
+
+
+BACKEND = VolcanoJob()

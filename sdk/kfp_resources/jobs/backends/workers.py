@@ -1,0 +1,105 @@
+"""Tells each worker its place in the job, in the variables that torchrun reads."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from kfp_resources.jobs.backends.base import JOB, ROLE, Backend
+from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
+from kfp_resources.sizing.errors import ResourceError
+
+PORT = 29500
+RENDEZVOUS_PORT = 29400
+
+
+def annotation(key: str) -> Data:
+    """The source of a variable that holds one of the pod's annotations."""
+    return {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
+
+
+def rank_offset(job: Blueprint, group: Group) -> Count:
+    """How many workers the roles before this one have."""
+    return total(each.replicas for each in job.groups[: job.groups.index(group)])
+
+
+def worker_template(
+    backend: Backend, job: Blueprint, group: Group, name: str, host: str, index: Data, rank: Any
+) -> Data:
+    """A role's pod template, ready to run.
+
+    Args:
+        name: The job's name in the cluster.
+        host: The first worker's address.
+        index: The source of the worker's index within its role.
+        rank: The value or source of its rank; None if the backend sets that later.
+    """
+    template = copy.deepcopy(group.template)
+    metadata, spec = template["metadata"], template["spec"]
+    metadata["labels"] |= {JOB: name, ROLE: group.name}
+    # Istio's sidecar never exits, so the job would never end.
+    metadata["annotations"].setdefault("sidecar.istio.io/inject", "false")
+    spec["restartPolicy"] = "Never"
+    if priority := backend.pod_priority(job):
+        spec["priorityClassName"] = priority
+
+    container = spec["containers"][0]
+    # The last lines then outlive the pod, which some controllers delete as soon as it fails.
+    container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    own = {each["name"]: each for each in container.get("env", [])}
+    ours = {
+        "JOB_NAME": name,
+        "ROLE_NAME": group.name,
+        "REPLICA_INDEX": index,
+        "RANK": rank,
+        "WORLD_SIZE": job.workers,
+        "MASTER_ADDR": host,
+        "MASTER_PORT": PORT,
+        "PYTHONUNBUFFERED": 1,
+    }
+    if job.elastic:
+        ours |= _elastic_settings(job.elastic, name, host)
+    else:
+        ours |= {
+            "PET_NNODES": job.workers,
+            "PET_NODE_RANK": rank,
+            "PET_MASTER_ADDR": "$(MASTER_ADDR)" if "MASTER_ADDR" in own else host,
+            "PET_MASTER_PORT": "$(MASTER_PORT)" if "MASTER_PORT" in own else PORT,
+        }
+    # Ours come first, so that the user's can refer to them. One that the user sets is theirs.
+    first = [own.pop(k, None) or _variable(k, v) for k, v in ours.items() if v is not None]
+    container["env"] = [*first, *own.values()]
+    return template
+
+
+def rendezvous(elastic: Data, host: str) -> tuple[str, Data]:
+    """The endpoint and its settings."""
+    if elastic["rdzv_endpoint"]:
+        return elastic["rdzv_endpoint"], elastic["rdzv_conf"]
+    if elastic["rdzv_backend"] in ("etcd", "etcd-v2"):
+        raise ResourceError(
+            "etcd does not run in the workers", "Give rdzv_endpoint", field="elastic, rdzv_backend"
+        )
+    # Until DNS lists it, the first worker cannot tell that the endpoint is itself. So every worker
+    # serves a store; all of them still connect to the endpoint's, and the others lie idle.
+    return f"{host}:{RENDEZVOUS_PORT}", {"is_host": "1"} | elastic["rdzv_conf"]
+
+
+def _elastic_settings(elastic: Data, name: str, host: str) -> Data:
+    endpoint, settings = rendezvous(elastic, host)
+    return {
+        "PET_NNODES": f"{elastic['min_replicas']}:{elastic['max_replicas']}",
+        "PET_NPROC_PER_NODE": elastic["nproc_per_node"],
+        "PET_RDZV_BACKEND": elastic["rdzv_backend"],
+        "PET_RDZV_ENDPOINT": endpoint,
+        "PET_RDZV_ID": name,
+        "PET_RDZV_CONF": ",".join(f"{key}={value}" for key, value in settings.items()) or None,
+        "PET_MAX_RESTARTS": elastic["max_restarts"],
+        "LOGLEVEL": "INFO",  # Makes torchrun say how many workers each rendezvous gathered.
+    }
+
+
+def _variable(name: str, value: Any) -> Data:
+    if isinstance(value, dict):
+        return {"name": name, "valueFrom": value}
+    return {"name": name, "value": str(value)}

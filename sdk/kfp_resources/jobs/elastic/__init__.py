@@ -1,0 +1,1 @@
+"""Finds an elastic job's number of workers from the latency of its batches."""

@@ -1,0 +1,150 @@
+"""Applies the decision to a job in a cluster, and keeps its state on the job."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import asdict, fields, replace
+
+from kfp_resources.jobs.api import ApiError, Forbidden
+from kfp_resources.jobs.backends.base import RECORD_VERSION
+from kfp_resources.jobs.blueprint import Data
+from kfp_resources.jobs.elastic.decision import Observation, Policy, Scaling, decide
+from kfp_resources.jobs.elastic.latency import Sampler, SlowPattern
+from kfp_resources.jobs.handle import JobHandle, read_record
+from kfp_resources.jobs.logs import LogCursor
+from kfp_resources.jobs.status import Status, Worker
+
+STATE = "kfp-resources/scaling"
+
+_QUIET_SECONDS = 30  # How long to go without a latency before saying so.
+
+
+def load_state(handle: JobHandle, manifest: Data) -> Scaling:
+    size = int(handle.backend.templates(manifest)[0][0])
+    if STATE not in manifest["metadata"]["annotations"]:
+        return Scaling(size)
+    kept = read_record(manifest, STATE)
+    del kept["version"]
+    kept["throughputs"] = {int(n): value for n, value in kept["throughputs"].items()}
+    state = Scaling(**kept)
+    if size != state.current_replicas:
+        return state.resized(size, "Measuring", "something else resized the job")
+    return state
+
+
+def save_state(handle: JobHandle, manifest: Data, state: Scaling) -> bool:
+    """Writes the state and the size in one patch; False if the job has changed since `manifest`."""
+    text = json.dumps({"version": RECORD_VERSION, **asdict(state)})
+    changes = {
+        "/metadata/resourceVersion": manifest["metadata"]["resourceVersion"],
+        "/metadata/annotations/" + STATE.replace("/", "~1"): text,
+        **dict.fromkeys(handle.backend.size_paths, state.current_replicas),
+    }
+    patch = [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
+    try:
+        handle.api.call("patch", handle.backend.resource, handle.name, patch)
+    except ApiError as error:
+        if error.status in (404, 409):
+            return False
+        raise
+    return True
+
+
+class Scaler:
+    """The scaling loop's body: call `step` with each new status.
+
+    Args:
+        elastic: The job's settings, as `Blueprint.elastic` has them.
+    """
+
+    def __init__(self, handle: JobHandle, elastic: Data, say: Callable[[str], None]) -> None:
+        self._handle = handle
+        self._say = say
+        self._policy = Policy(**{each.name: elastic[each.name] for each in fields(Policy)})
+        self._shares_batch = elastic["fixed_global_batch"]
+        self._sampler = Sampler(elastic["pattern"], elastic["warmup"], elastic["window"])
+        self._cursor = LogCursor()
+        self._sampled: list[str] = []  # The containers that the samples come from.
+        self._sampled_since = 0.0
+        self._trouble = ""
+        self._state = Scaling(0)
+
+    def step(self, status: Status) -> None:
+        state = self._state = load_state(self._handle, status.manifest)
+        size = state.current_replicas
+        if status.state != "Running" or any(w.phase == "Succeeded" for w in status.workers):
+            running = []  # Waiting as a whole, or finishing: there is nothing to decide.
+        else:
+            running = [w for w in status.workers if w.phase == "Running" and w.index < size]
+        throughput = None
+        if len(running) == size and size not in state.throughputs and state.condition != "Manual":
+            throughput = self._measure(running, status)
+            state = self._with_trouble(state)
+        else:
+            self._sampled = []
+        new = decide(self._policy, state, Observation(time.time(), len(running), throughput))
+        is_kept = new == self._state and STATE in status.manifest["metadata"]["annotations"]
+        if not is_kept and save_state(self._handle, status.manifest, new):
+            self._report(self._state, new)
+            self._state = new
+
+    def summary(self) -> str:
+        """A Markdown table of each size tried."""
+        rows = [f"| {n} | {value:.4g} |" for n, value in self._state.throughputs.items()]
+        table = ["| Workers | Throughput (batches/s) |", "|---|---|", *rows]
+        return "\n".join([*table, "", f"{self._state.condition}: {self._state.reason}"])
+
+    def ui_metadata(self) -> str:
+        view = {"type": "markdown", "storage": "inline", "source": self.summary()}
+        return json.dumps({"outputs": [view]})
+
+    def _measure(self, running: list[Worker], status: Status) -> float | None:
+        containers = [w.container_status.get("containerID", "") for w in running]
+        # Lines are fresh if they came after this very set of workers, and no other, was seen.
+        is_whole = sum(w.phase in ("Running", "Terminating") for w in status.workers) == len(
+            running
+        )
+        is_fresh = containers == self._sampled and (is_whole or bool(self._sampler.joined))
+        if not is_fresh:
+            self._sampler.restart()
+            self._sampled_since = time.monotonic()
+        self._trouble = ""
+        try:
+            for line in self._cursor.read(self._handle.api, running[0]):
+                try:
+                    self._sampler.feed(
+                        line, len(running) if is_fresh and not self._trouble else None
+                    )
+                except SlowPattern:
+                    self._trouble = "the pattern takes too long over a line"
+            self._sampled = containers
+        except ApiError as error:
+            self._trouble = str(error) if isinstance(error, Forbidden) else ""
+        latency = self._sampler.median()
+        return latency and (1 if self._shares_batch else len(running)) / latency
+
+    def _with_trouble(self, state: Scaling) -> Scaling:
+        """Says so while no latency can be read. With no throughput, the decision holds."""
+        size, joined = state.current_replicas, self._sampler.joined
+        if self._sampler.matched:
+            if state.condition == "NoMetrics":
+                return replace(state, condition="Measuring", reason="latencies are coming in")
+        elif self._trouble or time.monotonic() - self._sampled_since > _QUIET_SECONDS:
+            cause = "no fresh line in the first worker's log matches the latency pattern"
+            if joined not in (None, size):
+                cause = f"torchrun has gathered {joined} of {size} workers so far"
+            if self._trouble or state.condition != "NoMetrics":
+                reason = f"{self._trouble or cause}; holding at {size}"
+                return replace(state, condition="NoMetrics", reason=reason)
+        return state
+
+    def _report(self, old: Scaling, new: Scaling) -> None:
+        for size, value in new.throughputs.items():
+            if size not in old.throughputs:
+                self._say(f"Throughput with {size} workers: {value:.4g} batches/s")
+        if old.current_replicas != new.current_replicas:
+            self._say(f"Resizing from {old.current_replicas} to {new.current_replicas} workers")
+        if old.reason != new.reason:
+            self._say(f"Scaling is {new.condition}: {new.reason}")

@@ -1,0 +1,120 @@
+"""A job in a cluster, for the launcher and the command line alike."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from kfp_resources.jobs import waiting
+from kfp_resources.jobs.api import PODS, Api, ApiError, Forbidden, NotFound, NotInstalled
+from kfp_resources.jobs.backends.base import JOB, KUEUE_QUEUE, RECORD, RECORD_VERSION, ROLE, Backend
+from kfp_resources.jobs.blueprint import Data
+from kfp_resources.jobs.logs import split_lines
+from kfp_resources.jobs.status import Status, Worker
+from kfp_resources.sizing.errors import ResourceError
+
+_WATCH_SECONDS = 300
+_LARGEST_POD = 2**22
+
+
+@dataclass(frozen=True)
+class JobHandle:
+    """One job, which need not exist yet."""
+
+    api: Api
+    backend: Backend
+    name: str
+
+    def create(self, manifests: list[Data]) -> None:
+        """Creates what `Backend.render` gave. It leaves what exists, so it can be repeated."""
+        job, *companions = manifests
+        try:
+            job = self.api.call("create", self.backend.resource, body=job)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            job = self.manifest()
+        owner = {key: job[key] for key in ("apiVersion", "kind")}
+        owner |= {"name": self.name, "uid": job["metadata"]["uid"]}
+        for resource, companion in zip(self.backend.companions, companions, strict=True):
+            owned = companion | {"metadata": companion["metadata"] | {"ownerReferences": [owner]}}
+            try:
+                self.api.call("create", resource, body=owned)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+
+    def manifest(self) -> Data:
+        manifest: Data = self.api.call("get", self.backend.resource, self.name)
+        return manifest
+
+    def delete(self) -> None:
+        """Deletes the job with its pods and companions, if it is there."""
+        with suppress(NotFound, NotInstalled):
+            self.api.call(
+                "delete", self.backend.resource, self.name, propagationPolicy="Background"
+            )
+
+    def status(self) -> Status:
+        try:
+            manifest = self.manifest()
+        except NotFound:
+            manifest = None
+        if not manifest or "deletionTimestamp" in manifest["metadata"]:
+            return Status("Deleted", "it was deleted before its end was seen")
+        roles = read_record(manifest)["roles"]
+        pods = self.api.items(PODS, labelSelector=f"{JOB}={self.name}")
+        workers = sorted(map(self._worker, pods), key=lambda w: (roles.index(w.role), w.index))
+        status = self.backend.status(manifest)
+        try:
+            status = self._explained(status, manifest, workers)
+        except (Forbidden, NotInstalled) as error:
+            status = Status(status.state if status else "Pending", f"cannot tell why, as {error}")
+        return replace(status, workers=tuple(workers), manifest=manifest)
+
+    def watch_workers(self) -> Iterator[Worker]:
+        """Each worker as it is now, and again at each change, until the connection ends."""
+        pieces = self.api.stream(
+            "watch",
+            PODS,
+            timeout=_WATCH_SECONDS + 10,
+            watch=1,
+            timeoutSeconds=_WATCH_SECONDS,
+            labelSelector=f"{JOB}={self.name}",
+        )
+        for line in split_lines(pieces, _LARGEST_POD):
+            event = json.loads(line)
+            if event["type"] != "ERROR":
+                yield self._worker(event["object"])
+
+    def _explained(self, status: Status | None, manifest: Data, workers: list[Worker]) -> Status:
+        if status is None:
+            started = {worker.label for worker in workers if worker.has_started}
+            if len(started) >= read_record(manifest)["workers"]:
+                return Status("Running")
+            return waiting.pending_status(self.api, self.backend, manifest, workers)
+        if status.state == "Queued" and KUEUE_QUEUE in manifest["metadata"]["labels"]:
+            return waiting.kueue_status(self.api, manifest)
+        return status
+
+    def _worker(self, pod: Data) -> Worker:
+        metadata = pod["metadata"]
+        phase = "Terminating" if "deletionTimestamp" in metadata else pod["status"]["phase"]
+        return Worker(
+            metadata["name"], metadata["labels"][ROLE], self.backend.index(pod), phase, pod
+        )
+
+
+def read_record(manifest: Data, key: str = RECORD) -> Data:
+    """Reads an annotation in which we keep JSON."""
+    metadata = manifest["metadata"]
+    with suppress(KeyError, ValueError, TypeError):
+        record: Data = json.loads(metadata["annotations"][key])
+        if record["version"] == RECORD_VERSION:
+            return record
+    raise ResourceError(
+        f"the job {metadata['name']} has no {key} annotation of format {RECORD_VERSION}",
+        "Use the version of kfp-resources that submitted it",
+    )

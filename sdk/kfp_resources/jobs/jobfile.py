@@ -1,0 +1,62 @@
+"""Reads a job from a YAML or JSON file whose keys are the arguments of `Job` and `Role`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from kfp_resources.documents import read_document
+from kfp_resources.jobs.backends import NAMES
+from kfp_resources.jobs.model import Elastic, Job, Role
+from kfp_resources.jobs.outline import Outline
+from kfp_resources.jobs.slots import within
+from kfp_resources.jobs.template import construct, one_of
+from kfp_resources.jobs.writer import as_list, as_mapping
+from kfp_resources.sizing.errors import ResourceError
+
+_TEXT_FIELDS = ("command", "args", "env", "labels", "annotations", "node_selector", "tolerations")
+
+
+def read_job(path: Path) -> tuple[Job, str | None]:
+    """Returns the job and the backend that the file names under ``backend``, if it names one."""
+    document = read_document(path, as_typed=True)
+    try:
+        with within(str(path)):
+            return _job(dict(as_mapping(document, "")))
+    except ResourceError as error:
+        error.step = None  # A file has no steps.
+        raise
+
+
+def _job(fields: dict[str, Any]) -> tuple[Job, str | None]:
+    if "apiVersion" in fields:
+        raise ResourceError(
+            "this is a Kubernetes manifest, not a job file", "Give the job's name and roles"
+        )
+    backend = fields.pop("backend", None)
+    if backend is not None:
+        one_of(backend, NAMES, "backend")
+    if fields.get("roles") is not None:
+        fields["roles"] = [
+            construct(Role, _spell_flags(as_mapping(role, f"role {i}")), f"role {i}")
+            for i, role in enumerate(as_list(fields["roles"], "roles"), 1)
+        ]
+    if fields.get("elastic") is not None:
+        fields["elastic"] = construct(Elastic, fields["elastic"], "elastic")
+    job: Job = construct(Job, _spell_flags(fields), "")
+    for ref in Outline(job).inputs:
+        raise ResourceError(f"{ref.name} has a value only in a pipeline", "Write the value itself")
+    return job, backend
+
+
+def _spell_flags(fields: Any) -> dict[str, Any]:
+    """Keeps ``true`` as it was typed where it stands for text; Python would write ``True``."""
+    return {key: _spelt(value) if key in _TEXT_FIELDS else value for key, value in fields.items()}
+
+
+def _spelt(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_spelt(item) for item in value]
+    if isinstance(value, dict):
+        return {key: v if isinstance(v, dict) else _spelt(v) for key, v in value.items()}
+    return str(value).lower() if isinstance(value, bool) else value

@@ -1,0 +1,114 @@
+"""Stays with a job until it ends, and tells what happens to it."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from kfp_resources.jobs.api import ApiError
+from kfp_resources.jobs.handle import JobHandle
+from kfp_resources.jobs.logs import LogStreams
+from kfp_resources.jobs.status import Failure, Status, Worker
+from kfp_resources.sizing.errors import ResourceError
+
+_LAST_LINES = 20
+_WORKERS_PER_SECOND = 20  # Large jobs are polled less often.
+
+
+class Monitor:
+    """Polls the job for its state, and watches its pods so as to miss none that is short-lived.
+
+    Args:
+        say: Takes each line to show. It is called from several threads.
+        show_logs: Chooses the workers whose logs are shown.
+    """
+
+    def __init__(
+        self,
+        handle: JobHandle,
+        say: Callable[[str], None],
+        show_logs: Callable[[Worker], bool] = lambda worker: True,
+    ) -> None:
+        self._handle = handle
+        self._say = say
+        self._show_logs = show_logs
+        self._logs = LogStreams(handle.api, say)
+        self._failures: dict[tuple[str, str], Failure] = {}
+        self._newest_pod = ""
+        self._done = threading.Event()
+
+    def wait(
+        self, queue_timeout: float | None = None, each_poll: Callable[[Status], None] | None = None
+    ) -> Status:
+        """Returns the final status, whose reason names the failing worker and has its last lines.
+
+        Raises:
+            ResourceError: If the job goes `queue_timeout` seconds on end without running.
+        """
+        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            status = self._poll(queue_timeout, each_poll)
+        finally:
+            self._done.set()
+        self._logs.finish(filter(self._show_logs, status.workers))
+        if status.state != "Failed":
+            return status
+        return blame_worker(status, list(self._failures.values()), self._newest_pod)
+
+    def _poll(
+        self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
+    ) -> Status:
+        told, last_ran = "", time.monotonic()
+        while True:
+            status = self._handle.status()
+            for worker in status.workers:
+                self._observe(worker)
+            if status.is_final:
+                return status
+            # A reason may name a pod that the controller tried to make, anew each time.
+            if told != (told := re.sub('"[^"]*"', "", str(status))):
+                self._say(f"Job {self._handle.name} is {status}")
+            if status.state == "Running":
+                last_ran = time.monotonic()
+            elif queue_timeout and time.monotonic() - last_ran > queue_timeout:
+                raise ResourceError(
+                    f"the job did not start within {queue_timeout:g}s. It was {status}".rstrip("."),
+                    "Ask for less, or allow longer",
+                    field="queue_timeout",
+                )
+            if each_poll:
+                each_poll(status)
+            time.sleep(1 + len(status.workers) / _WORKERS_PER_SECOND)
+
+    def _watch(self) -> None:
+        while not self._done.is_set():
+            with suppress(ApiError, ValueError):  # Polling covers for it meanwhile.
+                for worker in self._handle.watch_workers():
+                    if self._done.is_set():
+                        return
+                    self._observe(worker)
+            self._done.wait(2)
+
+    def _observe(self, worker: Worker) -> None:
+        self._newest_pod = max(self._newest_pod, worker.pod["metadata"]["creationTimestamp"])
+        if self._show_logs(worker):
+            self._logs.follow(worker)
+        failure = worker.failure()
+        if failure and self._failures.setdefault((worker.name, failure.time), failure) is failure:
+            self._say(str(failure))
+
+
+def blame_worker(status: Status, failures: Iterable[Failure], since: str = "") -> Status:
+    """Adds the first failure of the last attempt to a status; later ones tend to follow from it."""
+    ordered = sorted(failures, key=lambda failure: failure.time)
+    culprits = [failure for failure in ordered if failure.time >= since] or ordered[-1:]
+    if not culprits:
+        return status
+    lines = [f"    {line}" for line in culprits[0].last_lines.splitlines()[-_LAST_LINES:]]
+    reason = "\n".join(
+        [f"{status.reason}\n{culprits[0]}" + ". Its last lines:" * bool(lines), *lines]
+    )
+    return Status(status.state, reason, status.workers, status.manifest)

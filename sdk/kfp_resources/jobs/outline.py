@@ -1,0 +1,168 @@
+"""A job as JSON, with a slot for each value that only the run will tell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import islice, product
+from typing import Any
+
+from kfp_resources.jobs import slots
+from kfp_resources.jobs.blueprint import Blueprint, Data, digest, slug
+from kfp_resources.jobs.elastic.latency import compile_pattern
+from kfp_resources.jobs.model import Elastic, Job, Role
+from kfp_resources.jobs.template import metadata, pod_template
+from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, present
+from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.sizing.size import Size
+from kfp_resources.sizing.text import Ref, Text
+
+_LONGEST_ROLE = 24
+_MOST_COMBINATIONS = 1000
+_ELASTIC_KINDS = {
+    "min_replicas": "bound",
+    "max_replicas": "bound",
+    "nproc_per_node": "processes",
+    "rdzv_backend": "rendezvous",
+    "max_restarts": "count",
+    "warmup": "count",
+    "window": "positive",
+    "margin": "ratio",
+    "pending_grace": "seconds",
+    "retry_after": "seconds",
+}
+
+
+class Outline:
+    """Checks a job's literals and sets its run-time values apart.
+
+    Attributes:
+        step: What to call the job in errors, and its step in a pipeline.
+        data: The JSON.
+        inputs: The name that each run-time value has in it.
+    """
+
+    def __init__(self, job: Job) -> None:
+        if not isinstance(job, Job):
+            raise ResourceError(f"{quote(job)} is not a Job", "Pass Job(name, roles)")
+        self.step = slug("".join(x for x in Text.of(job.name).parts if isinstance(x, str)))
+        self._writer = Writer()
+        with blame(step=self.step):
+            self.data = _job(self._writer, job)
+        self.inputs: dict[Ref, str] = self._writer.inputs
+
+    def blueprint(self, values: slots.Values | None = None) -> Blueprint:
+        """The job with the given values, and `Unknown` for those not given."""
+        with blame(step=self.step):
+            return Blueprint.of(self.data, values or {}, lambda names: f"<input {names[0]}>")
+
+    def check_known(self, known: Callable[[Ref], list[str]]) -> None:
+        """Reads what is known before the run, such as defaults and the items of a static loop.
+
+        Args:
+            known: Gives the values that a run-time value is known to take, if any.
+        """
+        for slot in self._writer.slots:
+            refs = list(dict.fromkeys(slot.formula.refs()))
+            with blame(step=self.step), slots.within(slot.label):
+                if field := slots.size_field(slot.kind):
+                    Size(slot.formula, field).check_known(known)
+                    continue
+                for row in islice(product(*map(known, refs)), _MOST_COMBINATIONS):
+                    values = {ref.name: value for ref, value in zip(refs, row, strict=True)}
+                    try:
+                        slots.read(slot.kind, slot.formula, values)
+                    except ResourceError as error:
+                        error.problem += f" (from {', '.join(map(str, refs))})"
+                        raise
+
+
+def role_name(name: object) -> str:
+    """What a role is called in the cluster: short, and fit for a host name.
+
+    >>> role_name("Parameter_Server")
+    'parameter-server'
+    """
+    if not isinstance(name, str) or not name.strip() or Text.of(name).refs:
+        raise ResourceError(
+            f"{quote(name)} is not a role's name", "Use literal text", field="roles"
+        )
+    if len(slug(name)) <= _LONGEST_ROLE:
+        return slug(name)
+    return f"{slug(name, _LONGEST_ROLE - 5)}-{digest(name)[:4]}"
+
+
+def _job(out: Writer, job: Job) -> Data:
+    name = out.value("text", "name", job.name)
+    if isinstance(name, str) and not name.strip():
+        raise ResourceError("the job has no name", "Give it one", field="name")
+    roles = _roles(job.roles)
+    return metadata(out, job) | present(
+        name=name,
+        roles=[_role(out, job, role) for role in roles],
+        retries=out.value("count", "retries", job.retries),
+        queue=out.optional("class", "queue", job.queue),
+        priority_class=out.optional("class", "priority_class", job.priority_class),
+        namespace=out.optional("namespace", "namespace", job.namespace),
+        queue_timeout=out.optional("seconds", "queue_timeout", job.queue_timeout),
+        ttl=out.optional("seconds", "ttl", job.ttl),
+        elastic=None if job.elastic is None else _elastic(out, job.elastic, len(roles)),
+    )
+
+
+def _roles(given: object) -> Sequence[Role]:
+    roles = [given] if isinstance(given, Role) else as_list(given, "roles")
+    if not roles or not all(isinstance(role, Role) for role in roles):
+        raise ResourceError(
+            f"{quote(given)} is not a list of roles", "Give at least one Role", field="roles"
+        )
+    seen: dict[str, str] = {}
+    for role in roles:
+        if (name := role_name(role.name)) in seen:
+            raise ResourceError(
+                f"the roles {quote(seen[name])} and {quote(role.name)} would both be called {name}",
+                "Rename one",
+                field="roles",
+            )
+        seen[name] = role.name
+    return roles
+
+
+def _role(out: Writer, job: Job, role: Role) -> Data:
+    name = role_name(role.name)
+    with out.at(f"role '{name}'"):
+        return {
+            "name": name,
+            "replicas": out.value("replicas", "replicas", role.replicas),
+            "template": pod_template(out, job, role),
+        }
+
+
+def _elastic(out: Writer, elastic: Elastic, roles: int) -> Data:
+    with out.at("elastic"):
+        if not isinstance(elastic, Elastic):
+            raise ResourceError(f"{quote(elastic)} is not an Elastic", "Pass Elastic(min, max)")
+        if roles != 1:
+            raise ResourceError(f"an elastic job has one role, not {roles}", "Keep the trainers")
+        data: dict[str, Any] = {
+            field: out.value(kind, field, getattr(elastic, field))
+            for field, kind in _ELASTIC_KINDS.items()
+        }
+        data["rdzv_endpoint"] = out.optional("endpoint", "rdzv_endpoint", elastic.rdzv_endpoint)
+        data["rdzv_conf"] = {
+            key: out.value("setting", f"rdzv_conf {key}", value)
+            for key, value in as_mapping(elastic.rdzv_conf, "rdzv_conf").items()
+        }
+        data["fixed_global_batch"] = as_flag(elastic.fixed_global_batch, "fixed_global_batch")
+        data["pattern"] = out.optional("text", "pattern", _pattern_text(elastic.pattern))
+        if isinstance(data["pattern"], str):
+            compile_pattern(data["pattern"])
+        return data
+
+
+def _pattern_text(pattern: object) -> object:
+    """A compiled pattern as text, with its flags inline."""
+    if not isinstance(pattern, re.Pattern):
+        return pattern
+    flags = "".join(letter for letter in "aimsx" if pattern.flags & getattr(re, letter.upper()))
+    return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern

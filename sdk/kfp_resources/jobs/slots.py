@@ -1,0 +1,171 @@
+"""Reads the value for one field of a job, whether it is a literal or comes with the run.
+
+In an outline, a run-time value is ``{"$slot": [kind, label, formula]}``, and a mapping with one
+in a key is ``{"$pairs": [[key, value], ...]}``. The kind names the reader.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from kfp_resources.sizing import names
+from kfp_resources.sizing.dimensions import type_formula
+from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.sizing.fields import Field, resource_field, whole_field
+from kfp_resources.sizing.formula import VALUE, Formula
+from kfp_resources.sizing.grammar import BYTES, CORES, WHOLE, format_bytes
+from kfp_resources.sizing.size import Size
+from kfp_resources.sizing.text import Text
+
+SLOT = "$slot"
+PAIRS = "$pairs"
+MAX_REPLICAS = 100_000  # Kubernetes' limit for an Indexed Job.
+
+Values = Mapping[str, str]
+
+_OBJECT_NAME = "(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_LOWER = "lower-case letters, digits and '-'"
+# For each kind of word: its pattern, what it is, and what to write.
+_WORDS = {
+    "name": (_OBJECT_NAME, "a Kubernetes name", _LOWER),
+    "class": (f"((?=.{{1,63}}$){_OBJECT_NAME})?", "a Kubernetes name", f"up to 63 {_LOWER}"),
+    "namespace": ("([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?", "a namespace", f"up to 63 {_LOWER}"),
+    "key": (names.LABEL_KEY, "a label key", "one such as team or example.com/team"),
+    "label": (names.LABEL_VALUE, "a label value", "up to 63 letters, digits, '-', '_' and '.'"),
+    "image": ("[!-~]+", "an image", "one such as python:3.12"),
+    "path": ("/.*", "an absolute path", "one such as /data"),
+    "rendezvous": ("c10d|etcd|etcd-v2", "a rendezvous backend", "c10d, etcd or etcd-v2"),
+    "endpoint": (r"([-\w.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", "an endpoint", "host or host:port"),
+    "setting": ("[^,]+", "a rendezvous setting", "a value with no comma"),
+}
+_NUMBERS = {
+    "replicas": Field("", WHOLE, 0, MAX_REPLICAS),
+    "bound": Field("", WHOLE, 1, MAX_REPLICAS),
+    "port": Field("", WHOLE, 1, 65535),
+    "count": Field("", WHOLE, 0, 2**31 - 2),  # Some backends count attempts, which is one more.
+    "positive": whole_field("", 1),
+}
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Unknown(str):
+    """Stands for a value that only the run will tell, in checks and previews."""
+
+    __slots__ = ()
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Puts a place in front of the field of any error raised inside."""
+    try:
+        yield
+    except ResourceError as error:
+        error.field = ", ".join(filter(None, [place, error.field]))
+        raise
+
+
+def fill(data: Any, values: Values, unknown: Callable[[list[str]], str] | None = None) -> Any:
+    """Gives every slot in an outline its value.
+
+    Args:
+        values: The run-time values by name.
+        unknown: Gives the text for a slot that lacks the named values, which is else an error.
+    """
+    if isinstance(data, list):
+        return [fill(item, values, unknown) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if PAIRS in data:
+        return mapping(fill(data[PAIRS], values, unknown))
+    if SLOT not in data:
+        return {key: fill(item, values, unknown) for key, item in data.items()}
+    kind, label, stored = data[SLOT]
+    formula = Formula.from_data(stored)
+    missing = [ref.name for ref in formula.refs() if ref.name not in values]
+    if missing and unknown:
+        return Unknown(unknown(missing))
+    with within(label):
+        return read(kind, formula, values)
+
+
+def mapping(pairs: list[Any]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if result.setdefault(key, value) != value and not isinstance(key, Unknown):
+            raise ResourceError(f"{quote(key)} is given twice, with different values", "Keep one")
+    return result
+
+
+def size_field(kind: str) -> Field | None:
+    """The field for a kind that is a size, such as ``limits cpu``, or a whole number."""
+    section, _, resource = kind.partition(" ")
+    if not resource:
+        return _NUMBERS.get(kind)
+    field = resource_field(resource, section)
+    return Field("", field.grammar, field.least, field.most, field.least_computed)
+
+
+def read(kind: str, formula: Formula, values: Values) -> Any:
+    """What a value of some kind comes to in a manifest."""
+    if field := size_field(kind):
+        size = Size(formula, field)
+        return size.amount(values) if kind in _NUMBERS else size.resolve(values)
+    if formula.operator != VALUE or formula.unit:
+        text = _compute(formula, values)
+    elif kind == "argument":
+        # The kubelet expands $(NAME) and $$. The author may mean that; a value never does.
+        text = formula.text.fill({k: re.sub(r"\$(?=[$(]|\Z)", "$$", v) for k, v in values.items()})
+    else:
+        text = formula.text.fill(values, trim=kind != "text")
+    return text if kind in ("argument", "text") else _read_word(kind, text.strip())
+
+
+def _read_word(kind: str, text: str) -> Any:
+    if kind == "vendor":
+        return names.gpu_resource(text)
+    if kind == "seconds":
+        return seconds(text)
+    if kind == "processes":
+        return text if text in ("auto", "cpu", "gpu") else str(_NUMBERS["positive"].read(text))
+    if kind == "ratio":
+        return float(CORES.read(text)[0])
+    pattern, noun, example = _WORDS[kind]
+    if not re.fullmatch(pattern, text):
+        raise ResourceError(f"{quote(text)} is not {noun}", f"Use {example}")
+    return text
+
+
+def seconds(text: str) -> float:
+    """Reads a length of time.
+
+    >>> seconds("90"), seconds("1h30m")
+    (90.0, 5400.0)
+    """
+    number = "[0-9]{1,9}(?:[.][0-9]{1,20})?"
+    total = 0.0
+    if re.fullmatch(f"{number}|({number} ?[smhd] ?)+", text):
+        total = sum(float(n) * _SECONDS[u] for n, u in re.findall(f"({number}) ?([smhd]?)", text))
+    if not 0 < total < 2**31:
+        raise ResourceError(
+            f"{quote(text)} is not a length of time", "Write one above zero, such as 90, 30m or 2h"
+        )
+    return total
+
+
+def _compute(formula: Formula, values: Values) -> str:
+    """A formula where text goes: a plain number if it can be one, and otherwise a byte size."""
+    errors = []
+    for grammar in (CORES, BYTES):
+        try:
+            amount = type_formula(formula, Field("", grammar)).evaluate(values).value
+        except ResourceError as error:
+            errors.append(error)
+            continue
+        if grammar is BYTES:
+            return format_bytes(-(-amount // 1))
+        return str(amount) if amount.denominator == 1 else repr(float(amount))
+    shown = formula.describe(lambda text: quote(Text.fill(text, values)))
+    raise ResourceError(f"in {shown}, {errors[0].problem}", errors[0].remedy)

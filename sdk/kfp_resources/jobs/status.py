@@ -1,0 +1,104 @@
+"""The state of a job and of its workers, in the same words for every backend."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+State = Literal["Queued", "Pending", "Running", "Succeeded", "Failed", "Deleted"]
+
+
+@dataclass(frozen=True)
+class Worker:
+    """One pod of a job.
+
+    Attributes:
+        index: Its index within its role.
+        phase: The pod's, or ``Terminating``.
+        pod: The pod itself.
+    """
+
+    name: str
+    role: str
+    index: int
+    phase: str
+    pod: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    @property
+    def container(self) -> str:
+        """The name of its own container; a webhook may have added others."""
+        names = [each["name"] for each in self.pod["spec"]["containers"]]
+        return "pytorch" if "pytorch" in names else "main"
+
+    @property
+    def container_status(self) -> dict[str, Any]:
+        listed = self.pod.get("status", {}).get("containerStatuses", [])
+        return next((each for each in listed if each["name"] == self.container), {})
+
+    @property
+    def has_started(self) -> bool:
+        return self.phase in ("Running", "Succeeded", "Failed")
+
+    def why_pending(self) -> str:
+        """What holds it up; empty if it is just starting."""
+        if gates := self.pod["spec"].get("schedulingGates"):
+            return f"held by {gates[0]['name']}"
+        for condition in self.pod.get("status", {}).get("conditions", []):
+            if condition["type"] == "PodScheduled" and condition["status"] == "False":
+                return f"unschedulable: {condition.get('message', '')}"
+        waiting = self.container_status.get("state", {}).get("waiting", {})
+        return f"{waiting.get('reason')}: {waiting['message']}" if "message" in waiting else ""
+
+    def failure(self) -> Failure | None:
+        """How it last failed, unless that came of its being deleted."""
+        status, own = self.pod.get("status", {}), self.container_status
+        states = (own.get(key, {}).get("terminated") for key in ("state", "lastState"))
+        end: dict[str, Any] = next(filter(None, states), {})
+        if self.phase == "Terminating" or not (end.get("exitCode") or self.phase == "Failed"):
+            return None
+        reason = f"{end.get('reason', 'Error')} (exit code {end.get('exitCode')})"
+        if status.get("reason"):  # The kubelet evicted the pod, or would not admit it.
+            reason = f"{status['reason']}: {status.get('message', '')}"
+        when = end.get("finishedAt") or self.pod["metadata"]["creationTimestamp"]
+        return Failure(when, self.label, self.name, reason, end.get("message", ""))
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The end of one worker. `last_lines` are those that the kubelet kept."""
+
+    time: str
+    label: str
+    pod: str
+    reason: str
+    last_lines: str
+
+    def __str__(self) -> str:
+        return f"{self.label} (pod {self.pod}) failed: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a job stands.
+
+    Attributes:
+        state: Queued is held back by a queue, as after an eviction. Pending is waiting for pods.
+        reason: Why it waits, or why it failed.
+        manifest: The job as the API server has it.
+    """
+
+    state: State
+    reason: str = ""
+    workers: tuple[Worker, ...] = ()
+    manifest: Any = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in ("Succeeded", "Failed", "Deleted")
+
+    def __str__(self) -> str:
+        return f"{self.state}: {self.reason}" if self.reason else self.state

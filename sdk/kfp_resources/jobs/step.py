@@ -1,0 +1,105 @@
+"""The container of a job step, for any version of KFP."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kfp_resources.jobs import bundle
+from kfp_resources.jobs.backends import backend_named
+from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
+from kfp_resources.jobs.model import Job
+from kfp_resources.jobs.outline import Outline
+from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.sizing.text import Ref
+
+DEFAULT_IMAGE = "python:3.12-slim"
+_LONGEST_ARGUMENT = 131_071  # Linux's limit.
+
+
+@dataclass(frozen=True)
+class LauncherStep:
+    """What a pipeline needs in order to run a job. The container needs no variables or volumes.
+
+    Attributes:
+        outline: The job. Its `check_known` is for the compiler to call.
+    """
+
+    outline: Outline
+    backend: str
+    image: str
+    command: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.outline.step
+
+    @property
+    def inputs(self) -> list[Ref]:
+        """The run-time values that the job uses."""
+        return list(self.outline.inputs)
+
+    @property
+    def outputs(self) -> list[str]:
+        """``name`` and ``state``, and for an elastic job ``ui-metadata``, which is for KFP's UI."""
+        return ["name", "state", *["ui-metadata"] * ("elastic" in self.outline.data)]
+
+    def args(
+        self, inputs: Mapping[Ref, Any], outputs: Mapping[str, Any], run: Any, pod: Any = None
+    ) -> list[Any]:
+        """The container's arguments, with each given placeholder as an argument of its own.
+
+        Args:
+            inputs: The placeholder for each of `inputs`.
+            outputs: The path for each of `outputs` that is wanted.
+            run: The placeholder for the run's ID.
+            pod: That for the pod's name. Without it, ``KFP_POD_NAME`` or the host name is used.
+        """
+        options = {"--backend": self.backend, JOB_OPTION: _inert_json(self.outline.data)}
+        options |= {"--run": run} | ({} if pod is None else {"--pod": pod})
+        options |= {INPUT_OPTION + name: inputs[ref] for ref, name in self.outline.inputs.items()}
+        options |= {OUTPUT_OPTION + name: path for name, path in outputs.items()}
+        return [part for option in options.items() for part in option]
+
+
+def launcher_step(
+    job: Job,
+    backend: str = "job",
+    *,
+    image: str | None = None,
+    embed_code: bool = True,
+    queue_timeout: object = None,
+) -> LauncherStep:
+    """Checks a job against a backend and describes its step. See `job_op` for the arguments."""
+    outline = Outline(job)
+    if queue_timeout is not None:
+        outline = Outline(replace(job, queue_timeout=queue_timeout))
+    with blame(step=outline.step):
+        backend_named(backend).render(outline.blueprint(), outline.step)
+        if image is None and not embed_code:
+            raise ResourceError(
+                "the default image does not have the launcher",
+                "Name an image with kfp-resources installed",
+                field="embed_code",
+            )
+        if image is not None and not re.fullmatch(r"\S+", str(image)):
+            raise ResourceError(f"{quote(image)} is not an image", "Name one", field="image")
+        if (size := len(_inert_json(outline.data))) > _LONGEST_ARGUMENT:
+            raise ResourceError(
+                f"the job takes {size} bytes to describe, and the limit is {_LONGEST_ARGUMENT}",
+                "Move long scripts into the image or a ConfigMap",
+            )
+    command = ["python3", "-m", "kfp_resources.jobs.launcher"]
+    if embed_code:
+        command = ["python3", "-c", bundle.BOOTSTRAP, bundle.pack(backend, job.elastic is not None)]
+    return LauncherStep(outline, backend, DEFAULT_IMAGE if image is None else image, command)
+
+
+def _inert_json(data: object) -> str:
+    """JSON in which Argo finds no ``{{`` and the kubelet no ``$(`` or ``$$``."""
+    text = json.dumps(data, separators=(",", ":"))
+    # All of these can occur only inside a string, where an escape means the same.
+    return re.sub(r"\{(?=\{)|\$(?=[$(])", lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -1,0 +1,245 @@
+"""Writes a role as a pod template. Backends add what tells each worker its place."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from kfp_resources.jobs.blueprint import Data
+from kfp_resources.jobs.model import Job, Mount, PodSettings, Role
+from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, pairs, present
+from kfp_resources.sizing import names
+from kfp_resources.sizing.errors import ResourceError, quote
+
+_ENV_NAME = "[-._a-zA-Z][-._a-zA-Z0-9]*"
+_ENV_SOURCES = ("secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")
+_PORT_NAME = "(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*"
+_PULL_POLICIES = ("Always", "IfNotPresent", "Never")
+_TOLERATION_KINDS = {
+    "key": "key",
+    "operator": "label",
+    "value": "label",
+    "effect": "label",
+    "tolerationSeconds": "count",
+}
+_TOLERATION_CHOICES = {
+    "operator": ("Equal", "Exists"),
+    "effect": ("NoSchedule", "PreferNoSchedule", "NoExecute"),
+}
+# For each source of a mount: the volume's type, the key that names the source, and its kind.
+_SOURCES = {
+    "claim": ("persistentVolumeClaim", "claimName", "name"),
+    "host_path": ("hostPath", "path", "path"),
+    "device": ("hostPath", "path", "path"),
+    "secret": ("secret", "secretName", "name"),
+    "config_map": ("configMap", "name", "name"),
+}
+
+
+def pod_template(out: Writer, job: Job, role: Role) -> Data:
+    """The role's pod template, with the job's settings beneath the role's own."""
+    settings = _merge(job, role)
+    mounts = list(settings.mounts or [])
+    volumes, volume_mounts = _volumes(out, mounts, role.shm)
+    if settings.image_pull_policy is not None:
+        one_of(settings.image_pull_policy, _PULL_POLICIES, "image_pull_policy")
+    is_privileged = any(isinstance(each, Mount) and each.device is not None for each in mounts)
+    container = present(
+        name="main",
+        image=out.value("image", "image", role.image),
+        imagePullPolicy=settings.image_pull_policy,
+        command=out.each("argument", "command", role.command),
+        args=out.each("argument", "args", role.args),
+        workingDir=out.optional("path", "working_dir", role.working_dir),
+        env=[_variable(out, *item) for item in as_mapping(settings.env, "env").items()],
+        ports=_ports(out, role.ports),
+        volumeMounts=volume_mounts,
+        securityContext={"privileged": True} if is_privileged else None,
+    )
+    secrets = out.each("name", "image_pull_secrets", settings.image_pull_secrets)
+    spec = present(
+        containers=[container | {"resources": _resources(out, role)}],
+        volumes=volumes,
+        nodeSelector=_node_selector(out, as_mapping(settings.node_selector, "node_selector")),
+        tolerations=[_toleration(out, each) for each in settings.tolerations or []],
+        serviceAccountName=out.optional("name", "service_account", settings.service_account),
+        imagePullSecrets=[{"name": secret} for secret in secrets],
+    )
+    return {"metadata": metadata(out, settings), "spec": spec}
+
+
+def metadata(out: Writer, settings: PodSettings) -> Data:
+    result: Data = {"labels": {}, "annotations": {}}
+    for field, kind in (("labels", "label"), ("annotations", "text")):
+        for key, value in as_mapping(getattr(settings, field), field).items():
+            if not isinstance(key, str) or not names.is_label_key(key):
+                raise ResourceError(
+                    f"{quote(key)} is not a valid key",
+                    "Use a literal such as team or example.com/team",
+                    field=field,
+                )
+            result[field][key] = out.value(kind, f"{field[:-1]} {key}", value)
+    return result
+
+
+def one_of(value: object, choices: Collection[str], field: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        close = difflib.get_close_matches(str(value), choices, 1)
+        remedy = f"You probably meant {close[0]}" if close else f"Use one of {', '.join(choices)}"
+        raise ResourceError(f"{quote(value)} is not known", remedy, field=field)
+
+
+def construct(kind: type[Any], data: object, field: str) -> Any:
+    """One of the model's classes from a mapping of its arguments."""
+    arguments = as_mapping(data, field)
+    fields = dataclasses.fields(kind)
+    for key in arguments:
+        one_of(key, [each.name for each in fields], field)
+    for each in fields:
+        if each.default is dataclasses.MISSING and arguments.get(each.name) is None:
+            raise ResourceError(f"'{each.name}' is missing", "Add it", field=field)
+    return kind(**{key: value for key, value in arguments.items() if value is not None})
+
+
+def _merge(job: Job, role: Role) -> PodSettings:
+    merged: Data = {"mounts": [*_mounts(job.mounts), *_mounts(role.mounts)]}
+    for field in ("env", "node_selector", "labels", "annotations"):
+        shared, own = (as_mapping(getattr(each, field), field) for each in (job, role))
+        merged[field] = {**shared, **own}
+    for field in ("tolerations", "image_pull_secrets"):
+        merged[field] = [x for each in (job, role) for x in as_list(getattr(each, field), field)]
+    for field in ("service_account", "image_pull_policy"):
+        merged[field] = getattr(job if getattr(role, field) is None else role, field)
+    return PodSettings(**merged)
+
+
+def _resources(out: Writer, role: Role) -> Data:
+    asked: list[tuple[Any, str, object, object]] = []  # Resource, one like it, request, limit.
+    for field in ("cpu", "memory", "ephemeral_storage", "gpu"):
+        if (value := getattr(role, field)) is not None:
+            name = like = field.replace("_", "-")
+            if field == "gpu":
+                vendor = "nvidia" if role.gpu_vendor is None else role.gpu_vendor
+                name, like = out.value("vendor", "", vendor), "nvidia.com/gpu"
+            asked.append((name, like, *_request_and_limit(value, field)))
+    if role.gpu is None and role.gpu_vendor is not None:
+        raise ResourceError("there is no GPU count", "Give gpu= as well", field="gpu_vendor")
+    asked += [(k, str(k), v, None) for k, v in as_mapping(role.requests, "requests").items()]
+    asked += [(k, str(k), None, v) for k, v in as_mapping(role.limits, "limits").items()]
+
+    sections: dict[str, list[list[Any]]] = {"requests": [], "limits": []}
+    for name, like, request, limit in asked:
+        if names.is_extended_resource(like):  # Devices cannot be overcommitted.
+            request, limit = (
+                b if a is None else a for a, b in [(request, limit), (limit, request)]
+            )
+        shown = "gpu" if like == "nvidia.com/gpu" else like
+        for section, value in (("requests", request), ("limits", limit)):
+            if value is not None:
+                size = out.value(f"{section} {like}", f"{shown} {section[:-1]}", value)
+                sections[section].append([name, size])
+    return present(**{section: pairs(items) for section, items in sections.items()})
+
+
+def _request_and_limit(value: object, field: str) -> tuple[object, object]:
+    if not isinstance(value, list | tuple):
+        return value, value
+    if len(value) != 2:
+        raise ResourceError(f"{quote(value)} is not a pair", "Write (request, limit)", field=field)
+    return value[0], value[1]
+
+
+def _variable(out: Writer, name: object, value: object) -> Data:
+    if not isinstance(name, str) or not re.fullmatch(_ENV_NAME, name):
+        raise ResourceError(
+            f"{quote(name)} is not a variable's name", "Use letters, digits and '_'", field="env"
+        )
+    label = f"env {name}"
+    if not isinstance(value, Mapping) or len(value) != 1:
+        return {"name": name, "value": out.value("argument", label, value)}
+    ((source, reference),) = value.items()
+    one_of(source, _ENV_SOURCES, label)
+    fields = {
+        key: as_flag(item, label) if key == "optional" else out.value("text", label, item)
+        for key, item in as_mapping(reference, label).items()
+    }
+    return {"name": name, "valueFrom": {source: fields}}
+
+
+def _ports(out: Writer, ports: object) -> list[Data]:
+    if not isinstance(ports, Mapping):
+        return [{"containerPort": port} for port in out.each("port", "ports", ports)]
+    for name in ports:
+        if not re.fullmatch(_PORT_NAME, str(name)):
+            raise ResourceError(
+                f"{quote(name)} is not a port's name",
+                "Use up to 15 lower-case letters, digits and '-'",
+                field="ports",
+            )
+    return [
+        {"name": name, "containerPort": out.value("port", f"port {name}", port)}
+        for name, port in ports.items()
+    ]
+
+
+def _node_selector(out: Writer, selector: Mapping[Any, Any]) -> Data:
+    field = "node_selector"
+    return pairs(
+        [[out.value("key", field, k), out.value("label", field, v)] for k, v in selector.items()]
+    )
+
+
+def _toleration(out: Writer, given: Any) -> Data:
+    fields = given.to_dict() if hasattr(type(given), "to_dict") else given
+    result = {}
+    for key, value in as_mapping(fields, "tolerations").items():
+        key = "tolerationSeconds" if key == "toleration_seconds" else key
+        one_of(key, _TOLERATION_KINDS, "tolerations")
+        if value is not None and str(value):
+            result[key] = out.value(_TOLERATION_KINDS[key], f"toleration {key}", value)
+            if key in _TOLERATION_CHOICES and isinstance(result[key], str):
+                one_of(result[key], _TOLERATION_CHOICES[key], f"toleration {key}")
+    return result
+
+
+def _mounts(given: object) -> list[Mount]:
+    if isinstance(given, Mapping):
+        return [Mount(path, claim=claim) for path, claim in given.items()]
+    mounts = as_list(given, "mounts")
+    return [m if isinstance(m, Mount) else construct(Mount, m, "mounts") for m in mounts]
+
+
+def _volumes(out: Writer, mounts: Iterable[Any], shm: object) -> tuple[list[Data], list[Data]]:
+    volumes: dict[str, Data] = {}  # By source: a pod that lists one claim twice never starts.
+    volume_mounts = []
+    for mount in mounts:
+        given = [source for source in _SOURCES if getattr(mount, source) is not None]
+        if len(given) != 1:
+            raise ResourceError(
+                f"{quote(mount.path)} has {len(given)} sources",
+                f"Give one of {', '.join(_SOURCES)}",
+                field="mounts",
+            )
+        volume_type, key, kind = _SOURCES[given[0]]
+        source = out.value(kind, f"mount {given[0]}", getattr(mount, given[0]))
+        volume = {"name": f"mount-{len(volumes)}", volume_type: {key: source}}
+        volume_mounts.append(
+            present(
+                name=volumes.setdefault(f"{volume_type} {source}", volume)["name"],
+                mountPath=out.value("path", "mount path", mount.path),
+                subPath=out.optional("text", "mount sub_path", mount.sub_path),
+                readOnly=as_flag(mount.read_only, "mount read_only") or None,
+            )
+        )
+    if shm is not None and shm is not False:
+        limit = None if shm is True else out.value("limits memory", "shm", shm)
+        volumes["shm"] = {"name": "shm", "emptyDir": present(medium="Memory", sizeLimit=limit)}
+        volume_mounts.append({"name": "shm", "mountPath": "/dev/shm"})
+    paths = [mount["mountPath"] for mount in volume_mounts]
+    for path in paths:
+        if paths.count(path) > 1:
+            raise ResourceError(f"{quote(path)} is mounted twice", "Keep one", field="mounts")
+    return list(volumes.values()), volume_mounts
