@@ -6,8 +6,14 @@ import yaml
 from kfp import components, dsl
 
 from tests.cluster.harness.argo import Argo
+from tests.cluster.harness.waiting import wait_until
 
 pytestmark = pytest.mark.node
+
+V2_COMPATIBLE = dsl.PipelineExecutionMode.V2_COMPATIBLE
+needs_stock_v2_compatible = pytest.mark.skipif(
+    kfp.__version__ != "1.8.22", reason="needs kfp's own v2-compatible mode"
+)
 
 produce = components.load_component_from_text("""
 name: produce
@@ -39,6 +45,14 @@ implementation:
     - {inputPath: file}
 """)
 
+linger = components.load_component_from_text("""
+name: linger
+implementation:
+  container:
+    image: busybox:1.36
+    command: [sh, -c, "trap 'echo terminated; exit 1' TERM; echo started; sleep 600 & wait"]
+""")
+
 
 @dsl.pipeline(name="passing")
 def passing(word: str = "default"):
@@ -65,11 +79,29 @@ def test_values_files_and_exit_codes_travel(argo: Argo, tmp_path):
     assert_passing_ran(argo, compiled(passing, tmp_path))
 
 
-@pytest.mark.skipif(kfp.__version__ != "1.8.22", reason="needs kfp's own v2-compatible mode")
+@needs_stock_v2_compatible
 def test_they_travel_through_the_stand_in_launcher(argo: Argo, launcher_image, tmp_path):
-    mode = dsl.PipelineExecutionMode.V2_COMPATIBLE
+    workflow = compiled(passing, tmp_path, mode=V2_COMPATIBLE, launcher_image=launcher_image)
 
-    assert_passing_ran(argo, compiled(passing, tmp_path, mode=mode, launcher_image=launcher_image))
+    assert_passing_ran(argo, workflow)
+
+
+@needs_stock_v2_compatible
+def test_a_stopped_step_gets_its_signal_through_it(argo: Argo, launcher_image, tmp_path):
+    @dsl.pipeline(name="lingering")
+    def pipeline():
+        linger()
+
+    run = argo.submit(
+        compiled(pipeline, tmp_path, mode=V2_COMPATIBLE, launcher_image=launcher_image)
+    )
+    wait_until(lambda: [p for p in argo.pods(run) if p["status"]["phase"] == "Running"], "the pod")
+    wait_until(lambda: "started" in argo.logs(run, "linger"), "the step to start")
+
+    argo.stop(run)
+
+    wait_until(lambda: "terminated" in argo.logs(run, "linger"), "the signal")
+    assert argo.wait(run)["status"]["phase"] == "Failed"
 
 
 def test_a_resource_template_creates_its_object(argo: Argo, tmp_path):

@@ -18,8 +18,7 @@ T = TypeVar("T")
 
 _DEBIAN = TOOLS / "debian"
 _FOLDERS = ("usr/sbin", "usr/bin", "sbin", "bin")
-# The system's programs come first: Debian's busybox and `ip` only fill gaps. Its runc and shim
-# have to match its containerd, so containerd gets a PATH of its own.
+# Debian's folders come last, for an `ip` that tools.mk had to unpack.
 PATH = ":".join(str(root / folder) for root in (Path("/"), _DEBIAN) for folder in _FOLDERS)
 
 
