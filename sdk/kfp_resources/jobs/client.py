@@ -1,23 +1,29 @@
-"""Submits and finds jobs from outside a pipeline."""
+"""Submits, finds and follows jobs from outside a pipeline."""
 
 from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kfp_resources.jobs.api import Api, ApiError, Forbidden, NotInstalled
+from kfp_resources.jobs.api import Api, ApiError, Forbidden, NotFound, NotInstalled
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.backends.base import JOB, STEM
 from kfp_resources.jobs.blueprint import Blueprint, Data, slug
-from kfp_resources.jobs.handle import JobHandle
+from kfp_resources.jobs.elastic.scaler import Scaler, load_state, save_state
+from kfp_resources.jobs.handle import JobHandle, read_record
+from kfp_resources.jobs.logs import LogCursor
 from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.outline import Outline
+from kfp_resources.jobs.monitor import Monitor
+from kfp_resources.jobs.outline import Outline, role_name
+from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.transports import from_client
 from kfp_resources.jobs.waiting import check_queue
 from kfp_resources.sizing.errors import ResourceError, quote
+
+_PATIENCE = 300
 
 
 def connect(context: str | None = None, namespace: str | None = None) -> Api:
@@ -107,3 +113,77 @@ def find_job(api: Api, name: str, backends: Sequence[str] = NAMES) -> JobHandle:
         names = ", ".join(f"{each.name} ({each.backend.name})" for each in found)
         raise ResourceError(f"{quote(name)} could be any of {names}", "Name one, or its backend")
     return found[0]
+
+
+def choose_workers(
+    handle: JobHandle, role: str | None = None, index: int | None = None
+) -> Callable[[Worker], bool]:
+    """A filter for the workers of one role, with one index, or both."""
+    wanted, roles = role and role_name(role), read_record(handle.manifest())["roles"]
+    if wanted and wanted not in roles:
+        raise ResourceError(f"the job has no role {quote(role)}", f"Use one of {', '.join(roles)}")
+    return lambda worker: wanted in (None, worker.role) and index in (None, worker.index)
+
+
+def read_logs(
+    handle: JobHandle, chosen: Callable[[Worker], bool] = lambda worker: True
+) -> Iterator[tuple[Worker, str]]:
+    """What the workers have printed so far, one worker after another."""
+    for worker in filter(chosen, handle.status().workers):
+        if "containerID" in worker.container_status:
+            with suppress(NotFound):
+                yield from ((worker, line) for line in LogCursor().read(handle.api, worker))
+
+
+def patient(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:
+    """The same job, for a long stay: requests outlast minutes of outage."""
+    return replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
+
+
+def supervise(
+    handle: JobHandle,
+    say: Callable[[str], None],
+    queue_timeout: float | None = None,
+    *,
+    show_logs: bool = True,
+) -> Status:
+    """Stays with a job until it ends, and resizes it if it is elastic. See `Monitor.wait`."""
+    handle = patient(handle, say)
+    monitor = Monitor(handle, say, lambda worker: show_logs)
+    if not (elastic := read_record(handle.manifest())["elastic"]):
+        return monitor.wait(queue_timeout)
+    scaler = Scaler(handle, elastic, say)
+    try:
+        return monitor.wait(queue_timeout, scaler.step)
+    finally:
+        say(scaler.summary())
+
+
+def set_size(handle: JobHandle, replicas: int | None) -> None:
+    """Holds an elastic job at a size or, with None, hands it back to the scaling loop."""
+    while True:  # Until nothing else has changed the job in between.
+        manifest = handle.manifest()
+        if not (elastic := read_record(manifest)["elastic"]):
+            raise ResourceError(
+                f"the job {handle.name} is not elastic", "Submit it with elastic bounds"
+            )
+        state = load_state(handle, manifest)
+        if replicas is None:
+            if state.condition != "Manual":
+                return
+            state = state.resized(state.current_replicas, "Measuring", "scaling is resumed")
+        else:
+            _check_size(handle, manifest, elastic, replicas)
+            state = state.resized(replicas, "Manual", f"set to {replicas} workers by hand")
+        if save_state(handle, manifest, state):
+            return
+
+
+def _check_size(handle: JobHandle, manifest: Data, elastic: Data, replicas: int) -> None:
+    low, high = elastic["min_replicas"], elastic["max_replicas"]
+    if not low <= replicas <= high:
+        raise ResourceError(
+            f"{replicas} is outside the job's bounds", f"Use {low} to {high}", field="replicas"
+        )
+    if (status := handle.backend.status(manifest)) and status.is_final:
+        raise ResourceError(f"the job {handle.name} has ended as {status.state}")

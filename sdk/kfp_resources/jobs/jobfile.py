@@ -11,18 +11,22 @@ from kfp_resources.jobs.model import Elastic, Job, Role
 from kfp_resources.jobs.outline import Outline
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.template import construct, one_of
-from kfp_resources.jobs.writer import as_list, as_mapping
+from kfp_resources.jobs.writer import as_list, as_mapping, present
 from kfp_resources.sizing.errors import ResourceError
 
 _TEXT_FIELDS = ("command", "args", "env", "labels", "annotations", "node_selector", "tolerations")
 
 
-def read_job(path: Path) -> tuple[Job, str | None]:
-    """Returns the job and the backend that the file names under ``backend``, if it names one."""
+def read_job(path: Path, namespace: str | None = None) -> tuple[Job, str | None]:
+    """Returns the job and the backend that the file names under ``backend``, if it names one.
+
+    Args:
+        namespace: Replaces the file's.
+    """
     document = read_document(path, as_typed=True)
     try:
         with within(str(path)):
-            return _job(dict(as_mapping(document, "")))
+            return _job({**as_mapping(document, ""), **present(namespace=namespace)})
     except ResourceError as error:
         error.step = None  # A file has no steps.
         raise

@@ -50,6 +50,8 @@ class Launcher:
         self.handle: JobHandle | None = None
 
     def run(self) -> Status:
+        self.write("name", "")  # Argo would report a missing output rather than the error.
+        self.write("ui-metadata", '{"outputs": []}')
         job = Blueprint.of(self._call.outline, self._call.inputs)
         self._call.backend.render(job, job.name)  # What it refuses is best said first.
         home = replace(connect_launcher(), patience=_PATIENCE, on_retry=say)

@@ -46,7 +46,8 @@ class Monitor:
         """Returns the final status, whose reason names the failing worker and has its last lines.
 
         Raises:
-            ResourceError: If the job goes `queue_timeout` seconds on end without running.
+            ResourceError: If the job goes `queue_timeout` seconds on end without running. It is
+                then deleted.
         """
         threading.Thread(target=self._watch, daemon=True).start()
         try:
@@ -74,6 +75,7 @@ class Monitor:
             if status.state == "Running":
                 last_ran = time.monotonic()
             elif queue_timeout and time.monotonic() - last_ran > queue_timeout:
+                self._handle.delete()
                 raise ResourceError(
                     f"the job did not start within {queue_timeout:g}s. It was {status}".rstrip("."),
                     "Ask for less, or allow longer",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +25,7 @@ class LauncherStep:
     """What a pipeline needs in order to run a job. The container needs no variables or volumes.
 
     Attributes:
-        outline: The job. Its `check_known` is for the compiler to call.
+        outline: The job.
     """
 
     outline: Outline
@@ -46,6 +46,18 @@ class LauncherStep:
     def outputs(self) -> list[str]:
         """``name`` and ``state``, and for an elastic job ``ui-metadata``, which is for KFP's UI."""
         return ["name", "state", *["ui-metadata"] * ("elastic" in self.outline.data)]
+
+    def check_known(self, known: Callable[[Ref], list[str]]) -> None:
+        """Refuses what is sure to fail with the values known before the run.
+
+        Args:
+            known: Gives a parameter's default or a literal loop's items, and otherwise nothing.
+        """
+        self.outline.check_known(known)
+        found = {name: known(ref) for ref, name in self.outline.inputs.items()}
+        values = {name: each[0] for name, each in found.items() if len(each) == 1}
+        with blame(step=self.name):
+            backend_named(self.backend).render(self.outline.blueprint(values), self.name)
 
     def args(
         self, inputs: Mapping[Ref, Any], outputs: Mapping[str, Any], run: Any, pod: Any = None

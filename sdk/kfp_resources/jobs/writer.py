@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from numbers import Number
+from os import PathLike
 from typing import Any
 
 from kfp_resources.jobs import slots
@@ -112,14 +114,19 @@ def as_flag(value: object, field: str) -> bool:
 
 
 def _formula(value: object) -> Formula:
-    if value is None or isinstance(value, Mapping | list | tuple | set | bytes):
-        raise ResourceError(f"{quote(value)} is not a single value", "Write text or a number")
     if isinstance(value, timedelta):
         return quantity(value.total_seconds())
     if isinstance(value, Formula):
         return value
+    text = Text.of(value)
+    is_run_time = len(text.parts) == len(text.refs) == 1
+    if not is_run_time and not isinstance(value, str | Number | PathLike | Text):
+        raise ResourceError(
+            f"{quote(value)} is not a single value",
+            "Write text or a number, or pass one of a step's outputs",
+        )
     parts: list[str | Ref] = []
-    for part in Text.of(value).parts:
+    for part in text.parts:
         if isinstance(part, Ref):
             parts.append(part)
         else:

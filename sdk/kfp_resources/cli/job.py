@@ -1,0 +1,246 @@
+"""``kfp-resources job``. Each command imports what it needs, which keeps ``--help`` quick."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kfp_resources.sizing.errors import ResourceError
+
+if TYPE_CHECKING:
+    from kfp_resources.jobs.handle import JobHandle
+
+_BACKENDS = ("job", "jobset", "volcano", "pytorchjob")
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+_backend = click.option("--backend", type=click.Choice(_BACKENDS), help="The kind of job.")
+_namespace = click.option("-n", "--namespace", help="By default the job file's or the context's.")
+_name = click.option("--name", help="The job's exact name. By default it gets a random suffix.")
+
+
+def _format(default: str) -> Callable[[Any], Any]:
+    choice = click.Choice([default, "json"])
+    return click.option("--format", "output", type=choice, default=default, show_default=True)
+
+
+def _cluster(command: Callable[..., None]) -> Any:
+    context = click.option("--context", help="A context of the kubeconfig.")
+    return _backend(_namespace(context(command)))
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ResourceError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Group)
+def job() -> None:
+    """Run and inspect distributed jobs.
+
+    A NAME is a job's name in the cluster, or the name in its file if only one job has that.
+    """
+
+
+@job.command()
+@click.argument("file", type=_FILE)
+@_backend
+@_namespace
+@_name
+@_format("yaml")
+def render(
+    file: Path, backend: str | None, namespace: str | None, name: str | None, output: str
+) -> None:
+    """Print the manifests for a job file."""
+    from kfp_resources.jobs import client
+
+    definition, backend = _read(file, backend, namespace)
+    # With the same name each time, the output can be compared and kept.
+    name = name or client.literal_blueprint(definition).unique_name("")
+    _print_manifests(client.render(definition, backend, name), output)
+
+
+@job.command()
+@click.argument("file", type=_FILE)
+@_cluster
+@_name
+@click.option("-w", "--wait", is_flag=True, help="Stay with the job as a pipeline step would.")
+@_format("text")
+def submit(
+    file: Path,
+    backend: str | None,
+    namespace: str | None,
+    context: str | None,
+    name: str | None,
+    wait: bool,
+    output: str,
+) -> None:
+    """Create the job in a job file, and print its name."""
+    from kfp_resources.jobs import client
+
+    definition, backend = _read(file, backend, namespace)
+    client.render(definition, backend, name)  # A mistake in the file needs no cluster.
+    blueprint = client.literal_blueprint(definition)
+    handle = client.submit(client.connect(context, blueprint.namespace), definition, backend, name)
+    identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
+    click.echo(json.dumps(identity) if output == "json" else handle.name)
+    if wait:
+        _succeed(
+            client.supervise(
+                handle, lambda line: click.echo(line, err=output == "json"), blueprint.queue_timeout
+            )
+        )
+        return
+    if blueprint.queue_timeout:
+        click.echo("Warning: queue_timeout holds only with --wait", err=True)
+    if blueprint.elastic:
+        click.echo(f"To have it resized, run: kfp-resources job scale {handle.name}", err=True)
+
+
+@job.command()
+@click.argument("name")
+@_cluster
+@_format("table")
+def status(name: str, output: str, **where: str | None) -> None:
+    """Show a job's state, its workers and its scaling. Exits with 1 if it has failed."""
+    from kfp_resources.cli import job_views
+
+    view = job_views.describe(_find(name, **where))
+    click.echo(json.dumps(view, indent=2) if output == "json" else job_views.status_text(view))
+    if view["state"] == "Failed":
+        raise SystemExit(1)
+
+
+@job.command()
+@click.argument("name")
+@_cluster
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
+@click.option("--role", help="Only this role's workers.")
+@click.option("--index", type=click.IntRange(0), help="Only the workers with this index.")
+def logs(name: str, follow: bool, role: str | None, index: int | None, **where: str | None) -> None:
+    """Print the workers' logs."""
+    from kfp_resources.jobs import client
+    from kfp_resources.jobs.monitor import Monitor
+
+    handle = _find(name, **where)
+    chosen = client.choose_workers(handle, role, index)
+    if follow:
+        _succeed(Monitor(client.patient(handle, click.echo), click.echo, chosen).wait())
+        return
+    for worker, line in client.read_logs(handle, chosen):
+        click.echo(f"[{worker.label}] {line}")
+
+
+@job.command("list")
+@_cluster
+@_format("table")
+def list_(backend: str | None, namespace: str | None, context: str | None, output: str) -> None:
+    """List the namespace's jobs, those of pipelines included."""
+    from kfp_resources.cli import job_views
+    from kfp_resources.jobs import client
+
+    api = client.connect(context, namespace)
+    views = list(
+        map(job_views.describe, client.list_jobs(api, [backend] if backend else _BACKENDS))
+    )
+    click.echo(json.dumps(views, indent=2) if output == "json" else job_views.list_text(views))
+
+
+@job.command()
+@click.argument("name")
+@_cluster
+def cancel(name: str, **where: str | None) -> None:
+    """Delete a job and its pods."""
+    handle = _find(name, **where)
+    handle.delete()
+    click.echo(f"Deleted {handle.name}")
+
+
+@job.command()
+@click.argument("name")
+@_cluster
+@click.option("--replicas", type=int, help="Set this size, and hold it until `scale` runs again.")
+def scale(name: str, replicas: int | None, **where: str | None) -> None:
+    """Run an elastic job's scaling loop until the job ends, or set its size by hand."""
+    from kfp_resources.jobs import client
+
+    handle = _find(name, **where)
+    client.set_size(handle, replicas)
+    if replicas is None:
+        _succeed(client.supervise(handle, click.echo, show_logs=False))
+    else:
+        click.echo(f"Set {handle.name} to {replicas} workers")
+
+
+@job.command()
+@click.argument("file", type=_FILE, required=False)
+@click.option(
+    "--backend", "backends", type=click.Choice(_BACKENDS), multiple=True, help="May be repeated."
+)
+@click.option("--queue/--no-queue", default=None, help="Whether jobs name a Kueue queue.")
+@click.option("--elastic/--no-elastic", default=None, help="Whether jobs are elastic.")
+@_namespace
+@click.option("--service-account", metavar="[NAMESPACE:]NAME", help="Also bind the Role to it.")
+@_format("yaml")
+def rbac(
+    file: Path | None,
+    backends: tuple[str, ...],
+    queue: bool | None,
+    elastic: bool | None,
+    namespace: str | None,
+    service_account: str | None,
+    output: str,
+) -> None:
+    """Print the smallest Role that the launcher needs, for a job file or for any job."""
+    from kfp_resources.jobs import rbac
+    from kfp_resources.jobs.backends import backend_named
+
+    if file:
+        definition, backend = _read(file, None, namespace)
+        backends, namespace = backends or (backend,), definition.namespace
+        queue = bool(definition.queue) if queue is None else queue
+        elastic = bool(definition.elastic) if elastic is None else elastic
+    chosen = map(backend_named, backends or ["job"])
+    manifests = [rbac.role(chosen, queue=queue is not False, elastic=elastic is not False)]
+    if service_account:
+        home, _, account = service_account.rpartition(":")
+        manifests.append(rbac.role_binding(account, home or namespace))
+    for manifest in manifests if namespace else []:
+        manifest["metadata"]["namespace"] = namespace
+    _print_manifests(manifests, output)
+
+
+def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Any, str]:
+    from kfp_resources.jobs.jobfile import read_job
+
+    definition, own_backend = read_job(file, namespace)
+    return definition, backend or own_backend or "job"
+
+
+def _find(name: str, backend: str | None, namespace: str | None, context: str | None) -> JobHandle:
+    from kfp_resources.jobs import client
+
+    api = client.connect(context, namespace)
+    return client.find_job(api, name, [backend] if backend else _BACKENDS)
+
+
+def _succeed(final: Any) -> None:
+    if final.state != "Succeeded":
+        raise click.ClickException(str(final))
+    click.echo(final, err=True)
+
+
+def _print_manifests(manifests: list[dict[str, Any]], output: str) -> None:
+    from kfp_resources.documents import dump_yaml
+
+    if output == "yaml":
+        click.echo("---\n".join(map(dump_yaml, manifests)), nl=False)
+        return
+    whole = {"apiVersion": "v1", "kind": "List", "items": manifests}
+    click.echo(json.dumps(whole if len(manifests) > 1 else manifests[0], indent=2))
