@@ -31,8 +31,12 @@ _INTEGER = re.compile("-?(0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(r"-?[0-9]{1,30}\.[0-9]{1,30}(e[-+][0-9]{1,3})?")
 # What Python's or Go's YAML reader may take for a number, a date, a boolean or nothing.
 _NOT_TEXT = re.compile(
-    r"[-+]?(\.?[0-9][-+0-9a-fA-FoOxX_.:]*|\.(inf|nan))|[0-9]{4}-[0-9]+-[0-9].*"
+    r"[-+]?([._]*[0-9][-+0-9a-fA-FoOxX_.:]*|\.(inf|nan))|[0-9]{4}-[0-9]+-[0-9].*"
     r"|y|n|yes|no|on|off|true|false|null|~|<<|=|",
+    re.IGNORECASE,
+)
+_GO_SCALAR = re.compile(
+    r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-f]+|0b[01]+)|y|n",
     re.IGNORECASE,
 )
 
@@ -236,3 +240,30 @@ def _emit(data: Any, emit: Callable[[Any], None]) -> None:
 def _text_event(text: str) -> yaml.ScalarEvent:
     style = "|" if "\n" in text else "'" if _NOT_TEXT.fullmatch(text) else None
     return yaml.ScalarEvent(None, None, (True, True), str.__str__(text), style=style)
+
+
+def is_misread_by_go(text: str) -> bool:
+    """Whether PyYAML writes a string without quotes although Go reads a number or a boolean."""
+    if not _GO_SCALAR.fullmatch(text.replace("_", "") if text[:1] != "_" else text):
+        return False
+    return isinstance(yaml.load(text, Loader=_Loader), str)
+
+
+def to_json(data: Any) -> str:
+    """Compact JSON in which a `Number` is written as it was typed."""
+    if isinstance(data, dict):
+        return (
+            "{"
+            + ",".join(
+                f"{json.dumps(str(k), ensure_ascii=False)}:{to_json(v)}" for k, v in data.items()
+            )
+            + "}"
+        )
+    if isinstance(data, list):
+        return "[" + ",".join(map(to_json, data)) + "]"
+    return str(data) if isinstance(data, Number) else json.dumps(data, ensure_ascii=False)
+
+
+def plain_numbers(data: Any) -> Any:
+    """Data with each `Number` as an int or a float."""
+    return json.loads(to_json(data))

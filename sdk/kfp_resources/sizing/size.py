@@ -10,6 +10,7 @@ from kfp_resources.sizing.dimensions import type_formula
 from kfp_resources.sizing.errors import ResourceError, blame, quote
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
+from kfp_resources.sizing.grammar import WHOLE
 from kfp_resources.sizing.rules import parse_quantity
 from kfp_resources.sizing.terms import Operand, Term, operands
 from kfp_resources.sizing.text import Ref
@@ -58,7 +59,7 @@ class Size:
     def resolve(self, values: Mapping[str, str] | None = None) -> str:
         """The size as a Kubernetes quantity. One that was typed as such keeps its spelling."""
         amount = self.amount(values)
-        if self.is_whole and not self.field.whole:
+        if self.is_whole and self.field.grammar is not WHOLE:
             typed = self.formula.text.fill(values or {}, trim=True)
             meant = parse_quantity(typed)
             if meant is not None and meant * self.field.steps_per_unit == amount:

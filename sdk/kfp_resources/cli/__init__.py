@@ -1,0 +1,44 @@
+"""The ``kfp-resources`` command. Its modules parse and print, and import kfp only to compile."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import click
+
+from kfp_resources import __version__
+from kfp_resources.cli.compile import compile_command
+from kfp_resources.cli.plan import plan_command
+from kfp_resources.plan.given import WrongCall
+from kfp_resources.plan.report import printable
+from kfp_resources.sizing.errors import ResourceError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except ResourceError as error:
+                message = "\n".join(map(printable, str(error).split("\n")))
+                click.echo(f"Error: {message}", err=True)
+                ctx.exit(2 if isinstance(error, WrongCall) else 1)
+
+
+def _show_warning(message: Warning | str, *where: Any, **rest: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Size Kubeflow Pipelines steps at run time.
+
+    Exit status: 0 fine, 1 the pipeline or job has a problem, 2 the call is wrong.
+    """
+
+
+main.add_command(compile_command)
+main.add_command(plan_command)

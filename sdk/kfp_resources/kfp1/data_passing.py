@@ -1,0 +1,42 @@
+"""KFP's pass that decides what travels as a parameter and what as a file."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from kfp_resources.kfp1 import private
+
+# KFP drops an input that no plain tag names. This key holds such tags until it has looked.
+KEEP_INPUTS = "kfp-resources/keep"
+
+_TASK_OUTPUT = re.compile(r"\{\{tasks\.([^.]+)\.outputs\.(parameters|artifacts)\.([^.]+)\}\}")
+
+
+def prune_data_passing(workflow: dict[str, Any]) -> dict[str, Any]:
+    """Runs the pass, then puts back what it wrongly prunes: outputs that a group hands on."""
+    templates = workflow["spec"]["templates"]
+    declared = {t["name"]: t["outputs"].get("parameters", []) for t in templates if "outputs" in t}
+    pruned: dict[str, Any] = private.prune_data_passing(workflow)
+    by_name = {template["name"]: template for template in pruned["spec"]["templates"]}
+
+    def restore(tag: str) -> None:
+        [(name, kind, output_name)] = _TASK_OUTPUT.findall(tag)
+        template = by_name[name]
+        outputs = template.setdefault("outputs", {}).setdefault(kind, [])
+        if any(output["name"] == output_name for output in outputs):
+            return
+        output = next(each for each in declared[name] if each["name"] == output_name)
+        inner = output["valueFrom"].get("parameter", "").replace(".parameters.", f".{kind}.")
+        outputs.append(output if kind == "parameters" else {"name": output_name, "from": inner})
+        outputs.sort(key=lambda each: each["name"])
+        if inner:
+            restore(inner)
+
+    for template in by_name.values():
+        template.pop(KEEP_INPUTS, None)
+        if "dag" in template:
+            outputs = template.get("outputs", {})
+            for output in [*outputs.get("parameters", []), *outputs.get("artifacts", [])]:
+                restore(output.get("from") or output["valueFrom"]["parameter"])
+    return pruned

@@ -1,0 +1,81 @@
+"""Run-time sizes in a resource step's manifest."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from kfp import dsl
+
+from kfp_resources.argo.manifests import Path, field_at
+from kfp_resources.argo.tags import Tag
+from kfp_resources.documents import is_misread_by_go
+from kfp_resources.kfp1.sizes import Sizes, as_typed
+from kfp_resources.kfp1.values import is_run_time
+from kfp_resources.sizing.errors import blame
+from kfp_resources.sizing.text import Text
+
+_TOKEN = "kfp-resources-token-{}-"
+
+
+class DataResourceOp(dsl.ResourceOp):  # type: ignore[misc]
+    """A resource step whose run-time text is always escaped, even if it has no run-time size."""
+
+
+class Manifest:
+    """Keeps tags out of the way of KFP's YAML writer, which would quote and fold them.
+
+    Attributes:
+        data: The manifest, with a token in place of each tag.
+    """
+
+    def __init__(self, op: Any, manifest: Any, sizes: Sizes) -> None:
+        self._op = op
+        self._sizes = sizes
+        self._texts: list[str] = []
+        self._kind = str(manifest.get("kind")) if isinstance(manifest, dict) else ""
+        with_sizes = self._lift(manifest, ())
+        self.is_sized = bool(self._texts)
+        # A manifest with no run-time size stays as KFP writes it.
+        escape = self.is_sized or isinstance(op, DataResourceOp)
+        self.data = self._protect(with_sizes, escape)
+
+    def finish(self, text: str) -> str:
+        """Puts the tags into the YAML that KFP made of `data`."""
+        return re.sub(_TOKEN.format("([0-9]+)"), lambda m: self._texts[int(m[1])], text)
+
+    def _lift(self, value: Any, path: Path) -> Any:
+        if isinstance(value, dict):
+            return {key: self._lift(item, (*path, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._lift(item, (*path, i)) for i, item in enumerate(value)]
+        is_volume_size = isinstance(self._op, dsl.VolumeOp) and path[-1:] == ("storage",)
+        if not (is_volume_size or is_run_time(value)):
+            return value
+        field = field_at(self._kind, path)
+        if field is None:
+            return value
+        size = self._sizes.size(value, field)
+        is_count = field.whole and path[-2:-1] not in (("limits",), ("requests",))
+        if not size.refs:
+            return size.amount() if is_count else as_typed(value, size)
+        with blame(field=field.label):
+            tag = self._sizes.writer.size(size, bare=is_count)
+        self._sizes.late.append(tag)
+        return self._token(tag)
+
+    def _protect(self, value: Any, escape: bool) -> Any:
+        if isinstance(value, dict):
+            return {self._protect(k, escape): self._protect(v, escape) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._protect(item, escape) for item in value]
+        if escape and isinstance(value, str | dsl.PipelineParam) and is_run_time(value):
+            return self._token(self._sizes.writer.data(Text.of(value)))
+        if isinstance(value, str) and is_misread_by_go(value):
+            return self._token(Tag(json.dumps(value), bare=True))
+        return value
+
+    def _token(self, tag: Tag) -> str:
+        self._texts.append(tag.as_json())
+        return _TOKEN.format(len(self._texts) - 1)

@@ -1,0 +1,74 @@
+"""The state of KFP for the length of one compile."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import kfp
+from kfp import dsl
+from kubernetes.client import V1EnvVar
+
+from kfp_resources.kfp1 import loops, naming, private, setters, speedups, v2_compatible
+from kfp_resources.kfp1.data_passing import prune_data_passing
+from kfp_resources.kfp1.values import misplaced_formula
+from kfp_resources.sizing.errors import ResourceError, blame
+from kfp_resources.sizing.formula import Formula
+
+# KFP keeps the pipeline that is being built in globals, and our swaps are process-wide too.
+LOCK = threading.RLock()
+
+
+@contextmanager
+def compiling(v2: bool) -> Iterator[None]:
+    """Swaps in all that a subclass cannot override. Hold `LOCK` around it."""
+    swaps = [
+        (kfp, "COMPILING_FOR_V2", v2),
+        (dsl, "Pipeline", naming.Pipeline),
+        (*private.BARE_OP_WARNING, getattr(*private.BARE_OP_WARNING)),  # An error leaves it set.
+        (*private.TASK_CONSTRUCTOR, _create_task),
+        (*private.V2_SPECS, _name_component),
+        (*private.DATA_PASSING, prune_data_passing),
+        (private.Container, "set_env_variable", _set_env_variable),
+        *setters.swaps(),
+        *loops.swaps(),
+        *speedups.swaps(),
+    ]
+    with private.swapped(swaps), speedups.without_garbage_collection():
+        yield
+
+
+def require_our_compiler(feature: str, step: str | None = None) -> None:
+    """Refuses a feature that the stock compiler would drop or choke on."""
+    pipeline = private.Pipeline.get_default_pipeline()
+    if pipeline is not None and not isinstance(pipeline, naming.Pipeline):
+        raise ResourceError(
+            f"{feature} does not work under the stock KFP compiler",
+            "Compile with kfp_resources.Compiler, or call kfp_resources.install() first",
+            step=step,
+        )
+
+
+def _create_task(component_spec: Any, arguments: Mapping[str, Any], **rest: Any) -> Any:
+    for name, argument in arguments.items():
+        if isinstance(argument, Formula):
+            with blame(step=component_spec.name, field=f"input {name}"):
+                raise misplaced_formula(argument)
+    op = private.create_task(component_spec, arguments, **rest)
+    if kfp.COMPILING_FOR_V2:
+        with blame(step=op.name):
+            v2_compatible.adopt(op, component_spec, arguments)
+    return op
+
+
+def _name_component(task: Any, component_spec: Any, arguments: Any) -> None:
+    """All that an Argo workflow shows of the protocol buffers that KFP builds for each task."""
+    component_spec.name = component_spec.name or "Component"
+
+
+def _set_env_variable(container: Any, name: str, value: str) -> Any:
+    """KFP's version writes only to those protocol buffers, so the variable was never set."""
+    container.env = [variable for variable in container.env or [] if variable.name != name]
+    return container.add_env_variable(V1EnvVar(name, value))

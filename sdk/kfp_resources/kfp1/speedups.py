@@ -1,0 +1,65 @@
+"""What makes KFP's compiler slow, swapped out. None of these changes the output.
+
+The other large savings come with fixes: step names in `naming`, the ops' proxies in `setters`,
+and a single pass of the C emitter in `documents`.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+import typing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+from kubernetes.client import Configuration
+
+from kfp_resources.kfp1 import private
+
+
+def swaps() -> Iterator[private.Swap]:
+    # Each Kubernetes model makes a Configuration of its own, which sets up logging again.
+    configuration = cache(Configuration)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("kubernetes.client.models.") and hasattr(module, "Configuration"):
+            yield module, "Configuration", configuration
+    # Each use of a component describes the component again, through inspect and typing.
+    for model in (private.ComponentSpec, private.ComponentReference):
+        yield model, "to_dict", _once_for_copies(model.to_dict)
+    yield *private.TYPE_HINTS, cache(typing.get_type_hints)
+    # Steps reach KFP as plain data that is theirs alone: it needs no converting and no copying.
+    yield *private.MODEL_TO_JSON, _unchanged
+    yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=_unchanged)
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Nearly all that a compile allocates lives to its end, so collecting would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _once_for_copies(to_dict: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Shares one result among shallow copies of a model."""
+    results: dict[tuple[int, ...], tuple[Any, Any]] = {}
+
+    def shared(model: Any) -> Any:
+        fields = tuple(vars(model).values())
+        key = tuple(map(id, fields))
+        if key not in results:
+            results[key] = to_dict(model), fields  # Keeping the fields keeps their ids unique.
+        return results[key][0]
+
+    return shared

@@ -1,0 +1,117 @@
+"""KFP's run-time values, and where they hide in an op."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from kfp import dsl
+
+from kfp_resources.kfp1 import private
+from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.sizing.formula import Formula
+
+PLACEHOLDER = re.compile(r"\{\{pipelineparam:op=([^;{}]*);name=([^{}]+)\}\}")
+_SCALARS = frozenset([str, int, float, bool, type(None)])
+
+
+class Source(NamedTuple):
+    """A pipeline parameter, an output or a loop item, by its sanitised names."""
+
+    step: str
+    name: str
+
+    @classmethod
+    def of(cls, value: object) -> Source:
+        """Takes one of KFP's objects, or its placeholder."""
+        return _parse(str(value))
+
+    @property
+    def argo_name(self) -> str:
+        return f"{self.step}-{self.name}" if self.step else self.name
+
+    @property
+    def placeholder(self) -> str:
+        return f"{{{{pipelineparam:op={self.step};name={self.name}}}}}"
+
+    def __str__(self) -> str:
+        return f"{self.step}.{self.name}" if self.step else self.name
+
+
+@lru_cache(maxsize=1024)
+def _parse(placeholder: str) -> Source:
+    [(step, name)] = PLACEHOLDER.findall(placeholder)
+    return Source(private.sanitize_name(step), private.sanitize_name(name, True))
+
+
+def fixed_value(value: object) -> Any:
+    """The value of a ``dsl.PipelineParam`` that was made with one."""
+    return vars(value).get("value") if isinstance(value, dsl.PipelineParam) else None
+
+
+def is_run_time(value: object) -> bool:
+    """Whether plain data holds a run-time value or a formula anywhere."""
+    return any(isinstance(leaf, Formula) or PLACEHOLDER.search(str(leaf)) for leaf in leaves(value))
+
+
+def plain(value: Any) -> Any:
+    """A copy in dicts and lists, with run-time values and formulas left as they are."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, dsl.PipelineParam) or not hasattr(value, "attribute_map"):
+        return value
+    return {
+        key: plain(item)
+        for attribute, key in value.attribute_map.items()
+        if (item := getattr(value, attribute)) is not None
+    }
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The keys and scalars of plain data."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield key
+            yield from leaves(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def sources(value: Any) -> Iterator[Source]:
+    """Every run-time value in plain data."""
+    for leaf in leaves(value):
+        texts = [ref.name for ref in leaf.refs()] if isinstance(leaf, Formula) else [str(leaf)]
+        for text in texts:
+            yield from (Source.of(match[0]) for match in PLACEHOLDER.finditer(text))
+
+
+def fill(value: Any, tag: Callable[[Source], str]) -> Any:
+    """Plain data with a tag in place of each run-time value."""
+    if isinstance(value, str):
+        return PLACEHOLDER.sub(lambda m: tag(Source.of(m[0])), value) if "{{" in value else value
+    if isinstance(value, dict):
+        return {fill(key, tag): fill(item, tag) for key, item in value.items()}
+    if isinstance(value, list):
+        return [fill(item, tag) for item in value]
+    if isinstance(value, Formula):
+        raise misplaced_formula(value)
+    return tag(Source.of(value)) if isinstance(value, dsl.PipelineParam) else value
+
+
+def misplaced_formula(formula: Formula) -> ResourceError:
+    return ResourceError(
+        f"the formula {formula!s} is used where no size goes",
+        "A step can read its own size: see set_resources(..., expose=True)",
+    )

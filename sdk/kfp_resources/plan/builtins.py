@@ -1,0 +1,100 @@
+"""The operators and functions that our expressions call, as Go computes them."""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from kfp_resources.sizing.grammar import GAP, GAP_IN_PYTHON
+from kfp_resources.sizing.text import WHITE_SPACE
+
+_LONGEST_TEXT = 2**22
+
+
+@lru_cache(maxsize=256)
+def _regex(go_pattern: str) -> re.Pattern[str]:
+    # Python's "$" would also match before a final newline.
+    return re.compile(re.sub(r"\$$", r"\\Z", go_pattern).replace(GAP, GAP_IN_PYTHON))
+
+
+def _regex_find(pattern: str, text: str) -> str:
+    match = _regex(pattern).search(text)
+    return match[0] if match else ""
+
+
+def _regex_remove(pattern: str, text: str, replacement: str) -> str:
+    if replacement:
+        raise ValueError
+    return _regex(pattern).sub("", text)
+
+
+def _add(a: Any, b: Any) -> Any:
+    if isinstance(a, list) or (isinstance(a, str) and len(a) + len(b) > _LONGEST_TEXT):
+        raise OverflowError
+    return a + b
+
+
+def _divide(a: float, b: float) -> float:
+    if b != 0:
+        return a / b
+    return math.nan if a == 0 or math.isnan(a) else math.copysign(math.inf, a) * math.copysign(1, b)
+
+
+def _multiply_decimals(a: str | float, b: str | float) -> float:
+    return float(Fraction(repr(float(a))) * Fraction(repr(float(b))))
+
+
+def _to_json(value: Any) -> str:
+    if isinstance(value, float):
+        if value == 0 or 1e-6 <= abs(value) < 1e21:
+            return f"{Decimal(repr(value)).normalize():f}"
+        return repr(value).replace("e-0", "e-")
+    if isinstance(value, list) and not all(isinstance(item, str) for item in value):
+        raise TypeError
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if len(text) > _LONGEST_TEXT:
+        raise OverflowError
+    return re.sub("[<>&\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", text)
+
+
+OPERATORS: Mapping[str, Callable[[Any, Any], Any]] = {
+    "+": _add,
+    "-": operator.sub,
+    "*": lambda a, b: float(a) * float(b),
+    "/": _divide,
+    "%": lambda a, b: int(a) % int(b),
+    "**": math.pow,
+    "==": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "[]": operator.getitem,
+    "in": lambda item, items: item in items,
+    "matches": lambda text, pattern: bool(_regex(pattern).search(text)),
+    "endsWith": str.endswith,
+}
+
+FUNCTIONS: Mapping[str, Callable[..., Any]] = {
+    "asFloat": float,
+    "asInt": int,
+    "len": len,
+    "toJson": _to_json,
+    "sprig.ceil": lambda x: float(math.ceil(x)) if math.isfinite(x) else x,
+    "sprig.lower": str.lower,
+    "sprig.min": min,
+    "sprig.minf": lambda a, b: math.nan if math.isnan(a + b) else min(a, b),
+    "sprig.mulf": _multiply_decimals,
+    "sprig.regexFind": _regex_find,
+    "sprig.regexReplaceAll": _regex_remove,
+    "sprig.toString": lambda whole: str(operator.index(whole)),
+    "sprig.trim": lambda text: text.strip(WHITE_SPACE),
+    "sprig.trimSuffix": lambda suffix, text: text.removesuffix(suffix),
+}

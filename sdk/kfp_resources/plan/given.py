@@ -1,0 +1,75 @@
+"""The values that the user gives a plan."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from kfp_resources.documents import read_document, to_json
+from kfp_resources.sizing.errors import ResourceError, quote
+
+
+class WrongCall(ResourceError):
+    """A value was given for something that the pipeline does not have."""
+
+
+def read_parameters(path: Path) -> dict[str, str]:
+    """A YAML or JSON file of parameters, each as the text that KFP's client would submit."""
+    document = read_document(path, as_typed=True)
+    if not isinstance(document, dict | None):
+        raise ResourceError(f"{path} holds {quote(document)}", "Write one `name: value` a line")
+    parameters = {}
+    for name, value in (document or {}).items():
+        if value is None:
+            raise ResourceError(f"{path} gives no value for {quote(name)}", 'Write "" for none')
+        parameters[str(name)] = to_json(value) if isinstance(value, dict | list) else str(value)
+    return parameters
+
+
+def match_parameters(given: Mapping[str, str], declared: Iterable[str]) -> dict[str, str]:
+    """The given parameters by their declared names."""
+    names = list(declared)
+    return {_only("parameter", name, _like(name, names), names): v for name, v in given.items()}
+
+
+def match_outputs(
+    given: Mapping[str, str], declared: Iterable[tuple[str, str]]
+) -> dict[tuple[str, str], str]:
+    """The given outputs by step and output. Each is named STEP.OUTPUT, or as Argo names it."""
+    if not given:
+        return {}
+    outputs = {f"{step}.{output}": (step, output) for step, output in declared}
+    loosely: dict[str, list[str]] = {}
+    for name in outputs:
+        loosely.setdefault(_loose(name), []).append(name)
+    matched = {}
+    for name, value in given.items():
+        found = [name] if name in outputs else loosely.get(_loose(name), [])
+        exact = [each for each in found if each.replace(".", "-") == name]
+        # Argo drops one newline from the end of an output's file.
+        matched[outputs[_only("output", name, exact or found, outputs)]] = value.removesuffix("\n")
+    return matched
+
+
+def _like(name: str, names: list[str]) -> list[str]:
+    """KFP rewrites a parameter's name if it is not ASCII."""
+    rewritten = re.sub("[^_0-9A-Za-z]+", "-", name).strip("-")
+    return [name] if name in names else [each for each in names if each == rewritten]
+
+
+def _loose(name: str) -> str:
+    return re.sub("[^0-9a-z]+", "-", name.lower()).strip("-")
+
+
+def _only(kind: str, name: str, found: list[str], names: Iterable[str]) -> str:
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise WrongCall(f"the {kind} {quote(name)} is ambiguous", f"Write {' or '.join(found)}")
+    known = sorted(names)
+    close = difflib.get_close_matches(name, known, n=1)
+    listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
+    remedy = f"You probably meant {close[0]}" if close else f"It has {listed or 'none'}"
+    raise WrongCall(f"the pipeline has no {kind} {quote(name)}", remedy)

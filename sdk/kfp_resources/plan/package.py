@@ -1,0 +1,62 @@
+"""From a package on disk to its plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kfp_resources.documents import parse_document
+from kfp_resources.packages import read_package
+from kfp_resources.plan.given import WrongCall
+from kfp_resources.plan.local import LocalRunner
+from kfp_resources.plan.model import Plan
+from kfp_resources.plan.walk import plan_workflow
+from kfp_resources.sizing.errors import ResourceError
+
+
+def load_workflow(path: Path) -> dict[str, Any]:
+    document = parse_document(read_package(path), str(path))
+    if not isinstance(document, dict) or document.get("kind") != "Workflow":
+        raise ResourceError(
+            f"{path} is not a compiled pipeline", "Give a package or a pipeline's .py file"
+        )
+    return document
+
+
+def mode_of(workflow: Mapping[str, Any]) -> str:
+    return (
+        "v2-compatible"
+        if "pipelines.kubeflow.org/v2_pipeline" in str(workflow.get("metadata"))
+        else "v1"
+    )
+
+
+def plan_package(
+    path: Path,
+    parameters: Mapping[str, str] | None = None,
+    outputs: Mapping[str, str] | None = None,
+    runner: LocalRunner | None = None,
+    mode: str | None = None,
+) -> Plan:
+    """What a package would create.
+
+    Args:
+        parameters: Pipeline parameters, as text.
+        outputs: Steps' outputs, by ``STEP.OUTPUT`` or Argo's name for them.
+        runner: Runs the steps whose outputs are needed and not given.
+        mode: The mode that the caller takes the package to be in.
+    """
+    workflow = load_workflow(path)
+    if mode not in (None, mode_of(workflow)):
+        raise WrongCall(f"{path} was compiled in {mode_of(workflow)} mode", "Leave --mode out")
+    try:
+        return plan_workflow(workflow, parameters or {}, outputs or {}, runner)
+    except ResourceError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+        # A package can hold anything; Argo's schema is too large to check it against first.
+        raise ResourceError(
+            f"{path} is not a well-formed workflow ({type(error).__name__}: {error})",
+            "Check it with `argo lint`",
+        ) from error

@@ -1,0 +1,170 @@
+apiVersion: argoproj.io/v1alpha1
+kind: Workflow
+metadata:
+  generateName: grow-on-oom-
+  annotations:
+    pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+    pipelines.kubeflow.org/pipeline_compilation_time: '1970-01-01T00:00:00'
+    pipelines.kubeflow.org/pipeline_spec: '{"inputs": [{"default": "300", "name": "mebibytes", "optional": true, "type": "Integer"}, {"default": "128Mi", "name": "memory", "optional": true, "type": "String"}, {"default": "", "name": "pipeline-root"}, {"default": "pipeline/grow-on-oom", "name": "pipeline-name"}], "name": "grow-on-oom"}'
+    pipelines.kubeflow.org/v2_pipeline: 'true'
+  labels:
+    pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+    pipelines.kubeflow.org/v2_pipeline: 'true'
+spec:
+  entrypoint: grow-on-oom
+  templates:
+  - name: grow-on-oom
+    inputs:
+      parameters:
+      - name: mebibytes
+      - name: memory
+      - name: pipeline-name
+      - name: pipeline-root
+    dag:
+      tasks:
+      - name: load
+        template: load
+        arguments:
+          parameters:
+          - name: mebibytes
+            value: '{{inputs.parameters.mebibytes}}'
+          - name: memory
+            value: '{{inputs.parameters.memory}}'
+          - name: pipeline-name
+            value: '{{inputs.parameters.pipeline-name}}'
+          - name: pipeline-root
+            value: '{{inputs.parameters.pipeline-root}}'
+  - name: load
+    container:
+      args:
+      - sh
+      - -ec
+      - |
+        program_path=$(mktemp)
+        printf "%s" "$0" > "$program_path"
+        python3 -u "$program_path" "$@"
+      - |
+        def load(mebibytes):
+            data = b"x" * (mebibytes * 2**20)
+            print(f"loaded {len(data)} bytes")
+
+        import argparse
+        _parser = argparse.ArgumentParser(prog='Load', description='')
+        _parser.add_argument("--mebibytes", dest="mebibytes", type=int, required=True, default=argparse.SUPPRESS)
+        _parsed_args = vars(_parser.parse_args())
+
+        _outputs = load(**_parsed_args)
+      - --mebibytes
+      - '{{$.inputs.parameters[''mebibytes'']}}'
+      command:
+      - /kfp-launcher/launch
+      - --mlmd_server_address
+      - $(METADATA_GRPC_SERVICE_HOST)
+      - --mlmd_server_port
+      - $(METADATA_GRPC_SERVICE_PORT)
+      - --runtime_info_json
+      - $(KFP_V2_RUNTIME_INFO)
+      - --container_image
+      - $(KFP_V2_IMAGE)
+      - --task_name
+      - load
+      - --pipeline_name
+      - '{{inputs.parameters.pipeline-name}}'
+      - --run_id
+      - $(KFP_RUN_ID)
+      - --run_resource
+      - workflows.argoproj.io/$(WORKFLOW_ID)
+      - --namespace
+      - $(KFP_NAMESPACE)
+      - --pod_name
+      - $(KFP_POD_NAME)
+      - --pod_uid
+      - $(KFP_POD_UID)
+      - --pipeline_root
+      - '{{inputs.parameters.pipeline-root}}'
+      - --enable_caching
+      - $(ENABLE_CACHING)
+      - --
+      - mebibytes={{inputs.parameters.mebibytes}}
+      - --
+      env:
+      - name: KFP_POD_NAME
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.name
+      - name: KFP_POD_UID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.uid
+      - name: KFP_NAMESPACE
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.namespace
+      - name: WORKFLOW_ID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['workflows.argoproj.io/workflow']
+      - name: KFP_RUN_ID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['pipeline/runid']
+      - name: ENABLE_CACHING
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['pipelines.kubeflow.org/enable_caching']
+      - name: KFP_V2_IMAGE
+        value: python:3.12-slim
+      - name: KFP_V2_RUNTIME_INFO
+        value: '{"inputParameters": {"mebibytes": {"type": "INT"}}, "inputArtifacts": {}, "outputParameters": {}, "outputArtifacts": {}}'
+      envFrom:
+      - configMapRef:
+          name: metadata-grpc-configmap
+          optional: true
+      image: python:3.12-slim
+      resources: {}
+      volumeMounts:
+      - mountPath: /kfp-launcher
+        name: kfp-launcher
+    metadata:
+      annotations:
+        pipelines.kubeflow.org/v2_component: 'true'
+        pipelines.kubeflow.org/component_ref: '{}'
+        pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
+        kfp-resources/formulas: '{"on_oom up_to":["value",["768Mi"],""]}'
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/v2_component: 'true'
+        pipelines.kubeflow.org/enable_caching: 'true'
+    initContainers:
+    - name: kfp-launcher
+      image: gcr.io/ml-pipeline/kfp-launcher:1.8.7
+      command:
+      - launcher
+      - --copy
+      - /kfp-launcher/launch
+      mirrorVolumeMounts: true
+    volumes:
+    - name: kfp-launcher
+    inputs:
+      parameters:
+      - name: mebibytes
+      - name: memory
+      - name: pipeline-name
+      - name: pipeline-root
+    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"memory": "{{=''{'' + ''{='' + toJson(map(map([[map(map([sprig.trim(inputs.parameters[''memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0], 805306368.0]], {[sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 1.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 2.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 4.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 8.0)))]})[0], {# < 0.0 ? ''invalid memory limit ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''memory''])) + ''): write a size such as 512Mi or 4Gi'' : (asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})) + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}, "requests": {"memory": "{{=''{'' + ''{='' + toJson(map(map([[map(map([sprig.trim(inputs.parameters[''memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0 || asFloat(#) == 0.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0], 805306368.0]], {[sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 1.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 2.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 4.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 8.0)))]})[0], {# < 0.0 ? ''invalid memory request ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''memory''])) + ''): write a size such as 512Mi or 4Gi'' : (asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})) + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}}}]}'
+    retryStrategy:
+      limit: 3
+      retryPolicy: OnFailure
+      expression: lastRetry.exitCode == '137'
+  arguments:
+    parameters:
+    - name: mebibytes
+      value: '300'
+    - name: memory
+      value: 128Mi
+    - name: pipeline-root
+      value: ''
+    - name: pipeline-name
+      value: pipeline/grow-on-oom
+  serviceAccountName: pipeline-runner

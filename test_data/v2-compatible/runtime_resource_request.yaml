@@ -1,0 +1,330 @@
+apiVersion: argoproj.io/v1alpha1
+kind: Workflow
+metadata:
+  generateName: runtime-resource-request-
+  annotations:
+    pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+    pipelines.kubeflow.org/pipeline_compilation_time: '1970-01-01T00:00:00'
+    pipelines.kubeflow.org/pipeline_spec: '{"inputs": [{"default": "131072", "name": "rows", "optional": true, "type": "Integer"}, {"default": "", "name": "pipeline-root"}, {"default": "pipeline/runtime-resource-request", "name": "pipeline-name"}], "name": "runtime-resource-request"}'
+    pipelines.kubeflow.org/v2_pipeline: 'true'
+  labels:
+    pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+    pipelines.kubeflow.org/v2_pipeline: 'true'
+spec:
+  entrypoint: runtime-resource-request
+  templates:
+  - name: measure
+    container:
+      args:
+      - sh
+      - -ec
+      - |
+        program_path=$(mktemp)
+        printf "%s" "$0" > "$program_path"
+        python3 -u "$program_path" "$@"
+      - |
+        def measure(rows):
+            mebibytes = 256 + rows * 2048 // 2**20  # Two KiB a row, and room for Python itself.
+            return ("2" if rows > 1_000_000 else "500m"), f"{mebibytes}Mi"
+
+        def _serialize_str(str_value: str) -> str:
+            if not isinstance(str_value, str):
+                raise TypeError('Value "{}" has type "{}" instead of str.'.format(
+                    str(str_value), str(type(str_value))))
+            return str_value
+
+        import argparse
+        _parser = argparse.ArgumentParser(prog='Measure', description='')
+        _parser.add_argument("--rows", dest="rows", type=int, required=True, default=argparse.SUPPRESS)
+        _parser.add_argument("----output-paths", dest="_output_paths", type=str, nargs=2)
+        _parsed_args = vars(_parser.parse_args())
+        _output_files = _parsed_args.pop("_output_paths", [])
+
+        _outputs = measure(**_parsed_args)
+
+        _output_serializers = [
+            _serialize_str,
+            _serialize_str,
+
+        ]
+
+        import os
+        for idx, output_file in enumerate(_output_files):
+            try:
+                os.makedirs(os.path.dirname(output_file))
+            except OSError:
+                pass
+            with open(output_file, 'w') as f:
+                f.write(_output_serializers[idx](_outputs[idx]))
+      - --rows
+      - '{{$.inputs.parameters[''rows'']}}'
+      - '----output-paths'
+      - '{{$.outputs.parameters[''cpu''].output_file}}'
+      - '{{$.outputs.parameters[''memory''].output_file}}'
+      command:
+      - /kfp-launcher/launch
+      - --mlmd_server_address
+      - $(METADATA_GRPC_SERVICE_HOST)
+      - --mlmd_server_port
+      - $(METADATA_GRPC_SERVICE_PORT)
+      - --runtime_info_json
+      - $(KFP_V2_RUNTIME_INFO)
+      - --container_image
+      - $(KFP_V2_IMAGE)
+      - --task_name
+      - measure
+      - --pipeline_name
+      - '{{inputs.parameters.pipeline-name}}'
+      - --run_id
+      - $(KFP_RUN_ID)
+      - --run_resource
+      - workflows.argoproj.io/$(WORKFLOW_ID)
+      - --namespace
+      - $(KFP_NAMESPACE)
+      - --pod_name
+      - $(KFP_POD_NAME)
+      - --pod_uid
+      - $(KFP_POD_UID)
+      - --pipeline_root
+      - '{{inputs.parameters.pipeline-root}}'
+      - --enable_caching
+      - $(ENABLE_CACHING)
+      - --
+      - rows={{inputs.parameters.rows}}
+      - --
+      env:
+      - name: KFP_POD_NAME
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.name
+      - name: KFP_POD_UID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.uid
+      - name: KFP_NAMESPACE
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.namespace
+      - name: WORKFLOW_ID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['workflows.argoproj.io/workflow']
+      - name: KFP_RUN_ID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['pipeline/runid']
+      - name: ENABLE_CACHING
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['pipelines.kubeflow.org/enable_caching']
+      - name: KFP_V2_IMAGE
+        value: python:3.12-slim
+      - name: KFP_V2_RUNTIME_INFO
+        value: '{"inputParameters": {"rows": {"type": "INT"}}, "inputArtifacts": {}, "outputParameters": {"cpu": {"type": "STRING", "path": "/tmp/outputs/cpu/data"}, "memory": {"type": "STRING", "path": "/tmp/outputs/memory/data"}}, "outputArtifacts": {}}'
+      envFrom:
+      - configMapRef:
+          name: metadata-grpc-configmap
+          optional: true
+      image: python:3.12-slim
+      volumeMounts:
+      - mountPath: /kfp-launcher
+        name: kfp-launcher
+    outputs:
+      parameters:
+      - name: measure-cpu
+        valueFrom:
+          path: /tmp/outputs/cpu/data
+      - name: measure-memory
+        valueFrom:
+          path: /tmp/outputs/memory/data
+      artifacts:
+      - name: measure-cpu
+        path: /tmp/outputs/cpu/data
+      - name: measure-memory
+        path: /tmp/outputs/memory/data
+    metadata:
+      annotations:
+        pipelines.kubeflow.org/v2_component: 'true'
+        pipelines.kubeflow.org/component_ref: '{}'
+        pipelines.kubeflow.org/arguments.parameters: '{"rows": "{{inputs.parameters.rows}}"}'
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/v2_component: 'true'
+        pipelines.kubeflow.org/enable_caching: 'true'
+    initContainers:
+    - name: kfp-launcher
+      image: gcr.io/ml-pipeline/kfp-launcher:1.8.7
+      command:
+      - launcher
+      - --copy
+      - /kfp-launcher/launch
+      mirrorVolumeMounts: true
+    volumes:
+    - name: kfp-launcher
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: rows
+  - name: runtime-resource-request
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: rows
+    dag:
+      tasks:
+      - name: measure
+        template: measure
+        arguments:
+          parameters:
+          - name: pipeline-name
+            value: '{{inputs.parameters.pipeline-name}}'
+          - name: pipeline-root
+            value: '{{inputs.parameters.pipeline-root}}'
+          - name: rows
+            value: '{{inputs.parameters.rows}}'
+      - name: train
+        template: train
+        dependencies:
+        - measure
+        arguments:
+          parameters:
+          - name: measure-cpu
+            value: '{{tasks.measure.outputs.parameters.measure-cpu}}'
+          - name: measure-memory
+            value: '{{tasks.measure.outputs.parameters.measure-memory}}'
+          - name: pipeline-name
+            value: '{{inputs.parameters.pipeline-name}}'
+          - name: pipeline-root
+            value: '{{inputs.parameters.pipeline-root}}'
+          - name: rows
+            value: '{{inputs.parameters.rows}}'
+  - name: train
+    container:
+      args:
+      - sh
+      - -ec
+      - |
+        program_path=$(mktemp)
+        printf "%s" "$0" > "$program_path"
+        python3 -u "$program_path" "$@"
+      - |
+        def train(rows):
+            print(f"training on {rows} rows")
+
+        import argparse
+        _parser = argparse.ArgumentParser(prog='Train', description='')
+        _parser.add_argument("--rows", dest="rows", type=int, required=True, default=argparse.SUPPRESS)
+        _parsed_args = vars(_parser.parse_args())
+
+        _outputs = train(**_parsed_args)
+      - --rows
+      - '{{$.inputs.parameters[''rows'']}}'
+      command:
+      - /kfp-launcher/launch
+      - --mlmd_server_address
+      - $(METADATA_GRPC_SERVICE_HOST)
+      - --mlmd_server_port
+      - $(METADATA_GRPC_SERVICE_PORT)
+      - --runtime_info_json
+      - $(KFP_V2_RUNTIME_INFO)
+      - --container_image
+      - $(KFP_V2_IMAGE)
+      - --task_name
+      - train
+      - --pipeline_name
+      - '{{inputs.parameters.pipeline-name}}'
+      - --run_id
+      - $(KFP_RUN_ID)
+      - --run_resource
+      - workflows.argoproj.io/$(WORKFLOW_ID)
+      - --namespace
+      - $(KFP_NAMESPACE)
+      - --pod_name
+      - $(KFP_POD_NAME)
+      - --pod_uid
+      - $(KFP_POD_UID)
+      - --pipeline_root
+      - '{{inputs.parameters.pipeline-root}}'
+      - --enable_caching
+      - $(ENABLE_CACHING)
+      - --
+      - rows={{inputs.parameters.rows}}
+      - --
+      env:
+      - name: KFP_POD_NAME
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.name
+      - name: KFP_POD_UID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.uid
+      - name: KFP_NAMESPACE
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.namespace
+      - name: WORKFLOW_ID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['workflows.argoproj.io/workflow']
+      - name: KFP_RUN_ID
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['pipeline/runid']
+      - name: ENABLE_CACHING
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['pipelines.kubeflow.org/enable_caching']
+      - name: KFP_V2_IMAGE
+        value: python:3.12-slim
+      - name: KFP_V2_RUNTIME_INFO
+        value: '{"inputParameters": {"rows": {"type": "INT"}}, "inputArtifacts": {}, "outputParameters": {}, "outputArtifacts": {}}'
+      envFrom:
+      - configMapRef:
+          name: metadata-grpc-configmap
+          optional: true
+      image: python:3.12-slim
+      resources: {}
+      volumeMounts:
+      - mountPath: /kfp-launcher
+        name: kfp-launcher
+    metadata:
+      annotations:
+        pipelines.kubeflow.org/v2_component: 'true'
+        pipelines.kubeflow.org/component_ref: '{}'
+        pipelines.kubeflow.org/arguments.parameters: '{"rows": "{{inputs.parameters.rows}}"}'
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/v2_component: 'true'
+        pipelines.kubeflow.org/enable_caching: 'true'
+    initContainers:
+    - name: kfp-launcher
+      image: gcr.io/ml-pipeline/kfp-launcher:1.8.7
+      command:
+      - launcher
+      - --copy
+      - /kfp-launcher/launch
+      mirrorVolumeMounts: true
+    volumes:
+    - name: kfp-launcher
+    inputs:
+      parameters:
+      - name: measure-cpu
+      - name: measure-memory
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: rows
+    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{=map([map(map([sprig.trim(inputs.parameters[''measure-cpu''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : (1.0)), 1000) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? ''invalid cpu limit ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-cpu''])) + ''): write a number such as 2, 0.5 or 250m'' : sprig.toString(asInt(#)) + ''m''})[0]}}", "memory": "{{=map([map(map([sprig.trim(inputs.parameters[''measure-memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? ''invalid memory limit ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-memory''])) + ''): write a size such as 512Mi or 4Gi'' : (asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0]}}"}}}]}'
+  arguments:
+    parameters:
+    - name: rows
+      value: '131072'
+    - name: pipeline-root
+      value: ''
+    - name: pipeline-name
+      value: pipeline/runtime-resource-request
+  serviceAccountName: pipeline-runner
