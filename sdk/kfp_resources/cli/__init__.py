@@ -9,6 +9,7 @@ import click
 
 from kfp_resources import __version__
 from kfp_resources.cli.compile import compile_command
+from kfp_resources.cli.job import job
 from kfp_resources.cli.plan import plan_command
 from kfp_resources.plan.given import WrongCall
 from kfp_resources.plan.report import printable
@@ -42,3 +43,4 @@ def main() -> None:
 
 main.add_command(compile_command)
 main.add_command(plan_command)
+main.add_command(job)

@@ -32,15 +32,7 @@ def _cluster(command: Callable[..., None]) -> Any:
     return _backend(_namespace(context(command)))
 
 
-class _Group(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except ResourceError as error:
-            raise click.ClickException(str(error)) from None
-
-
-@click.group(cls=_Group)
+@click.group()
 def job() -> None:
     """Run and inspect distributed jobs.
 
@@ -232,7 +224,7 @@ def _find(name: str, backend: str | None, namespace: str | None, context: str | 
 
 def _succeed(final: Any) -> None:
     if final.state != "Succeeded":
-        raise click.ClickException(str(final))
+        raise ResourceError(str(final))
     click.echo(final, err=True)
 
 

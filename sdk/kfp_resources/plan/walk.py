@@ -14,6 +14,7 @@ from kfp_resources.plan import control
 from kfp_resources.plan.checks import check_pod
 from kfp_resources.plan.formulas import Refused
 from kfp_resources.plan.given import match_outputs, match_parameters
+from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Plan, Pod, Problem, is_unknown
 from kfp_resources.plan.objects import object_of
@@ -190,6 +191,7 @@ class _Walker:
             made.append(object_of(template, scope))
         elif "container" in template or "script" in template:
             made += pods_of(template, self._spec, scope)
+            made += job_objects(template, scope, context.items)
         elif "suspend" not in template:
             message = "its kind of template is not one that KFP writes, so it is not shown"
             self.plan.problems.append(Problem(template["name"], "warning", message))
@@ -223,13 +225,14 @@ class _Walker:
 
     def _run(self, template: Mapping[str, Any], scope: Scope) -> Mapping[str, str]:
         with self._reporting(template["name"]):
-            if self._runner and "container" in template:
+            # A job step would create its job for real.
+            if self._runner and "container" in template and not is_job_step(template):
                 return self._runner.run(template, scope)
         return {}
 
     def _sized_templates(self) -> set[str]:
         """The steps with a run-time size, and the DAGs that lead to one."""
-        sized = {name for name, template in self._templates.items() if has_run_time_size(template)}
+        sized = {n for n, t in self._templates.items() if has_run_time_size(t) or is_job_step(t)}
         dags = {name: t["dag"]["tasks"] for name, t in self._templates.items() if "dag" in t}
         while more := {
             name

@@ -15,7 +15,7 @@ from kfp_resources.sizing.errors import ResourceError, quote
 # As in "Epoch: [3][ 10/391]  Time  0.412 ( 0.498)  Data ...". The second number is a mean.
 IMAGENET_PATTERN = r"Epoch.{0,80}?\sTime:?\s{1,20}([0-9]{1,9}(?:[.][0-9]{1,20})?)(?![\w.,])"
 
-_RENDEZVOUS = re.compile(r"\s*group_world_size=([0-9]{1,6})\s*")  # torchrun's own line.
+_RENDEZVOUS = re.compile(r"\sgroup_world_size=([0-9]{1,6})\s*$")  # torchrun's own line.
 _LONGEST_LINE = 4096
 _CPU_SECONDS_PER_LINE = 0.5
 
@@ -77,7 +77,7 @@ class Sampler:
 
     def feed(self, line: str, size: int | None) -> None:
         """Reads a line that is fresh for `size` workers, or with None one that is stale."""
-        if rendezvous := _RENDEZVOUS.fullmatch(line[:_LONGEST_LINE]):
+        if rendezvous := _RENDEZVOUS.search(line[:_LONGEST_LINE]):
             self.joined = int(rendezvous[1])
             self.restart()
         elif size and self.joined in (None, size) and (value := read_latency(self._pattern, line)):

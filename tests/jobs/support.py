@@ -1,0 +1,54 @@
+"""Builds jobs, and works out what a worker would see."""
+
+from __future__ import annotations
+
+import re
+
+from kfp_resources.jobs import Job, Role
+from kfp_resources.jobs.backends import backend_named
+from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.invocation import Invocation
+from kfp_resources.jobs.step import launcher_step
+
+
+def run_time(name: str) -> str:
+    """A pipeline parameter as an f-string has it."""
+    return f"{{{{pipelineparam:op=;name={name}}}}}"
+
+
+def role(name="worker", command=("train",), **settings) -> Role:
+    return Role(name, settings.pop("image", "app:1"), command, **settings)
+
+
+def job(**settings) -> Job:
+    return Job("train", [role(**settings)])
+
+
+def expand(text: str, variables: dict[str, str]) -> str:
+    """What the kubelet makes of an argument."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)
+
+
+def launched(definition: Job, backend="job", **values: str) -> list[dict]:
+    """The manifests that the launcher renders when its run-time values are these."""
+    step = launcher_step(definition, backend)
+    inputs = {ref: f"<{ref}>" for ref in step.inputs}
+    arguments = [expand(each, {"HOME": "/root"}) for each in step.args(inputs, {}, "run")]
+    assert "{{" not in "".join(arguments)
+    given = {f"<{name}>": value for name, value in values.items()}
+    call = Invocation.parse([given.get(each, each) for each in arguments])
+    blueprint = Blueprint.of(call.outline, call.inputs)
+    return call.backend.render(blueprint, blueprint.unique_name("seed"))
+
+
+def pod_specs(manifest: dict, backend="job") -> list[dict]:
+    return [template["spec"] for _, template in backend_named(backend).templates(manifest)]
+
+
+def container(definition: Job, **values: str) -> dict:
+    return pod_specs(launched(definition, **values)[0])[0]["containers"][0]
+
+
+def env(spec: dict) -> dict:
+    listed = spec["containers"][0]["env"]
+    return {each["name"]: each.get("value", each.get("valueFrom")) for each in listed}
