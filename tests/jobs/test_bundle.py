@@ -77,7 +77,3 @@ def test_another_process_packs_the_same_bytes():
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
 
     assert printed.strip() == bundle.pack("job", True)
-
-
-def test_code_can_be_hidden_for_a_golden_file():
-    assert bundle.hide_code(f"- {bundle.pack('job', False)}\n") == "- LAUNCHER_CODE\n"

@@ -28,7 +28,6 @@ sys.exit(module.main())
 """Runs each packed module in turn; the launcher is the last."""
 
 _ROOT = Path(__file__).parents[2]
-_PACKED = re.compile("/Td6WFo[A-Za-z0-9+/]{1000,}=*")  # The start is xz's magic number.
 _STRING = r"""("(\\.|[^"\\])*"|'(\\.|[^'\\])*')"""
 _SPARE = re.compile(rf"""(?P<kept>{_STRING}|(?<=\w) (?=[\w"']))|#.*| """)
 _FUNCTION = re.compile(r"(?m)^( *)(@.*\n\1)*def (?!__|main)(?P<name>\w+).*\n(\1 .*\n)+")
@@ -45,11 +44,6 @@ def pack(backend: str, elastic: bool) -> str:
     text = _drop_unused("".join(f"{name}\0\n{source}\0" for name, source in sources.items()))
     filters = [{"id": lzma.FILTER_LZMA2, "dict_size": 2**18, "lc": 3, "pb": 0, "nice_len": 273}]
     return base64.b64encode(lzma.compress(text.encode(), filters=filters)).decode()
-
-
-def hide_code(text: str) -> str:
-    """Puts a placeholder for packed code, as for a golden file."""
-    return _PACKED.sub("LAUNCHER_CODE", text)
 
 
 def _collect(module: str, sources: dict[str, str]) -> None:

@@ -33,9 +33,10 @@ class JobHandle:
         try:
             job = self.api.call("create", self.backend.resource, body=job)
         except ApiError as error:
-            if error.status != 409:
-                raise
-            job = self.manifest()
+            try:  # Not only on a conflict: a full quota refuses even what exists.
+                job = self.manifest()
+            except ApiError:
+                raise error from None
         owner = {key: job[key] for key in ("apiVersion", "kind")}
         owner |= {"name": self.name, "uid": job["metadata"]["uid"]}
         for resource, companion in zip(self.backend.companions, companions, strict=True):

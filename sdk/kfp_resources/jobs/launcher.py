@@ -121,8 +121,12 @@ class Launcher:
         """Its metadata, which has the Workflow's real UID; KFP gives the step the run's ID."""
         name = self._call.pod or os.environ.get("KFP_POD_NAME") or socket.gethostname()
         metadata = {"name": name}
-        with suppress(NotFound, Forbidden):
+        try:
             metadata = home.call("get", PODS, name)["metadata"]
+        except Forbidden as error:
+            say(f"A retry of this step would not find its job: {error}")
+        except NotFound:
+            pass  # It is not running in a pod.
         return metadata
 
 

@@ -6,9 +6,8 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
-from kfp_resources.jobs.api import ApiError
+from kfp_resources.jobs.api import ApiError, Forbidden
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.logs import LogStreams
 from kfp_resources.jobs.status import Failure, Status, Worker
@@ -16,6 +15,7 @@ from kfp_resources.sizing.errors import ResourceError
 
 _LAST_LINES = 20
 _WORKERS_PER_SECOND = 20  # Large jobs are polled less often.
+_LONGEST_REST = 4  # And so are those whose pods do not change.
 
 
 class Monitor:
@@ -38,6 +38,7 @@ class Monitor:
         self._logs = LogStreams(handle.api, say)
         self._failures: dict[tuple[str, str], Failure] = {}
         self._newest_pod = ""
+        self._changed = threading.Event()
         self._done = threading.Event()
 
     def wait(
@@ -62,7 +63,7 @@ class Monitor:
     def _poll(
         self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
     ) -> Status:
-        told, last_ran = "", time.monotonic()
+        told, last_ran, rest = "", time.monotonic(), 0.0
         while True:
             status = self._handle.status()
             for worker in status.workers:
@@ -84,14 +85,22 @@ class Monitor:
             if each_poll:
                 each_poll(status)
             time.sleep(1 + len(status.workers) / _WORKERS_PER_SECOND)
+            rest = 0 if self._changed.wait(rest) else min(rest + 0.2, _LONGEST_REST)
+            self._changed.clear()
 
     def _watch(self) -> None:
         while not self._done.is_set():
-            with suppress(ApiError, ValueError):  # Polling covers for it meanwhile.
+            try:
                 for worker in self._handle.watch_workers():
                     if self._done.is_set():
                         return
                     self._observe(worker)
+                    self._changed.set()
+            except Forbidden as error:
+                self._say(f"A short-lived worker may be missed: {error}")
+                return
+            except (ApiError, ValueError):
+                pass  # Polling covers for it meanwhile.
             self._done.wait(2)
 
     def _observe(self, worker: Worker) -> None:

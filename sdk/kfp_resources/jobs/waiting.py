@@ -69,20 +69,15 @@ def pending_status(api: Api, backend: Backend, manifest: Data, workers: Sequence
             group = api.call("get", POD_GROUPS, f"{name}-{uid}")
             if group.get("status", {}).get("phase", "Pending") == "Pending":
                 place = f"in the queue '{manifest['spec']['queue']}'"
-                return Status("Queued", "; ".join(filter(None, [place, _warning(api, name)])))
-    return Status("Pending", _warning(api, name) or "its workers are starting")
+                why = _latest_event(api, name, "reason=Unschedulable")
+                return Status("Queued", "; ".join(filter(None, [place, why])))
+    return Status("Pending", _latest_event(api, name, "type=Warning") or "its workers are starting")
 
 
-def _warning(api: Api, name: str) -> str:
-    """The latest warning about the job or what is named after it: quota, mounts and the like."""
-    events = api.items(EVENTS, fieldSelector="reason!=Pulled,reason!=Created,reason!=Started")
-    ours = [
-        event
-        for event in events
-        if f"{event['involvedObject'].get('name')}-".startswith(f"{name}-")
-        # Volcano gives its reason as a normal event.
-        and (event.get("type") == "Warning" or event.get("reason") == "Unschedulable")
-    ]
+def _latest_event(api: Api, name: str, selector: str) -> str:
+    """About the job or what is named after it: quotas, mounts and the like."""
+    events = api.items(EVENTS, fieldSelector=selector)
+    ours = [e for e in events if f"{e['involvedObject'].get('name')}-".startswith(f"{name}-")]
     return explain(max(ours, key=lambda event: event.get("lastTimestamp") or "", default={}))
 
 

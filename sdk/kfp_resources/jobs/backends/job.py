@@ -40,6 +40,9 @@ class IndexedJob(Backend):
         if job.elastic:
             # A worker that arrives as training ends would wait for the others in vain.
             manifest["spec"]["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
+            lost = {"type": "DisruptionTarget", "status": "True"}  # Such a worker is replaced.
+            rule = {"action": "Ignore", "onPodConditions": [lost]}
+            manifest["spec"]["podFailurePolicy"] = {"rules": [rule]}
             if job.queue:
                 manifest["metadata"]["annotations"][f"{KUEUE}/elastic-job"] = "true"
         service = _SERVICES.manifest({"name": name, "labels": {JOB: name}})

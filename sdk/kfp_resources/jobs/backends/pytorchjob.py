@@ -47,6 +47,10 @@ class PyTorchJob(Backend):
                 "runs one role, or a first role of one replica and a second",
                 "Use backend='jobset' or 'volcano'",
             )
+        if others and any("$(RANK)" in v for g in job.groups for v in _env(g.template).values()):
+            raise self.refuse(
+                "env", "sets RANK last when it has two roles", "Use $(RANK) in the command instead"
+            )
         if job.elastic and job.queue:
             raise self.refuse(
                 "elastic",
@@ -80,7 +84,8 @@ class PyTorchJob(Backend):
 
 def _env(template: Data) -> dict[str, str]:
     return {
-        each["name"]: each.get("value", "") for each in template["spec"]["containers"][0]["env"]
+        each["name"]: each.get("value", "")
+        for each in template["spec"]["containers"][0].get("env", [])
     }
 
 

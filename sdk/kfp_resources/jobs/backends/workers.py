@@ -95,6 +95,8 @@ def _elastic_settings(elastic: Data, name: str, host: str) -> Data:
         "PET_RDZV_ID": name,
         "PET_RDZV_CONF": ",".join(f"{key}={value}" for key, value in settings.items()) or None,
         "PET_MAX_RESTARTS": elastic["max_restarts"],
+        # With the store that newer torchruns share, a worker that joins late never gets in.
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1,
         "LOGLEVEL": "INFO",  # Makes torchrun say how many workers each rendezvous gathered.
     }
 

@@ -69,6 +69,7 @@ class Scaler:
         self._sampled: list[str] = []  # The containers that the samples come from.
         self._sampled_since = 0.0
         self._trouble = ""
+        self._refusal = ""
         self._state = Scaling(0)
 
     def step(self, status: Status) -> None:
@@ -86,9 +87,14 @@ class Scaler:
             self._sampled = []
         new = decide(self._policy, state, Observation(time.time(), len(running), throughput))
         is_kept = new == self._state and STATE in status.manifest["metadata"]["annotations"]
-        if not is_kept and save_state(self._handle, status.manifest, new):
-            self._report(self._state, new)
-            self._state = new
+        try:
+            if not is_kept and save_state(self._handle, status.manifest, new):
+                self._report(self._state, new)
+                self._state = new
+        except ApiError as error:  # Training at this size is better than none.
+            if self._refusal != (refusal := f"Holding at {size} workers: {error}"):
+                self._say(refusal)
+                self._refusal = refusal
 
     def summary(self) -> str:
         """A Markdown table of each size tried."""
