@@ -42,8 +42,8 @@ spec:
       - python3
       - -c
       - |
-        import base64, lzma, sys, types
-        parts = lzma.decompress(base64.b64decode(sys.argv.pop(1))).decode().split("\0")
+        import base64, bz2, sys, types
+        parts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split("\0")
         for name, source in zip(parts[::2], parts[1::2]):
             module = sys.modules[name] = types.ModuleType(name)
             exec(compile("from __future__ import annotations" + source, name, "exec"), vars(module))

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.node
 CONTROLLERS = {"jobset": "jobset", "volcano": "volcano", "pytorchjob": "training_operator"}
 
 
-@pytest.fixture(params=CONTROLLERS)
+@pytest.fixture(params=list(CONTROLLERS))
 def backend(request):
     if request.param in CONTROLLERS:
         request.getfixturevalue(CONTROLLERS[request.param])
@@ -48,6 +48,7 @@ def test_failure_has_the_workers_reason_and_last_lines(backend, node):
     )
 
 
+@pytest.mark.parametrize("backend", ["job", *CONTROLLERS], indirect=True)
 @pytest.mark.parametrize(("failures", "phase"), [(1, "Succeeded"), (9, "Failed")])
 def test_one_retry_survives_one_failure(backend, node, failures, phase):
     count = f"echo >> /gate/runs; sleep 2; echo attempt; [ `wc -l < /gate/runs` -gt {failures} ]"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import base64
+import bz2
 import importlib
 import inspect
-import lzma
 import subprocess
 import sys
 
@@ -26,7 +26,7 @@ KINDS = [
 
 
 def unpack(backend: str, elastic: bool) -> dict[str, str]:
-    parts = lzma.decompress(base64.b64decode(bundle.pack(backend, elastic))).decode().split("\0")
+    parts = bz2.decompress(base64.b64decode(bundle.pack(backend, elastic))).decode().split("\0")
     return dict(zip(parts[::2], parts[1::2], strict=False))
 
 
@@ -36,6 +36,8 @@ def functions(source: str) -> dict[tuple[str, str], str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
             node.annotation = None
+        elif isinstance(node, ast.AnnAssign):
+            node.annotation = ast.Constant(0)
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
             node.body = node.body[bool(ast.get_docstring(node)) :] or [ast.Pass()]

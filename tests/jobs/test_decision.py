@@ -93,6 +93,13 @@ def test_simulation_meets_its_target(curve, any_start):
     assert figures.out_of_bounds == 0
 
 
+def test_docs_have_the_current_figures(request):
+    figures = simulation.simulate(simulation.our_rule, "falling", runs=1000)
+
+    manual = (request.config.rootpath / "docs" / "elastic.md").read_text(encoding="utf-8")
+    assert f"| falling | minimum | {figures.good:.1%} |" in manual
+
+
 def test_kubedls_rule_overshoots_its_own_example():
     world = simulation.World(float, low=1, high=3, start=1, capacity=9, noise=0, stalls=False)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -98,10 +99,11 @@ def digest(text: str) -> str:
 def slug(text: str, longest: int = 63) -> str:
     """The nearest name that Kubernetes takes for a Service.
 
-    >>> slug("3D U_Net!")
+    >>> slug("3D U_Nét!")
     'job-3d-u-net'
     """
-    name = "-".join(re.findall("[a-z0-9]+", text.lower()))
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))  # Less accents.
+    name = "-".join(re.findall("[a-z0-9]+", plain.lower()))
     return (name if name[:1].isalpha() else f"job-{name}")[:longest].rstrip("-")
 
 

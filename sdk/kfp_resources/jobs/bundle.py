@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import ast
 import base64
+import bz2
 import io
-import lzma
 import re
 import tokenize
 from collections import Counter
@@ -18,8 +18,8 @@ from functools import cache
 from pathlib import Path
 
 BOOTSTRAP = """\
-import base64, lzma, sys, types
-parts = lzma.decompress(base64.b64decode(sys.argv.pop(1))).decode().split("\\0")
+import base64, bz2, sys, types
+parts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split("\\0")
 for name, source in zip(parts[::2], parts[1::2]):
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile("from __future__ import annotations" + source, name, "exec"), vars(module))
@@ -42,8 +42,7 @@ def pack(backend: str, elastic: bool) -> str:
     for module in [f"backends.{backend}", "backends", *["elastic.scaler"] * elastic, "launcher"]:
         _collect(f"kfp_resources.jobs.{module}", sources)
     text = _drop_unused("".join(f"{name}\0\n{source}\0" for name, source in sources.items()))
-    filters = [{"id": lzma.FILTER_LZMA2, "dict_size": 2**18, "lc": 3, "pb": 0, "nice_len": 273}]
-    return base64.b64encode(lzma.compress(text.encode(), filters=filters)).decode()
+    return base64.b64encode(bz2.compress(text.encode())).decode()
 
 
 def _collect(module: str, sources: dict[str, str]) -> None:
@@ -90,6 +89,8 @@ def _needless(tree: ast.Module) -> Iterator[tuple[_Place, _Place, bytes]]:
                 if isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant):
                     stand_in = b"pass" if len(node.body) == 1 else b""
                     yield (each.lineno, each.col_offset), _end(each), stand_in
+        if isinstance(node, ast.AnnAssign):  # A dataclass needs some annotation for each field.
+            yield _end(node.target), _end(node.annotation), b":0"
         if isinstance(node, ast.arg) and node.annotation:
             yield (node.lineno, node.col_offset + len(node.arg)), _end(node), b""
         if isinstance(node, ast.FunctionDef) and node.returns:

@@ -83,7 +83,7 @@ def make_world(curve: str, rng: random.Random, noise: float, any_start: bool) ->
 
 
 def our_rule(world: World, rng: random.Random) -> list[int]:
-    """`decide` with `Elastic`'s defaults, until it has settled or has retried a few times."""
+    """`decide` with `Elastic`'s defaults, until it first comes to rest."""
     defaults = Elastic(world.low, world.high)
     policy = Policy(**{each.name: getattr(defaults, each.name) for each in fields(Policy)})
     state, sizes = Scaling(world.start), [world.start]
