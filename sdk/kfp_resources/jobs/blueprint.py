@@ -83,13 +83,13 @@ class Blueprint:
 
 
 def total(counts: Iterable[Count]) -> Count:
-    """The sum, which is unknown if any part is."""
-    result = 0
-    for count in counts:
-        if isinstance(count, Unknown):
-            return count
-        result += count
-    return result
+    """The sum. If any part is unknown it is written out, with the known part last."""
+    parts = list(counts)
+    known = sum(part for part in parts if isinstance(part, int))
+    unknown = [part for part in parts if isinstance(part, Unknown)]
+    if not unknown:
+        return known
+    return Unknown(" + ".join([*unknown, str(known)] if known else unknown))
 
 
 def digest(text: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from kfp_resources.jobs.api import Api, ApiError, Forbidden, NotFound, NotInstalled
 from kfp_resources.jobs.backends import NAMES, backend_named
-from kfp_resources.jobs.backends.base import JOB, STEM
+from kfp_resources.jobs.backends.base import JOB, STEM, Backend
 from kfp_resources.jobs.blueprint import Blueprint, Data, slug
 from kfp_resources.jobs.elastic.scaler import Scaler, load_state, save_state
 from kfp_resources.jobs.handle import JobHandle, read_record
@@ -64,9 +64,13 @@ def render(job: Job, backend: str = "job", name: str | None = None) -> list[Data
 
 def submit(api: Api, job: Job, backend: str = "job", name: str | None = None) -> JobHandle:
     """Creates a job, in its own namespace if it names one. See `render` for the arguments."""
-    blueprint, manifests = literal_blueprint(job), render(job, backend, name)
+    return create(api, backend_named(backend), literal_blueprint(job), render(job, backend, name))
+
+
+def create(api: Api, backend: Backend, blueprint: Blueprint, manifests: list[Data]) -> JobHandle:
+    """Creates a job from what `render` gave for it."""
     api = replace(api, namespace=blueprint.namespace or api.namespace)
-    handle = JobHandle(api, backend_named(backend), manifests[0]["metadata"]["name"])
+    handle = JobHandle(api, backend, manifests[0]["metadata"]["name"])
     check_queue(api, handle.backend, blueprint)
     if api.items(handle.backend.resource, fieldSelector=f"metadata.name={handle.name}"):
         raise ResourceError(

@@ -37,8 +37,8 @@ class LogCursor:
     The API resumes only at a whole second, so a place is a second and a count of its lines.
     """
 
-    def __init__(self) -> None:
-        self._second = ""
+    def __init__(self, since: str = "") -> None:
+        self._second = since
         self._count = 0
 
     def read(self, api: Api, worker: Worker, *, follow: bool = False) -> Iterator[str]:

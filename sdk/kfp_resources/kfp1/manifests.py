@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from kfp import dsl
@@ -14,6 +15,8 @@ from kfp_resources.documents import is_misread_by_go
 from kfp_resources.kfp1.sizes import Sizes, as_typed
 from kfp_resources.kfp1.values import is_run_time
 from kfp_resources.sizing.errors import blame
+from kfp_resources.sizing.fields import whole_field
+from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.text import Text
 
 _TOKEN = "kfp-resources-token-{}-"
@@ -21,6 +24,25 @@ _TOKEN = "kfp-resources-token-{}-"
 
 class DataResourceOp(dsl.ResourceOp):  # type: ignore[misc]
     """A resource step whose run-time text is always escaped, even if it has no run-time size."""
+
+
+@dataclass(frozen=True, eq=False)
+class CountAsText:
+    """A run-time count of one or more, at a place in a manifest that takes a string."""
+
+    count: Formula
+    label: str
+
+
+class JsonText(str):
+    """An artifact's literal content, in which run-time values are escaped as JSON's strings."""
+
+    __slots__ = ()
+
+    def with_tags(self, sizes: Sizes) -> str:
+        parts = Text.of(self).parts
+        texts = (p if isinstance(p, str) else sizes.writer.data(Text((p,))).text for p in parts)
+        return "".join(texts).replace("{{{=", "\\u007b{{=")  # As in `Tags.data`.
 
 
 class Manifest:
@@ -50,6 +72,10 @@ class Manifest:
             return {key: self._lift(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._lift(item, (*path, i)) for i, item in enumerate(value)]
+        if isinstance(value, CountAsText):
+            tag = self._sizes.integer(value.count, whole_field(value.label, least=1), bare=False)
+            self._sizes.late.append(tag)
+            return self._token(tag)
         is_volume_size = isinstance(self._op, dsl.VolumeOp) and path[-1:] == ("storage",)
         if not (is_volume_size or is_run_time(value)):
             return value

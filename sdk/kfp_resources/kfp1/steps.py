@@ -11,7 +11,7 @@ from kfp_resources.argo import tags
 from kfp_resources.argo.tags import Tag, Tags
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.data_passing import KEEP_INPUTS
-from kfp_resources.kfp1.manifests import Manifest
+from kfp_resources.kfp1.manifests import JsonText, Manifest
 from kfp_resources.kfp1.options import options_of, size_variables
 from kfp_resources.kfp1.sizes import Sizes
 from kfp_resources.kfp1.tree import Tree
@@ -52,6 +52,9 @@ class Step:
         if isinstance(op, dsl.ResourceOp):
             manifest = Manifest(op, fields["k8s_resource"], self._sizes)
             fields["k8s_resource"] = manifest.data
+        for name, content in fields.get("artifact_arguments", {}).items():
+            if isinstance(content, JsonText):
+                fields["artifact_arguments"][name] = content.with_tags(self._sizes)
         self._lift_retries(grow)
         self._lift_pod_sizes(grow)
         patch = self._patch()

@@ -1,0 +1,93 @@
+"""Carries a job's run-time values past a backend, for steps that have no launcher.
+
+A launcher fills in an outline's slots and then renders it. Here the order is the reverse: each
+slot goes through the backend as an `Unknown`, and KFP's value is put back in its place after.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from kfp_resources.jobs import slots
+from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.model import Job
+from kfp_resources.jobs.outline import Outline
+from kfp_resources.jobs.writer import Slot
+from kfp_resources.kfp1.manifests import CountAsText
+from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.sizing.formula import ROUND_UP, VALUE, Formula, quantity
+
+_MARK = "\0"  # No literal that Kubernetes takes can hold this.
+
+
+class Deferred:
+    """A job whose run-time values are set aside.
+
+    Attributes:
+        step: What to call the job's step.
+        blueprint: The job, with an `Unknown` for each of them.
+        is_sized: Whether any of them is a size or a count.
+    """
+
+    def __init__(self, job: Job) -> None:
+        outline = Outline(job)
+        self._placeholders = {name: ref.name for ref, name in outline.inputs.items()}
+        self._slots: dict[str, Slot] = {}
+        self.step = outline.step
+        self.blueprint = Blueprint.of(self._set_aside(outline.data), {})
+        self.is_sized = any(slots.size_field(slot.kind) for slot in self._slots.values())
+
+    def restore(self, data: Any, key: str = "") -> Any:
+        """Something made from `blueprint`, with KFP's placeholders and formulas back in it."""
+        if isinstance(data, list):
+            return [self.restore(item, key) for item in data]
+        if isinstance(data, dict):
+            return {name: self.restore(item, name) for name, item in data.items()}
+        if not isinstance(data, str) or not data.startswith(_MARK):
+            return data
+        first, *addends = data.split(" + ")  # As `blueprint.total` writes a sum.
+        slot = self._slots[first]
+        if not slots.size_field(slot.kind):
+            return _as_text(slot)
+        formula = slot.formula
+        for addend in addends:  # Each count is rounded up by itself, as it is in its own field.
+            term = self._slots[addend].formula if addend in self._slots else quantity(addend)
+            formula = _whole(formula) + _whole(term)
+        return CountAsText(formula, slot.label) if key == "value" else formula
+
+    def _set_aside(self, data: Any) -> Any:
+        if isinstance(data, list):
+            return [self._set_aside(item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        if slots.SLOT not in data:
+            return {key: self._set_aside(item) for key, item in data.items()}
+        kind, label, stored = data[slots.SLOT]
+        if kind in ("port", "seconds"):
+            raise ResourceError(
+                "this step takes no run-time value here",
+                "Use a literal, or job_op(job_from_app(app))",
+                field=label,
+            )
+        named = Formula.from_data(stored).to_data(lambda ref: self._placeholders[ref.name])
+        mark = f"{_MARK}{len(self._slots)}"
+        self._slots[mark] = Slot(kind, label, Formula.from_data(named))
+        return slots.Unknown(mark)
+
+
+def _whole(count: Formula) -> Formula:
+    return count if count.operator == VALUE else count.round_up(1)
+
+
+def _as_text(slot: Slot) -> str | CountAsText:
+    formula = slot.formula
+    if formula.operator == VALUE and not formula.unit:
+        return formula.text.fill({ref.name: ref.name for ref in formula.refs()})
+    if formula.operator == ROUND_UP and re.fullmatch("[0-9]+", str(formula.arguments[1])):
+        return CountAsText(formula, slot.label)
+    raise ResourceError(
+        f"Argo cannot write the formula {formula!s} as text",
+        "End a count with .round_up(1), or use job_op(job_from_app(app))",
+        field=slot.label,
+    )

@@ -1,0 +1,95 @@
+"""The functions of TorchX 0.7's ``torchx.pipelines.kfp.adapter``. They need KFP 1.8."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from typing import Any
+
+from torchx import specs
+
+from kfp_resources.sizing.errors import ResourceError
+
+ContainerFactory = Callable[..., Any]
+"""Adds a ``dsl.ContainerOp`` to the pipeline each time it is called, and returns it."""
+
+
+def component_spec_from_app(app: specs.AppDef) -> tuple[str, specs.Role]:
+    """Returns the component YAML for an app of one pod, and the app's role.
+
+    A component cannot state resources, ports, mounts or retries; `component_from_app` adds those.
+    Each run-time value in the role's arguments becomes an input.
+    """
+    spec: str = _on_kfp1("torchx_container").component_text(app)
+    return spec, app.roles[0]
+
+
+def component_from_app(
+    app: specs.AppDef, ui_metadata: Mapping[str, object] | None = None
+) -> ContainerFactory:
+    """Returns a function that adds an app of one pod to the pipeline, as a step.
+
+    Args:
+        app: Its resources, retries, arguments and variables may be run-time values.
+        ui_metadata: What KFP's UI is to show for the step, such as ``{"outputs": [...]}``.
+    """
+    factory: ContainerFactory = _on_kfp1("torchx_container").step_factory(app, ui_metadata)
+    return factory
+
+
+def container_from_app(
+    app: specs.AppDef,
+    *args: object,
+    ui_metadata: Mapping[str, object] | None = None,
+    **kwargs: object,
+) -> Any:
+    """Adds an app of one pod to the pipeline, and returns its ``dsl.ContainerOp``.
+
+    See `component_from_app`, whose result gets `args` and `kwargs`.
+
+    Example::
+
+        app = utils.echo(msg=f"{rows} rows")
+        app.roles[0].resource.memMB = measure(rows).output
+        container_from_app(app)
+    """
+    return component_from_app(app, ui_metadata)(*args, **kwargs)
+
+
+def resource_from_app(
+    app: specs.AppDef,
+    queue: Any,
+    service_account: Any = None,
+    *,
+    priority_class: Any = None,
+    ttl: Any = "1d",
+) -> Any:
+    """Adds a step that runs an app as a Volcano job, and returns its ``dsl.ResourceOp``.
+
+    Args:
+        app: Its resources, replica counts, retries, arguments and variables may be run-time values.
+        queue: Volcano's queue.
+        service_account: The workers'.
+        priority_class: The name of a PriorityClass.
+        ttl: How long the finished job is kept; None for as long as its run.
+
+    Example::
+
+        app = dist.ddp(script="train.py", j="1x8", gpu=8)
+        app.roles[0].num_replicas = count().output
+        resource_from_app(app, queue="research")
+    """
+    return _on_kfp1("torchx_volcano").volcano_step(
+        app, queue=queue, service_account=service_account, priority_class=priority_class, ttl=ttl
+    )
+
+
+def _on_kfp1(module: str) -> Any:
+    version = next((each.version for each in metadata.distributions(name="kfp")), "none")
+    if not version.startswith("1."):
+        raise ResourceError(
+            f"TorchX's adapter makes steps for kfp 1.8, and the installed kfp is {version}",
+            "Use job_op(job_from_app(app))",
+        )
+    return importlib.import_module(f"kfp_resources.kfp1.{module}")

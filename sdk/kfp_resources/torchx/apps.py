@@ -1,0 +1,221 @@
+"""A TorchX ``AppDef`` as a `Job`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from numbers import Real
+from typing import Any
+
+from torchx import specs
+
+from kfp_resources.jobs.blueprint import slug
+from kfp_resources.jobs.model import Elastic, Job, Mount, Role
+from kfp_resources.jobs.outline import role_name
+from kfp_resources.jobs.slots import within
+from kfp_resources.jobs.template import one_of
+from kfp_resources.jobs.writer import as_list, as_mapping
+from kfp_resources.sizing.dimensions import type_formula
+from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.sizing.fields import resource_field
+from kfp_resources.sizing.formula import Formula, quantity
+from kfp_resources.sizing.text import Text
+from kfp_resources.torchx import counts, torchrun
+from kfp_resources.torchx.macros import IN_A_JOB, RANK0_ENV, Macros
+from kfp_resources.torchx.shell import values_as_arguments
+from kfp_resources.torchx.torchrun import Nodes
+
+# The labels that TorchX puts on its pods.
+APP_NAME = "torchx.pytorch.org/app-name"
+ROLE_NAME = "torchx.pytorch.org/role-name"
+_ROLE_INDEX = "torchx.pytorch.org/role-index"
+
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_FIELD_PATH = "[FIELD_PATH]"
+_SETTINGS = [field.name for field in fields(Job) if field.name != "roles"]
+
+
+def job_from_app(app: specs.AppDef, **settings: Any) -> Job:
+    """Turns a TorchX app into a job, for `job_op` and any of its backends.
+
+    Resources, replica counts, retries, arguments and variables may be run-time values. A role with
+    ``min_replicas`` below ``num_replicas`` gives an elastic job that starts at its largest.
+
+    Args:
+        settings: Any argument of `Job` but ``roles``, such as ``queue`` or ``service_account``.
+            ``elastic=None`` keeps every role at ``num_replicas``.
+
+    >>> from torchx.components import utils
+    >>> job_from_app(utils.echo(num_replicas=3), queue="research").roles[0].replicas
+    3
+    """
+    return translate(app, IN_A_JOB, settings)
+
+
+def translate(app: specs.AppDef, macros: Macros, settings: dict[str, Any]) -> Job:
+    """As `job_from_app`, with the given meaning for the macros."""
+    with checking(app):
+        for name in settings:
+            one_of(name, _SETTINGS, "job_from_app")
+        bounds = [_nodes(role) for role in app.roles]
+        elastic = settings["elastic"] if "elastic" in settings else _elastic(bounds)
+        if isinstance(elastic, Elastic):
+            bounds = [Nodes(elastic.min_replicas, elastic.max_replicas) for _ in bounds]
+        roles = []
+        for index, (role, nodes) in enumerate(zip(app.roles, bounds, strict=True)):
+            with _at(role):
+                roles.append(_role(role, index, nodes, macros, is_elastic=elastic is not None))
+        retries = counts.greatest([role.max_retries for role in app.roles], "max_retries")
+        labels = {
+            APP_NAME: label_value(app.name),
+            "app.kubernetes.io/name": label_value(app.name),
+            "app.kubernetes.io/managed-by": "torchx.pytorch.org",
+            **as_mapping(settings.get("labels"), "labels"),
+        }
+    defaults: dict[str, Any] = {"name": app.name, "retries": retries, "elastic": elastic}
+    return Job(roles=roles, **(defaults | settings | {"labels": labels}))
+
+
+@contextmanager
+def checking(app: specs.AppDef) -> Iterator[None]:
+    """Refuses what is no app, and names the app in any error raised inside."""
+    if not isinstance(app, specs.AppDef):
+        raise ResourceError(
+            f"{quote(app)} is not an AppDef", "Call the TorchX component, and pass its result"
+        )
+    with blame(step=slug(_literal_part(app.name))):
+        roles = as_list(app.roles, "roles")
+        if not roles or not all(isinstance(role, specs.Role) for role in roles):
+            raise ResourceError(
+                f"{quote(roles)} is not a list of roles",
+                "Give at least one torchx.specs.Role",
+                field="roles",
+            )
+        yield
+
+
+def label_value(name: object) -> str:
+    """The nearest text that Kubernetes takes for a label's value.
+
+    >>> label_value("my app (v2)")
+    'my-app-v2'
+    """
+    return re.sub(r"[^-.\w]+", "-", _literal_part(name), flags=re.ASCII)[:63].strip("-._")
+
+
+def _literal_part(name: object) -> str:
+    return "".join(part for part in Text.of(name).parts if isinstance(part, str))
+
+
+def _at(role: specs.Role) -> Any:
+    return within(f"role '{role_name(role.name)}'")
+
+
+def _nodes(role: specs.Role) -> Nodes:
+    with _at(role):
+        as_list(role.args, "args")
+        return torchrun.nodes_of(role)
+
+
+def _elastic(bounds: list[Nodes]) -> Elastic | None:
+    if all(nodes.fewest is None for nodes in bounds):
+        return None
+    if len(bounds) > 1:
+        raise ResourceError(
+            "only a job with one role can change its size",
+            "Pass elastic=None to run every role at num_replicas",
+            field="min_replicas",
+        )
+    return Elastic(*bounds[0])
+
+
+def _role(role: specs.Role, index: int, nodes: Nodes, macros: Macros, *, is_elastic: bool) -> Role:
+    _refuse_unsupported(role)
+    args, env = torchrun.fit_to_nodes(role, nodes)
+    env |= macros.variables(as_mapping(role.env, "env"), args)
+    if RANK0_ENV in env and macros is IN_A_JOB and not is_elastic:  # An elastic job has it anyway.
+        env.setdefault("PET_RDZV_CONF", torchrun.EVERY_WORKER_SERVES)
+    args = [macros.expand(word) for word in args]
+    has_entrypoint = str(role.entrypoint) not in (specs.api.MISSING, "", "None")
+    mounts = [_mount(mount) for mount in as_list(role.mounts, "mounts")]
+    resource = role.resource
+    return Role(
+        role.name,
+        role.image,
+        values_as_arguments([role.entrypoint, *args]) if has_entrypoint else None,
+        role.num_replicas,
+        args=None if has_entrypoint else values_as_arguments(args),
+        cpu=_if_set(resource.cpu),
+        memory=_memory(_if_set(resource.memMB)),
+        gpu=_if_set(resource.gpu),
+        limits={name: _if_set(count) for name, count in resource.devices.items()},
+        shm=macros is IN_A_JOB and all(str(m.path).rstrip("/") != "/dev/shm" for m in mounts),
+        ports=role.port_map,
+        env={name: _variable(value) for name, value in env.items()},
+        mounts=mounts,
+        node_selector=resource.capabilities,
+        labels={ROLE_NAME: label_value(role.name), _ROLE_INDEX: str(index)},
+    )
+
+
+def _refuse_unsupported(role: specs.Role) -> None:
+    for name in role.resource.capabilities:
+        if name != _INSTANCE_TYPE:
+            raise ResourceError(
+                f"{quote(name)} means nothing to Kubernetes",
+                f"Remove it; the one that does is {_INSTANCE_TYPE}",
+                field="capabilities",
+            )
+    if role.retry_policy == "HOT_SPARE" and counts.literal(role.max_retries, "max_retries") != 0:
+        raise ResourceError(
+            "Kubernetes keeps no hot spares", "Use APPLICATION or REPLICA", field="retry_policy"
+        )
+    if role.metadata.get("kubernetes"):
+        raise ResourceError(
+            "a pod overlay cannot be applied",
+            "Give tolerations, node_selector and the like to job_from_app, or set them on the step",
+            field="metadata",
+        )
+    if getattr(role, "workspace", None):
+        raise ResourceError(
+            "no image is built here", "Build and push one, and name it in image", field="workspace"
+        )
+
+
+def _if_set(size: Any) -> Any:
+    """TorchX writes -1 or 0 for a size that is not set."""
+    return None if isinstance(size, Real) and size <= 0 else size
+
+
+def _memory(megabytes: Any) -> Formula | None:
+    """TorchX's MB is 2**20 bytes. A value or a formula with a unit of its own keeps that."""
+    if not isinstance(megabytes, Formula):
+        return None if megabytes is None else quantity(megabytes, unit="Mi")
+    try:
+        type_formula(megabytes * "1Mi", resource_field("memory", "limits"))
+    except ResourceError:
+        return megabytes
+    return megabytes * "1Mi"
+
+
+def _variable(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(_FIELD_PATH):
+        return {"fieldRef": {"fieldPath": value.removeprefix(_FIELD_PATH)}}
+    return value
+
+
+def _mount(mount: Any) -> Mount:
+    if isinstance(mount, specs.BindMount):
+        return Mount(mount.dst_path, host_path=mount.src_path, read_only=mount.read_only)
+    if isinstance(mount, specs.VolumeMount):
+        return Mount(mount.dst_path, claim=mount.src, read_only=mount.read_only)
+    if isinstance(mount, specs.DeviceMount):
+        is_read_only = not {"w", "m"} & set(mount.permissions)
+        return Mount(mount.dst_path, device=mount.src_path, read_only=is_read_only)
+    raise ResourceError(
+        f"{quote(mount)} is not a mount",
+        "Use TorchX's BindMount, VolumeMount or DeviceMount",
+        field="mounts",
+    )

@@ -1,0 +1,208 @@
+"""``kueue_job``, a TorchX scheduler that submits apps to Kueue."""
+
+from __future__ import annotations
+
+import builtins
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from functools import cached_property
+from typing import Any, Dict  # noqa: UP035 (TorchX 0.7 knows an option's type only as Dict)
+
+from torchx import specs
+from torchx.runner import config
+from torchx.schedulers.api import (
+    DescribeAppResponse,
+    ListAppResponse,
+    Scheduler,
+    Stream,
+    filter_regex,
+)
+
+from kfp_resources.documents import dump_yaml
+from kfp_resources.jobs import client
+from kfp_resources.jobs.api import Api, ApiError, NotFound
+from kfp_resources.jobs.backends import backend_named
+from kfp_resources.jobs.backends.base import KUEUE, KUEUE_QUEUE
+from kfp_resources.jobs.blueprint import Blueprint, Data
+from kfp_resources.jobs.handle import JobHandle
+from kfp_resources.jobs.logs import LogCursor
+from kfp_resources.jobs.slots import read
+from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.sizing.formula import quantity
+from kfp_resources.torchx import reports
+from kfp_resources.torchx.apps import APP_NAME, checking, job_from_app
+from kfp_resources.torchx.torchrun import nodes_of
+
+NAME = "kueue_job"
+
+_BACKENDS = ("job", "jobset")
+_OURS = f"{APP_NAME},{KUEUE_QUEUE}"
+_POLL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class KueueRequest:
+    """What a dry run shows. Changes to its manifests are submitted with it."""
+
+    blueprint: Blueprint
+    backend: str
+    manifests: list[Data]
+
+    @property
+    def resource(self) -> Data:
+        """The Job or JobSet."""
+        return self.manifests[0]
+
+    def __str__(self) -> str:
+        return "---\n".join(map(dump_yaml, self.manifests))
+
+
+class KueueJobScheduler(Scheduler):  # type: ignore[misc]
+    """Runs an app of one role as an Indexed Job, and one of several roles as a JobSet.
+
+    An app's ID is ``namespace:name``. The cluster is the one that kubectl would use.
+    """
+
+    def __init__(self, session_name: str) -> None:
+        super().__init__(NAME, session_name)
+
+    def schedule(self, dryrun_info: specs.AppDryRunInfo) -> str:
+        request: KueueRequest = dryrun_info.request
+        backend = backend_named(request.backend)
+        return _app_id(client.create(self._api, backend, request.blueprint, request.manifests))
+
+    def describe(self, app_id: str) -> DescribeAppResponse | None:
+        handle = self._find(app_id)
+        status = handle and handle.status()
+        if not handle or not status or status.state == "Deleted":
+            return None
+        return reports.describe(app_id, handle.backend, status)
+
+    def list(self, cfg: Mapping[str, Any] | None = None) -> builtins.list[ListAppResponse]:
+        settings = dict(cfg or {})
+        config.apply(NAME, settings)  # TorchX 0.7 does not read .torchxconfig for a list.
+        handles = client.list_jobs(self._in(settings.get("namespace")), _BACKENDS, _OURS)
+        found = [(handle, handle.status()) for handle in handles]
+        return [reports.list_entry(_app_id(h), h.backend, s) for h, s in found if s.manifest]
+
+    def log_iter(
+        self,
+        app_id: str,
+        role_name: str,
+        k: int = 0,
+        regex: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        should_tail: bool = False,
+        streams: Stream | None = None,
+    ) -> Iterable[str]:
+        if streams not in (None, Stream.COMBINED):
+            raise ResourceError("Kubernetes keeps stdout and stderr as one log", "Use 'combined'")
+        if until is not None:
+            raise ResourceError("Kubernetes cannot end a log at a given time", "Leave until out")
+        if not (handle := self._find(app_id)):
+            raise ResourceError(f"there is no app {quote(app_id)}", f"See `torchx list -s {NAME}`")
+        role = reports.cluster_role(handle.backend, handle.manifest(), role_name, k)
+        start = f"{since.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}" if since else ""
+        lines = (f"{line}\n" for line in _log_lines(handle, f"{role}-{k}", start, should_tail))
+        return filter_regex(regex, lines) if regex else lines
+
+    def _run_opts(self) -> specs.runopts:
+        options = specs.runopts()
+        options.add("local_queue", type_=str, required=True, help="Kueue's LocalQueue")
+        options.add("namespace", type_=str, help="by default, that of the kubeconfig's context")
+        options.add("priority_class", type_=str, help="the name of a WorkloadPriorityClass")
+        options.add("service_account", type_=str, help="the pods' service account")
+        options.add(
+            "annotations",
+            type_=Dict[str, str],  # noqa: UP006
+            help="for the job and its pods, as key:value;key:value",
+        )
+        return options
+
+    def _validate(self, app: specs.AppDef, scheduler: str, cfg: object = None) -> None:
+        """TorchX would insist on resources, which Kubernetes does not. The dry run checks all."""
+
+    def _submit_dryrun(self, app: specs.AppDef, cfg: Mapping[str, Any]) -> specs.AppDryRunInfo:
+        if not cfg["local_queue"].strip():
+            raise ResourceError("it is empty", "Name a LocalQueue", field="local_queue")
+        with checking(app):
+            annotations = _partial_admission(app)
+        job = job_from_app(
+            app,
+            queue=cfg["local_queue"],
+            annotations=annotations | (cfg.get("annotations") or {}),
+            elastic=None,
+            **{key: cfg.get(key) for key in ("namespace", "priority_class", "service_account")},
+        )
+        backend = "job" if len(app.roles) == 1 else "jobset"
+        request = KueueRequest(client.literal_blueprint(job), backend, client.render(job, backend))
+        return specs.AppDryRunInfo(request, str)
+
+    def _cancel_existing(self, app_id: str) -> None:
+        if handle := self._find(app_id):
+            handle.delete()
+
+    @cached_property
+    def _api(self) -> Api:
+        return client.connect()
+
+    def _in(self, namespace: str | None) -> Api:
+        checked = read("namespace", quantity(namespace or ""), {})
+        return replace(self._api, namespace=checked or self._api.namespace)
+
+    def _find(self, app_id: str) -> JobHandle | None:
+        namespace, _, name = app_id.rpartition(":")
+        found = client.list_jobs(self._in(namespace), _BACKENDS, _OURS)
+        return next((handle for handle in found if handle.name == name), None)
+
+
+def create_scheduler(session_name: str, **kwargs: object) -> KueueJobScheduler:
+    """The entry point. TorchX passes every ``TORCHX_*`` variable to every scheduler's."""
+    return KueueJobScheduler(session_name)
+
+
+def _app_id(handle: JobHandle) -> str:
+    return f"{handle.api.namespace}:{handle.name}"
+
+
+def _partial_admission(app: specs.AppDef) -> dict[str, str]:
+    """The annotations that let Kueue start an app with as few as its ``min_replicas``."""
+    bounds = [nodes_of(role) for role in app.roles]
+    if all(nodes.fewest is None for nodes in bounds):
+        return {}
+    if len(bounds) > 1:
+        raise ResourceError(
+            "Kueue admits an app of several roles only as a whole",
+            "Leave it out",
+            field="min_replicas",
+        )
+    return {
+        f"{KUEUE}/job-min-parallelism": str(bounds[0].fewest),
+        f"{KUEUE}/job-completions-equal-parallelism": "true",
+    }
+
+
+def _log_lines(handle: JobHandle, label: str, since: str, follow: bool) -> Iterator[str]:
+    """One replica's log, through each pod that it has had. `follow` waits for its end."""
+    cursors: dict[str, LogCursor] = {}
+    while True:
+        status = handle.status()
+        pods = reports.pods_of(status, label)
+        is_last = not follow or status.is_final or any(p.phase == "Succeeded" for p in pods)
+        for pod in pods:
+            if "containerID" not in pod.container_status:
+                continue
+            cursor = cursors.setdefault(pod.pod["metadata"]["uid"], LogCursor(since))
+            try:
+                with suppress(NotFound):
+                    yield from cursor.read(handle.api, pod, follow=not is_last)
+            except ApiError as error:
+                if is_last or not error.is_transient:
+                    raise
+        if is_last:
+            return
+        time.sleep(_POLL_SECONDS)

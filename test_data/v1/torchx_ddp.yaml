@@ -1,0 +1,344 @@
+apiVersion: argoproj.io/v1alpha1
+kind: Workflow
+metadata:
+  generateName: torchx-ddp-
+  annotations:
+    pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+    pipelines.kubeflow.org/pipeline_compilation_time: '1970-01-01T00:00:00'
+    pipelines.kubeflow.org/pipeline_spec: '{"inputs": [{"default": "8", "name": "shards", "optional": true, "type": "Integer"}, {"default": "trial", "name": "title", "optional": true, "type": "String"}, {"default": "default", "name": "queue", "optional": true, "type": "String"}], "name": "torchx-ddp"}'
+  labels:
+    pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+spec:
+  entrypoint: torchx-ddp
+  templates:
+  - name: all-reduce
+    resource:
+      action: create
+      successCondition: status.state.phase = Completed
+      failureCondition: status.state.phase in (Failed,Terminated,Aborted)
+      setOwnerReference: true
+      manifest: |
+        apiVersion: batch.volcano.sh/v1alpha1
+        kind: Job
+        metadata:
+          annotations: {}
+          generateName: all-reduce-
+          labels:
+            app.kubernetes.io/managed-by: torchx.pytorch.org
+            app.kubernetes.io/name: all-reduce
+            kfp-resources/name: all-reduce
+            torchx.pytorch.org/app-name: all-reduce
+        spec:
+          maxRetry: 1
+          minAvailable: {{=map([map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? toJson('invalid spec.minAvailable (' + sprig.regexFind('[ #-Z_a-z]{0,40}', sprig.trim(inputs.parameters['measure-nodes'])) + '): write a whole number such as 2') : sprig.toString(asInt(#))})[0]}}
+          plugins:
+            env: []
+            svc:
+            - --publish-not-ready-addresses
+          policies:
+          - action: TerminateJob
+            event: PodFailed
+          - action: TerminateJob
+            event: PodEvicted
+          queue: "{{=sprig.regexReplaceAll('^.|.$', toJson(inputs.parameters['queue']), '')}}"
+          schedulerName: volcano
+          tasks:
+          - maxRetry: 1
+            minAvailable: {{=map([map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? toJson('invalid spec.tasks.0.minAvailable (' + sprig.regexFind('[ #-Z_a-z]{0,40}', sprig.trim(inputs.parameters['measure-nodes'])) + '): write a whole number such as 2') : sprig.toString(asInt(#))})[0]}}
+            name: worker
+            replicas: {{=map([map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? toJson('invalid spec.tasks.0.replicas (' + sprig.regexFind('[ #-Z_a-z]{0,40}', sprig.trim(inputs.parameters['measure-nodes'])) + '): write a whole number such as 2') : sprig.toString(asInt(#))})[0]}}
+            template:
+              metadata:
+                annotations:
+                  sidecar.istio.io/inject: 'false'
+                labels:
+                  app.kubernetes.io/managed-by: torchx.pytorch.org
+                  app.kubernetes.io/name: all-reduce
+                  kfp-resources/role: worker
+                  torchx.pytorch.org/app-name: all-reduce
+                  torchx.pytorch.org/role-index: '0'
+                  torchx.pytorch.org/role-name: worker
+              spec:
+                containers:
+                - command:
+                  - bash
+                  - -c
+                  - 'kfp_value_1=${1}; shift 1; torchrun --rdzv_backend c10d --rdzv_endpoint
+                    ${TORCHX_RANK0_HOST:=localhost}:29500 --rdzv_id ''$(JOB_NAME)'' --nnodes
+                    $(TORCHX_MAX_NODES) --nproc_per_node 1 --tee 3 --role '''' --no-python
+                    python -c ''
+
+                    import sys, torch, torch.distributed as dist
+
+                    dist.init_process_group("gloo")
+
+                    total = torch.tensor(dist.get_rank() + 1)
+
+                    dist.all_reduce(total)
+
+                    print(f"{sys.argv[1]}: rank {dist.get_rank()} of {dist.get_world_size()}
+                    has {total.item()}")
+
+                    dist.destroy_process_group()
+
+                    '' ''''"${kfp_value_1}"'''''
+                  - bash
+                  - "{{=sprig.regexReplaceAll('^.|.$', toJson(inputs.parameters['title']), '')}}"
+                  env:
+                  - name: VOLCANO_JOB_NAME
+                    valueFrom:
+                      fieldRef:
+                        fieldPath: metadata.annotations['volcano.sh/job-name']
+                  - name: JOB_NAME
+                    value: $(VOLCANO_JOB_NAME)
+                  - name: ROLE_NAME
+                    value: worker
+                  - name: REPLICA_INDEX
+                    valueFrom:
+                      fieldRef:
+                        fieldPath: metadata.annotations['volcano.sh/task-index']
+                  - name: RANK
+                    valueFrom:
+                      fieldRef:
+                        fieldPath: metadata.annotations['volcano.sh/task-index']
+                  - name: WORLD_SIZE
+                    value: "{{=map([map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? 'invalid role worker replicas (' + sprig.regexFind('[ #-Z_a-z]{0,40}', sprig.trim(inputs.parameters['measure-nodes'])) + '): write a whole number such as 2' : sprig.toString(asInt(#))})[0]}}"
+                  - name: MASTER_ADDR
+                    value: $(VOLCANO_JOB_NAME)-worker-0.$(VOLCANO_JOB_NAME)
+                  - name: MASTER_PORT
+                    value: '29500'
+                  - name: PYTHONUNBUFFERED
+                    value: '1'
+                  - name: PET_NNODES
+                    value: "{{=map([map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? 'invalid role worker replicas (' + sprig.regexFind('[ #-Z_a-z]{0,40}', sprig.trim(inputs.parameters['measure-nodes'])) + '): write a whole number such as 2' : sprig.toString(asInt(#))})[0]}}"
+                  - name: PET_NODE_RANK
+                    valueFrom:
+                      fieldRef:
+                        fieldPath: metadata.annotations['volcano.sh/task-index']
+                  - name: PET_MASTER_ADDR
+                    value: $(VOLCANO_JOB_NAME)-worker-0.$(VOLCANO_JOB_NAME)
+                  - name: PET_MASTER_PORT
+                    value: '29500'
+                  - name: TORCHX_MAX_NODES
+                    value: "{{=map([map(map([map([[map(map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$' ? sprig.mulf(sprig.regexFind('.*[0-9]', #), # endsWith 'm' ? 0.001 : (1.0)) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll('^[^.]*[.]?', toJson(#), ''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], false] : [0.0, 0.0, false]})[0], [1.0, 1.0, false]]], {#[1][0] / #[1][1] > 0.0 ? [map([[#[0][0] * #[1][1], #[0][1] * #[1][0]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] * #[1][0], #[1][1], #[0][2] || #[1][2]] : [0.0, 0.0, false]})[0]], {#[0] / #[1] >= 0.0 ? map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1.0 && # <= 2147483647.0 ? # : -1.0})[0]], {# < 0.0 ? 'invalid role worker env TORCHX_MAX_NODES: its formula has a bad operand, divides by zero, or is negative or out of range' : sprig.toString(asInt(#))})[0]}}"
+                  - name: TORCHX_RANK0_HOST
+                    value: $(MASTER_ADDR)
+                  - name: TORCHX_TRACKING_RUN_NAME
+                    value: all-reduce
+                  - name: LOGLEVEL
+                    value: WARNING
+                  - name: TORCHX_TRACKING_EXPERIMENT_NAME
+                    value: default-experiment
+                  - name: PET_RDZV_CONF
+                    value: is_host=1
+                  image: pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime
+                  name: main
+                  ports:
+                  - containerPort: 29500
+                    name: c10d
+                  resources:
+                    limits:
+                      cpu: '1'
+                      memory: "{{=map([map(map([sprig.trim(inputs.parameters['measure-megabytes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$' ? sprig.mulf(sprig.regexFind('.*[0-9]', #), # matches '[A-Za-z]$' ? {'': 1.0, 'k': 1e3, 'm': 1e6, 'g': 1e9, 't': 1e12, 'p': 1e15, 'e': 1e18, 'ki': 1024.0, 'mi': 1048576.0, 'gi': 1073741824.0, 'ti': 1099511627776.0, 'pi': 1125899906842624.0, 'ei': 1.152921504606847e+18}[sprig.trimSuffix('b', sprig.lower(sprig.regexFind('[A-Za-z]*$', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? 'invalid spec.tasks.0.template.spec.containers.0.resources.limits.memory (' + sprig.regexFind('[ #-Z_a-z]{0,40}', sprig.trim(inputs.parameters['measure-megabytes'])) + '): write a size such as 512Mi or 4Gi' : (asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + 'Mi' : sprig.toString(asInt(#)))})[0]}}"
+                    requests:
+                      cpu: '1'
+                      memory: "{{=map([map(map([sprig.trim(inputs.parameters['measure-megabytes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$' ? sprig.mulf(sprig.regexFind('.*[0-9]', #), # matches '[A-Za-z]$' ? {'': 1.0, 'k': 1e3, 'm': 1e6, 'g': 1e9, 't': 1e12, 'p': 1e15, 'e': 1e18, 'ki': 1024.0, 'mi': 1048576.0, 'gi': 1073741824.0, 'ti': 1099511627776.0, 'pi': 1125899906842624.0, 'ei': 1.152921504606847e+18}[sprig.trimSuffix('b', sprig.lower(sprig.regexFind('[A-Za-z]*$', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? 'invalid spec.tasks.0.template.spec.containers.0.resources.requests.memory (' + sprig.regexFind('[ #-Z_a-z]{0,40}', sprig.trim(inputs.parameters['measure-megabytes'])) + '): write a size such as 512Mi or 4Gi' : (asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + 'Mi' : sprig.toString(asInt(#)))})[0]}}"
+                  terminationMessagePolicy: FallbackToLogsOnError
+                  volumeMounts:
+                  - mountPath: /dev/shm
+                    name: shm
+                restartPolicy: Never
+                volumes:
+                - emptyDir:
+                    medium: Memory
+                  name: shm
+          ttlSecondsAfterFinished: 86400
+    outputs:
+      parameters:
+      - name: all-reduce-manifest
+        valueFrom:
+          jsonPath: '{}'
+      - name: all-reduce-name
+        valueFrom:
+          jsonPath: '{.metadata.name}'
+    metadata:
+      annotations:
+        pipelines.kubeflow.org/max_cache_staleness: P0D
+        kfp-resources/formulas: '{"role ''worker'', env TORCHX_MAX_NODES":["round_up",["value",[["measure-nodes"]],""],["value",["1"],""]],"spec.tasks.0.template.spec.containers.0.resources.requests.memory":["value",[["measure-megabytes"]],"Mi"],"spec.tasks.0.template.spec.containers.0.resources.limits.memory":["value",[["measure-megabytes"]],"Mi"]}'
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/enable_caching: 'true'
+    inputs:
+      parameters:
+      - name: measure-megabytes
+      - name: measure-nodes
+      - name: queue
+      - name: title
+    podSpecPatch: '{"subdomain": "{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? toJson(''invalid spec.minAvailable ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2'') : sprig.toString(asInt(#))})[0])}}{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? toJson(''invalid spec.tasks.0.replicas ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2'') : sprig.toString(asInt(#))})[0])}}{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? toJson(''invalid spec.tasks.0.minAvailable ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2'') : sprig.toString(asInt(#))})[0])}}{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? ''invalid role worker replicas ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2'' : sprig.toString(asInt(#))})[0])}}{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? ''invalid role worker replicas ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2'' : sprig.toString(asInt(#))})[0])}}{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([map([[map(map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : (1.0)) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], false] : [0.0, 0.0, false]})[0], [1.0, 1.0, false]]], {#[1][0] / #[1][1] > 0.0 ? [map([[#[0][0] * #[1][1], #[0][1] * #[1][0]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] * #[1][0], #[1][1], #[0][2] || #[1][2]] : [0.0, 0.0, false]})[0]], {#[0] / #[1] >= 0.0 ? map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1.0 && # <= 2147483647.0 ? # : -1.0})[0]], {# < 0.0 ? ''invalid role worker env TORCHX_MAX_NODES: its formula has a bad operand, divides by zero, or is negative or out of range'' : sprig.toString(asInt(#))})[0])}}{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([sprig.trim(inputs.parameters[''measure-megabytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # matches ''[A-Za-z]$'' ? {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? ''invalid spec.tasks.0.template.spec.containers.0.resources.requests.memory ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-megabytes''])) + ''): write a size such as 512Mi or 4Gi'' : (asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0])}}{{=sprig.regexFind(''invalid [ #-z]*'', map([map(map([sprig.trim(inputs.parameters[''measure-megabytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # matches ''[A-Za-z]$'' ? {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0]], {# < 0.0 ? ''invalid spec.tasks.0.template.spec.containers.0.resources.limits.memory ('' + sprig.regexFind(''[ #-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-megabytes''])) + ''): write a size such as 512Mi or 4Gi'' : (asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0])}}"}'
+  - name: echo-echo
+    container:
+      args: []
+      command:
+      - echo
+      - '{{inputs.parameters.all-reduce-name}} has finished'
+      image: busybox:1.36
+      resources:
+        limits:
+          cpu: '1'
+          memory: 1Gi
+        requests:
+          cpu: '1'
+          memory: 1Gi
+    inputs:
+      parameters:
+      - name: all-reduce-name
+      - name: title
+      artifacts:
+      - name: ui-metadata
+        path: /kfp-resources/ui-metadata.json
+        raw:
+          data: '{"outputs": [{"type": "markdown", "storage": "inline", "source": "# {{=sprig.regexReplaceAll(''^.|.$'', toJson(inputs.parameters[''title'']), '''')}}\nIt has finished."}]}'
+    outputs:
+      artifacts:
+      - name: mlpipeline-ui-metadata
+        path: /kfp-resources/ui-metadata.json
+    metadata:
+      labels:
+        torchx.pytorch.org/app-name: echo
+        app.kubernetes.io/name: echo
+        app.kubernetes.io/managed-by: torchx.pytorch.org
+        torchx.pytorch.org/role-name: echo
+        torchx.pytorch.org/role-index: '0'
+        torchx.pytorch.org/replica-id: '0'
+        app.kubernetes.io/instance: echo-echo-c4e0a90e-{{workflow.uid}}
+        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/enable_caching: 'true'
+      annotations:
+        pipelines.kubeflow.org/component_spec: '{"description": "The TorchX app echo", "implementation": {"container": {"command": ["echo", {"concat": [{"inputValue": "in_all_reduce_name"}, " has finished"]}], "env": {}, "image": "busybox:1.36"}}, "inputs": [{"name": "in_all_reduce_name", "type": "String"}], "name": "echo-echo", "outputs": []}'
+        pipelines.kubeflow.org/component_ref: '{"digest": "4f0355aa45cbb579386cd454fa4f06b644c13ac0ccd517903f101f16c63811e8"}'
+        pipelines.kubeflow.org/arguments.parameters: '{"in_all_reduce_name": "{{inputs.parameters.all-reduce-name}}"}'
+  - name: measure
+    container:
+      args:
+      - --shards
+      - '{{inputs.parameters.shards}}'
+      - '----output-paths'
+      - /tmp/outputs/nodes/data
+      - /tmp/outputs/megabytes/data
+      command:
+      - sh
+      - -ec
+      - |
+        program_path=$(mktemp)
+        printf "%s" "$0" > "$program_path"
+        python3 -u "$program_path" "$@"
+      - |
+        def measure(shards):
+            return (shards + 3) // 4, 1024 + 16 * shards
+
+        def _serialize_int(int_value: int) -> str:
+            if isinstance(int_value, str):
+                return int_value
+            if not isinstance(int_value, int):
+                raise TypeError('Value "{}" has type "{}" instead of int.'.format(
+                    str(int_value), str(type(int_value))))
+            return str(int_value)
+
+        import argparse
+        _parser = argparse.ArgumentParser(prog='Measure', description='')
+        _parser.add_argument("--shards", dest="shards", type=int, required=True, default=argparse.SUPPRESS)
+        _parser.add_argument("----output-paths", dest="_output_paths", type=str, nargs=2)
+        _parsed_args = vars(_parser.parse_args())
+        _output_files = _parsed_args.pop("_output_paths", [])
+
+        _outputs = measure(**_parsed_args)
+
+        _output_serializers = [
+            _serialize_int,
+            _serialize_int,
+
+        ]
+
+        import os
+        for idx, output_file in enumerate(_output_files):
+            try:
+                os.makedirs(os.path.dirname(output_file))
+            except OSError:
+                pass
+            with open(output_file, 'w') as f:
+                f.write(_output_serializers[idx](_outputs[idx]))
+      image: python:3.12-slim
+    outputs:
+      parameters:
+      - name: measure-megabytes
+        valueFrom:
+          path: /tmp/outputs/megabytes/data
+      - name: measure-nodes
+        valueFrom:
+          path: /tmp/outputs/nodes/data
+      artifacts:
+      - name: measure-megabytes
+        path: /tmp/outputs/megabytes/data
+      - name: measure-nodes
+        path: /tmp/outputs/nodes/data
+    metadata:
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/enable_caching: 'true'
+      annotations:
+        pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--shards", {"inputValue": "shards"}, "----output-paths", {"outputPath": "nodes"}, {"outputPath": "megabytes"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def measure(shards):\n    return (shards + 3) // 4, 1024 + 16 * shards\n\ndef _serialize_int(int_value: int) -> str:\n    if isinstance(int_value, str):\n        return int_value\n    if not isinstance(int_value, int):\n        raise TypeError(''Value \"{}\" has type \"{}\" instead of int.''.format(\n            str(int_value), str(type(int_value))))\n    return str(int_value)\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Measure'', description='''')\n_parser.add_argument(\"--shards\", dest=\"shards\", type=int, required=True, default=argparse.SUPPRESS)\n_parser.add_argument(\"----output-paths\", dest=\"_output_paths\", type=str, nargs=2)\n_parsed_args = vars(_parser.parse_args())\n_output_files = _parsed_args.pop(\"_output_paths\", [])\n\n_outputs = measure(**_parsed_args)\n\n_output_serializers = [\n    _serialize_int,\n    _serialize_int,\n\n]\n\nimport os\nfor idx, output_file in enumerate(_output_files):\n    try:\n        os.makedirs(os.path.dirname(output_file))\n    except OSError:\n        pass\n    with open(output_file, ''w'') as f:\n        f.write(_output_serializers[idx](_outputs[idx]))\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "shards", "type": "Integer"}], "name": "Measure", "outputs": [{"name": "nodes", "type": "Integer"}, {"name": "megabytes", "type": "Integer"}]}'
+        pipelines.kubeflow.org/component_ref: '{}'
+        pipelines.kubeflow.org/arguments.parameters: '{"shards": "{{inputs.parameters.shards}}"}'
+    inputs:
+      parameters:
+      - name: shards
+  - name: torchx-ddp
+    inputs:
+      parameters:
+      - name: queue
+      - name: shards
+      - name: title
+    dag:
+      tasks:
+      - name: all-reduce
+        template: all-reduce
+        dependencies:
+        - measure
+        arguments:
+          parameters:
+          - name: measure-megabytes
+            value: '{{tasks.measure.outputs.parameters.measure-megabytes}}'
+          - name: measure-nodes
+            value: '{{tasks.measure.outputs.parameters.measure-nodes}}'
+          - name: queue
+            value: '{{inputs.parameters.queue}}'
+          - name: title
+            value: '{{inputs.parameters.title}}'
+      - name: echo-echo
+        template: echo-echo
+        dependencies:
+        - all-reduce
+        arguments:
+          parameters:
+          - name: all-reduce-name
+            value: '{{tasks.all-reduce.outputs.parameters.all-reduce-name}}'
+          - name: title
+            value: '{{inputs.parameters.title}}'
+      - name: measure
+        template: measure
+        arguments:
+          parameters:
+          - name: shards
+            value: '{{inputs.parameters.shards}}'
+  arguments:
+    parameters:
+    - name: shards
+      value: '8'
+    - name: title
+      value: trial
+    - name: queue
+      value: default
+  serviceAccountName: pipeline-runner
