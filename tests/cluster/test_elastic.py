@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -13,7 +15,7 @@ from kfp_resources.jobs.transports import from_client
 from samples.elastic_training import training_job
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
-from tests.cluster.job_support import LauncherPod, cli, shell
+from tests.cluster.job_support import LauncherPod, cli, shell, until_released
 
 pytestmark = pytest.mark.node
 
@@ -60,7 +62,7 @@ def test_sample_grows_rolls_back_and_keeps_its_progress(backend, node, namespace
 
     assert (state["current_replicas"], state["last_replicas"]) == (2, 3)
     assert (state["condition"], list(state["throughputs"])) == ("Settled", ["1", "2", "3"])
-    assert "Throughput with 1 workers" not in log  # The second launcher did not start over.
+    assert "Throughput at size 1" not in log  # The second launcher did not start over.
     assert re.search(r"\| 1 \|.*\n\| 2 \|.*\n\| 3 \|", log)
     starts = re.findall(r"\[worker-0\] from step (\d+) with (\d+) workers", log)
     assert [size for _, size in starts][-3:] == ["2", "3", "2"]
@@ -88,23 +90,34 @@ def test_growth_under_kueue_stops_at_the_quota(kueue, node, namespace):
     job = Job("rationed", [shell(STEADY, cpu=1)], queue=queue, elastic=Elastic(1, 4, **QUICK))
 
     launcher = LauncherPod.start(node, job, namespace=namespace)
-    launcher.says("Throughput with 3 workers")
-    assert "Throughput with 4 workers" not in launcher.log
+    launcher.says("Throughput at size 3")
+    assert "Throughput at size 4" not in launcher.log
     kueue.set_quota(queue, {"cpu": "4"})
 
     launcher.says("4 workers are the most allowed")
 
 
 def test_scale_command_sets_a_size_and_runs_the_loop(node, namespace):
-    script = "trap 'exit 1' TERM; for i in `seq 45`; do echo loss 0.5; sleep 1; done"
+    role, gate = until_released(node)
     api = Api(from_client(node.client), namespace)
-    name = client.submit(api, Job("mute", [shell(script)], elastic=Elastic(1, 3))).name
+    name = client.submit(api, Job("mute", [role], elastic=Elastic(1, 3))).name
 
     assert cli(node, "scale", name, "--replicas", 2, "-n", namespace).exit_code == 0
     assert scaling(node, namespace, name)["condition"] == "Manual"
     wait_until(lambda: len(node.list("Pod", namespace)) == 2, "a second worker")
-    looped = cli(node, "scale", name, "-n", namespace)
+    command = [sys.executable, "-m", "kfp_resources", "job", "scale", name, "-n", namespace]
+    loop = subprocess.Popen(
+        command, env={"KUBECONFIG": str(node.kubeconfig)}, stdout=subprocess.PIPE, text=True
+    )
+    try:
+        wait_until(
+            lambda: scaling(node, namespace, name)["condition"] == "NoMetrics", "it to say so"
+        )
+        gate.touch()
+        printed = loop.communicate(timeout=180)[0]
+    finally:
+        loop.kill()
 
-    assert looped.exit_code == 0, looped.output
-    assert "matches the latency pattern; holding at 2" in looped.stdout
+    assert loop.returncode == 0, printed
+    assert "matches the latency pattern; holding at 2" in printed
     assert scaling(node, namespace, name)["current_replicas"] == 2

@@ -12,6 +12,7 @@ import pytest
 from kfp_resources.jobs import Elastic, Job, Mount, Role, client
 from kfp_resources.jobs.api import Api, NotInstalled, Resource
 from kfp_resources.jobs.backends import NAMES, backend_named
+from kfp_resources.jobs.elastic.scaler import STATE
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.transports import from_client
 from tests.cluster.harness.cluster import manifest
@@ -78,9 +79,9 @@ def test_strict_dry_run(api, case, backend):
     )
 
 
-def launch(kubeconfig, job, backend="job", pod="pod"):
-    step = launcher_step(job, backend)
-    command = [sys.executable, *step.command[1:], *step.args({}, {}, "run", pod)]
+def launch(kubeconfig, job, outputs=None):
+    step = launcher_step(job)
+    command = [sys.executable, *step.command[1:], *step.args({}, outputs or {}, "run", "pod")]
     return subprocess.Popen(
         command, env={"KUBECONFIG": str(kubeconfig)}, stdout=subprocess.PIPE, text=True
     )
@@ -128,6 +129,28 @@ def test_job_that_someone_deletes_ends_the_step(api):
     assert launcher.returncode == 1
 
 
+def test_stopped_elastic_step_leaves_the_sizes_tried_for_the_ui(api, tmp_path):
+    namespace, job = api.namespace(), JOBS["elastic"][0]
+    kubeconfig = api.kubeconfig_for(namespace, printed_rules(job, "job"))
+    launcher = launch(kubeconfig, job, {"ui-metadata": tmp_path / "ui"})
+
+    def state():
+        jobs = api.list("Job", namespace)
+        return jobs and json.loads(jobs[0]["metadata"]["annotations"].get(STATE, "null"))
+
+    kept = wait_until(state, "the state") | {"throughputs": {"2": 12.5}, "pending_since": 1}
+    name = api.list("Job", namespace)[0]["metadata"]["name"]
+    api.patch("Job", name, {"metadata": {"annotations": {STATE: json.dumps(kept)}}}, namespace)
+    wait_until(lambda: state()["pending_since"] is None, "the launcher to read it")
+    launcher.terminate()
+    launcher.communicate(timeout=120)
+
+    (view,) = json.loads((tmp_path / "ui").read_text())["outputs"]
+    assert (view["type"], view["storage"]) == ("markdown", "inline")
+    assert "| 2 | 12.5 |" in view["source"]
+    assert api.list("Job", namespace) == []
+
+
 def test_submit_list_status_scale_and_cancel(api, tmp_path):
     where = ["--namespace", api.namespace()]
     file = tmp_path / "job.json"
@@ -154,7 +177,7 @@ def test_submit_list_status_scale_and_cancel(api, tmp_path):
 def test_state_of_another_format_is_refused(api):
     namespace = api.namespace()
     handle = client.submit(Api(from_client(api.client), namespace), JOBS["elastic"][0])
-    annotations = {"kfp-resources/scaling": '{"version": 2}'}
+    annotations = {STATE: '{"version": 2}'}
     api.patch("Job", handle.name, {"metadata": {"annotations": annotations}}, namespace)
 
     assert "of format 1" in cli(api, "scale", handle.name, "-n", namespace).output

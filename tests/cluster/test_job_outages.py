@@ -29,6 +29,9 @@ class FlakyRelay(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.close_connection = True
         fault = server.rng.choice([429, 503, *[None] * 6])
+        server.polls += "/jobs/counting" in self.path and server.faults["cut stream"] > 0
+        if server.polls == 1 and "/jobs/counting" in self.path:
+            fault = 401  # As from a server that has just started.
         if fault:
             server.faults["refused"] += 1
             self.send_error(fault)
@@ -67,7 +70,7 @@ def relay(node):
         server.target = node.server.removeprefix("https://")
         server.context = ssl.create_default_context(cafile=node.certificate)
         server.context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        server.rng, server.faults = random.Random(1), Counter()
+        server.rng, server.faults, server.polls = random.Random(1), Counter(), 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

@@ -176,6 +176,10 @@ def test_bad_literal_names_step_role_field_and_value(settings, words):
         ({"retries": -1}, "retries: '-1' is negative"),
         ({"queue": "My Queue"}, "queue: 'My Queue' is not a Kubernetes name"),
         ({"queue_timeout": "soon"}, "'soon' is not a length of time"),
+        (
+            {"elastic": Elastic(1, 2), "roles": [role(command=["torchrun", "--nnodes=2", "a.py"])]},
+            "'--nnodes=2' fixes the size",
+        ),
         ({"ttl": 5}, "ttl: 5s is too short"),
         ({"elastic": Elastic(4, 2)}, "min_replicas 4 is above max_replicas 2"),
         ({"elastic": Elastic(0, 2)}, "min_replicas: '0' is too small"),

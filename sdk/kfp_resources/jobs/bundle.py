@@ -19,6 +19,7 @@ from pathlib import Path
 
 BOOTSTRAP = """\
 import base64, bz2, sys, types
+if sys.version_info < (3, 10): sys.exit("The launcher needs Python 3.10 or later")
 parts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split("\\0")
 for name, source in zip(parts[::2], parts[1::2]):
     module = sys.modules[name] = types.ModuleType(name)

@@ -37,9 +37,8 @@ class Stopped(BaseException):
 
 
 def say(line: str) -> None:
-    with _SPEAKING:
-        sys.stdout.buffer.write(f"{line}\n".encode(errors="replace"))
-        sys.stdout.buffer.flush()
+    with _SPEAKING:  # Unbuffered: Python aborts on exit if a thread holds stdout's buffer.
+        os.write(sys.stdout.fileno(), f"{line}\n".encode(errors="replace"))
 
 
 class Launcher:

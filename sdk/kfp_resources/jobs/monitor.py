@@ -14,6 +14,7 @@ from kfp_resources.jobs.status import Failure, Status, Worker
 from kfp_resources.sizing.errors import ResourceError
 
 _LAST_LINES = 20
+_REFUSALS = 30
 _WORKERS_PER_SECOND = 20  # Large jobs are polled less often.
 _LONGEST_REST = 4  # And so are those whose pods do not change.
 
@@ -64,8 +65,8 @@ class Monitor:
         self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
     ) -> Status:
         told, last_ran, rest = "", time.monotonic(), 0.0
+        status = self._handle.status()
         while True:
-            status = self._handle.status()
             for worker in status.workers:
                 self._observe(worker)
             if status.is_final:
@@ -87,6 +88,18 @@ class Monitor:
             time.sleep(1 + len(status.workers) / _WORKERS_PER_SECOND)
             rest = 0 if self._changed.wait(rest) else min(rest + 0.2, _LONGEST_REST)
             self._changed.clear()
+            status = self._next_status()
+
+    def _next_status(self) -> Status:
+        """An API server that is starting may refuse what it has allowed so far."""
+        for _ in range(_REFUSALS):
+            try:
+                return self._handle.status()
+            except ApiError as error:
+                if error.is_transient:  # The client has been patient already.
+                    raise
+            time.sleep(2)
+        return self._handle.status()
 
     def _watch(self) -> None:
         while not self._done.is_set():

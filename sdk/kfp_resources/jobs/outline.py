@@ -131,11 +131,22 @@ def _roles(given: object) -> Sequence[Role]:
 def _role(out: Writer, job: Job, role: Role) -> Data:
     name = role_name(role.name)
     with out.at(f"role '{name}'"):
+        if job.elastic is not None:
+            _check_torchrun([*as_list(role.command, "command"), *as_list(role.args, "args")])
         return {
             "name": name,
             "replicas": out.value("replicas", "replicas", role.replicas),
             "template": pod_template(out, job, role),
         }
+
+
+def _check_torchrun(words: Sequence[object]) -> None:
+    """A flag beats the variables through which torchrun learns the bounds."""
+    line = " ".join(word for word in words if isinstance(word, str))
+    if "torchrun" in line and (flag := re.search(r"--standalone|--nnodes[= ][0-9]+(?= )", line)):
+        raise ResourceError(
+            f"{quote(flag[0])} fixes the size of an elastic job", "Leave it out", field="command"
+        )
 
 
 def _elastic(out: Writer, elastic: Elastic, roles: int) -> Data:

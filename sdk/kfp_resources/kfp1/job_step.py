@@ -13,6 +13,7 @@ from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.scope import LOCK, require_our_compiler
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import Source
+from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.text import Ref
 
 _UI_METADATA = "mlpipeline-ui-metadata"
@@ -80,5 +81,9 @@ def check_job(op: Any, tree: Tree) -> None:
         tree.check_size(op, Source.of(ref.name))
         return tree.known_values(op, Source.of(ref.name))
 
-    if step:
-        step.check_known(known)
+    try:
+        if step:
+            step.check_known(known)
+    except ResourceError as error:
+        error.step = op.name  # KFP numbers the steps of jobs that share a name.
+        raise

@@ -149,7 +149,7 @@ class Scaler:
     def _report(self, old: Scaling, new: Scaling) -> None:
         for size, value in new.throughputs.items():
             if size not in old.throughputs:
-                self._say(f"Throughput with {size} workers: {value:.4g} batches/s")
+                self._say(f"Throughput at size {size}: {value:.4g} batches/s")
         if old.current_replicas != new.current_replicas:
             self._say(f"Resizing from {old.current_replicas} to {new.current_replicas} workers")
         if old.reason != new.reason:
