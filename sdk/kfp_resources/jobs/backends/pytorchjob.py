@@ -66,7 +66,9 @@ class PyTorchJob(Backend):
         container["name"] = "pytorch"
         given = _env(template)["MASTER_PORT"]
         port = int(given) if given.isdecimal() else PORT
-        container.setdefault("ports", []).append({"name": "pytorchjob-port", "containerPort": port})
+        # The operator finds its port by name, and the schema takes each number only once.
+        others = [each for each in container.get("ports", []) if each["containerPort"] != port]
+        container["ports"] = [*others, {"name": "pytorchjob-port", "containerPort": port}]
         restart = template["spec"]["restartPolicy"] = "OnFailure" if job.retries else "Never"
         return {"replicas": group.replicas, "restartPolicy": restart, "template": template}
 
