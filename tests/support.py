@@ -1,8 +1,10 @@
 """What the tests of the KFP 1.8 compiler and of the plan share."""
 
 import importlib.util
+import inspect
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -131,12 +133,34 @@ def argo_cli():
     return found
 
 
+def _submitted(text):
+    """The workflow with a value for each parameter that has no default, as a run would have."""
+    head, mark, arguments = text.rpartition("\n  arguments:\n")
+    return (
+        head
+        + mark
+        + re.sub(r"(?m)^(    - name: .*\n)(?!      value:)", r"\1      value: x\n", arguments)
+    )
+
+
 def lint(texts):
     """What `argo lint` says against some workflows, by their names; nothing if it is content."""
     with tempfile.TemporaryDirectory() as folder:
         for number, (name, text) in enumerate(texts):
             stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in name)[-100:]
-            Path(folder, f"{number}-{stem}.yaml").write_text(text, encoding="utf-8")
+            Path(folder, f"{number}-{stem}.yaml").write_text(_submitted(text), encoding="utf-8")
         command = [argo_cli(), "lint", "--offline", "--kinds=workflows", "--output=simple", folder]
         result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     return (result.stdout + result.stderr) if result.returncode else ""
+
+
+def with_parameters(names, body):
+    """A pipeline with a parameter for each name, whose body gets them as a dict."""
+
+    def pipeline(*values):
+        body(dict(zip(names, values, strict=True)))
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind, annotation=str) for name in names]
+    pipeline.__signature__ = inspect.Signature(parameters)
+    return pipeline

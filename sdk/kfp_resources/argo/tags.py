@@ -1,7 +1,9 @@
 """The tags that put run-time values into a template, each behind a guard.
 
-A guard turns a bad value into a message that begins with `INVALID`. No field that we fill takes
-such text, so the step stops before it has a pod, and Argo's error repeats the message.
+A guard turns a bad size into -1, which the API server refuses, so the step ends before it has a
+pod. Text that is no quantity would stop it too, but from 3.5 Argo then says only "Error applying
+PodSpecPatch". The API server's error does reach the user, so each guard also has a check that
+puts its reason into a field that the server quotes back: `CHECK_FIELD`.
 """
 
 from __future__ import annotations
@@ -11,7 +13,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from kfp_resources.argo import expressions as expr
+from kfp_resources.argo import expressions, syntax
+from kfp_resources.argo.syntax import Chain
 from kfp_resources.sizing import names
 from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.growth import CEILING, Grow
@@ -21,13 +24,11 @@ from kfp_resources.sizing.text import Text
 INVALID = "invalid "
 # How each size was written, so that a preview can show it and explain a refusal.
 FORMULAS_ANNOTATION = "kfp-resources/formulas"
-# Argo would read some fields only after the pod has run. Their guards are repeated in this field
-# of the pod, which stays empty unless one of them fails.
-EARLY_CHECK_FIELD = "subdomain"
+CHECK_FIELD = "subdomain"  # Empty, and so unset, unless a check fails.
 RETRY_ON_KILL = "lastRetry.exitCode == '137'"
 
 _MAX_EXPRESSION_NODES = 10_000  # What expr 1.17 (Argo 3.6 and later) compiles at most.
-_NODE = re.compile(r"'[^']*'|[\w#]+(?:[.][0-9]+)?|[-+*/%<>=!&|]+|[?{\[]|[.(](?=\w)")
+_NODE = re.compile(r"'[^']*'|[0-9][-+.e0-9]*|\w+|[-+*/%<>=!&|]+|[#.?:({\[]")
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,10 @@ class Tag:
     """Text for Argo to replace.
 
     Attributes:
-        expression: The guard inside it, if it has one.
         bare: Whether the result is a number, and so goes without quotes.
     """
 
     text: str
-    expression: str = ""
     bare: bool = False
 
     def as_json(self) -> str:
@@ -70,20 +69,17 @@ class Tags:
         guard: Whether values without arithmetic are checked too.
     """
 
-    def __init__(self, input_name: expr.InputName, guard: bool) -> None:
+    def __init__(self, input_name: syntax.InputName, guard: bool) -> None:
         self._input_name = input_name
         self._guard = guard
+        self._checks: dict[str, str] = {}
         self.formulas: dict[str, Any] = {}
 
     def size(self, size: Size, *, bare: bool = False) -> Tag:
         """A quantity or, with `bare`, an integer."""
         if size.is_whole and not size.formula.unit and not self._guard:
             return self._plain(size.formula.text, bare)
-        self._record(size)
-        refusal = self._size_refusal(size)
-        refusal = f"toJson({refusal})" if bare else refusal
-        amount = expr.amount(size, self._input_name)
-        return _tag(expr.let(amount, f"# < 0.0 ? {refusal} : {expr.spelled(size.field)}"), bare)
+        return _tag(str(self._amount(size).then(expressions.spelled(size.field))), bare)
 
     def growing(self, size: Size, grow: Grow, ceiling: Size | None) -> Tag:
         """A memory size that rises with each retry."""
@@ -91,19 +87,10 @@ class Tags:
         if not size.refs and not (ceiling and ceiling.refs):
             ladder = grow.ladder(size.amount(), ceiling.amount() if ceiling else CEILING.most)
             return _tag(f"{[size.field.format(rung) for rung in ladder]}{pick}")
-        self._record(size)
-        top = repr(float(CEILING.most))
-        if ceiling:
-            self._record(ceiling)
-            top = expr.amount(ceiling, self._input_name)
+        top = self._amount(ceiling) if ceiling else syntax.number(CEILING.most)
         rungs = (f"sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], {m})))" for m in grow.multipliers())
-        amounts = expr.let(
-            f"[{expr.amount(size, self._input_name)}, {top}]", f"[{', '.join(rungs)}]"
-        )
-        refusal = self._size_refusal(size)
-        if ceiling and ceiling.refs:
-            refusal += " + ', and check on_oom up_to'"
-        texts = f"map({amounts}, {{# < 0.0 ? {refusal} : {expr.spelled(size.field)}}})"
+        amounts = Chain(f"[{self._amount(size)}, {top}]").then(f"[{', '.join(rungs)}]")
+        texts = f"map({amounts}, {{{expressions.spelled(size.field)}}})"
         # Before Argo 3.5.15 no expression sees both an input and `retries`. So this one, in the
         # pass over inputs, writes a second for the pass over retries.
         return _tag(f"'{{' + '{{=' + toJson({texts}) + '{pick}}}' + '}}'")
@@ -111,17 +98,23 @@ class Tags:
     def text(self, text: Text, label: str, rule: TextRule) -> Tag:
         if not self._guard:
             return self._plain(text)
-        refusal = _refusal(label, "#", f"write {rule.example}")
-        value = expr.trimmed(text, self._input_name)
-        return _tag(expr.let(value, f"{expr.matches(rule.pattern)} ? # : {refusal}"))
+        value = Chain(syntax.trimmed(text, self._input_name))
+        valid, refusal = syntax.matches(rule.pattern), _refusal(label, "#", rule.example)
+        if rule is DURATION:  # Argo would not read it before the first retry.
+            self._checks[label] = _tag(str(value.then(f"{valid} ? '' : {refusal}"))).text
+        return _tag(str(value.then(f"{valid} ? # : {refusal}")))
 
     def device(self, text: Text) -> Tag:
         """A resource name. Always an expression, since ``amd`` must become ``amd.com/gpu``."""
-        refusal = _refusal("gpu vendor", "#", "write nvidia, amd or a full resource name")
-        full_name = f"{expr.matches(names.EXTENDED_RESOURCE)} ? # : {refusal}"
+        refusal = _refusal("gpu vendor", "#", "nvidia, amd or a full resource name")
+        full_name = f"{syntax.matches(names.EXTENDED_RESOURCE)} ? # : {refusal}"
         is_vendor = f"sprig.lower(#) in {list(names.GPU_VENDORS)}"
         body = f"{is_vendor} ? sprig.lower(#) + '.com/gpu' : ({full_name})"
-        return _tag(expr.let(expr.trimmed(text, self._input_name), body))
+        return _tag(str(Chain(syntax.trimmed(text, self._input_name)).then(body)))
+
+    def checks(self) -> Tag | None:
+        """The value for `CHECK_FIELD`, once every tag is written."""
+        return Tag("".join(self._checks.values())) if self._checks else None
 
     def data(self, text: Text) -> Tag:
         """Any text, escaped so that it stays one string in JSON or YAML."""
@@ -130,7 +123,7 @@ class Tags:
             if isinstance(part, str):
                 pieces.append(json.dumps(part, ensure_ascii=False)[1:-1])
             else:
-                quoted = f"toJson({expr.parameter(self._input_name(part))})"
+                quoted = f"toJson({syntax.parameter(self._input_name(part))})"
                 pieces.append(_tag(f"sprig.regexReplaceAll('^.|.$', {quoted}, '')").text)
         # A brace just before a tag would be taken for the tag's start.
         return Tag("".join(pieces).replace("{{{=", "\\u007b{{="))
@@ -139,26 +132,29 @@ class Tags:
         tags = {ref.name: f"{{{{inputs.parameters.{self._input_name(ref)}}}}}" for ref in text.refs}
         return Tag(text.fill(tags), bare=bare)
 
-    def _size_refusal(self, size: Size) -> str:
+    def _amount(self, size: Size) -> Chain:
+        """The size as a number. Notes how it was written, and adds its check."""
+        amount = expressions.amount(size, self._input_name)
+        if not size.refs:
+            return amount
+        formula, field = size.formula, size.field
+        written = formula.to_data(self._input_name)
+        if not size.is_whole or formula.unit or len(formula.text.parts) > 1 or field is CEILING:
+            self.formulas[field.label] = written
         if size.is_whole:
-            value = expr.trimmed(size.formula.text, self._input_name)
-            return _refusal(size.field.label, value, f"write {size.field.grammar.example}")
-        reason = "its formula has a bad operand, divides by zero, or is negative or out of range"
-        return f"'{refusal_prefix(size.field.label)}: {reason}'"
-
-    def _record(self, size: Size) -> None:
-        evident = size.is_whole and not size.formula.unit and len(size.formula.text.parts) == 1
-        if not evident or size.field is CEILING:
-            self.formulas[size.field.label] = size.formula.to_data(self._input_name)
-
-
-def early_check(tags: list[Tag]) -> Tag | None:
-    """A value for `EARLY_CHECK_FIELD`: the messages of those guards that fail."""
-    found = [f"sprig.regexFind('{INVALID}[ #-z]*', {t.expression})" for t in tags if t.expression]
-    return Tag("".join(_tag(each).text for each in found)) if found else None
+            value = syntax.trimmed(formula.text, self._input_name)
+            refusal = _refusal(field.label, value, field.grammar.example)
+        else:
+            reason = "its formula has a bad operand, divides by zero or is out of range"
+            refusal = f"'{_invalid(field.label)}: {reason}. '"
+        # A limit comes first and is the stricter, so its check serves a request of the same value.
+        key = f"{field.label.replace(' request', ' limit')} {written}"
+        if key not in self._checks:
+            self._checks[key] = _tag(str(amount.then(f"# < 0.0 ? {refusal} : ''"))).text
+        return amount
 
 
-def refusal_prefix(label: str) -> str:
+def _invalid(label: str) -> str:
     return INVALID + re.sub("[^-./\\w ]", "", label, flags=re.ASCII)
 
 
@@ -173,10 +169,10 @@ def to_json(value: Any) -> str:
     return json.dumps(value)
 
 
-def _refusal(label: str, value: str, remedy: str) -> str:
+def _refusal(label: str, value: str, example: str) -> str:
     # The value is shown up to its first quote, backslash or brace, so it cannot end the string.
     shown = f"sprig.regexFind('[ #-Z_a-z]{{0,40}}', {value})"
-    return f"'{refusal_prefix(label)} (' + {shown} + '): {remedy}'"
+    return f"'{_invalid(label)} (' + {shown} + '): write {example}. '"
 
 
 def _tag(expression: str, bare: bool = False) -> Tag:
@@ -185,4 +181,4 @@ def _tag(expression: str, bare: bool = False) -> Tag:
         raise ResourceError(
             "the formula is too large for Argo to evaluate", "Work it out in a step of its own"
         )
-    return Tag(f"{{{{={expression}}}}}", expression, bare)
+    return Tag(f"{{{{={expression}}}}}", bare)

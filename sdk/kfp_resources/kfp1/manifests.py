@@ -73,9 +73,8 @@ class Manifest:
         if isinstance(value, list):
             return [self._lift(item, (*path, i)) for i, item in enumerate(value)]
         if isinstance(value, CountAsText):
-            tag = self._sizes.integer(value.count, whole_field(value.label, least=1), bare=False)
-            self._sizes.late.append(tag)
-            return self._token(tag)
+            count = whole_field(value.label, least=1)
+            return self._token(self._sizes.integer(value.count, count, bare=False))
         is_volume_size = isinstance(self._op, dsl.VolumeOp) and path[-1:] == ("storage",)
         if not (is_volume_size or is_run_time(value)):
             return value
@@ -87,9 +86,7 @@ class Manifest:
         if not size.refs:
             return size.amount() if is_count else as_typed(value, size)
         with blame(field=field.label):
-            tag = self._sizes.writer.size(size, bare=is_count)
-        self._sizes.late.append(tag)
-        return self._token(tag)
+            return self._token(self._sizes.writer.size(size, bare=is_count))
 
     def _protect(self, value: Any, escape: bool) -> Any:
         if isinstance(value, dict):

@@ -33,7 +33,6 @@ class Sizes:
 
     Attributes:
         patch: The pod patch so far, with a `Tag` for each run-time value.
-        late: The tags in fields that Argo reads only once a pod has run.
     """
 
     def __init__(self, op: Any, tree: Tree, writer: Tags) -> None:
@@ -41,7 +40,6 @@ class Sizes:
         self._tree = tree
         self.writer = writer
         self.patch: dict[str, Any] = {}
-        self.late: list[Tag] = []
 
     def size(self, value: object, field: Field) -> Size:
         """Checks a value as far as it can be before the run."""

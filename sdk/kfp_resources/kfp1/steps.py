@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from typing import Any
 
 from kfp import dsl
@@ -109,6 +110,13 @@ class Step:
                 "Argo checks the policy before the run", "Use a literal", field="retry policy"
             )
         given = [name for name in _RETRY_FIELDS if not _is_unset(fields[name])]
+        if grow and self._tree.v2:
+            warnings.warn(
+                f"step '{self._op.name}', on_oom: KFP's launcher exits 1 when only the program"
+                " under it is killed. In v2-compatible mode growth therefore needs nodes that kill"
+                " the whole container, as cgroup v2 does from Kubernetes 1.28.",
+                stacklevel=2,
+            )
         if grow and (given or policy):
             raise ResourceError(
                 "it cannot go with set_retry: Argo keeps one count of retries, so other failures"
@@ -122,14 +130,12 @@ class Step:
                 value = sizes.text(fields[name], label, tags.DURATION)
             else:
                 value = sizes.integer(fields[name], whole_field(label), bare=False)
-            if isinstance(value, Tag):
-                sizes.late.append(value)
             fields[name] = value.text if isinstance(value, Tag) else value
 
     def _patch(self) -> str:
         patch = self._sizes.patch
-        if check := tags.early_check(self._sizes.late):
-            patch[tags.EARLY_CHECK_FIELD] = check
+        if checks := self._sizes.writer.checks():
+            patch[tags.CHECK_FIELD] = checks
         return tags.to_json(fill(patch, self._plain_tag)) if patch else ""
 
     def _declare_inputs(self, template: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ class Tree:
         self.groups: list[Node] = []
         self.parents: dict[Node, Node] = {}
         self._defaults = defaults
-        self._v2 = v2
+        self.v2 = v2
         self._visit(self.root)
         self._items = {item for loop in map(loop_of, self.groups) if loop for item in loop.fields}
 
@@ -113,7 +113,7 @@ class Tree:
             return
         outputs = producer.outputs.values()
         declared = next((each.param_type for each in outputs if each.name == source.name), None)
-        if self._v2:
+        if self.v2:
             is_artifact = not v2_compatible.is_parameter_type(declared)
         else:
             is_artifact = v2_compatible.type_name(declared) in v2_compatible.ARTIFACT_TYPES

@@ -13,10 +13,8 @@ from typing import Any
 from kfp_resources.plan.builtins import FUNCTIONS, OPERATORS
 
 _INPUT = re.compile(r"inputs\.parameters\['([^']*)'\]|\b(retries)(?=\), [0-9]+\)\]$)")
-_OUR_OPENINGS = (
-    *("map([", "map(map(", "['", '["', "'{' + "),
-    *("sprig.regexFind('invalid ", "sprig.regexReplaceAll('^.|.$'"),
-)
+ESCAPE = "sprig.regexReplaceAll('^.|.$'"  # How the one expression that is no guard opens.
+_OUR_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ", ESCAPE)
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>[0-9]+(?:[.][0-9]+)?(?:e[-+]?[0-9]+)?)
     |(?P<string>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")

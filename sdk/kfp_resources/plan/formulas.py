@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kfp_resources.argo.tags import FORMULAS_ANNOTATION, INVALID
+from kfp_resources.argo.tags import CHECK_FIELD, FORMULAS_ANNOTATION, INVALID
 from kfp_resources.plan.model import is_unknown
 from kfp_resources.plan.rendering import Slot
 from kfp_resources.plan.scope import Filled, Scope, Value
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.sizing.errors import ResourceError, quote
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula
 from kfp_resources.sizing.growth import CEILING
@@ -32,7 +32,7 @@ class Place:
 
     def as_stored(self, value: Any) -> Any:
         """A guard's ``3072Mi`` as the ``3Gi`` that the API server keeps."""
-        amount = parse_quantity(value) if self.slot.tags[-1].is_expression else None
+        amount = parse_quantity(value) if self.slot.tags[-1].is_guard else None
         if amount is None or self.field is None or self.field.whole:
             return value
         return self.field.format(int(amount * self.field.steps_per_unit))
@@ -63,31 +63,36 @@ class Formulas:
 
     def check(self, places: list[Place]) -> None:
         """Raises `Refused` if any guard has turned its value down."""
-        errors = [
-            self._explain(place.field, tag)
-            for place in places
-            for tag in place.slot.tags
-            if tag.is_expression and tag.text.lstrip('"').startswith(INVALID)
-        ]
+        refused = [(p, tag) for p in places for tag in p.slot.tags if _is_refusal(tag)]
+        # The checks only repeat the other guards, more briefly than we can here.
+        refused = [each for each in refused if each[0].slot.path != (CHECK_FIELD,)] or refused
+        errors: dict[tuple[str, str], ResourceError] = {}
+        for place, tag in reversed(refused):
+            error = self._explain(place, tag)
+            errors[error.problem, str(error.field).replace(" request", " limit")] = error
         if errors:
-            raise Refused(errors)
+            raise Refused(list(errors.values())[::-1])
 
-    def _explain(self, field: Field | None, refusal: Filled) -> ResourceError:
-        """The reason behind a guard's short message, from reading the value by the same rules."""
+    def _explain(self, place: Place, refusal: Filled) -> ResourceError:
+        """The reason behind a refusal, from reading the value by the same rules."""
         values = _inputs([refusal])
         origins = ", ".join(value.origin for value in values.values())
         texts = {name: value.read() for name, value in values.items()}
         try:
-            if "on_oom" in refusal.text and (ceiling := self._written(CEILING.label)) is not None:
+            ceiling = self._written(CEILING.label)
+            if ceiling is not None and all(ref.name in texts for ref in ceiling.refs()):
                 Size(ceiling, CEILING).amount(texts)
-            if field is not None and texts:
+            if place.field is not None and texts:
                 whole = Formula(VALUE, text=Text((Ref(next(iter(texts))),)))
-                formula = self._written(field.label)
-                Size(whole if formula is None else formula, field).amount(texts)
+                formula = self._written(place.label)
+                Size(whole if formula is None else formula, place.field).amount(texts)
         except ResourceError as error:
             error.problem += f" (from {origins})"
             return error
-        what, _, remedy = refusal.text.strip('"').rpartition(": ")
+        if not refusal.text.startswith(INVALID):
+            problem = f"{', '.join(map(quote, texts.values()))} (from {origins}) does not fit here"
+            return ResourceError(problem, "Write a whole number such as 2", field=place.label)
+        what, _, remedy = refusal.text.rstrip(". ").rpartition(": ")
         return ResourceError(f"{what}, from {origins}", remedy[:1].upper() + remedy[1:])
 
     def _written(self, label: str) -> Formula | None:
@@ -100,6 +105,10 @@ class Formulas:
                 for part in text.parts
             )
         )
+
+
+def _is_refusal(tag: Filled) -> bool:
+    return tag.is_guard and tag.text.startswith((INVALID, "-"))
 
 
 def _inputs(tags: list[Filled]) -> dict[str, Value]:

@@ -55,7 +55,7 @@ class LocalRunner:
         if is_unknown([words, variables, [file.read(needed=True) for file in files.values()]]):
             return {}
 
-        root = self._folder / str(next(self._numbers))
+        root = self.new_folder()
         outputs = _output_paths(template)
         local = {path: _inside(root, path) for path in (*files, *outputs.values())}
         for path, file in files.items():
@@ -69,6 +69,12 @@ class LocalRunner:
         if launch:
             launch.collect()
         return {name: _read_output(name, local[path]) for name, path in outputs.items()}
+
+    def new_folder(self) -> Path:
+        """An empty folder for one step."""
+        folder = self._folder / str(next(self._numbers))
+        folder.mkdir()
+        return folder
 
     def execute(
         self, step: str, command: list[str], variables: Mapping[str, str], cwd: Path

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kfp_resources.documents import parse_document
+from kfp_resources.documents import parse_documents
+from kfp_resources.frontend import is_kfp2
 from kfp_resources.packages import read_package
 from kfp_resources.plan.given import WrongCall
 from kfp_resources.plan.local import LocalRunner
@@ -16,7 +17,13 @@ from kfp_resources.sizing.errors import ResourceError
 
 
 def load_workflow(path: Path) -> dict[str, Any]:
-    document = parse_document(read_package(path), str(path))
+    return _workflow(parse_documents(read_package(path), str(path)), path)
+
+
+def _workflow(documents: list[Any], path: Path) -> dict[str, Any]:
+    if len(documents) > 1:
+        raise ResourceError(f"in {path}, a second document starts", "Keep one in each file")
+    document = documents[0] if documents else None
     if not isinstance(document, dict) or document.get("kind") != "Workflow":
         raise ResourceError(
             f"{path} is not a compiled pipeline", "Give a package or a pipeline's .py file"
@@ -47,7 +54,10 @@ def plan_package(
         runner: Runs the steps whose outputs are needed and not given.
         mode: The mode that the caller takes the package to be in.
     """
-    workflow = load_workflow(path)
+    documents = parse_documents(read_package(path), str(path))
+    if any(map(_is_ir, documents)):
+        return _planner_for_ir(path, mode)(documents, path, parameters or {}, outputs or {}, runner)
+    workflow = _workflow(documents, path)
     if mode not in (None, mode_of(workflow)):
         raise WrongCall(f"{path} was compiled in {mode_of(workflow)} mode", "Leave --mode out")
     try:
@@ -60,3 +70,23 @@ def plan_package(
             f"{path} is not a well-formed workflow ({type(error).__name__}: {error})",
             "Check it with `argo lint`",
         ) from error
+
+
+def _is_ir(document: object) -> bool:
+    """Whether it is a pipeline for KFP 2, bare or inside a Kubernetes object."""
+    if not isinstance(document, dict):
+        return False
+    return "pipelineInfo" in document or document.get("kind") == "PipelineVersion"
+
+
+def _planner_for_ir(path: Path, mode: str | None) -> Callable[..., Plan]:
+    if mode is not None:
+        raise WrongCall(f"{path} was compiled for KFP 2, which has no modes", "Leave --mode out")
+    if not is_kfp2():
+        raise ResourceError(
+            f"{path} was compiled for KFP 2, and this is KFP 1.8",
+            "Install kfp2-resources, in an environment of its own",
+        )
+    from kfp_resources.kfp2.plan import plan_ir  # It imports kfp.
+
+    return plan_ir

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kfp_resources.plan.expressions import UnsupportedExpression, evaluate, split_variables
+from kfp_resources.plan.expressions import ESCAPE, UnsupportedExpression, evaluate, split_variables
 from kfp_resources.plan.model import is_unknown, unknown
 from kfp_resources.sizing.errors import ResourceError, quote
 
@@ -56,7 +56,7 @@ class Filled:
 
     text: str
     values: dict[str, Value] = field(default_factory=dict)
-    is_expression: bool = False
+    is_guard: bool = False
 
 
 def fill_tag(tag: str, scope: Scope, needed: bool = False) -> Filled:
@@ -71,14 +71,14 @@ def fill_tag(tag: str, scope: Scope, needed: bool = False) -> Filled:
     values = {name: _look_up(name, scope) for name in names}
     texts = tuple(value.read(needed) for value in values.values())
     if missing := [text for text in texts if is_unknown(text)]:
-        return Filled(missing[0], values, is_expression=True)
+        return Filled(missing[0], values)
     try:
         result = evaluate(expression, texts)
     except UnsupportedExpression:
-        return Filled(FOREIGN_EXPRESSION, values, is_expression=True)
+        return Filled(FOREIGN_EXPRESSION, values)
     if result.startswith("{{=") and "retries" in scope:  # Written for Argo's pass over retries.
         result = fill_tag(result[2:-2], scope).text
-    return Filled(result, values, is_expression=True)
+    return Filled(result, values, is_guard=not expression.startswith(ESCAPE))
 
 
 def substitute(value: Any, scope: Scope, needed: bool = False) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -134,7 +134,7 @@ class _Walker:
 
     def _dag(self, template: Mapping[str, Any], scope: dict[str, Value], at: _Context) -> Outputs:
         tasks = {task["name"]: task for task in template["dag"]["tasks"]}
-        for name in _in_order(tasks):
+        for name in in_order(tasks):
             task, outputs = tasks[name], {}
             with self._reporting(task["template"], at):
                 outputs = self._task(task, scope, at)
@@ -205,7 +205,9 @@ class _Walker:
                 self.plan.objects.append(each)
                 specs = [workers.spec for workers in each.pods if each.action != "patch"]
             for spec in specs:
-                self.plan.problems += (_at(p, context) for p in check_pod(each.step, spec))
+                self.plan.problems += (
+                    at_items(p, context.items) for p in check_pod(each.step, spec)
+                )
             for source in each.sources:
                 if FOREIGN_EXPRESSION in source.value:
                     message = f"{source.field}: unknown, as its expression is not one of ours"
@@ -245,11 +247,12 @@ class _Walker:
     @contextmanager
     def _reporting(self, step: str, context: _Context | None = None) -> Iterator[None]:
         """Turns what stops one step into problems, so that the plan goes on to the others."""
+        items = context.items if context else ()
         try:
             yield
         except (Refused, ResourceError) as stop:
             for error in stop.errors if isinstance(stop, Refused) else [stop]:
-                self.plan.problems.append(_at(Problem.of(step, error), context or _Context()))
+                self.plan.problems.append(at_items(Problem.of(step, error), items))
 
 
 def _globals(workflow: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, Value]:
@@ -299,7 +302,7 @@ def _ports(template: Mapping[str, Any], side: str) -> Iterator[tuple[str, str]]:
             yield kind, port["name"]
 
 
-def _in_order(tasks: Mapping[str, Any]) -> list[str]:
+def in_order(tasks: Mapping[str, Any]) -> list[str]:
     """Each task right after those that it waits for, and otherwise as listed."""
     order: dict[str, None] = {}
     opened: set[str] = set()
@@ -316,7 +319,8 @@ def _in_order(tasks: Mapping[str, Any]) -> list[str]:
     return list(order)
 
 
-def _at(problem: Problem, context: _Context) -> Problem:
-    items = [str(item) for item in context.items if not is_unknown(item)]
+def at_items(problem: Problem, loop_items: Sequence[Any]) -> Problem:
+    """Says in a problem which rounds of the loops it is about."""
+    items = [str(item) for item in loop_items if not is_unknown(item)]
     where = f" [for {', '.join(items):.120}]" if items else ""
     return replace(problem, message=problem.message + where)
