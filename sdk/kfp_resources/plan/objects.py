@@ -12,6 +12,7 @@ from kfp_resources.plan.pods import retry_places
 from kfp_resources.plan.rendering import Document
 from kfp_resources.plan.scope import Scope
 from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.sizing.fields import whole_field
 
 
 def object_of(template: Mapping[str, Any], scope: Scope) -> Object:
@@ -23,7 +24,9 @@ def object_of(template: Mapping[str, Any], scope: Scope) -> Object:
         if field := field_at("", slot.path):
             places.append(Place(field.label, field, slot))
     formulas = Formulas(template, scope)
-    formulas.check(places)
+    # A count that the manifest takes as text, such as a variable's value, has a guard too.
+    texts = [slot for slot in document.slots() if not field_at("", slot.path)]
+    formulas.check([*places, *(Place("count", whole_field("count", 1), slot) for slot in texts)])
     manifest = document.data()
     if not isinstance(manifest, dict):
         raise ResourceError(f"the manifest is {quote(manifest)}", "It must be a Kubernetes object")
