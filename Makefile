@@ -9,18 +9,20 @@ export UV_NATIVE_TLS ?= true
 INSTALL_demo := -e .
 INSTALL_kfp-1.8.24 := -e '.[dev]' kfp==1.8.24 pip torchx-nightly
 INSTALL_kfp-1.8.22 := -e '.[dev,torchx]' kfp==1.8.22 pip
-INSTALL_bench := -e . kfp==1.8.22 hera
+INSTALL_kfp-2 := -e 'packaging/kfp2[dev]' kfp==2.18.2 kfp-kubernetes==2.18.2 build setuptools
+INSTALL_hera := 'hera[yaml]'
 BIN := $(VENVS)/kfp-1.8.24/bin
 OLD_BIN := $(VENVS)/kfp-1.8.22/bin
+KFP2_BIN := $(VENVS)/kfp-2/bin
 
-.PHONY: demo test lint test-kfp1 test-cluster goldens bench clean
+.PHONY: demo test lint test-kfp1 test-kfp2 test-cluster goldens bench clean
 demo: $(VENVS)/demo/ready
 	@mkdir -p build
 	$(VENVS)/demo/bin/kfp-resources compile samples/runtime_resource_request.py -o build/v1.yaml
 	$(VENVS)/demo/bin/kfp-resources compile samples/runtime_resource_request.py -o build/v2-compatible.yaml --mode v2-compatible
 	$(VENVS)/demo/bin/kfp-resources plan build/v1.yaml --run
 
-test: lint test-kfp1
+test: lint test-kfp1 test-kfp2
 
 lint: $(VENVS)/kfp-1.8.24/ready
 	$(BIN)/ruff check .
@@ -31,14 +33,18 @@ test-kfp1: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready tools
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not node"
 	$(OLD_BIN)/pytest -q -n 2 --dist loadfile -m "not node"
 
+test-kfp2: $(VENVS)/kfp-2/ready
+	$(KFP2_BIN)/pytest -q -n 2 tests/kfp2
+
 test-cluster: $(VENVS)/kfp-1.8.24/ready node-tools
 	$(BIN)/pytest -q -m node tests/cluster
 
-goldens: $(VENVS)/kfp-1.8.24/ready
+goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-2/ready
 	$(BIN)/pytest -q tests/test_goldens.py --update-goldens
+	$(KFP2_BIN)/pytest -q tests/kfp2/test_goldens.py --update-goldens
 
-bench: $(VENVS)/bench/ready
-	$(VENVS)/bench/bin/python -m benchmarks
+bench: $(VENVS)/demo/ready $(VENVS)/hera/ready
+	$(VENVS)/demo/bin/python -m benchmarks --hera-python $(VENVS)/hera/bin/python
 
 clean:
 	rm -rf $(VENVS) $(TOOLS) build dist
@@ -51,5 +57,7 @@ $(VENVS)/%/ready: pyproject.toml Makefile | $(UV)
 	$(UV) venv --quiet --clear --python $(VENVS)/uv/bin/python $(@D)
 	$(UV) pip install --quiet --python $(@D) $(INSTALL_$*)
 	@touch $@
+
+$(VENVS)/kfp-2/ready: packaging/kfp2/pyproject.toml
 
 include tests/cluster/tools.mk

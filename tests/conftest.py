@@ -1,4 +1,6 @@
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -7,6 +9,12 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150)
 settings.register_profile("fuzz", deadline=None, max_examples=20_000)
 settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path):
+    """KFP 2 runs the tests in kfp2/, and KFP 1.8 all the others."""
+    is_for_kfp2 = collection_path.is_relative_to(Path(__file__).parent / "kfp2")
+    return is_for_kfp2 == version("kfp").startswith("1.") or None
 
 
 def pytest_addoption(parser):

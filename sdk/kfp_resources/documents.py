@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ MAX_BYTES = 64 * 2**20
 MAX_NODES = 5_000_000  # An alias counts for all that it stands for.
 MAX_ALIASED_NODES = 1_000_000
 MAX_NESTING = 100
+MAX_DOCUMENTS = 8
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -100,6 +102,16 @@ def parse_document(text: str, name: str, *, as_typed: bool = False) -> Any:
     except yaml.YAMLError as error:
         reason = str(error).splitlines()[0]
         raise ResourceError(f"{name} is not YAML or JSON: {reason}") from None
+
+
+def parse_documents(text: str, name: str) -> list[Any]:
+    """Reads each document of a YAML stream that is not empty; see `parse_document`."""
+    starts = [0, *(match.start() for match in re.finditer(r"(?m)^---(?=\s)", text))]
+    if len(starts) > MAX_DOCUMENTS:
+        raise ResourceError(f"{name} has more than the limit of {MAX_DOCUMENTS} documents")
+    # The blank lines in front keep the line numbers in errors right.
+    parts = ("\n" * text.count("\n", 0, a) + text[a:b] for a, b in pairwise([*starts, len(text)]))
+    return [each for part in parts if (each := parse_document(part, name)) is not None]
 
 
 def _for_yaml(text: str) -> str:

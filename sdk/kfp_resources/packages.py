@@ -19,18 +19,20 @@ _MEMBER = "pipeline.yaml"
 _YAML = (".yaml", ".yml")
 _TAR = (".tar.gz", ".tgz")
 SUFFIXES = (*_YAML, ".zip", *_TAR)
+JSON = ".json"  # Only KFP 2 writes it.
 
 
-def check_suffix(path: str | os.PathLike[str]) -> None:
-    if not os.fspath(path).endswith(SUFFIXES):
+def check_suffix(path: str | os.PathLike[str], *also: str) -> None:
+    suffixes = (*SUFFIXES, *also)
+    if not os.fspath(path).endswith(suffixes):
         raise ResourceError(
-            f"{os.fspath(path)} is not a name for a package", f"End it with {', '.join(SUFFIXES)}"
+            f"{os.fspath(path)} is not a name for a package", f"End it with {', '.join(suffixes)}"
         )
 
 
-def write_package(text: str, path: str | os.PathLike[str]) -> None:
+def write_package(text: str, path: str | os.PathLike[str], *also: str) -> None:
     """Writes a package whole or not at all. The same text always gives the same bytes."""
-    check_suffix(path)
+    check_suffix(path, *also)
     data = _pack(text.encode(), os.fspath(path))
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -61,7 +63,7 @@ def read_package(path: Path) -> str:
 
 
 def _pack(data: bytes, name: str) -> bytes:
-    if name.endswith(_YAML):
+    if name.endswith((*_YAML, JSON)):
         return data
     buffer = io.BytesIO()
     if name.endswith(_TAR):

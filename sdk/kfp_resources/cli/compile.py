@@ -6,14 +6,15 @@ from pathlib import Path
 
 import click
 
-from kfp_resources.packages import check_suffix
+from kfp_resources.frontend import is_kfp2
+from kfp_resources.packages import JSON, check_suffix
 from kfp_resources.pipeline_files import PipelineFile
 from kfp_resources.sizing.errors import ResourceError
 
 mode_option = click.option(
     "--mode",
     type=click.Choice(["v1", "v2-compatible"]),
-    help="How KFP 1.8 runs the pipeline.  [default: v1]",
+    help="How KFP 1.8 runs the pipeline. Not for KFP 2.  [default: v1]",
 )
 
 
@@ -38,8 +39,9 @@ def compile_command(
         raise click.UsageError(f"{target} is not a .py file.")
     if launcher_image and mode != "v2-compatible":
         raise click.UsageError("--launcher-image needs --mode v2-compatible.")
+    also = [JSON] if output.suffix == JSON and is_kfp2() else []
     try:
-        check_suffix(output)
+        check_suffix(output, *also)
     except ResourceError as error:
         raise click.UsageError(str(error)) from None
     if not output.parent.is_dir():

@@ -39,9 +39,16 @@ _Place = tuple[int, int]
 @cache
 def pack(backend: str, elastic: bool) -> str:
     """The modules that a launcher needs for one backend, each after those that it imports."""
+    modules = [f"backends.{backend}", "backends", *["elastic.scaler"] * elastic, "launcher"]
+    return pack_modules(*(f"kfp_resources.jobs.{module}" for module in modules))
+
+
+@cache
+def pack_modules(*modules: str) -> str:
+    """Some modules of ours with all that they import, for `BOOTSTRAP`. The last has ``main``."""
     sources: dict[str, str] = {}
-    for module in [f"backends.{backend}", "backends", *["elastic.scaler"] * elastic, "launcher"]:
-        _collect(f"kfp_resources.jobs.{module}", sources)
+    for module in modules:
+        _collect(module, sources)
     text = _drop_unused("".join(f"{name}\0\n{source}\0" for name, source in sources.items()))
     return base64.b64encode(bz2.compress(text.encode())).decode()
 

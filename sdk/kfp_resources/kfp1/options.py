@@ -6,14 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kfp_resources.sizing.growth import Grow
-
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-)
+from kfp_resources.sizing.threads import THREAD_VARIABLES
 
 
 @dataclass
@@ -42,7 +35,7 @@ def size_variables(container: dict[str, Any]) -> list[dict[str, Any]]:
         "KFP_RESOURCES_CPU": (cpu, "1"),
         "KFP_RESOURCES_MILLICPU": (cpu, "1m"),
         "KFP_RESOURCES_MEMORY": (granted("memory"), "1"),
-        **dict.fromkeys(_THREAD_VARIABLES, (cpu, "1")),
+        **dict.fromkeys(THREAD_VARIABLES, (cpu, "1")),
     }
     own = {str(variable["name"]) for variable in container.get("env") or []}
     return [

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import kfp
 
 from kfp_resources.sizing.errors import ResourceError
-
-# An owner, the name of one of its attributes, and what stands there during a compile.
-Swap = tuple[Any, str, Any]
+from kfp_resources.swaps import Swap as Swap
+from kfp_resources.swaps import swapped as swapped
 
 
 def _find(module: str, *attributes: str) -> Any:
@@ -78,24 +75,6 @@ BARE_OP_WARNING = ContainerOp, "_DISABLE_REUSABLE_COMPONENT_WARNING"
 # Attributes of an op.
 CONTAINER = "_container"
 PARAMETER_ARGUMENTS = "_parameter_arguments"
-_ABSENT = object()
-
-
-@contextmanager
-def swapped(swaps: Iterable[Swap]) -> Iterator[None]:
-    """Puts each replacement in place, and always puts back what was there."""
-    originals = []
-    try:
-        for owner, name, replacement in swaps:
-            originals.append((owner, name, vars(owner).get(name, _ABSENT)))
-            setattr(owner, name, replacement)
-        yield
-    finally:
-        for owner, name, original in reversed(originals):
-            if original is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
 
 
 def declared_inputs(op: Any) -> list[Any]:

@@ -1,0 +1,186 @@
+"""A pipeline's run-time values, which KFP calls channels, and which of them a task can use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kfp import dsl
+
+from kfp_resources.kfp2 import private
+from kfp_resources.kfp2.sizer import as_text
+from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.sizing.text import Ref, Text
+
+_TYPES = private.pb.ParameterType
+_PATTERN = re.compile(r"\{\{channel:task=(?P<task>[^;]*);name=(?P<name>[^;]*);")
+_NOT_SIZES = {_TYPES.BOOLEAN: "a bool", _TYPES.LIST: "a list", _TYPES.STRUCT: "a dict"}
+
+
+def as_operand(value: object) -> object:
+    """What `Text.of` can read. ``str()`` fails on a ``dsl.OneOf``."""
+    is_channel = isinstance(value, private.Channel)
+    return Text((Ref(value.pattern, value),)) if is_channel else value  # type: ignore[attr-defined]
+
+
+def groups_around(task: Any) -> Iterator[Any]:
+    """Innermost first, and without the pipeline itself. An exit task has none."""
+    group = None if private.is_exit_task(task) else task.parent_task_group
+    while group and not group.is_root:
+        yield group
+        group = group.parent_task_group
+
+
+def item_of(channel: Any) -> Any:
+    """The loop item that a channel is, or is a field of; None if it has none."""
+    if isinstance(channel, private.LoopField):
+        return channel.loop_argument
+    return channel if isinstance(channel, private.LoopItem) else None
+
+
+def give(task: Any, name: str, channel: Any) -> None:
+    """Makes a channel an input of a task, so that KFP brings it through the groups around it."""
+    task.inputs[name] = channel
+    # KFP loses a field on the way through a condition, but picks it from the whole item.
+    item = item_of(channel)
+    task.register_pipeline_channels([channel if item is None else item])
+
+
+def bring_whole_items(task: Any) -> None:
+    """Does the same for the fields of loop items that a task has as arguments."""
+    fields = [value for value in task.inputs.values() if isinstance(value, private.LoopField)]
+    task.channel_inputs[:] = [
+        each.loop_argument if any(each is field for field in fields) else each
+        for each in task.channel_inputs
+    ]
+
+
+class Channels:
+    """Looks things up in a pipeline whose function has run.
+
+    Args:
+        parameters: KFP's description of each pipeline parameter, by name.
+    """
+
+    def __init__(self, pipeline: Any, parameters: Mapping[str, Any]) -> None:
+        self._tasks = pipeline.tasks
+        self._parameters = parameters
+        loops = (g for g in private.all_groups(pipeline.groups[0]) if type(g) is dsl.ParallelFor)
+        items = [loop.loop_argument for loop in loops]
+        self._items = {(item.task_name or "", item.name): item for item in items}
+
+    def find(self, ref: Ref, task: Any) -> Any:
+        """The channel behind a reference, after checking that it can reach a task as a value."""
+        channel = self._named(ref) if ref.origin is None else ref.origin
+        if isinstance(channel, private.ArtifactChannel):
+            raise ResourceError(
+                f"{ref} is an artifact and not a value",
+                "Return a str, an int or a float, or measure it with size_of()",
+            )
+        if private.is_exit_task(task) and not self.is_parameter(channel):
+            raise ResourceError(
+                f"an exit task cannot use {ref}, since it runs whether or not that exists",
+                "Use a pipeline parameter or a literal",
+            )
+        if item_of(channel) is not None:
+            if not any(_loops_over(group, channel) for group in groups_around(task)):
+                raise ResourceError(
+                    f"the loop item {ref} is used outside its loop", "Move the step into the loop"
+                )
+        elif channel.task_name and not isinstance(channel, private.OneOf | dsl.Collected):
+            self._check_reach(ref, channel, task)
+        return channel
+
+    def find_size(self, ref: Ref, task: Any) -> Any:
+        """Like `find`, for a value that has to be a quantity."""
+        channel = self.find(ref, task)
+        if kind := _NOT_SIZES.get(self.type_of(channel)):
+            raise ResourceError(f"{ref} is {kind}, not a size", "Use a str, an int or a float")
+        return channel
+
+    def is_parameter(self, channel: Any) -> bool:
+        return not channel.task_name and item_of(channel) is None
+
+    def may_be_unset(self, channel: Any) -> bool:
+        declared = self._parameters.get(channel.name) if self.is_parameter(channel) else None
+        return declared is not None and declared.optional and declared.default is None
+
+    def type_of(self, channel: Any) -> Any:
+        """The type to declare for it. KFP guesses at a loop item's, and any value can be text."""
+        is_item = item_of(channel) is not None
+        return _TYPES.STRING if is_item else private.parameter_type(channel.channel_type)
+
+    def is_text(self, channel: Any) -> bool:
+        """Whether it is sure to be a string."""
+        if item_of(channel) is None:
+            return bool(self.type_of(channel) == _TYPES.STRING) and not self.may_be_unset(channel)
+        if channel.is_with_items_loop_argument:
+            return all(isinstance(value, str) for value in _literal_items(channel))
+        return bool(channel.channel_type == "str")  # KFP says "String" where it does not know.
+
+    def known_values(self, channel: Any, task: Any) -> list[str]:
+        """What it is known to be before the run: a default, or a literal loop's items."""
+        if item_of(channel) is None:
+            declared = self._parameters.get(channel.name) if self.is_parameter(channel) else None
+            default = None if declared is None else declared.default
+            return [] if default in (None, "") else [as_text(default)]
+        for group in groups_around(task):
+            if group.group_type == "condition":  # It may be there to pass over some items.
+                break
+            if _loops_over(group, channel):
+                return self.literal_items(channel)
+        return []
+
+    def literal_items(self, channel: Any) -> list[str]:
+        """What a loop item, or a field of it, is in each round of a literal loop."""
+        is_literal = item_of(channel) is not None and channel.is_with_items_loop_argument
+        return list(map(as_text, _literal_items(channel))) if is_literal else []
+
+    def _named(self, ref: Ref) -> Any:
+        """The channel for a placeholder in an f-string."""
+        match = _PATTERN.match(ref.name)
+        task, name = match.groups() if match else ("", "")
+        whole, _, field = name.rpartition(private.LoopField.SUBVAR_NAME_DELIMITER)
+        if (task, name) in self._items:
+            return self._items[task, name]
+        if (task, whole) in self._items:
+            return private.LoopField(self._items[task, whole], field)
+        if task in self._tasks and name in self._tasks[task].outputs:
+            return self._tasks[task].outputs[name]
+        if not task and name in self._parameters:
+            return private.create_channel(name, self._parameters[name].type)
+        raise _foreign(ref)
+
+    def _check_reach(self, ref: Ref, channel: Any, task: Any) -> None:
+        if channel.task_name not in self._tasks:
+            raise _foreign(ref)
+        if channel.task_name == task.name:
+            raise ResourceError(f"{ref} is the step's own output", "Use an earlier step's")
+        around = list(groups_around(task))
+        for group in groups_around(self._tasks[channel.task_name]):
+            if group not in around:
+                kind = type(group).__name__
+                raise ResourceError(
+                    f"{ref} is made inside a dsl.{kind}, so outside it there is no single value",
+                    f"Move this step into the {kind}, or the producer out of it",
+                )
+
+
+def _foreign(ref: Ref) -> ResourceError:
+    return ResourceError(f"{ref} is not a value of this pipeline", "Pass it in as a parameter")
+
+
+def _loops_over(group: Any, channel: Any) -> bool:
+    return type(group) is dsl.ParallelFor and group.loop_argument.name == item_of(channel).name
+
+
+def _literal_items(channel: Any) -> list[Any]:
+    items: list[Any] = channel.items_or_pipeline_channel
+    if not isinstance(channel, private.LoopField):
+        return items
+    key = channel.subvar_name
+    for each in items:
+        if not (isinstance(each, dict) and key in each):
+            raise ResourceError(f"the loop item {quote(each)} has no field {key!r}", "Add it")
+    return [each[key] for each in items]

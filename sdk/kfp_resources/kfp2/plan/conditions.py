@@ -1,0 +1,61 @@
+"""The CEL that KFP writes for ``dsl.If``, ``dsl.Elif`` and ``dsl.Else``."""
+
+from __future__ import annotations
+
+import json
+import operator
+import re
+from typing import Any
+
+from kfp_resources.kfp2.plan.values import Inputs, Scope
+from kfp_resources.plan.model import is_unknown
+from kfp_resources.sizing.errors import ResourceError
+
+_INPUT = r"inputs\.parameter_values\['([^']+)'\]"
+_LITERAL = r"""'[^']*'|"(?:\\.|[^"\\])*"|true|false|-?[0-9][-+.e0-9]*"""
+_OPERAND = rf"(?:(?:int|double)\()*(?:{_INPUT}|{_LITERAL})\)*"
+_COMPARISON = re.compile(
+    rf"(?P<not>!\()?(?P<left>{_OPERAND}) (?P<sign>[=!<>]=|[<>]) (?P<right>{_OPERAND})(?: && |$)"
+)
+_SIGNS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def decide(condition: str, inputs: Inputs, needed: bool) -> bool | str:
+    """Whether a condition holds, or its text if only the run will tell."""
+    comparisons = list(_COMPARISON.finditer(condition))
+    is_understood = "".join(each[0] for each in comparisons) == condition
+    verdicts = []
+    for comparison in comparisons if is_understood else ():
+        verdicts.append(_holds(comparison, inputs, needed))
+        if verdicts[-1] is False:
+            return False
+    if is_understood and None not in verdicts:
+        return True
+    bare = re.sub(rf"int\(({_INPUT})\)", r"\1", condition)
+    return re.sub(_INPUT, lambda match: Scope(inputs).input(match[1]).name, bare)
+
+
+def _holds(comparison: re.Match[str], inputs: Inputs, needed: bool) -> bool | None:
+    sides = [_operand(comparison[side], inputs, needed) for side in ("left", "right")]
+    if is_unknown(sides):
+        return None
+    try:
+        return bool(_SIGNS[comparison["sign"]](*sides)) != bool(comparison["not"])
+    except TypeError:
+        problem = f"its condition cannot compare {sides[0]!r} with {sides[1]!r}"
+        raise ResourceError(problem, "Give both the same type") from None
+
+
+def _operand(text: str, inputs: Inputs, needed: bool) -> Any:
+    bare = re.sub(r"^((int|double)\()+|\)+$", "", text)
+    if match := re.fullmatch(_INPUT, bare):
+        value = Scope(inputs).input(match[1]).data(needed)
+        return int(value) if isinstance(value, float) and "int(" in text else value
+    return bare[1:-1] if bare.startswith("'") else json.loads(bare)

@@ -1,0 +1,153 @@
+"""The pod that the driver would make of a container task."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kfp_resources.kfp2.plan.placement import placement
+from kfp_resources.kfp2.plan.values import RECOMPILE, Inputs, Scope, Stopped, dangling
+from kfp_resources.kfp2.private import pb
+from kfp_resources.kfp2.programs import PARAMETER
+from kfp_resources.plan.model import Pod, Source, is_unknown
+from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.sizing.fields import resource_field, volume_field
+from kfp_resources.sizing.rules import parse_quantity
+
+_RESOURCES = pb.TaskConfigPassthroughType.RESOURCES
+
+
+def pod_of(
+    step: str, container: Any, settings: Mapping[str, Any], inputs: Inputs, scope: Scope
+) -> Pod:
+    """The pod, less KFP's launcher.
+
+    Args:
+        settings: What kfp-kubernetes has set.
+        scope: The DAG around the task, from which those settings read their values.
+    """
+    sizes = list(_sizes(container.resources, inputs))
+    resources: dict[str, dict[str, str]] = {}
+    for section, resource, source in sizes:
+        resources.setdefault(section, {})[resource] = source.value
+    main: dict[str, Any] = {
+        "name": "main",
+        "image": fill(container.image, inputs),
+        "command": command_line(container.command, inputs),
+        "args": command_line(container.args, inputs),
+        "env": [{"name": each.name, "value": each.value} for each in container.env],
+    }
+    main = {key: value for key, value in main.items() if value} | {"resources": resources}
+    pod = Pod(step, {"containers": [main], "restartPolicy": "Never"})
+    pod.sources = [source for _, _, source in sizes]
+    for mount in settings.get("emptyDirMounts", []):
+        _mount(pod, mount)
+    placement(pod, settings, scope)
+    return pod
+
+
+def passes_sizes_on(component: Any) -> bool:
+    """Whether a component takes its sizes as a ``dsl.TaskConfig`` and not for its own pod."""
+    passed = component.task_config_passthroughs
+    return any(each.field == _RESOURCES and not each.apply_to_task for each in passed)
+
+
+def command_line(words: Any, inputs: Inputs) -> list[str]:
+    """A command's words with its parameters filled in, as far as they are known."""
+    return [fill(word, inputs) for each in words for word in _expand(each, inputs)]
+
+
+def fill(text: str, inputs: Inputs) -> str:
+    return PARAMETER.sub(lambda m: inputs[m[1]].read() if m[1] in inputs else m[0], text)
+
+
+def _expand(word: Any, inputs: Inputs) -> list[str]:
+    """Resolves ``IfPresentPlaceholder`` and ``ConcatPlaceholder``."""
+    if isinstance(word, list):
+        return [part for each in word for part in _expand(each, inputs)]
+    if isinstance(word, str):
+        is_choice = word.startswith(('{"IfPresent":', '{"Concat":'))
+        return _expand(json.loads(word), inputs) if is_choice else [word]
+    if "Concat" in word:
+        return ["".join(_expand(word["Concat"], inputs))]
+    choice = word["IfPresent"]
+    is_present = choice["InputName"] in inputs and not inputs[choice["InputName"]].is_unset
+    return _expand(choice.get("Then" if is_present else "Else", []), inputs)
+
+
+def _sizes(resources: Any, inputs: Inputs) -> Iterator[tuple[str, str, Source]]:
+    """The section, the resource and the source of each size."""
+    for resource, old_unit in (("cpu", ""), ("memory", "G")):
+        for side in ("request", "limit"):
+            old = getattr(resources, f"{resource}_{side}")
+            text = getattr(resources, f"resource_{resource}_{side}")
+            if text := text or (f"{old:.15g}{old_unit}" if old else ""):
+                source = _read(f"{resource} {side}", text, inputs, "fail to parse it")
+                _check_quantity(source, resource, f"{side}s")
+                yield f"{side}s", resource, source
+    device = resources.accelerator
+    if count := device.resource_count or (str(device.count) if device.count else ""):
+        outcome = "drop it, and start the pod with no accelerator"
+        kind = _read("accelerator type", device.resource_type or device.type, inputs, outcome)
+        source = _read(f"{kind.value or 'accelerator'} limit", count, inputs, outcome)
+        if not kind.value and source.value not in ("", "0"):
+            raise ResourceError(
+                f"the count {source.value} has no accelerator type, so the driver would {outcome}",
+                f"Call set_accelerator_type. Or {RECOMPILE.lower()}",
+                field=source.field,
+            )
+        if kind.value and source.value:  # An empty string is how a parameter asks for none.
+            _check_quantity(source, "nvidia.com/gpu" if "gpu" in kind.value else "", "limits")
+            yield "limits", kind.value, source
+
+
+def _read(label: str, text: str, inputs: Inputs, outcome: str) -> Source:
+    """A field as the driver reads it; `outcome` is what it does with an empty one."""
+    match = PARAMETER.search(text)
+    if not match:
+        return Source(label, text, "literal")
+    with blame(field=label):
+        if match[1] not in inputs:
+            raise dangling(match[1])
+        value = inputs[match[1]]
+        if value.has_failed:
+            raise Stopped
+        if not value.is_text:
+            raise ResourceError(
+                f"{value.origin} is not a string, so the driver would read it as empty and"
+                f" {outcome}",
+                f"{RECOMPILE}; in an inner pipeline, declare the type that is passed",
+            )
+        if match[0] != text:
+            shown = quote(text.replace(match[0], f"{{{value.name}}}"))
+            raise ResourceError(f"the driver would drop the text around {shown}", RECOMPILE)
+        return Source(label, value.read(needed=True), value.origin)
+
+
+def _check_quantity(source: Source, resource: str, section: str) -> None:
+    """Refuses what the driver cannot parse, and what it would parse as something else."""
+    text, origin = source.value, "" if source.origin == "literal" else f" (from {source.origin})"
+    amount = parse_quantity(text) if text == text.strip() else None
+    if is_unknown(text) or (amount == 0 and any(map(str.isdigit, text))):
+        return
+    remedy = "Write one such as 2, 250m or 4Gi"
+    if resource:
+        field = resource_field(resource, section)
+        try:
+            remedy = f"Write {field.format(field.read(text))}"
+        except ResourceError as error:
+            raise ResourceError(error.problem + origin, error.remedy, field=source.field) from None
+    if amount is None:
+        problem = f"KFP 2's driver cannot parse {quote(text)}{origin}"
+        raise ResourceError(problem, remedy, field=source.field)
+
+
+def _mount(pod: Pod, mount: Mapping[str, Any]) -> None:
+    name = mount["volumeName"]
+    empty_dir = {key: mount[key] for key in ("medium", "sizeLimit") if mount.get(key)}
+    pod.spec.setdefault("volumes", []).append({"name": name, "emptyDir": empty_dir})
+    mounts = pod.spec["containers"][0].setdefault("volumeMounts", [])
+    mounts.append({"name": name, "mountPath": mount["mountPath"]})
+    if "sizeLimit" in empty_dir:
+        pod.sources.append(Source(volume_field(name).label, empty_dir["sizeLimit"], "literal"))

@@ -1,0 +1,156 @@
+"""Takes over a pipeline while its function runs, and has the last word on its IR.
+
+Only that pipeline and its tasks change: they become instances of the subclasses here.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from kfp_resources.jobs.step import LauncherStep
+from kfp_resources.kfp2 import private
+from kfp_resources.kfp2.channels import Channels, as_operand, bring_whole_items
+from kfp_resources.kfp2.ir import Editor
+from kfp_resources.kfp2.job_inputs import wire_job
+from kfp_resources.kfp2.sizes import TaskSizes
+from kfp_resources.sizing.errors import ResourceError, blame
+from kfp_resources.sizing.text import Text
+from kfp_resources.swaps import swapped
+
+# KFP keeps the pipeline that is being built in a global, and our swaps are process-wide too.
+LOCK = threading.RLock()
+
+_GUARD = ContextVar("guard", default=True)
+_stock_enter = private.Pipeline.__enter__
+
+
+class Task(private.PipelineTask):  # type: ignore[misc]
+    """A task whose setters keep whatever they are given. `sizes` checks it, by one grammar.
+
+    Attributes:
+        device: The kind of device that `set_resources` was given by name.
+    """
+
+    expose = False
+    device: str | None = None
+    launcher_step: LauncherStep | None = None
+
+    @property
+    def resources(self) -> Any:
+        private.require_container(self)
+        self.container_spec.resources = self.container_spec.resources or private.ResourceSpec()
+        return self.container_spec.resources
+
+    # A setter that was looked up before the takeover still finds these two.
+    def _validate_cpu_request_limit(self, cpu: object) -> object:
+        return cpu
+
+    def _validate_memory_request_limit(self, memory: object) -> object:
+        return memory
+
+    def set_accelerator_limit(self, limit: object) -> Task:
+        self.resources.accelerator_count = limit
+        return self
+
+    def set_accelerator_type(self, accelerator: object) -> Task:
+        if self.device not in (None, name := str(Text.of(as_operand(accelerator)))):
+            raise second_device(self.name, self.device, name)
+        if self.resources.accelerator_count is None:
+            self.resources.accelerator_count = 1
+        self.resources.accelerator_type = accelerator
+        return self
+
+
+class _Pipeline(private.Pipeline):  # type: ignore[misc]
+    def add_task(self, task: Any, add_to_group: bool) -> Any:
+        task.__class__ = Task
+        return super().add_task(task, add_to_group)
+
+
+def second_device(step: str, first: object, second: object) -> ResourceError:
+    return ResourceError(
+        f"KFP 2 gives a task one kind of device, and this one asks for {first} and {second}",
+        "Run it with job_op, whose pods can have any resources",
+        step=step,
+        field="devices",
+    )
+
+
+def take_over() -> bool:
+    """Takes over the pipeline whose function is running. Returns whether there is one."""
+    pipeline = private.Pipeline.get_default_pipeline()
+    if pipeline is not None and not isinstance(pipeline, _Pipeline):
+        pipeline.__class__ = _Pipeline
+        for task in pipeline.tasks.values():
+            task.__class__ = Task
+        _replace_builder()
+    return pipeline is not None
+
+
+def take_over_all() -> None:
+    """Takes over every pipeline from its start, from now on."""
+    private.Pipeline.__enter__ = _enter
+
+
+@contextmanager
+def taking_over_all(guard: bool = True) -> Iterator[None]:
+    """Does so for a while."""
+    token = _GUARD.set(guard)
+    try:
+        with LOCK, swapped([(private.Pipeline, "__enter__", _enter)]):
+            yield
+    finally:
+        _GUARD.reset(token)
+        _restore_builder()
+
+
+@contextmanager
+def outer_pipeline_paused() -> Iterator[None]:
+    """Lets another pipeline be built in the middle of one that we have taken over."""
+    with swapped([(*private.CURRENT_PIPELINE, None)]):
+        yield
+    _replace_builder()
+
+
+def _enter(pipeline: Any) -> Any:
+    _stock_enter(pipeline)
+    take_over()
+    return pipeline
+
+
+def _replace_builder() -> None:
+    # Nothing tells us when the function ends, so the replacement takes itself out again.
+    setattr(*private.SPEC_BUILDER, _create_pipeline_spec)
+
+
+def _restore_builder() -> None:
+    setattr(*private.SPEC_BUILDER, private.create_pipeline_spec)
+
+
+def _create_pipeline_spec(pipeline: Any, component_spec: Any, **rest: Any) -> Any:
+    _restore_builder()
+    if not isinstance(pipeline, _Pipeline):  # The function that we took over has raised.
+        return private.create_pipeline_spec(pipeline, component_spec, **rest)
+
+    channels = Channels(pipeline, component_spec.inputs or {})
+    sized, has_job = [], False
+    for task in pipeline.tasks.values():
+        with blame(step=task.name):
+            if task.launcher_step:
+                has_job = True
+                wire_job(task, task.launcher_step, channels)
+            if task.container_spec and (task.container_spec.resources or task.expose):
+                sizes = TaskSizes(task, channels, _GUARD.get())
+                sizes.prepare()
+                sized += [sizes] * bool(sizes.direct or sizes.computed)
+    for task in pipeline.tasks.values() if sized or has_job else ():
+        bring_whole_items(task)
+
+    spec, platform = private.create_pipeline_spec(pipeline, component_spec, **rest)
+    for sizes in sized:
+        Editor(spec, platform, channels).write(sizes)
+    return spec, platform

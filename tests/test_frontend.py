@@ -1,0 +1,60 @@
+"""Which KFP the package takes itself to be on."""
+
+import kfp
+import pytest
+
+from kfp_resources import ResourceError, frontend
+from tests.support import ROOT, cli
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    def make(version, *distributions):
+        installed = property(lambda edition: edition.distribution in distributions)
+        monkeypatch.setattr(frontend._Edition, "is_installed", installed)
+        monkeypatch.setattr(kfp, "__version__", version)
+        if version is None:
+            monkeypatch.delattr(kfp, "__version__")
+        frontend._edition.cache_clear()
+
+    yield make
+    frontend._edition.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "installed, is_kfp2",
+    [
+        (["1.8.22", "kfp-resources"], False),
+        (["2.16.1", "kfp2-resources"], True),
+        (["2.19.0rc1"], True),
+    ],
+)
+def test_the_installed_kfp_decides(environment, installed, is_kfp2):
+    environment(*installed)
+
+    assert frontend.is_kfp2() == is_kfp2
+
+
+@pytest.mark.parametrize(
+    "installed, message",
+    [
+        (["2.18.2", "kfp-resources", "kfp2-resources"], "Uninstall both"),
+        (["2.18.2", "kfp-resources"], "replace kfp-resources with kfp2-resources"),
+        (["1.8.24", "kfp2-resources"], "replace kfp2-resources with kfp-resources"),
+        (["2.5.0", "kfp2-resources"], "kfp 2.5.0. Install 'kfp>=2.16.1,<3'"),
+        (["3.0.0"], "Install 'kfp>=1.8.22,<2' or 'kfp>=2.16.1,<3'"),
+        ([None, "kfp-resources"], "kfp is not installed"),
+    ],
+)
+def test_a_wrong_install_is_named(environment, installed, message):
+    environment(*installed)
+
+    with pytest.raises(ResourceError, match=message):
+        frontend.frontend()
+
+
+def test_a_package_for_kfp_2_says_what_to_install():
+    result = cli("plan", ROOT / "test_data" / "kfp2" / "gpus.yaml")
+
+    assert result.exit_code == 1
+    assert "Install kfp2-resources" in result.output
