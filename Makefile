@@ -39,8 +39,9 @@ test-kfp2: $(VENVS)/kfp-2/ready
 test-cluster: $(VENVS)/kfp-1.8.24/ready node-tools
 	$(BIN)/pytest -q -m node tests/cluster
 
-goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-2/ready
+goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready $(VENVS)/kfp-2/ready
 	$(BIN)/pytest -q tests/test_goldens.py --update-goldens
+	$(OLD_BIN)/pytest -q tests/kfp1/test_same_as_stock.py --update-goldens
 	$(KFP2_BIN)/pytest -q tests/kfp2/test_goldens.py --update-goldens
 
 bench: $(VENVS)/demo/ready $(VENVS)/hera/ready

@@ -91,7 +91,7 @@ def parse_document(text: str, name: str, *, as_typed: bool = False) -> Any:
         as_typed: Whether numbers come back as a `Number`, so that ``1.10`` keeps its zero.
     """
     try:
-        return _Builder(as_typed).build(yaml.parse(_for_yaml(text), Loader=_Loader))
+        return _Builder(as_typed).build(iter(_Loader(_for_yaml(text)).get_event, None))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0

@@ -6,6 +6,8 @@ a bad value becomes -1.
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from kfp_resources.argo import fractions
 from kfp_resources.argo.syntax import Chain, InputName, matches, number, trimmed
 from kfp_resources.sizing import grammar
@@ -23,7 +25,7 @@ def amount(size: Size, input_name: InputName) -> Chain:
     if not size.refs:
         return Chain(number(size.amount()))
     if isinstance(size.term, Operand):
-        return _whole_amount(size.term, field, input_name)
+        return Chain(trimmed(size.term.text, input_name), _whole_amount(field, size.term.unit))
     steps = fractions.ceiling(fractions.times("#[0]", number(field.steps_per_unit)), "#[1]")
     least = max(field.least, field.least_computed)
     in_range = f"# >= {number(least)} && # <= {number(field.most_computed)}"
@@ -42,21 +44,19 @@ def spelled(field: Field) -> str:
     return f"{digits} + 'm'" if field.grammar is grammar.CORES else digits
 
 
-def _whole_amount(operand: Operand, field: Field, input_name: InputName) -> Chain:
+@lru_cache(maxsize=256)
+def _whole_amount(field: Field, default_unit: str) -> tuple[str, ...]:
     valid = _is_quantity(field.grammar)
-    if field.grammar is grammar.BYTES and not operand.unit:
+    if field.grammar is grammar.BYTES and not default_unit:
         enough = f"asFloat(#) >= {number(MEBIBYTE)}{'' if field.least else ' || asFloat(#) == 0.0'}"
         valid += f" && (# matches '[A-Za-z]$' || {enough})"
-    value = _value(operand)
+    value = _value(field.grammar, default_unit)
     if field.steps_per_unit != 1:
         value = f"sprig.mulf({value}, {field.steps_per_unit})"
     in_range = f"sprig.ceil(#) >= {number(field.least)} && # <= {number(field.most)}"
     if field.whole:
         in_range += " && sprig.ceil(#) == #"
-    return Chain(trimmed(operand.text, input_name)).then(
-        f"{valid} ? {value} : -1.0",
-        f"{in_range} ? sprig.ceil(#) : -1.0",
-    )
+    return f"{valid} ? {value} : -1.0", f"{in_range} ? sprig.ceil(#) : -1.0"
 
 
 def _is_quantity(spellings: Grammar) -> str:
@@ -64,16 +64,15 @@ def _is_quantity(spellings: Grammar) -> str:
     return matches(grammar.NUMBER + unit)
 
 
-def _value(operand: Operand) -> str:
+def _value(spellings: Grammar, default_unit: str) -> str:
     """What the quantity ``#`` means. sprig.mulf works in decimal, so 1.1k is exactly 1100."""
-    spellings = operand.grammar
     if not spellings.units:
         return "asFloat(#)"
-    factor = number(grammar.unit_factor(operand.unit))
+    factor = number(grammar.unit_factor(default_unit))
     if spellings.byte_units:
         table = ", ".join(f"'{unit}': {number(f)}" for unit, f in grammar.BYTE_FACTORS.items())
         looked_up = f"{{{table}}}[sprig.trimSuffix('b', sprig.lower({_LETTERS}))]"
-        factor = f"# matches '[A-Za-z]$' ? {looked_up} : {factor}" if operand.unit else looked_up
+        factor = f"# matches '[A-Za-z]$' ? {looked_up} : {factor}" if default_unit else looked_up
     if spellings.milli:
         factor = f"# endsWith 'm' ? 0.001 : {f'({factor})' if spellings.byte_units else factor}"
     return f"sprig.mulf(sprig.regexFind('.*[0-9]', #), {factor})"
@@ -101,7 +100,7 @@ def _operand_fraction(operand: Operand, input_name: InputName) -> Chain:
     decimals = "len(sprig.regexReplaceAll('^[^.]*[.]?', toJson(#), ''))"
     usable = f"#[0] >= 0.0 && #[0] < {number(grammar.TOO_LARGE)}"
     return Chain(text).then(
-        f"{_is_quantity(operand.grammar)} ? {_value(operand)} : -1.0",
+        f"{_is_quantity(operand.grammar)} ? {_value(operand.grammar, operand.unit)} : -1.0",
         f"[#, 10.0 ** {decimals}]",
         f"{usable} ? [sprig.mulf(#[0], #[1]), #[1], {has_unit}] : {fractions.NO_VALUE}",
     )

@@ -142,7 +142,9 @@ class Wiring:
             return self._reference(group, source)
 
         if isinstance(loop.over, Source):
-            return {"withParam": reference(loop.over)}
+            # KFP writes the key here even if it stays empty.
+            waits: dict[str, Any] = {"dependencies": []} if loop.over.step else {}
+            return waits | {"withParam": reference(loop.over)}
         # Argo takes an empty withItems for no loop at all, and runs the body once.
         return {"withItems": fill(loop.over, reference)} if loop.over else {"withParam": "[]"}
 
@@ -174,12 +176,13 @@ class Wiring:
             outputs = [{"name": name, "valueFrom": {"parameter": tag}} for name, tag in results]
             template["outputs"] = {"parameters": outputs}
         nodes = sorted((*group.groups, *group.ops), key=self._name)
-        template["dag"] = {"tasks": [self._task(node) | controls.get(node, {}) for node in nodes]}
+        template["dag"] = {"tasks": [self._task(node, controls.get(node, {})) for node in nodes]}
         return template
 
-    def _task(self, node: Node) -> dict[str, Any]:
+    def _task(self, node: Node, control: dict[str, Any]) -> dict[str, Any]:
         target = node.recursive_ref if isinstance(node, private.OpsGroup) else None
         task: dict[str, Any] = {"name": self._name(node), "template": self._name(target or node)}
+        task |= control
         if dependencies := self._dependencies.get(node):
             task["dependencies"] = sorted(dependencies)
         if arguments := self._arguments.get(node):

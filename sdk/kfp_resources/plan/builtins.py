@@ -7,8 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
-from decimal import Decimal
-from fractions import Fraction
+from decimal import Context, Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +15,7 @@ from kfp_resources.sizing.grammar import GAP, GAP_IN_PYTHON
 from kfp_resources.sizing.text import WHITE_SPACE
 
 _LONGEST_TEXT = 2**22
+_EXACT = Context(prec=40)  # Two doubles have 34 digits between them.
 
 
 @lru_cache(maxsize=256)
@@ -48,13 +48,13 @@ def _divide(a: float, b: float) -> float:
 
 
 def _multiply_decimals(a: str | float, b: str | float) -> float:
-    return float(Fraction(repr(float(a))) * Fraction(repr(float(b))))
+    return float(_EXACT.multiply(Decimal(repr(float(a))), Decimal(repr(float(b)))))
 
 
 def _to_json(value: Any) -> str:
     if isinstance(value, float):
         if value == 0 or 1e-6 <= abs(value) < 1e21:
-            return f"{Decimal(repr(value)).normalize():f}"
+            return f"{Decimal(repr(value)).normalize(_EXACT):f}"
         return repr(value).replace("e-0", "e-")
     if isinstance(value, list) and not all(isinstance(item, str) for item in value):
         raise TypeError

@@ -12,7 +12,8 @@ from typing import Any
 
 from kfp_resources.plan.builtins import FUNCTIONS, OPERATORS
 
-_INPUT = re.compile(r"inputs\.parameters\['([^']*)'\]|\b(retries)(?=\), [0-9]+\)\]$)")
+_INPUT = re.compile(r"inputs\.parameters\['([^']*)'\]")
+_RETRIES = re.compile(r"retries(?=\), [0-9]+\)\]$)")  # At the end, so not inside a string.
 ESCAPE = "sprig.regexReplaceAll('^.|.$'"  # How the one expression that is no guard opens.
 _OUR_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ", ESCAPE)
 _TOKEN = re.compile(
@@ -58,10 +59,10 @@ def split_variables(expression: str) -> tuple[str, list[str]]:
     names: dict[str, int] = {}
 
     def number(match: re.Match[str]) -> str:
-        name = match[2] or f"inputs.parameters.{match[1]}"
+        name = f"inputs.parameters.{match[1]}" if match.groups() else match[0]
         return f"${names.setdefault(name, len(names))}"
 
-    return _INPUT.sub(number, expression), list(names)
+    return _RETRIES.sub(number, _INPUT.sub(number, expression)), list(names)
 
 
 @lru_cache(maxsize=4096)

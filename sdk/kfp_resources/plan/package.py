@@ -16,10 +16,6 @@ from kfp_resources.plan.walk import plan_workflow
 from kfp_resources.sizing.errors import ResourceError
 
 
-def load_workflow(path: Path) -> dict[str, Any]:
-    return _workflow(parse_documents(read_package(path), str(path)), path)
-
-
 def _workflow(documents: list[Any], path: Path) -> dict[str, Any]:
     if len(documents) > 1:
         raise ResourceError(f"in {path}, a second document starts", "Keep one in each file")
@@ -32,11 +28,8 @@ def _workflow(documents: list[Any], path: Path) -> dict[str, Any]:
 
 
 def mode_of(workflow: Mapping[str, Any]) -> str:
-    return (
-        "v2-compatible"
-        if "pipelines.kubeflow.org/v2_pipeline" in str(workflow.get("metadata"))
-        else "v1"
-    )
+    is_v2 = "pipelines.kubeflow.org/v2_pipeline" in str(workflow.get("metadata"))
+    return "v2-compatible" if is_v2 else "v1"
 
 
 def plan_package(

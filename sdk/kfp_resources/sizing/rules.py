@@ -39,6 +39,8 @@ def _parse_quantity(text: str) -> Fraction | None:
     if not text or not match:
         return None
     sign, whole, fraction, exponent, suffix = match.groups()
+    if not whole and not fraction and (suffix in ("Pi", "Ei") or int(exponent or 0) < -9):
+        return None  # These leave the server's fast path, and its other parser wants digits.
     amount = Fraction(f"0{whole}.{fraction or 0}")
     amount *= Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
     if suffix in BINARY:

@@ -1,0 +1,107 @@
+import contextlib
+import gzip
+import io
+import json
+import zipfile
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kfp_resources import ResourceError
+from kfp_resources.documents import MAX_BYTES, dump_yaml, parse_document
+from kfp_resources.packages import read_package
+from kfp_resources.plan.given import read_parameters
+
+PARAMETERS = {"memory": "1e9", "cpu": "1.10", "id": "010", "city": "Zürich 🙂", "items": "[1.50,2]"}
+AS_YAML = "memory: 1e9\ncpu: 1.10\nid: 010\ncity: Zürich 🙂\nitems: [1.50, 2]\n"
+AS_JSON = '{"memory": 1e9,\n"cpu": 1.10, "id": "010", "items": [1.50, 2],\n"city": %s}'
+AS_JSON %= json.dumps(PARAMETERS["city"])
+
+scalars = st.one_of(st.none(), st.booleans(), st.integers(-(10**20), 10**20), st.text())
+data = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text("ab1. "), inner)
+)
+
+
+@pytest.mark.parametrize("text", [AS_YAML, AS_JSON], ids=["yaml", "json"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("old, new", [("", ""), ("\n", "\r\n"), (": ", ":\t"), ("\n", "\t\n\t\n")])
+def test_a_parameter_file_reads_the_same_however_it_was_saved(text, encoding, old, new, tmp_path):
+    (tmp_path / "p").write_bytes(text.replace(old, new).encode(encoding))
+
+    assert read_parameters(tmp_path / "p") == PARAMETERS
+
+
+def aliases(levels):
+    lines = [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]" for i in range(1, levels)]
+    return "\n".join(["a0: &a0 [x]", *lines])
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"a: 1\na: 2", "the key 'a' is given twice"),
+        (b"a:\n\t- 1", "line 2: .* Indent with spaces"),
+        (b"a: 1\n---\nb: 2", "a second document"),
+        (b"a: 1\nb: caf\xe9", "line 2: the text is not UTF-8"),
+        (b"a: {{x}}", "quote text that starts with {"),
+        (b"a:", "no value for 'a'"),
+        (b"- a", "Write one `name: value` a line"),
+        (b"a: &a [*a]", "names no finished anchor"),
+        (b"a: " + b"[" * 100_000, "nesting"),
+        (aliases(30).encode(), "aliases expand past the limit"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_file_gets_its_cause(content, expected, tmp_path):
+    (tmp_path / "p").write_bytes(content)
+
+    with pytest.raises(ResourceError, match=expected):
+        read_parameters(tmp_path / "p")
+
+
+def test_aliases_and_merges_work():
+    assert parse_document("a: &x {b: 1}\nc: {<<: *x, d: 2}", "") == {
+        "a": {"b": 1},
+        "c": {"b": 1, "d": 2},
+    }
+
+
+@given(data)
+def test_what_is_written_reads_back(value):
+    text = dump_yaml([value])
+
+    assert parse_document(text, "") == yaml.load(text, yaml.CSafeLoader) == [value]
+
+
+@given(st.text("a1:-[]{},&*<'\"\n\t #|>!?\\u", max_size=25))
+def test_any_text_is_read_or_refused(text):
+    with contextlib.suppress(ResourceError):
+        json.dumps(parse_document(text, ""))
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: zipped({"pipeline.yaml": bytes(MAX_BYTES + 1)}), "unpacked, is too large"),
+        (lambda: gzip.compress(bytes(MAX_BYTES + 1), 1), "unpacked, is too large"),
+        (lambda: zipped({"a.yaml": "", "b.yaml": ""}), "holds 2 YAML files"),
+        (lambda: zipped({"pipeline.yaml": "a: 1"})[:40], "cannot be unpacked"),
+        (lambda: gzip.compress(b"a: 1"), "cannot be unpacked"),
+    ],
+)
+def test_a_bad_package_gets_its_cause(make, expected, tmp_path):
+    (tmp_path / "p").write_bytes(make())
+
+    with pytest.raises(ResourceError, match=expected):
+        read_package(tmp_path / "p")
