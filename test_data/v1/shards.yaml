@@ -151,6 +151,7 @@ spec:
         template: for-loop-1
         dependencies:
         - list-shards
+        withParam: '{{tasks.list-shards.outputs.parameters.list-shards-Output}}'
         arguments:
           parameters:
           - name: list-shards-Output-loop-item-subvar-cpu
@@ -159,7 +160,6 @@ spec:
             value: '{{item.mebibytes}}'
           - name: list-shards-Output-loop-item-subvar-name
             value: '{{item.name}}'
-        withParam: '{{tasks.list-shards.outputs.parameters.list-shards-Output}}'
       - name: list-shards
         template: list-shards
   arguments:

@@ -322,6 +322,7 @@ spec:
         template: for-loop-1
         dependencies:
         - list-shards
+        withParam: '{{tasks.list-shards.outputs.parameters.list-shards-Output}}'
         arguments:
           parameters:
           - name: list-shards-Output-loop-item-subvar-cpu
@@ -334,7 +335,6 @@ spec:
             value: '{{inputs.parameters.pipeline-name}}'
           - name: pipeline-root
             value: '{{inputs.parameters.pipeline-root}}'
-        withParam: '{{tasks.list-shards.outputs.parameters.list-shards-Output}}'
       - name: list-shards
         template: list-shards
         arguments:

@@ -175,8 +175,18 @@ def test_an_artifact_is_not_a_size(mode, type):
     assert "so it is an artifact" in refusal(pipeline, mode)
 
 
+def in_a_transformer():
+    train()
+    dsl.get_pipeline_conf().add_op_transformer(lambda op: set_resources(op, expose=True))
+
+
 @pytest.mark.parametrize(
-    "body", [lambda: set_resources(train(), cpu=1), lambda: train().set_cpu_limit(quantity(1) * 2)]
+    "body",
+    [
+        lambda: set_resources(train(), cpu=1),
+        lambda: train().set_cpu_limit(quantity(1) * 2),
+        in_a_transformer,
+    ],
 )
 def test_the_stock_compiler_is_refused(body):
     def pipeline():

@@ -13,7 +13,7 @@ from kfp_resources import measuring
 from kfp_resources.documents import dump_yaml
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.options import options_of
-from kfp_resources.kfp1.scope import require_our_compiler
+from kfp_resources.kfp1.scope import keep_from_stock_compiler, require_our_compiler
 from kfp_resources.kfp1.setters import gpu_key
 from kfp_resources.kfp1.values import plain
 from kfp_resources.sizing import formula
@@ -66,7 +66,10 @@ def set_resources(
     step: Any = task
     is_step = isinstance(step, private.ContainerOp)
     name = vars(step).get("name") if isinstance(step, private.BaseOp) else None
-    require_our_compiler("set_resources", name)
+    if is_step:
+        keep_from_stock_compiler(step, "set_resources")
+    else:
+        require_our_compiler("set_resources", name)
     with blame(step=name):
         if not is_step and not isinstance(step, private.Container):
             raise ResourceError(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import kfp
 from kfp import dsl
@@ -36,7 +37,7 @@ def compiling(v2: bool) -> Iterator[None]:
         *loops.swaps(),
         *speedups.swaps(),
     ]
-    with private.swapped(swaps), speedups.without_garbage_collection():
+    with private.swapped(swaps):
         yield
 
 
@@ -44,11 +45,34 @@ def require_our_compiler(feature: str, step: str | None = None) -> None:
     """Refuses a feature that the stock compiler would drop or choke on."""
     pipeline = private.Pipeline.get_default_pipeline()
     if pipeline is not None and not isinstance(pipeline, naming.Pipeline):
-        raise ResourceError(
-            f"{feature} does not work under the stock KFP compiler",
-            "Compile with kfp_resources.Compiler, or call kfp_resources.install() first",
-            step=step,
-        )
+        raise _stock_compiler_error(feature, step)
+
+
+def keep_from_stock_compiler(op: Any, feature: str) -> None:
+    """Like `require_our_compiler`, also in an op transformer, when no pipeline is being built."""
+    require_our_compiler(feature, op.name)
+    if dsl.Pipeline is not naming.Pipeline:
+        op.tripwire = _Tripwire(_stock_compiler_error(feature, op.name))
+        op.attrs_with_pipelineparams = [*op.attrs_with_pipelineparams, "tripwire"]
+
+
+@dataclass
+class _Tripwire:
+    """Raises when the stock compiler looks it over for run-time values."""
+
+    error: ResourceError
+
+    @property
+    def attribute_map(self) -> NoReturn:
+        raise self.error
+
+
+def _stock_compiler_error(feature: str, step: str | None) -> ResourceError:
+    return ResourceError(
+        f"{feature} does not work under the stock KFP compiler",
+        "Compile with kfp_resources.Compiler, or call kfp_resources.install() first",
+        step=step,
+    )
 
 
 def _create_task(component_spec: Any, arguments: Mapping[str, Any], **rest: Any) -> Any:

@@ -21,18 +21,24 @@ from kfp_resources.kfp1 import private
 
 
 def swaps() -> Iterator[private.Swap]:
+    """For the whole of a compile."""
     # Each Kubernetes model makes a Configuration of its own, which sets up logging again.
     configuration = cache(Configuration)
     for name, module in list(sys.modules.items()):
         if name.startswith("kubernetes.client.models.") and hasattr(module, "Configuration"):
             yield module, "Configuration", configuration
-    # Each use of a component describes the component again, through inspect and typing.
-    for model in (private.ComponentSpec, private.ComponentReference):
-        yield model, "to_dict", _once_for_copies(model.to_dict)
+    # Each of KFP's own models works out its constructor's types again.
     yield *private.TYPE_HINTS, cache(typing.get_type_hints)
     # Steps reach KFP as plain data that is theirs alone: it needs no converting and no copying.
     yield *private.MODEL_TO_JSON, _unchanged
     yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=_unchanged)
+
+
+def template_swaps() -> Iterator[private.Swap]:
+    """For once the user's code has run, and so can no longer change a component."""
+    # Each use of a component describes the component again.
+    for model in (private.ComponentSpec, private.ComponentReference):
+        yield model, "to_dict", _once_for_copies(model.to_dict)
 
 
 @contextmanager
