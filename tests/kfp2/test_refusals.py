@@ -30,6 +30,7 @@ def refusal(body):
         (lambda **p: {"memory": "512m"}, ["memory request", "'512m'", "512Mi"]),
         (lambda **p: {"cpu": (2, 1)}, ["cpu request", "2 is above the limit 1"]),
         (lambda **p: {"gpu": 0.5}, ["gpu limit", "'0.5' is not whole"]),
+        (lambda **p: {"gpu": 1, "limits": {"nvidia.com/gpu": 2}}, ["gpu limit", "given twice"]),
         (lambda **p: {"gpu": (1, 2)}, ["gpu request", "differs"]),
         (lambda n, **p: {"gpu": (1, n)}, ["gpu request", "may differ"]),
         (lambda **p: {"gpu": 1, "gpu_vendor": "acme"}, ["vendor", "'acme'"]),
@@ -114,3 +115,25 @@ def test_size_of_a_parameter():
 def test_options_of_kfp_1(option):
     with pytest.raises(ResourceError, match=f"{option} belongs to KFP 1.8"):
         Compiler(**{option: "x"})
+
+
+@pytest.mark.parametrize("size", [lambda cpu: cpu, lambda cpu: quantity(cpu) * 2])
+@pytest.mark.parametrize("argument", [lambda bad: bad, lambda bad: "banana"])
+def test_a_bad_argument_for_an_inner_pipeline(size, argument):
+    @dsl.pipeline
+    def inner(cpu: str):
+        with dsl.ParallelFor([1]):
+            set_resources(train(), cpu=(None, size(cpu)))
+
+    message = refusal(lambda bad, **p: inner(cpu=argument(bad)))
+
+    assert "step 'train', cpu limit: 'banana' is not a quantity (from cpu)" in message
+
+
+def test_two_loops_over_one_list():
+    def pipeline(sizes: list):
+        with dsl.ParallelFor(sizes) as outer, dsl.ParallelFor(sizes):
+            set_resources(train(), cpu=outer)
+
+    with pytest.raises(ResourceError, match="cannot tell them apart"):
+        dsl.pipeline(pipeline)

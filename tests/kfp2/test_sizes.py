@@ -326,3 +326,65 @@ def test_expose_gives_literals_as_variables_and_the_rest_through_the_command():
     assert main["command"][:2] == ["env", "KFP_RESOURCES_MEMORY=2097152"]
     assert variables["KFP_RESOURCES_MILLICPU"] == "2500"
     assert (variables["OMP_NUM_THREADS"], variables["MKL_NUM_THREADS"]) == ("3", "1")
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_condition_on_a_field_between_other_conditions(depth):
+    @dsl.pipeline
+    def pipeline(n: int = 1):
+        items = [{"gpus": 0}, {"gpus": 2}]
+        between = (lambda n: dsl.If(n < 9)) if depth == 2 else None
+        with (
+            dsl.If(n > 0),
+            dsl.ParallelFor(items) as item,
+            group(between, n),
+            dsl.If(item.gpus > 0),
+        ):
+            set_resources(train(), gpu=n)
+
+    assert limits(planned(pipeline), GPU) == ["1"]
+
+
+def test_a_literal_loop_over_numbers_and_strings():
+    @dsl.pipeline
+    def pipeline():
+        with dsl.ParallelFor([1, "500m"]) as cpu:
+            set_resources(train(), cpu=cpu)
+
+    loop = compiled(pipeline)["components"]["comp-for-loop-2"]
+
+    assert list(loop["inputDefinitions"]["parameters"].values()) == [{"parameterType": "STRING"}]
+    assert limits(planned(pipeline), "cpu") == ["1", "500m"]
+
+
+def test_an_f_string_that_an_inner_pipeline_takes_as_a_size():
+    @dsl.pipeline
+    def inner(memory: str, note: str):
+        with dsl.ParallelFor([1]):
+            set_resources(train(note=note), memory=memory)
+
+    @dsl.pipeline
+    def outer(n: int = 4):
+        with dsl.ParallelFor([{"unit": "Gi"}]) as item:
+            inner(memory=f"{n}{item.unit}", note="plain")
+        inner(memory="1Gi", note=f"no size {n}")
+
+    plan = planned(outer)
+
+    assert limits(plan, "memory") == ["4Gi", "1Gi"]
+    assert sizing_steps(plan) == ["sizes-for-inner"]
+
+
+def test_an_unset_parameter_cannot_be_passed_to_an_inner_pipeline():
+    @dsl.pipeline
+    def inner(cpu: Optional[str] = None):  # noqa: UP045
+        set_resources(train(), cpu=cpu)
+
+    @dsl.pipeline
+    def outer(cpu: Optional[str] = None):  # noqa: UP045
+        inner(cpu=cpu)
+
+    [message] = messages(planned(outer))
+
+    assert "cannot pass the parameter cpu (not set) into an inner pipeline" in message
+    assert limits(planned(outer, {"cpu": "2"}), "cpu") == ["2"]

@@ -82,6 +82,9 @@ def set_resources(
         for resource in dict.fromkeys([*sections["requests"], *sections["limits"]]):
             _set_size(step, resource, *(each.get(resource) for each in sections.values()))
         if gpu is not None:
+            vendor = Text.of(as_operand("nvidia" if gpu_vendor is None else gpu_vendor))
+            if not vendor.refs:  # Refuses the same GPU in `requests` or `limits`.
+                requests_and_limits({gpu_resource(str(vendor)): gpu}, requests, limits)
             halves = requests_and_limits({_GPU: gpu}).values()
             _set_gpus(step, gpu_vendor, *(each.get(_GPU) for each in halves))
         if shm is not None:

@@ -47,15 +47,6 @@ def give(task: Any, name: str, channel: Any) -> None:
     task.register_pipeline_channels([channel if item is None else item])
 
 
-def bring_whole_items(task: Any) -> None:
-    """Does the same for the fields of loop items that a task has as arguments."""
-    fields = [value for value in task.inputs.values() if isinstance(value, private.LoopField)]
-    task.channel_inputs[:] = [
-        each.loop_argument if any(each is field for field in fields) else each
-        for each in task.channel_inputs
-    ]
-
-
 class Channels:
     """Looks things up in a pipeline whose function has run.
 
@@ -84,10 +75,7 @@ class Channels:
                 "Use a pipeline parameter or a literal",
             )
         if item_of(channel) is not None:
-            if not any(_loops_over(group, channel) for group in groups_around(task)):
-                raise ResourceError(
-                    f"the loop item {ref} is used outside its loop", "Move the step into the loop"
-                )
+            _check_loop(ref, channel, task)
         elif channel.task_name and not isinstance(channel, private.OneOf | dsl.Collected):
             self._check_reach(ref, channel, task)
         return channel
@@ -169,6 +157,19 @@ class Channels:
 
 def _foreign(ref: Ref) -> ResourceError:
     return ResourceError(f"{ref} is not a value of this pipeline", "Pass it in as a parameter")
+
+
+def _check_loop(ref: Ref, channel: Any, task: Any) -> None:
+    loops = sum(_loops_over(group, channel) for group in groups_around(task))
+    if not loops:
+        raise ResourceError(
+            f"the loop item {ref} is used outside its loop", "Move the step into the loop"
+        )
+    if loops > 1:
+        raise ResourceError(
+            f"two loops around the step have the item {ref}, and KFP 2 cannot tell them apart",
+            "Give each loop a list of its own",
+        )
 
 
 def _loops_over(group: Any, channel: Any) -> bool:

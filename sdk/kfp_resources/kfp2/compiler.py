@@ -56,7 +56,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
     ) -> None:
         """Writes a pipeline as a package. If that fails, a package already there is untouched.
 
-        A pipeline whose sizes KFP alone has written, and got wrong, has its function run again.
+        A pipeline with sizes that we have not seen being set has its function run again.
 
         Args:
             pipeline_func: A pipeline or a component.
@@ -84,7 +84,8 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
             _warn_if_unrepaired(pipeline)
             return pipeline
         is_sized = INPUT_PREFIX in str(list(_resources(pipeline))) or _has_job(pipeline)
-        if _needs_repair(pipeline) or (is_sized and (defaults or not self._guard)):
+        is_final = self._guard and not defaults and tracing.was_taken_over(pipeline.component_spec)
+        if _needs_repair(pipeline) or (is_sized and not is_final):
             with tracing.taking_over_all(self._guard):
                 pipeline = _Rebuilder().rebuild(pipeline, defaults)
             _warn_if_unrepaired(pipeline)

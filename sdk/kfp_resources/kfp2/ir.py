@@ -51,7 +51,8 @@ class Editor:
         for group in reversed(list(groups_around(sizes.task))):
             groups.append(dag.dag.tasks[group.name])
             dag = self._component(groups[-1])
-        self._write_placeholders(dag.dag.tasks[name], sizes)
+        if sizes.task.container_spec:
+            self._write_placeholders(dag.dag.tasks[name], sizes)
         if not sizes.computed:
             return
         if not sizes.at_root and dag.dag.tasks[name].trigger_policy.strategy == _ALWAYS_RUNS:
@@ -111,9 +112,11 @@ class Editor:
     def _hand_down(self, step: str, output: str, way: list[Any]) -> None:
         """Passes an output through the groups in `way`, outermost first, to the task at its end."""
         passed = f"{INPUT_PREFIX}{step}-{output}"
+        is_argument = output.startswith(sizer.ARGUMENT)
+        port = output.removeprefix(sizer.ARGUMENT) if is_argument else INPUT_PREFIX + output
         for task in way:
             is_group = task is not way[-1]
-            source = task.inputs.parameters[passed if is_group else INPUT_PREFIX + output]
+            source = task.inputs.parameters[passed if is_group else port]
             if task is way[0]:
                 source.task_output_parameter.producer_task = step
                 source.task_output_parameter.output_parameter_key = output

@@ -24,6 +24,8 @@ ORDER = "order"  # The input that holds the `Order`.
 COUNT = "accelerator_count"
 TYPE = "accelerator_type"  # As KFP's setter takes it: any name, such as Vertex AI's.
 VENDOR = "gpu_vendor"
+NAMES = (TYPE, VENDOR)
+ARGUMENT = "argument_"  # With a name: an f-string that is passed to an inner pipeline.
 NO_SIZE = "0"  # The driver cannot leave a size out, but Kubernetes reads this as none.
 
 # What `expose` tells a step: the resource, and the divisor for its amount in thousandths.
@@ -37,7 +39,7 @@ class Order:
     """All the sizes of one task.
 
     Attributes:
-        formulas: By KFP's name for the field, such as ``cpu_limit``, or `VENDOR`.
+        formulas: By KFP's name for the field, such as ``cpu_limit``, or `VENDOR` or `ARGUMENT`.
     """
 
     step: str
@@ -58,7 +60,7 @@ class Order:
 
     def parts(self, output: str) -> list[str]:
         """The fields that go into an output."""
-        if output in TOLD or output.endswith("_request"):
+        if output in (*TOLD, "cpu_request", "memory_request"):
             resource = TOLD[output][0] if output in TOLD else output.partition("_")[0]
             keys = [resource + "_request", resource + "_limit"]
             return [key for key in keys if key in self.formulas]
@@ -69,7 +71,9 @@ class Order:
         if output in TOLD:
             return self._told(output, values)
         formula = self.formulas[output]
-        if output in (TYPE, VENDOR):
+        if output.startswith(ARGUMENT):
+            return "" if is_unset(formula, values) else formula.text.fill(values)
+        if output in NAMES:
             return device_name(output, formula, values)
         if is_unset(formula, values):
             limit = output.replace("request", "limit")

@@ -11,7 +11,17 @@ from kfp_resources.documents import is_misread_by_go
 from kfp_resources.kfp2 import private
 from kfp_resources.kfp2.channels import Channels, as_operand, give, groups_around
 from kfp_resources.kfp2.programs import parameter
-from kfp_resources.kfp2.sizer import COUNT, ORDER, TOLD, TYPE, VENDOR, Order, device_name
+from kfp_resources.kfp2.sizer import (
+    ARGUMENT,
+    COUNT,
+    NAMES,
+    ORDER,
+    TOLD,
+    TYPE,
+    VENDOR,
+    Order,
+    device_name,
+)
 from kfp_resources.sizing.errors import ResourceError, blame
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
 from kfp_resources.sizing.names import GPU_VENDORS
@@ -47,11 +57,13 @@ class TaskSizes:
         at_root: Whether that step goes outside the groups that the task is in.
     """
 
-    def __init__(self, task: Any, channels: Channels, guard: bool) -> None:
+    def __init__(
+        self, task: Any, formulas: dict[str, Formula], channels: Channels, guard: bool
+    ) -> None:
         self.task = task
         self._channels = channels
         self._found: dict[Ref, Any] = {}
-        self._order = Order(task.name, _formulas(task.container_spec.resources))
+        self._order = Order(task.name, formulas)
         self._literal: dict[str, str] = {}
         for key in self._order.formulas:
             self._check(key)
@@ -84,7 +96,10 @@ class TaskSizes:
     def prepare(self) -> None:
         """Leaves KFP the literals to write, and the run-time values to bring to the task."""
         container = self.task.container_spec
-        if self._order.formulas:
+        if container is None:  # An inner pipeline. `ir` puts these arguments back.
+            for key in self.computed:
+                del self.task.inputs[key.removeprefix(ARGUMENT)]
+        elif self._order.formulas:
             # A run-time value would make KFP overwrite any argument named after its field.
             fields = {_kfp_name(key): self._literal.get(key, "1") for key in self._order.formulas}
             container.resources = private.ResourceSpec(**fields)
@@ -97,8 +112,9 @@ class TaskSizes:
 
     def _check(self, key: str) -> None:
         formula = self._order.formulas[key]
-        is_name = key in (TYPE, VENDOR)
-        with blame(field=key.replace("_", " ") if is_name else self._order.field(key).label):
+        is_name = key in NAMES
+        is_size = not is_name and not key.startswith(ARGUMENT)
+        with blame(field=self._order.field(key).label if is_size else key.replace("_", " ", 1)):
             if is_name and formula.operator != VALUE:
                 raise ResourceError(
                     f"the formula {formula!s} is not a name", "Write nvidia.com/gpu"
@@ -109,7 +125,7 @@ class TaskSizes:
                 for row in zip(*map(self._known, formula.refs()), strict=False):
                     names = (ref.name for ref in formula.refs())
                     device_name(key, formula, dict(zip(names, row, strict=True)))
-            else:
+            elif is_size:
                 Size(formula, self._order.field(key)).check_known(self._known)
             if not any(formula.refs()):
                 self._literal[key] = self._spelling(key)
@@ -120,7 +136,7 @@ class TaskSizes:
     def _spelling(self, key: str) -> str:
         """A literal as it was typed, unless KFP or its YAML would stumble over that."""
         text = self._order.resolve(key, {})
-        if key in (TYPE, VENDOR):
+        if key in NAMES:
             return text
         size = Size(text, self._order.field(key))
         text = size.field.format(size.amount()) if is_misread_by_go(text) else text
@@ -129,7 +145,7 @@ class TaskSizes:
     def _is_carried(self, key: str, guard: bool) -> bool:
         """Whether the value is a whole string that needs no rewriting, as far as is known."""
         formula = self._order.formulas[key]
-        if key == VENDOR or formula.unit or len(formula.text.parts) != 1:
+        if key not in FIELDS or formula.unit or len(formula.text.parts) != 1:
             return False
         [ref] = formula.refs()
         if not self._channels.is_text(self._found[ref]):
@@ -176,7 +192,8 @@ def operand_input(name: str) -> str:
     return f"{INPUT_PREFIX}operand-{name}"
 
 
-def _formulas(resources: Any) -> dict[str, Formula]:
+def formulas_in(resources: Any) -> dict[str, Formula]:
+    """What the setters have left in a task's resources."""
     given: dict[str, Any] = {key: getattr(resources, key, None) for key in FIELDS}
     if given[COUNT] is not None and given[TYPE] is None:
         given[TYPE] = GPU_VENDORS[0]  # The driver would drop a count that has no type.

@@ -12,11 +12,12 @@ from contextvars import ContextVar
 from typing import Any
 
 from kfp_resources.jobs.step import LauncherStep
-from kfp_resources.kfp2 import private
-from kfp_resources.kfp2.channels import Channels, as_operand, bring_whole_items
+from kfp_resources.kfp2 import loops, private
+from kfp_resources.kfp2.channels import Channels, as_operand
+from kfp_resources.kfp2.inner import sized_arguments
 from kfp_resources.kfp2.ir import Editor
 from kfp_resources.kfp2.job_inputs import wire_job
-from kfp_resources.kfp2.sizes import TaskSizes
+from kfp_resources.kfp2.sizes import TaskSizes, formulas_in
 from kfp_resources.sizing.errors import ResourceError, blame
 from kfp_resources.sizing.text import Text
 from kfp_resources.swaps import swapped
@@ -25,6 +26,7 @@ from kfp_resources.swaps import swapped
 LOCK = threading.RLock()
 
 _GUARD = ContextVar("guard", default=True)
+_MARK = "was_taken_over_by_kfp_resources"
 _stock_enter = private.Pipeline.__enter__
 
 
@@ -91,6 +93,11 @@ def take_over() -> bool:
     return pipeline is not None
 
 
+def was_taken_over(component_spec: Any) -> bool:
+    """Whether a pipeline was, and all the pipelines inside it."""
+    return bool(getattr(component_spec, _MARK, False))
+
+
 def take_over_all() -> None:
     """Takes over every pipeline from its start, from now on."""
     private.Pipeline.__enter__ = _enter
@@ -128,7 +135,8 @@ def _replace_builder() -> None:
 
 
 def _restore_builder() -> None:
-    setattr(*private.SPEC_BUILDER, private.create_pipeline_spec)
+    if not isinstance(private.Pipeline.get_default_pipeline(), _Pipeline):
+        setattr(*private.SPEC_BUILDER, private.create_pipeline_spec)
 
 
 def _create_pipeline_spec(pipeline: Any, component_spec: Any, **rest: Any) -> Any:
@@ -137,20 +145,30 @@ def _create_pipeline_spec(pipeline: Any, component_spec: Any, **rest: Any) -> An
         return private.create_pipeline_spec(pipeline, component_spec, **rest)
 
     channels = Channels(pipeline, component_spec.inputs or {})
-    sized, has_job = [], False
-    for task in pipeline.tasks.values():
-        with blame(step=task.name):
-            if task.launcher_step:
-                has_job = True
-                wire_job(task, task.launcher_step, channels)
-            if task.container_spec and (task.container_spec.resources or task.expose):
-                sizes = TaskSizes(task, channels, _GUARD.get())
-                sizes.prepare()
-                sized += [sizes] * bool(sizes.direct or sizes.computed)
-    for task in pipeline.tasks.values() if sized or has_job else ():
-        bring_whole_items(task)
-
+    tasks = pipeline.tasks.values()
+    sized = [sizes for task in tasks if (sizes := _prepare(task, channels))]
+    repairs_loops = bool(sized) or any(task.launcher_step for task in tasks)
+    if repairs_loops:
+        loops.before_building(pipeline)
     spec, platform = private.create_pipeline_spec(pipeline, component_spec, **rest)
+    if repairs_loops:
+        loops.after_building(pipeline.groups[0], spec.root, spec)
     for sizes in sized:
         Editor(spec, platform, channels).write(sizes)
+    inner = [task.component_spec for task in tasks if task.pipeline_spec]
+    setattr(component_spec, _MARK, all(map(was_taken_over, inner)))
     return spec, platform
+
+
+def _prepare(task: Task, channels: Channels) -> TaskSizes | None:
+    """Checks a task and wires its values. Returns its sizes if some are left to be written."""
+    with blame(step=task.name):
+        if task.launcher_step:
+            wire_job(task, task.launcher_step, channels)
+        if task.pipeline_spec:
+            formulas = sized_arguments(task, channels)
+        else:
+            formulas = formulas_in(task.container_spec and task.container_spec.resources)
+        sizes = TaskSizes(task, formulas, channels, _GUARD.get())
+        sizes.prepare()
+    return sizes if sizes.direct or sizes.computed else None

@@ -10,11 +10,13 @@ from kfp_resources.kfp2.plan.placement import placement
 from kfp_resources.kfp2.plan.values import RECOMPILE, Inputs, Scope, Stopped, dangling
 from kfp_resources.kfp2.private import pb
 from kfp_resources.kfp2.programs import PARAMETER
+from kfp_resources.kfp2.sizer import is_resource
 from kfp_resources.plan.model import Pod, Source, is_unknown
 from kfp_resources.sizing.errors import ResourceError, blame, quote
 from kfp_resources.sizing.fields import resource_field, volume_field
 from kfp_resources.sizing.rules import parse_quantity
 
+_ANY_GPU = "nvidia.com/gpu"
 _RESOURCES = pb.TaskConfigPassthroughType.RESOURCES
 
 
@@ -97,8 +99,8 @@ def _sizes(resources: Any, inputs: Inputs) -> Iterator[tuple[str, str, Source]]:
                 f"Call set_accelerator_type. Or {RECOMPILE.lower()}",
                 field=source.field,
             )
-        if kind.value and source.value:  # An empty string is how a parameter asks for none.
-            _check_quantity(source, "nvidia.com/gpu" if "gpu" in kind.value else "", "limits")
+        if kind.value:
+            _check_quantity(source, kind.value if is_resource(kind.value) else _ANY_GPU, "limits")
             yield "limits", kind.value, source
 
 
@@ -131,16 +133,14 @@ def _check_quantity(source: Source, resource: str, section: str) -> None:
     amount = parse_quantity(text) if text == text.strip() else None
     if is_unknown(text) or (amount == 0 and any(map(str.isdigit, text))):
         return
-    remedy = "Write one such as 2, 250m or 4Gi"
-    if resource:
-        field = resource_field(resource, section)
-        try:
-            remedy = f"Write {field.format(field.read(text))}"
-        except ResourceError as error:
-            raise ResourceError(error.problem + origin, error.remedy, field=source.field) from None
+    field = resource_field(resource, section)
+    try:
+        meant = field.format(field.read(text))
+    except ResourceError as error:
+        raise ResourceError(error.problem + origin, error.remedy, field=source.field) from None
     if amount is None:
         problem = f"KFP 2's driver cannot parse {quote(text)}{origin}"
-        raise ResourceError(problem, remedy, field=source.field)
+        raise ResourceError(problem, f"Write {meant}", field=source.field)
 
 
 def _mount(pod: Pod, mount: Mapping[str, Any]) -> None:

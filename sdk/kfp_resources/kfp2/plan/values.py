@@ -40,12 +40,14 @@ class Typed(Value):
     Attributes:
         is_text: Whether it is a string. That is known before the value is.
         is_unset: Whether it is an optional parameter with no value.
+        is_dropped: Whether it was passed unset into a DAG, where the driver then misses it.
         has_failed: Whether what makes it would fail.
         derivation: Where a computed size came from.
     """
 
     is_text: bool = True
     is_unset: bool = False
+    is_dropped: bool = False
     has_failed: bool = False
     derivation: str = ""
 
@@ -91,6 +93,11 @@ class Scope:
     def input(self, name: str) -> Typed:
         if name not in self.inputs:
             raise dangling(name)
+        if self.inputs[name].is_dropped:
+            raise ResourceError(
+                f"the driver cannot pass the {self.inputs[name].origin} into an inner pipeline",
+                "Give it a value or a default, or leave the argument out",
+            )
         return self.inputs[name]
 
     def output(self, task: str, name: str) -> Typed:
@@ -124,8 +131,8 @@ def inputs_of(task: Any, component: Any, scope: Scope) -> dict[str, Typed]:
                 f"the driver would fail on the optional {value.origin}, which is not set",
                 "Give it a value or a default",
             )
-        elif component.HasField("dag"):  # The driver drops it, and then misses it further in.
-            del inputs[port]
+        elif component.HasField("dag"):
+            inputs[port] = replace(value, is_dropped=True)
         elif inputs[port].is_unset:
             inputs[port] = value
     for port, source in task.inputs.artifacts.items():

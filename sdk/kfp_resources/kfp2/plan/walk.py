@@ -108,6 +108,8 @@ class _Walker:
         ):
             called = self._package.component(tasks[step])
             outputs = scope.outputs[step] = unknown_outputs(step, called)
+            for value in outputs.values():  # Until it is worked out.
+                value.has_failed = is_sizing_step(step, called)
             ran.add(step)
             with self._reporting(step, context):
                 made = self._task(step, tasks[step], scope, context)
