@@ -49,8 +49,9 @@ class VolcanoJob(Backend):
         index, offset = annotation(_INDEX), rank_offset(job, group)
         rank = index if offset == 0 else offset if group.replicas == 1 else None
         template = worker_template(self, job, group, name, host, index, rank)
-        if rank is None:
-            self._add_rank(template["spec"]["containers"][0], offset, group.name)
+        container = template["spec"]["containers"][0]
+        if all(each["name"] != "RANK" for each in container["env"]):  # Neither ours nor the user's.
+            self._add_rank(container, offset, group.name)
         return {
             "name": group.name,
             "replicas": group.replicas,
