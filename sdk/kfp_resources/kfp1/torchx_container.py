@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import kfp
 from kfp import components, dsl
 from kubernetes import client as k8s
-from torchx import specs
 
 from kfp_resources.documents import dump_yaml
 from kfp_resources.jobs.blueprint import Data, digest, slug
@@ -25,6 +24,9 @@ from kfp_resources.sizing.text import Text
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, label_value, translate
 from kfp_resources.torchx.macros import IN_A_STEP
+
+if TYPE_CHECKING:
+    from torchx import specs
 
 _UI_METADATA = "mlpipeline-ui-metadata"
 _UI_METADATA_PATH = "/kfp-resources/ui-metadata.json"

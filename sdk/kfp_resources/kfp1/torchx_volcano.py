@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
-
-from torchx import specs
+from typing import TYPE_CHECKING, Any
 
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import JOB, RECORD
@@ -21,6 +19,9 @@ from kfp_resources.sizing.formula import Formula, quantity
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, job_from_app
 from kfp_resources.torchx.torchrun import nodes_of
+
+if TYPE_CHECKING:
+    from torchx import specs
 
 _NAME_VARIABLE = "VOLCANO_JOB_NAME"
 _RESTARTS = {"APPLICATION": "RestartJob", "ROLE": "RestartTask", "REPLICA": "RestartPod"}
@@ -94,7 +95,7 @@ def _set_policies(spec: Data, roles: dict[str, specs.Role]) -> None:
 
 def _action(role: specs.Role) -> str | None:
     if counts.literal(role.max_retries, "max_retries") != 0:
-        return _RESTARTS[specs.RetryPolicy(role.retry_policy).value]
+        return _RESTARTS[role.retry_policy]
     # A role with workers to spare goes on without the one that it lost.
     return "TerminateJob" if nodes_of(role).fewest is None else None
 

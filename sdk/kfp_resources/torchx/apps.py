@@ -168,6 +168,7 @@ def _refuse_unsupported(role: specs.Role) -> None:
                 f"Remove it; the one that does is {_INSTANCE_TYPE}",
                 field="capabilities",
             )
+    one_of(role.retry_policy, [policy.value for policy in specs.RetryPolicy], "retry_policy")
     if role.retry_policy == "HOT_SPARE" and counts.literal(role.max_retries, "max_retries") != 0:
         raise ResourceError(
             "Kubernetes keeps no hot spares", "Use APPLICATION or REPLICA", field="retry_policy"

@@ -11,6 +11,9 @@ from kfp_resources.sizing.errors import ResourceError
 
 RANK0_ENV = "TORCHX_RANK0_HOST"
 
+# The kubelet reads $$ as $, and reads a resource step's text twice. So no number of them is right
+# everywhere, and a $ that another follows comes from this variable.
+_DOLLAR = "TORCHX_DOLLAR"
 _OUR_DOLLAR = "\0"  # No argument or variable can hold this.
 
 
@@ -22,10 +25,12 @@ class Macros(NamedTuple):
     rank0_host: str
 
     def variables(self, env: Mapping[str, Any], args: Sequence[Any]) -> dict[str, Any]:
-        """A role's variables, expanded, with the one that ``rank0_env`` names if that is used."""
-        texts = "\n".join(map(str, (*args, *env.values()))).replace("$$", "")
-        used = set(re.findall(r"\$\{?(\w+)", texts))
+        """A role's variables, expanded, after those that its macros need."""
+        text = "\n".join(map(str, (*args, *env.values())))
+        used = set(re.findall(r"\$\{?(\w+)", text.replace("$$", "")))
         result = {RANK0_ENV: self.rank0_host} if "rank0_env" in used else {}
+        if _DOLLAR in self.expand(text):
+            result[_DOLLAR] = "$"
         behind = dict(zip(self, ("app_id", "replica_id", "rank0_env"), strict=True))
         for name, value in env.items():
             macro, expanded = behind.get(f"$({name})"), self.expand(value)
@@ -54,8 +59,7 @@ class Macros(NamedTuple):
             img_root="",
             base_img_root="",
         )
-        # The kubelet reads $$ as $ too, which must not undo one a second time.
-        return re.sub(rf"\$(?=[${_OUR_DOLLAR}])", "$$", text).replace(_OUR_DOLLAR, "$")
+        return re.sub(rf"\$(?=[${_OUR_DOLLAR}])", f"$({_DOLLAR})", text).replace(_OUR_DOLLAR, "$")
 
 
 IN_A_JOB = Macros("$(JOB_NAME)", "$(REPLICA_INDEX)", "$(MASTER_ADDR)")

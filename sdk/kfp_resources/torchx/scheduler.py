@@ -25,8 +25,8 @@ from kfp_resources.documents import dump_yaml
 from kfp_resources.jobs import client
 from kfp_resources.jobs.api import Api, ApiError, NotFound
 from kfp_resources.jobs.backends import backend_named
-from kfp_resources.jobs.backends.base import KUEUE, KUEUE_QUEUE
-from kfp_resources.jobs.blueprint import Blueprint, Data
+from kfp_resources.jobs.backends.base import JOB, KUEUE, KUEUE_QUEUE
+from kfp_resources.jobs.blueprint import Blueprint, Data, slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.logs import LogCursor
 from kfp_resources.jobs.slots import read
@@ -156,7 +156,7 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
 
     def _find(self, app_id: str) -> JobHandle | None:
         namespace, _, name = app_id.rpartition(":")
-        found = client.list_jobs(self._in(namespace), _BACKENDS, _OURS)
+        found = client.list_jobs(self._in(namespace), _BACKENDS, f"{_OURS},{JOB}={slug(name)}")
         return next((handle for handle in found if handle.name == name), None)
 
 

@@ -17,7 +17,7 @@ from kfp_resources.sizing.text import Ref, Text
 
 _SHELL = re.compile("(.*/)?(ba|da|a|k|z)?sh")
 _OPTION_WITH_VALUE = re.compile("[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
-_TOKEN = re.compile(r"""(?s)\$\(\(|\$\(|\$'|<<<|<<|\(\(|\)\)|(?<![^\s;])#|.""")
+_TOKEN = re.compile(r"""(?s)\$\(\(|\$\(|\$'|<<<|<<|\(\(|\)\)|.""")
 _CLOSERS = {
     "'": "'",
     '"': '"',
@@ -98,7 +98,7 @@ def _open_at_end(script: str) -> list[str]:
             place += 1
         elif inside == "$'" or (inside == '"' and token not in ("$(", "$((", "`")):
             token = token[0]
-        elif token in _CLOSERS:
+        elif token in _CLOSERS and (token != "#" or script[place - 1 : place] in " \t\n;"):
             opened.append(token)
         place += len(token)
     return opened[1:]

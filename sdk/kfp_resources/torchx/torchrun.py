@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torchx import specs
 
 from kfp_resources.sizing.errors import ResourceError, quote
 from kfp_resources.sizing.formula import quantity
+from kfp_resources.sizing.text import Text
 from kfp_resources.torchx.counts import literal
 
 # Until DNS lists it, the first worker cannot tell that the endpoint is itself. So every worker
@@ -92,16 +94,16 @@ def ddp(*script_args: Any, j: Any = "1x2", **options: Any) -> specs.AppDef:
 
     if not (shape := _SHAPE.fullmatch(str(j))):
         raise ResourceError(f"{quote(j)} is not a shape", "Write P, NxP or MIN:MAXxP", field="j")
-    fewest, most, processes = (int(n) if n and n.isdecimal() else n for n in shape.groups())
+    fewest, most, processes = shape.groups()
+    nodes = ":".join(filter(None, [fewest, most])) or "1"
+    is_literal = not Text.of(nodes).refs
     sizes = {name: options.pop(name) for name in ("cpu", "gpu", "memMB") if name in options}
-    make = getattr(dist, "torchrun", dist.ddp)  # Its name in the nightly.
-    app = make(*(format(word) for word in script_args), j="1:2x1", **options)
+    make = getattr(dist, "torchrun", None) or dist.ddp  # The nightly has renamed it.
+    app = make(*map(format, script_args), j=f"{nodes if is_literal else '1:2'}x1", **options)
     (role,) = app.roles
-    role.num_replicas = 1 if most is None else most
-    role.min_replicas = fewest
+    if not is_literal:  # `fit_to_nodes` puts these into the command.
+        role.min_replicas, role.num_replicas = fewest, most
     role.args[-1] = role.args[-1].replace("--nproc_per_node 1", f"--nproc_per_node {processes}", 1)
-    if role.num_replicas == 1:
-        role.args[-1] = re.sub(r"(?<=--rdzv_endpoint )\S+", _SINGLE_NODE, role.args[-1], count=1)
     if not options.get("h"):  # A named resource takes precedence, as in TorchX.
-        vars(role.resource).update(sizes)
+        role.resource = replace(role.resource, **sizes)
     return app
