@@ -190,16 +190,18 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
                     transformer(op)
         tree = Tree(pipeline, self._defaults, self._v2)
         wiring = Wiring(tree)
-        templates = []
-        for op in ops:
-            with blame(step=op.name):
-                if "importer_spec" in vars(op):
-                    raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
-                check_job(op, tree)
-                if self._v2:
-                    v2_compatible.wrap(op, self._launcher_image)
-                templates.append(Step(op, tree, wiring, self._guard).template())
+        with private.swapped(speedups.template_swaps()):
+            templates = [self._step_template(op, tree, wiring) for op in ops]
         return wiring.dag_templates() + templates
+
+    def _step_template(self, op: Any, tree: Tree, wiring: Wiring) -> dict[str, Any]:
+        with blame(step=op.name):
+            if "importer_spec" in vars(op):
+                raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
+            check_job(op, tree)
+            if self._v2:
+                v2_compatible.wrap(op, self._launcher_image)
+            return Step(op, tree, wiring, self._guard).template()
 
 
 def install() -> None:
