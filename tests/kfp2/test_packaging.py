@@ -19,7 +19,11 @@ def test_only_the_name_and_the_pins_differ():
         for folder in (ROOT, ROOT / "packaging" / "kfp2")
     )
     pins = [{*each.pop("dependencies")} for each in (first, second)]
+    for each in (first, second):  # No release of TorchX installs beside KFP 2, only the nightly.
+        del each["optional-dependencies"]["torchx"]
+    extras = [{*each.pop("optional-dependencies")} for each in (first, second)]
 
+    assert extras[0] == extras[1]
     assert second == first | {"name": "kfp2-resources"}
     assert all(pin.startswith(("kfp", "protobuf")) for pin in pins[0] ^ pins[1])
 
