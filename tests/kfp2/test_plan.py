@@ -235,3 +235,19 @@ def test_a_broken_package_gets_a_short_message(rest, tmp_path):
 
 def test_an_argo_package_can_still_be_planned():
     assert cli_plan(ROOT / "test_data" / "v1" / "gpus.yaml")["pods"]
+
+
+def test_sizes_for_a_task_config_are_not_the_pods_own():
+    @dsl.component(base_image="python", task_config_passthroughs=[dsl.TaskConfigField.RESOURCES])
+    def submit(config: dsl.TaskConfig):
+        print(config.resources)
+
+    @dsl.pipeline
+    def pipeline(n: int = 2):
+        set_resources(submit(), gpu=n)
+
+    plan = planned(pipeline)
+    [source] = plan.pods[-1].sources
+
+    assert resources(plan, "submit") == [{}]
+    assert (source.value, source.origin) == ("2", "parameter n (default), for its TaskConfig")

@@ -388,3 +388,16 @@ def test_an_unset_parameter_cannot_be_passed_to_an_inner_pipeline():
 
     assert "cannot pass the parameter cpu (not set) into an inner pipeline" in message
     assert limits(planned(outer, {"cpu": "2"}), "cpu") == ["2"]
+
+
+def test_nested_loops_over_the_like_outputs_of_two_steps():
+    @dsl.pipeline
+    def pipeline():
+        first, second = shards(), shards()
+        with dsl.ParallelFor(first.output) as a, dsl.ParallelFor(second.output) as b:
+            set_resources(train(), cpu=quantity(a.gib) * b.gib, memory=f"{b.gib}Gi")
+
+    plan = planned(pipeline, outputs=SHARDS | {"shards-2.Output": '[{"gib": 4}]'})
+
+    assert limits(plan, "cpu") == ["4", "10"]
+    assert limits(plan, "memory") == ["4Gi", "4Gi"]

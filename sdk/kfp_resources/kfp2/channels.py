@@ -57,8 +57,8 @@ class Channels:
     def __init__(self, pipeline: Any, parameters: Mapping[str, Any]) -> None:
         self._tasks = pipeline.tasks
         self._parameters = parameters
-        loops = (g for g in private.all_groups(pipeline.groups[0]) if type(g) is dsl.ParallelFor)
-        items = [loop.loop_argument for loop in loops]
+        groups = private.all_groups(pipeline.groups[0])
+        items = [group.loop_argument for group in groups if isinstance(group, dsl.ParallelFor)]
         self._items = {(item.task_name or "", item.name): item for item in items}
 
     def find(self, ref: Ref, task: Any) -> Any:
@@ -173,7 +173,8 @@ def _check_loop(ref: Ref, channel: Any, task: Any) -> None:
 
 
 def _loops_over(group: Any, channel: Any) -> bool:
-    return type(group) is dsl.ParallelFor and group.loop_argument.name == item_of(channel).name
+    is_loop = isinstance(group, dsl.ParallelFor)
+    return is_loop and group.loop_argument.full_name == item_of(channel).full_name
 
 
 def _literal_items(channel: Any) -> list[Any]:
