@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import pytest
 from kfp import dsl
 
 from kfp_resources import Elastic, Job, job_op, quantity
+from kfp_resources.jobs.launcher import STEP
 from tests.cluster.harness.argo import SERVICE_ACCOUNT
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import LINGER, printed_rules, shell
@@ -63,7 +66,8 @@ def test_each_item_and_retry_gets_a_job_and_the_step_says_why_it_failed(argo, na
 
     run = argo.run(compiled(pipeline), namespace=namespace)
 
-    assert len(argo.node.list("Job", namespace)) == 4, argo.describe(run)
+    steps = Counter(job["metadata"]["labels"][STEP] for job in argo.node.list("Job", namespace))
+    assert list(steps.values()) == [2, 2], argo.describe(run)  # By this a retry finds its job.
     assert all("bad luck" in step["message"] for step in argo.steps(run, "train"))
 
 
