@@ -41,6 +41,14 @@ _GO_SCALAR = re.compile(
     r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-f]+|0b[01]+)|y|n",
     re.IGNORECASE,
 )
+# What may be on or just before a line that does not parse, and what to do about it.
+_HINTS = {
+    r"(?m)^ *\t": "Indent with spaces, not tabs",
+    r"(?m)^```": "Remove the Markdown fence",
+    r"(?m)^[ \t]*//": "Remove the // comment",
+    "\xa0": "Replace the no-break space near it with a plain one",
+    "[\u201c\u201d]": "Replace the curly quotes near it with straight ones",
+}
 
 
 class Number(str):
@@ -95,9 +103,8 @@ def parse_document(text: str, name: str, *, as_typed: bool = False) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
-        lines = text.splitlines()
-        indent = re.match(r"\s*", lines[line] if line < len(lines) else "")
-        remedy = "Indent with spaces, not tabs" if indent and "\t" in indent[0] else ""
+        nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+        remedy = next((hint for cause, hint in _HINTS.items() if re.search(cause, nearby)), "")
         raise ResourceError(f"{name}, line {line + 1}: {error.problem}", remedy) from None
     except yaml.YAMLError as error:
         reason = str(error).splitlines()[0]

@@ -18,10 +18,11 @@ class WrongCall(ResourceError):
 def read_parameters(path: Path) -> dict[str, str]:
     """A YAML or JSON file of parameters, each as the text that KFP's client would submit."""
     document = read_document(path, as_typed=True)
-    if not isinstance(document, dict | None):
-        raise ResourceError(f"{path} holds {quote(document)}", "Write one `name: value` a line")
+    if not isinstance(document, dict):
+        problem = f"{path} is empty" if document is None else f"{path} holds {quote(document)}"
+        raise ResourceError(problem, "Write one `name: value` a line")
     parameters = {}
-    for name, value in (document or {}).items():
+    for name, value in document.items():
         if value is None:
             raise ResourceError(f"{path} gives no value for {quote(name)}", 'Write "" for none')
         parameters[str(name)] = to_json(value) if isinstance(value, dict | list) else str(value)
