@@ -164,6 +164,7 @@ def test_app_of_two_roles_runs_as_a_jobset(jobset, kueue, tmp_path):
         ("job", "node", {"j": "2x1", "rdzv_backend": "static"}),
         ("job", "node", {"j": "2:3x1"}),
         ("jobset", "jobset", {"j": "2x1"}),
+        ("volcano", "volcano", {"j": "2x1"}),
         ("pytorchjob", "training_operator", {"j": "2x1"}),
     ],
 )
@@ -234,6 +235,21 @@ def test_retries_on_volcano(argo, namespace, policy, retries, failures, phase):
 
     assert run["status"]["phase"] == phase, argo.describe(run)
     assert (folder / "runs").read_text() == "\n" * (retries + 1)
+
+
+def test_ddp_runs_with_its_min_replicas_when_no_more_fit(argo, volcano, namespace):
+    queue = volcano.queue({"cpu": "2"})
+    program = ("python", "-c", ALL_REDUCE, "sum")
+    app = torchx_ddp(*program, script="--no-python", image=images.TORCH, j="2:3x1", cpu=1)
+
+    run = argo.run(compiled(lambda: resource_from_app(app, queue)), namespace=namespace)
+
+    assert run["status"]["phase"] == "Succeeded", argo.describe(run)
+    ended = argo.node.list(
+        "Pod", namespace, labels="volcano.sh/job-name", fields="status.phase=Succeeded"
+    )
+    logs = [argo.node.logs(pod["metadata"]["name"], namespace) for pod in ended]
+    assert ["of 2 has 3" in log for log in logs] == [True, True]
 
 
 def test_ranks_run_across_roles_of_run_time_size(argo, namespace):

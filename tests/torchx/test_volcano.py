@@ -137,6 +137,12 @@ def test_min_replicas_is_the_gangs_size():
     assert (task["replicas"], actions(spec), actions(task)) == (4, set(), set())
 
 
+def test_other_apps_run_every_replica_to_its_end():
+    spec = job_of(app_of(min_replicas=1, num_replicas=4))["spec"]
+
+    assert (spec["minAvailable"], spec.get("minSuccess")) == (1, None)
+
+
 def test_queue_and_variables_stay_data():
     def pipeline(text: str = ""):
         resource_from_app(app_of(args=[text], env={"TEXT": f"<{text}>"}), text)

@@ -18,7 +18,7 @@ from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.formula import Formula, quantity
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, job_from_app
-from kfp_resources.torchx.torchrun import nodes_of
+from kfp_resources.torchx.torchrun import nodes_of, uses_torchrun
 
 if TYPE_CHECKING:
     from torchx import specs
@@ -65,7 +65,7 @@ def _let_the_server_name(manifest: Data, stem: str) -> None:
 
 
 def _set_minimums(spec: Data, roles: dict[str, specs.Role]) -> None:
-    """Lets the job start, and succeed, with each role's ``min_replicas``."""
+    """Lets the job start with each role's ``min_replicas``."""
     minimums = [(task, nodes_of(roles[task["name"]]).fewest) for task in spec["tasks"]]
     if all(fewest is None for _, fewest in minimums):
         return
@@ -78,7 +78,8 @@ def _set_minimums(spec: Data, roles: dict[str, specs.Role]) -> None:
         spec["minAvailable"] = sum(others, first)
     else:
         spec["minAvailable"] = sum(needed)
-    if len(needed) == 1:  # A worker that starts after the others have ended would wait in vain.
+    # A node that starts after the others have ended would wait for them in vain.
+    if len(roles) == 1 and all(map(uses_torchrun, roles.values())):
         spec["minSuccess"] = spec["minAvailable"]
 
 

@@ -74,8 +74,9 @@ def translate(app: specs.AppDef, macros: Macros, settings: dict[str, Any]) -> Jo
             "app.kubernetes.io/managed-by": "torchx.pytorch.org",
             **as_mapping(settings.get("labels"), "labels"),
         }
-    defaults: dict[str, Any] = {"name": app.name, "retries": retries, "elastic": elastic}
-    return Job(roles=roles, **(defaults | settings | {"labels": labels}))
+    defaults = {"name": app.name, "retries": retries, "elastic": elastic}
+    arguments: dict[str, Any] = defaults | settings | {"labels": labels}
+    return Job(roles=roles, **arguments)
 
 
 @contextmanager

@@ -35,6 +35,12 @@ class Nodes(NamedTuple):
     most: Any
 
 
+def uses_torchrun(role: specs.Role) -> bool:
+    """Whether a role's workers are torchrun's nodes, which end together."""
+    command = " ".join(map(str, [role.entrypoint, *role.args]))
+    return bool(re.search(r"\b(torchrun|torch\.distributed\.run)\b", command))
+
+
 def nodes_of(role: specs.Role) -> Nodes:
     """A role's bounds. ``dist.ddp`` sets a minimum even for a fixed size; that one is dropped."""
     fewest, most = role.min_replicas, role.num_replicas
