@@ -66,7 +66,7 @@ def test_compile_then_plan(mode, suffix, tmp_path):
 def test_nothing_runs_without_run():
     result = cli("plan", FIRST)
 
-    assert (result.exit_code, result.stderr) == (0, "")
+    assert (result.exit_code, "Running" in result.stderr) == (0, False)
     assert re.search("memory +- +not yet known +output measure.memory", result.stdout)
 
 

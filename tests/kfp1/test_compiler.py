@@ -125,6 +125,18 @@ def test_expose_reads_the_request_where_there_is_no_limit():
     assert env["MKL_NUM_THREADS"] == {"value": "1"}
 
 
+@both_modes
+def test_a_volume_can_be_made_used_and_deleted(mode):
+    def pipeline(n: int = 2):
+        claim = dsl.VolumeOp(name="disk", resource_name="disk", size=quantity(n) * "1.5Gi")
+        claim.delete().after(train(note=claim.output))
+
+    plan = planned(pipeline, mode)
+
+    assert plan.objects[0].manifest["spec"]["resources"] == {"requests": {"storage": "3Gi"}}
+    assert [pod.step for pod in plan.pods] == ["train", "kubernetes-resource-delete"]
+
+
 def test_a_reused_compiler_does_not_leak_the_pipeline_root(tmp_path):
     compiler = Compiler()
     rooted = dsl.pipeline(name="a", pipeline_root="gs://root")(lambda: train())

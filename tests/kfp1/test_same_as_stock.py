@@ -1,6 +1,7 @@
 """A pipeline with no run-time size compiles to the same workflow as with stock KFP."""
 
 import json
+import sys
 
 import kfp
 import pytest
@@ -34,6 +35,8 @@ def test_v2_compatible(pipeline):
 
 @pytest.mark.parametrize("pipeline", unsized.BOTH_MODES)
 def test_v2_compatible_on_any_release_is_what_stock_1_8_22_wrote(pipeline, request):
+    if pipeline is unsized.python_components and sys.version_info >= (3, 13):
+        pytest.skip("without lib2to3, KFP writes a component's source differently")
     recorded = ROOT / "test_data" / "stock-1.8.22" / f"{pipeline.__name__}.json"
     if request.config.getoption("--update-goldens") and kfp.__version__ == "1.8.22":
         recorded.parent.mkdir(exist_ok=True)

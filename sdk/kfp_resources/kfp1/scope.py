@@ -20,6 +20,7 @@ from kfp_resources.sizing.formula import Formula
 
 # KFP keeps the pipeline that is being built in globals, and our swaps are process-wide too.
 LOCK = threading.RLock()
+_stock_delete = dsl.ResourceOp.delete
 
 
 @contextmanager
@@ -33,6 +34,7 @@ def compiling(v2: bool) -> Iterator[None]:
         (*private.V2_SPECS, _name_component),
         (*private.DATA_PASSING, prune_data_passing),
         (private.Container, "set_env_variable", _set_env_variable),
+        (dsl.ResourceOp, "delete", _delete_resource),
         *setters.swaps(),
         *loops.swaps(),
         *speedups.swaps(),
@@ -85,6 +87,12 @@ def _create_task(component_spec: Any, arguments: Mapping[str, Any], **rest: Any)
         with blame(step=op.name):
             v2_compatible.adopt(op, component_spec, arguments)
     return op
+
+
+def _delete_resource(op: Any, flags: list[str] | None = None) -> Any:
+    """KFP makes this step from a bare ContainerOp, which it then forbids in v2-compatible mode."""
+    with private.swapped([(*private.BARE_OP_WARNING, True)]):
+        return _stock_delete(op, flags)
 
 
 def _name_component(task: Any, component_spec: Any, arguments: Any) -> None:
