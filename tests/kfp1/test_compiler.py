@@ -225,6 +225,25 @@ def test_outputs_that_would_merge_are_refused(outputs):
 def test_parameters_that_would_merge_are_refused():
     with pytest.raises(ResourceError, match="'größe' and 'grüße' both become 'gr-e'"):
         compiled(lambda größe, grüße: train())
+    with pytest.raises(ResourceError, match="cannot name a parameter 'размер'"):
+        compiled(lambda размер: train())
+
+
+def test_one_output_can_be_two_of_a_steps_files():
+    files = [{"name": "a"}, {"name": "b"}]
+    compare = component("compare", ["cmp", {"inputPath": "a"}, {"inputPath": "b"}], files)
+
+    def pipeline():
+        data = producer({"data": "x"})().output
+        compare(data, data)
+
+    workflow = compiled(pipeline)
+
+    [task, _] = template(workflow, "test")["dag"]["tasks"]
+    source = "{{tasks.measure.outputs.artifacts.measure-data}}"
+    assert task["arguments"]["artifacts"] == [
+        {"name": name, "from": source} for name in ("measure-data", "measure-data-2")
+    ]
 
 
 @both_modes

@@ -102,6 +102,8 @@ def test_random_formulas_are_exact():
         ("cpu", lambda a, b: a / b, "2147483648", "1Gi", "2"),
         ("cpu", lambda a, b: a / b, "10Gi", "4", None),
         ("cpu", lambda a, b: a + b, "1", "1Gi", None),
+        ("cpu", lambda a, b: -a + b * -0.5 + 10, "1", "4", "7"),
+        ("cpu", lambda a, b: (a / -2).clamp(-1, 1) + 3, "8", "", "2"),
         ("cpu", lambda a, b: "8Gi" / a, "2Gi", "", "4"),
         ("cpu", lambda a, b: (1 / a).clamp(1, 2), "0", "", None),
         ("cpu", lambda a, b: (a - b).clamp(low=1), "1", "3", "1"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -65,8 +65,13 @@ def check_port_names(op: Any) -> None:
             _check_distinct_files(op.name, kind, paths or {})
 
 
-def check_parameter_names(names: Iterable[str]) -> None:
+def check_parameter_names(names: Collection[str]) -> None:
     _check_distinct(None, "pipeline parameters", names)
+    for name in names:
+        if not _port_name(name)[:1].isalpha():
+            raise ResourceError(
+                f"KFP cannot name a parameter {name!r}", "Start it with a letter from a to z"
+            )
 
 
 def _check_distinct(step: str | None, kind: str, names: Iterable[str]) -> None:

@@ -16,7 +16,15 @@ from kfp_resources.kfp1.manifests import JsonText, Manifest
 from kfp_resources.kfp1.options import options_of, size_variables
 from kfp_resources.kfp1.sizes import Sizes
 from kfp_resources.kfp1.tree import Tree
-from kfp_resources.kfp1.values import Source, fill, fixed_value, is_run_time, leaves, plain
+from kfp_resources.kfp1.values import (
+    PLACEHOLDER,
+    Source,
+    fill,
+    fixed_value,
+    is_run_time,
+    leaves,
+    plain,
+)
 from kfp_resources.kfp1.wiring import Wiring
 from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.fields import whole_field
@@ -62,6 +70,7 @@ class Step:
 
         for source in map(Source.of, private.declared_inputs(op)):
             self._input(source)
+        self._separate_files()
         for name in op.dependent_names:
             self._wiring.run_after(op, name)
         for name, value in fields.items():
@@ -131,6 +140,17 @@ class Step:
             else:
                 value = sizes.integer(fields[name], whole_field(label), bare=False)
             fields[name] = value.text if isinstance(value, Tag) else value
+
+    def _separate_files(self) -> None:
+        """KFP names a file after its source, and Argo refuses two of one name."""
+        arguments, seen = self._fields.get("artifact_arguments", {}), set()
+        for name in sorted(arguments.keys() & vars(self._op).get("input_artifact_paths", {})):
+            if PLACEHOLDER.fullmatch(str(arguments[name])):
+                source = Source.of(arguments[name])
+                if source in seen:
+                    repeated = self._wiring.repeat(self._op, source)
+                    arguments[name] = f"{{{{inputs.parameters.{repeated}}}}}"
+                seen.add(source)
 
     def _patch(self) -> str:
         patch = self._sizes.patch

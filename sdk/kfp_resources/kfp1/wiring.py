@@ -49,6 +49,15 @@ class Wiring:
                 self._tree.loop_for(node, source)
         return inputs[source]
 
+    def repeat(self, op: Node, source: Source) -> str:
+        """Gives a step a value once more, under a new name, which is returned."""
+        first = self.take(op, source)
+        name = _unique(first, self._input_names[op])
+        self._input_names[op].add(name)
+        if first in self._arguments[op]:
+            self._arguments[op][name] = self._arguments[op][first]
+        return name
+
     def inputs_of(self, node: Node) -> list[str]:
         return sorted(self._input_names[node])
 

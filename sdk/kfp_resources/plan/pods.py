@@ -66,6 +66,9 @@ def _pod(template: Mapping[str, Any], workflow: Mapping[str, Any], scope: Scope,
     texts = filter(None, (workflow.get("podSpecPatch"), template.get("podSpecPatch")))
     patches = [Document(text, "the pod patch", scope) for text in texts]
     places = list(retry_places(template, scope))
+    for key, text in (template.get("nodeSelector") or workflow.get("nodeSelector") or {}).items():
+        if tags := [fill_tag(tag, scope, needed=True) for tag in split_tags(str(text))[1::2]]:
+            places.append(Place(f"node selector {key}", None, Slot(("nodeSelector", key), tags)))
     for patch in patches:
         patch.require(lambda path: True)
         places += [_place(slot, patch) for slot in patch.slots()]

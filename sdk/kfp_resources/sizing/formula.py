@@ -45,7 +45,7 @@ class Formula:
 
     def clamp(self, low: object = None, high: object = None) -> Formula:
         """Keeps the result between two bounds. Either may be left out."""
-        bounds = [None if bound is None else quantity(bound) for bound in (low, high)]
+        bounds = [None if bound is None else _argument(bound) for bound in (low, high)]
         return Formula(CLAMP, (self, *bounds))
 
     def round_up(self, step: object) -> Formula:
@@ -76,6 +76,9 @@ class Formula:
     def __rtruediv__(self, other: object) -> Formula:
         return _apply("/", other, self)
 
+    def __neg__(self) -> Formula:
+        return _apply("-", 0, self)
+
     def _refuse_decision(self, other: object = None) -> NoReturn:
         raise ResourceError(
             f"the formula {self!s} has no value until the run, so an `if`, a comparison or a"
@@ -93,7 +96,7 @@ class Formula:
             "Use + - * /, .clamp(low, high) and .round_up(step)",
         )
 
-    __floordiv__ = __rfloordiv__ = __mod__ = __pow__ = __rpow__ = __neg__ = _refuse_operator
+    __floordiv__ = __rfloordiv__ = __mod__ = __pow__ = __rpow__ = _refuse_operator
 
     def __format__(self, spec: str) -> str:
         # Its own messages call str(); an f-string would pass this text off as a value.
@@ -108,7 +111,7 @@ class Formula:
     def describe(self, show: Callable[[Text], str] = str) -> str:
         """The formula as it would be written, with each value as `show` gives it."""
         if self.operator == VALUE:
-            return f"{show(self.text)} {self.unit}".rstrip()
+            return f"quantity({show(self.text)}, {self.unit!r})" if self.unit else show(self.text)
         precedence = _PRECEDENCE.get(self.operator, 3)
         shown = []
         for i, argument in enumerate(self.arguments):
@@ -165,4 +168,11 @@ def quantity(value: object, unit: str | None = None) -> Formula:
 
 
 def _apply(operator: str, left: object, right: object) -> Formula:
-    return Formula(operator, (quantity(left), quantity(right)))
+    return Formula(operator, (_argument(left), _argument(right)))
+
+
+def _argument(value: object) -> Formula:
+    """No quantity is negative, but a number in a formula may be."""
+    if isinstance(value, int | float) and value < 0:
+        return _apply("-", 0, -value)
+    return quantity(value)
