@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +113,7 @@ def parse_document(text: str, name: str, *, as_typed: bool = False) -> Any:
 
 def parse_documents(text: str, name: str) -> list[Any]:
     """Reads each document of a YAML stream that is not empty; see `parse_document`."""
-    starts = [0, *(match.start() for match in re.finditer(r"(?m)^---(?=\s)", text))]
+    starts = [0, *(match.end() for match in re.finditer(r"\n(?=---\s)", text))]
     if len(starts) > MAX_DOCUMENTS:
         raise ResourceError(f"{name} has more than the limit of {MAX_DOCUMENTS} documents")
     # The blank lines in front keep the line numbers in errors right.
@@ -239,20 +239,25 @@ def _emit(data: Any, emit: Callable[[Any], None]) -> None:
         emit(_text_event(data))
     elif isinstance(data, dict):
         emit(_MAPPING[0])
-        for key, value in data.items():
-            _emit(key, emit)
-            _emit(value, emit)
+        _emit_all(chain.from_iterable(data.items()), emit)
         emit(_MAPPING[1])
-    elif isinstance(data, list | tuple):
+    elif isinstance(data, (list, tuple)):
         emit(_SEQUENCE[0])
-        for item in data:
-            _emit(item, emit)
+        _emit_all(data, emit)
         emit(_SEQUENCE[1])
     elif data is None or isinstance(data, int | float):
         text = yaml.representer.SafeRepresenter().represent_data(data).value
         emit(yaml.ScalarEvent(None, None, (True, False), text))
     else:
         raise ResourceError(f"{quote(data)} cannot be written as YAML", "Pass text or a number")
+
+
+def _emit_all(items: Iterable[Any], emit: Callable[[Any], None]) -> None:
+    for item in items:
+        if type(item) is str:  # Most are, and this saves a call for each.
+            emit(_text_event(item))
+        else:
+            _emit(item, emit)
 
 
 @lru_cache(maxsize=2048)

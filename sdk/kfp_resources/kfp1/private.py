@@ -70,6 +70,13 @@ DATA_PASSING_COPY = _rewriter, "copy"
 MODEL_TO_JSON = _templates, "convert_k8s_obj_to_json"
 TYPE_HINTS = _models, "get_type_hints"
 PIPELINE_DECORATOR = _find("dsl._pipeline"), "_pipeline_decorator_handler"
+PURE_NAMING = [
+    (compiler_module, "sanitize_k8s_name"),
+    (_find("components._components"), "_generate_input_file_name"),
+    (_find("components._components"), "_generate_output_file_name"),
+    (_find("components._naming"), "_sanitize_python_function_name"),
+    (_find("dsl._container_op"), "_is_legacy_output_name"),
+]
 BARE_OP_WARNING = ContainerOp, "_DISABLE_REUSABLE_COMPONENT_WARNING"
 
 # Attributes of an op.

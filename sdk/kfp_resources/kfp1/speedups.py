@@ -29,6 +29,9 @@ def swaps() -> Iterator[private.Swap]:
             yield module, "Configuration", configuration
     # Each of KFP's own models works out its constructor's types again.
     yield *private.TYPE_HINTS, cache(typing.get_type_hints)
+    # The same few names of inputs and outputs go through regular expressions for each step.
+    for module, function in private.PURE_NAMING:
+        yield module, function, cache(getattr(module, function))
     # Steps reach KFP as plain data that is theirs alone: it needs no converting and no copying.
     yield *private.MODEL_TO_JSON, _unchanged
     yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=_unchanged)

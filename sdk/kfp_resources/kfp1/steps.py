@@ -22,7 +22,6 @@ from kfp_resources.kfp1.values import (
     fill,
     fixed_value,
     is_run_time,
-    leaves,
     plain,
 )
 from kfp_resources.kfp1.wiring import Wiring
@@ -32,6 +31,7 @@ from kfp_resources.sizing.growth import Grow
 from kfp_resources.sizing.text import Ref
 
 _RETRY_FIELDS = ("num_retries", "backoff_factor", "backoff_duration", "backoff_max_duration")
+_PLAIN_TYPES = frozenset([type(None), bool, int, float, str, list, dict])
 _OTHER_FIELDS = ("affinity", "timeout", "display_name", *_RETRY_FIELDS)
 
 
@@ -42,15 +42,10 @@ class Step:
         self._op = op
         self._tree = tree
         self._wiring = wiring
-        self._fields = {
-            name: plain(getattr(op, name))
-            for name in (*op.attrs_with_pipelineparams, *_OTHER_FIELDS)
-        }
-        self._fixed = {
-            Source.of(leaf): fixed_value(leaf)
-            for leaf in leaves([*private.declared_inputs(op), *self._fields.values()])
-            if type(leaf) is not str and fixed_value(leaf)
-        }
+        seen = list(private.declared_inputs(op))
+        names = (*op.attrs_with_pipelineparams, *_OTHER_FIELDS)
+        self._fields = {name: plain(getattr(op, name), seen) for name in names}
+        self._fixed = {Source.of(each): value for each in seen if (value := fixed_value(each))}
         self._size_inputs: set[str] = set()
         self._sizes = Sizes(op, tree, Tags(self._size_input, guard))
 
@@ -74,7 +69,7 @@ class Step:
         for name in op.dependent_names:
             self._wiring.run_after(op, name)
         for name, value in fields.items():
-            setattr(op, name, fill(value, self._plain_tag))
+            setattr(op, name, value if _is_empty(value) else fill(value, self._plain_tag))
         op.attrs_with_pipelineparams, op.inputs = [], []
         template: dict[str, Any] = private.op_to_template(op)
 
@@ -118,7 +113,7 @@ class Step:
             raise ResourceError(
                 "Argo checks the policy before the run", "Use a literal", field="retry policy"
             )
-        given = [name for name in _RETRY_FIELDS if not _is_unset(fields[name])]
+        given = [name for name in _RETRY_FIELDS if not _is_empty(fields[name])]
         if grow and self._tree.v2:
             warnings.warn(
                 f"step '{self._op.name}', on_oom: KFP's launcher exits 1 when only the program"
@@ -184,8 +179,8 @@ class Step:
         return f"{{{{inputs.parameters.{self._input(source)}}}}}"
 
 
-def _is_unset(value: object) -> bool:
-    return isinstance(value, int | float | str | None) and not value
+def _is_empty(value: object) -> bool:
+    return type(value) in _PLAIN_TYPES and not value
 
 
 def _retry_on_kill(grow: Grow) -> dict[str, Any]:

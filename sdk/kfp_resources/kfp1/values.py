@@ -57,20 +57,26 @@ def is_run_time(value: object) -> bool:
     return any(isinstance(leaf, Formula) or PLACEHOLDER.search(str(leaf)) for leaf in leaves(value))
 
 
-def plain(value: Any) -> Any:
-    """A copy in dicts and lists, with run-time values and formulas left as they are."""
+def plain(value: Any, seen: list[Any] | None = None) -> Any:
+    """A copy in dicts and lists, with run-time values and formulas left as they are.
+
+    Args:
+        seen: Gathers KFP's run-time values on the way.
+    """
     if type(value) in _SCALARS:
         return value
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain(item, seen) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, seen) for item in value]
     if isinstance(value, datetime.date):
         return value.isoformat()
+    if isinstance(value, dsl.PipelineParam) and seen is not None:
+        seen.append(value)
     if isinstance(value, dsl.PipelineParam) or not hasattr(value, "attribute_map"):
         return value
     return {
-        key: plain(item)
+        key: plain(item, seen)
         for attribute, key in value.attribute_map.items()
         if (item := getattr(value, attribute)) is not None
     }
