@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.pipelines import SHAPES
 
 TOOLS = {"stock": "Stock KFP", "hera": "Hera", "ours": "kfp-resources", "plan": "plan"}
-REPEAT_UNDER_SECONDS = 5
+REPEAT_UNDER_SECONDS = 15
 
 
 def measure(python: str, tool: str, shape: str, steps: int, folder: Path, timeout: float) -> str:
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--hera-python", required=True, help="Hera and kfp 1.8 cannot share one")
     parser.add_argument("--steps", type=int, nargs="+", default=[10, 100, 1000, 10_000])
     parser.add_argument("--shapes", choices=SHAPES, nargs="+", default=SHAPES)
-    parser.add_argument("--timeout", type=float, default=60, help="seconds for each run")
+    parser.add_argument("--timeout", type=float, default=30, help="seconds for each run")
     options = parser.parse_args()
 
     print(f"| Shape | Steps | {' | '.join(TOOLS.values())} |\n|{'---|' * (len(TOOLS) + 2)}")

@@ -17,7 +17,7 @@ import yaml
 
 from kfp_resources.sizing.errors import ResourceError, quote
 
-MAX_BYTES = 64 * 2**20
+MAX_BYTES = 128 * 2**20
 MAX_NODES = 5_000_000  # An alias counts for all that it stands for.
 MAX_ALIASED_NODES = 1_000_000
 MAX_NESTING = 100

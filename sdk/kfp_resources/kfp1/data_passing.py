@@ -20,23 +20,24 @@ def prune_data_passing(workflow: dict[str, Any]) -> dict[str, Any]:
     pruned: dict[str, Any] = private.prune_data_passing(workflow)
     by_name = {template["name"]: template for template in pruned["spec"]["templates"]}
 
-    def restore(tag: str) -> None:
-        [(name, kind, output_name)] = _TASK_OUTPUT.findall(tag)
-        template = by_name[name]
-        outputs = template.setdefault("outputs", {}).setdefault(kind, [])
-        if any(output["name"] == output_name for output in outputs):
-            return
-        output = next(each for each in declared[name] if each["name"] == output_name)
-        inner = output["valueFrom"].get("parameter", "").replace(".parameters.", f".{kind}.")
-        outputs.append(output if kind == "parameters" else {"name": output_name, "from": inner})
-        outputs.sort(key=lambda each: each["name"])
-        if inner:
-            restore(inner)
-
     for template in by_name.values():
         template.pop(KEEP_INPUTS, None)
         if "dag" in template:
             outputs = template.get("outputs", {})
             for output in [*outputs.get("parameters", []), *outputs.get("artifacts", [])]:
-                restore(output.get("from") or output["valueFrom"]["parameter"])
+                _restore(output.get("from") or output["valueFrom"]["parameter"], by_name, declared)
     return pruned
+
+
+def _restore(tag: str, templates: dict[str, Any], declared: dict[str, Any]) -> None:
+    """Makes sure that the output which a tag names exists, down to the step that makes it."""
+    [(name, kind, output_name)] = _TASK_OUTPUT.findall(tag)
+    outputs = templates[name].setdefault("outputs", {}).setdefault(kind, [])
+    if any(output["name"] == output_name for output in outputs):
+        return
+    output = next(each for each in declared[name] if each["name"] == output_name)
+    inner = output["valueFrom"].get("parameter", "").replace(".parameters.", f".{kind}.")
+    outputs.append(output if kind == "parameters" else {"name": output_name, "from": inner})
+    outputs.sort(key=lambda each: each["name"])
+    if inner:
+        _restore(inner, templates, declared)

@@ -87,6 +87,7 @@ class Step:
                 annotations["pipelines.kubeflow.org/max_cache_staleness"] = "P0D"
         if annotations:
             template["metadata"].setdefault("annotations", {}).update(annotations)
+        del self._sizes  # It refers back to us, and the collector is off during a compile.
         return template
 
     def _lift_pod_sizes(self, grow: Grow | None) -> None:
