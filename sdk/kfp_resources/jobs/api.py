@@ -143,7 +143,7 @@ class Api:
             answer = json.loads(body)
             message, details = answer["message"], answer.get("details")
         except (ValueError, KeyError, TypeError):
-            message, details = body.decode(errors="replace").strip()[:200], None
+            message, details = " ".join(body.decode(errors="replace").split())[:200], None
         if status == 404 and not details and resource.provider:
             return NotInstalled(
                 f"the cluster has no CRD {resource.full_name} ({resource.api_version})",

@@ -65,7 +65,7 @@ class Monitor:
         self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
     ) -> Status:
         told, last_ran, rest = "", time.monotonic(), 0.0
-        status = self._handle.status()
+        status = self._status(is_first=True)
         while True:
             for worker in status.workers:
                 self._observe(worker)
@@ -88,15 +88,16 @@ class Monitor:
             time.sleep(1 + len(status.workers) / _WORKERS_PER_SECOND)
             rest = 0 if self._changed.wait(rest) else min(rest + 0.2, _LONGEST_REST)
             self._changed.clear()
-            status = self._next_status()
+            status = self._status()
 
-    def _next_status(self) -> Status:
+    def _status(self, is_first: bool = False) -> Status:
         """An API server that is starting may refuse what it has allowed so far."""
         for _ in range(_REFUSALS):
             try:
                 return self._handle.status()
             except ApiError as error:
-                if error.is_transient:  # The client has been patient already.
+                # The client has been patient already; and a Role that never worked never will.
+                if error.is_transient or (is_first and isinstance(error, Forbidden)):
                     raise
             time.sleep(2)
         return self._handle.status()
