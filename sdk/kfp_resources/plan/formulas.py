@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kfp_resources.argo.tags import CHECK_FIELD, FORMULAS_ANNOTATION, INVALID
+from kfp_resources.argo.tags import FORMULAS_ANNOTATION, INVALID
 from kfp_resources.plan.model import is_unknown
 from kfp_resources.plan.rendering import Slot
 from kfp_resources.plan.scope import Filled, Scope, Value
@@ -64,8 +64,6 @@ class Formulas:
     def check(self, places: list[Place]) -> None:
         """Raises `Refused` if any guard has turned its value down."""
         refused = [(p, tag) for p in places for tag in p.slot.tags if _is_refusal(tag)]
-        # The checks only repeat the other guards, more briefly than we can here.
-        refused = [each for each in refused if each[0].slot.path != (CHECK_FIELD,)] or refused
         errors: dict[tuple[str, str], ResourceError] = {}
         for place, tag in reversed(refused):
             error = self._explain(place, tag)

@@ -9,7 +9,7 @@ from typing import Any
 
 from kfp_resources.argo.tags import CHECK_FIELD
 from kfp_resources.plan.formulas import Formulas, Place
-from kfp_resources.plan.model import Pod, Source, is_unknown
+from kfp_resources.plan.model import Pod, Source
 from kfp_resources.plan.rendering import Document, Slot
 from kfp_resources.plan.scope import Scope, Value, fill_tag, split_tags, substitute
 from kfp_resources.sizing.errors import ResourceError, quote
@@ -77,7 +77,7 @@ def _pod(template: Mapping[str, Any], workflow: Mapping[str, Any], scope: Scope,
     spec = _base_spec(template, workflow, scope)
     for patch in patches:
         spec = _merge(spec, patch.data())
-    if spec.get(CHECK_FIELD) == "" or is_unknown(spec.get(CHECK_FIELD)):
+    if spec.get(CHECK_FIELD) == "":
         del spec[CHECK_FIELD]
     places = [place for place in places if place.slot.path != (CHECK_FIELD,)]
     sources = [*_sources(spec, places, formulas), *_template_sources(template, scope)]

@@ -11,6 +11,7 @@ from functools import lru_cache, reduce
 from typing import Any
 
 from kfp_resources.argo.manifests import Path
+from kfp_resources.argo.tags import CHECK_FIELD
 from kfp_resources.documents import parse_document
 from kfp_resources.plan.model import is_unknown
 from kfp_resources.plan.scope import Filled, Scope, fill_tag, join, split_tags
@@ -41,10 +42,15 @@ class Document:
         self._scope = scope
         self._pieces = split_tags(text)
         self._tags = self._pieces[1::2]
-        self._filled = [fill_tag(tag, scope) for tag in self._tags]
         self._pieces[1::2] = [_STAND_IN.format(i) for i in range(len(self._tags))]
         self._skeleton = "".join(self._pieces)
         self._places = _places(self._skeleton, name) if self._tags else []
+        # The checks only repeat the other guards, whose refusals we can explain at more length.
+        checks = {i for path, indexes in self._places if path == (CHECK_FIELD,) for i in indexes}
+        self._filled = [
+            Filled("") if i in checks and tag.startswith("=map(") else fill_tag(tag, scope)
+            for i, tag in enumerate(self._tags)
+        ]
 
     def require(self, is_needed: Callable[[Path], bool]) -> None:
         """Has the producers run for the tags in some places, where that is allowed."""
