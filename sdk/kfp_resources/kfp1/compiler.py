@@ -13,6 +13,7 @@ import kfp.compiler
 from kfp import dsl
 
 from kfp_resources.argo.storage import warn_if_large
+from kfp_resources.collector import without_garbage_collection
 from kfp_resources.documents import dump_yaml
 from kfp_resources.kfp1 import naming, private, scope, speedups, v2_compatible
 from kfp_resources.kfp1.job_step import check_job
@@ -74,7 +75,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         if package_path is not None:
             check_suffix(package_path)
         type_checking = private.swapped([(kfp, "TYPE_CHECK", type_check)])
-        with scope.LOCK, type_checking, speedups.without_garbage_collection():
+        with scope.LOCK, type_checking, without_garbage_collection():
             self._create_and_write_workflow(
                 pipeline_func, pipeline_conf=pipeline_conf, package_path=package_path
             )

@@ -6,11 +6,9 @@ and a single pass of the C emitter in `documents`.
 
 from __future__ import annotations
 
-import gc
 import sys
 import typing
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -42,18 +40,6 @@ def template_swaps() -> Iterator[private.Swap]:
     # Each use of a component describes the component again.
     for model in (private.ComponentSpec, private.ComponentReference):
         yield model, "to_dict", _once_for_copies(model.to_dict)
-
-
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """Nearly all that a compile allocates lives to its end, so collecting would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _unchanged(value: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from kfp_resources.collector import without_garbage_collection
 from kfp_resources.documents import parse_documents
 from kfp_resources.frontend import is_kfp2
 from kfp_resources.packages import read_package
@@ -32,6 +33,7 @@ def mode_of(workflow: Mapping[str, Any]) -> str:
     return "v2-compatible" if is_v2 else "v1"
 
 
+@without_garbage_collection()
 def plan_package(
     path: Path,
     parameters: Mapping[str, str] | None = None,
