@@ -9,6 +9,7 @@ from kfp import dsl, kubernetes
 from kfp_resources import Compiler, ResourceError, quantity, set_resources, size_of
 from kfp_resources.sizing.rules import parse_quantity
 from tests.kfp2.support import (
+    cli_plan,
     compiled,
     component,
     limits,
@@ -126,6 +127,44 @@ def test_fields_of_loop_items(source, nesting):
 
 def group(make, n):
     return make(n) if make else contextlib.nullcontext()
+
+
+@pytest.mark.parametrize("key", ["name", "value", "task", "pipeline", "pattern", "full_name"])
+@pytest.mark.parametrize("source", ["literal", "parameter"])
+def test_fields_with_names_that_kfp_uses_itself(source, key, tmp_path):
+    items = [{key: "1Gi", "id": "a"}, {key: "2Gi", "id": "b"}]
+    path = tmp_path / "pipeline.py"
+    path.write_text(f"""
+from kfp import dsl
+from tests.kfp2.support import train
+
+@dsl.pipeline
+def pipeline(given: list = {items}):
+    with dsl.ParallelFor({items if source == "literal" else "given"}) as item:
+        train(note=item.{key}).set_memory_limit(item.{key})
+""")
+
+    pods = [pod for pod in cli_plan(path)["pods"] if pod["step"] == "train"]
+
+    containers = [pod["spec"]["containers"][0] for pod in pods]
+    assert [each["resources"]["limits"]["memory"] for each in containers] == ["1Gi", "2Gi"]
+    assert "__getattribute__" not in vars(dsl.for_loop.LoopParameterArgument)
+
+
+def test_a_value_field_that_is_read_before_our_first_call():
+    @dsl.pipeline
+    def inner(given: list):
+        with dsl.ParallelFor(given) as item:
+            set_resources(train(), memory=item.value)
+
+    @dsl.pipeline
+    def outer(given: list):
+        inner(given=given)
+
+    for pipeline in (inner, outer):
+        plan = planned(pipeline, {"given": '[{"value": "1Gi"}, {"value": "2Gi"}]'})
+
+        assert limits(plan, "memory") == ["1Gi", "2Gi"]
 
 
 def test_loop_items_that_are_sure_to_be_strings_need_no_sizing_step():

@@ -85,7 +85,8 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
             return pipeline
         is_sized = INPUT_PREFIX in str(list(_resources(pipeline))) or _has_job(pipeline)
         is_final = self._guard and not defaults and tracing.was_taken_over(pipeline.component_spec)
-        if _needs_repair(pipeline) or (is_sized and not is_final):
+        is_late = tracing.was_too_late(pipeline.pipeline_spec)
+        if is_late or _needs_repair(pipeline) or (is_sized and not is_final):
             with tracing.taking_over_all(self._guard):
                 pipeline = _Rebuilder().rebuild(pipeline, defaults)
             _warn_if_unrepaired(pipeline)

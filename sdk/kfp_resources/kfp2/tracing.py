@@ -1,18 +1,18 @@
 """Takes over a pipeline while its function runs, and has the last word on its IR.
 
-Only that pipeline and its tasks change: they become instances of the subclasses here.
+That pipeline and its tasks become instances of the subclasses here.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from kfp_resources.jobs.step import LauncherStep
-from kfp_resources.kfp2 import loops, private
+from kfp_resources.kfp2 import item_fields, loops, private
 from kfp_resources.kfp2.channels import Channels, as_operand
 from kfp_resources.kfp2.inner import sized_arguments
 from kfp_resources.kfp2.ir import Editor
@@ -27,6 +27,8 @@ LOCK = threading.RLock()
 
 _GUARD = ContextVar("guard", default=True)
 _MARK = "was_taken_over_by_kfp_resources"
+_late: set[str] = set()  # By name, since that is all that a stock pipeline keeps of an inner one.
+_swaps = ExitStack()
 _stock_enter = private.Pipeline.__enter__
 
 
@@ -68,6 +70,8 @@ class Task(private.PipelineTask):  # type: ignore[misc]
 
 
 class _Pipeline(private.Pipeline):  # type: ignore[misc]
+    is_late: bool
+
     def add_task(self, task: Any, add_to_group: bool) -> Any:
         task.__class__ = Task
         return super().add_task(task, add_to_group)
@@ -87,15 +91,22 @@ def take_over() -> bool:
     pipeline = private.Pipeline.get_default_pipeline()
     if pipeline is not None and not isinstance(pipeline, _Pipeline):
         pipeline.__class__ = _Pipeline
+        pipeline.is_late = item_fields.may_have_been_misread(pipeline)
         for task in pipeline.tasks.values():
             task.__class__ = Task
-        _replace_builder()
+        _swap_in()
     return pipeline is not None
 
 
 def was_taken_over(component_spec: Any) -> bool:
     """Whether a pipeline was, and all the pipelines inside it."""
     return bool(getattr(component_spec, _MARK, False))
+
+
+def was_too_late(spec: Any) -> bool:
+    """Whether a pipeline, or one inside it, may have lost a size before it was taken over."""
+    names = [spec.pipeline_info.name, *(name.removeprefix("comp-") for name in spec.components)]
+    return any(name.startswith(tuple(_late)) for name in names)
 
 
 def take_over_all() -> None:
@@ -112,7 +123,7 @@ def taking_over_all(guard: bool = True) -> Iterator[None]:
             yield
     finally:
         _GUARD.reset(token)
-        _restore_builder()
+        _swap_out()
 
 
 @contextmanager
@@ -120,7 +131,7 @@ def outer_pipeline_paused() -> Iterator[None]:
     """Lets another pipeline be built in the middle of one that we have taken over."""
     with swapped([(*private.CURRENT_PIPELINE, None)]):
         yield
-    _replace_builder()
+    _swap_in()
 
 
 def _enter(pipeline: Any) -> Any:
@@ -129,18 +140,20 @@ def _enter(pipeline: Any) -> Any:
     return pipeline
 
 
-def _replace_builder() -> None:
-    # Nothing tells us when the function ends, so the replacement takes itself out again.
-    setattr(*private.SPEC_BUILDER, _create_pipeline_spec)
+def _swap_in() -> None:
+    # Nothing tells us when the function ends, so our builder takes these out again.
+    _swaps.close()
+    builder = *private.SPEC_BUILDER, _create_pipeline_spec
+    _swaps.enter_context(swapped([builder, *item_fields.swaps()]))
 
 
-def _restore_builder() -> None:
+def _swap_out() -> None:
     if not isinstance(private.Pipeline.get_default_pipeline(), _Pipeline):
-        setattr(*private.SPEC_BUILDER, private.create_pipeline_spec)
+        _swaps.close()
 
 
 def _create_pipeline_spec(pipeline: Any, component_spec: Any, **rest: Any) -> Any:
-    _restore_builder()
+    _swap_out()
     if not isinstance(pipeline, _Pipeline):  # The function that we took over has raised.
         return private.create_pipeline_spec(pipeline, component_spec, **rest)
 
@@ -157,6 +170,8 @@ def _create_pipeline_spec(pipeline: Any, component_spec: Any, **rest: Any) -> An
         Editor(spec, platform, channels).write(sizes)
     inner = [task.component_spec for task in tasks if task.pipeline_spec]
     setattr(component_spec, _MARK, all(map(was_taken_over, inner)))
+    if pipeline.is_late:
+        _late.add(spec.pipeline_info.name)
     return spec, platform
 
 
