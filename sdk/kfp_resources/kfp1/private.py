@@ -49,6 +49,7 @@ ExtraPlaceholderResolver = _find("dsl._component_bridge", "ExtraPlaceholderResol
 
 create_task = _find("dsl._component_bridge", "_create_container_op_from_component_and_arguments")
 resolve_command_line = _find("components._components", "_resolve_command_line_and_paths")
+output_file_name = _find("components._components", "_generate_output_file_name")
 op_to_template = _find("compiler._op_to_template", "_op_to_template")
 prune_data_passing = _find("compiler._data_passing_rewriter", "fix_big_data_passing")
 add_pod_env = _find("compiler._default_transformers", "add_kfp_pod_env")
@@ -60,6 +61,7 @@ compiler_module = _find("compiler.compiler")
 _bridge = _find("dsl._component_bridge")
 _rewriter = _find("compiler._data_passing_rewriter")
 _templates = _find("compiler._op_to_template")
+_components = _find("components._components")
 _models = _find("components.modelbase")
 
 # Places to swap something into.
@@ -68,12 +70,14 @@ V2_SPECS = _bridge, "_attach_v2_specs"  # Gone in 1.8.24.
 DATA_PASSING = _rewriter, "fix_big_data_passing"
 DATA_PASSING_COPY = _rewriter, "copy"
 MODEL_TO_JSON = _templates, "convert_k8s_obj_to_json"
+TEMPLATE_JSON = _templates, "json"
+COMMAND_LINE = _components, "_resolve_command_line_and_paths"
 TYPE_HINTS = _models, "get_type_hints"
 PIPELINE_DECORATOR = _find("dsl._pipeline"), "_pipeline_decorator_handler"
 PURE_NAMING = [
     (compiler_module, "sanitize_k8s_name"),
-    (_find("components._components"), "_generate_input_file_name"),
-    (_find("components._components"), "_generate_output_file_name"),
+    (_components, "_generate_input_file_name"),
+    (_components, "_generate_output_file_name"),
     (_find("components._naming"), "_sanitize_python_function_name"),
     (_find("dsl._container_op"), "_is_legacy_output_name"),
 ]

@@ -6,10 +6,11 @@ and a single pass of the C emitter in `documents`.
 
 from __future__ import annotations
 
+import json
 import sys
 import typing
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -30,6 +31,9 @@ def swaps() -> Iterator[private.Swap]:
     # The same few names of inputs and outputs go through regular expressions for each step.
     for module, function in private.PURE_NAMING:
         yield module, function, cache(getattr(module, function))
+    output_path = cache(private.output_file_name)  # A default argument, which no swap reaches.
+    resolve = partial(private.resolve_command_line, output_path_generator=output_path)
+    yield *private.COMMAND_LINE, resolve
     # Steps reach KFP as plain data that is theirs alone: it needs no converting and no copying.
     yield *private.MODEL_TO_JSON, _unchanged
     yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=_unchanged)
@@ -40,6 +44,19 @@ def template_swaps() -> Iterator[private.Swap]:
     # Each use of a component describes the component again.
     for model in (private.ComponentSpec, private.ComponentReference):
         yield model, "to_dict", _once_for_copies(model.to_dict)
+    yield *private.TEMPLATE_JSON, SimpleNamespace(dumps=_dumps)
+
+
+class _Description(dict[str, Any]):
+    """A component as plain data, which many steps share."""
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(self, sort_keys=True)
+
+
+def _dumps(data: Any, **options: Any) -> str:
+    return data.text if isinstance(data, _Description) else json.dumps(data, **options)
 
 
 def _unchanged(value: Any) -> Any:
@@ -54,7 +71,8 @@ def _once_for_copies(to_dict: Callable[[Any], Any]) -> Callable[[Any], Any]:
         fields = tuple(vars(model).values())
         key = tuple(map(id, fields))
         if key not in results:
-            results[key] = to_dict(model), fields  # Keeping the fields keeps their ids unique.
+            # Keeping the fields keeps their ids unique.
+            results[key] = _Description(to_dict(model)), fields
         return results[key][0]
 
     return shared

@@ -43,8 +43,7 @@ class Document:
         self._pieces = split_tags(text)
         self._tags = self._pieces[1::2]
         self._pieces[1::2] = [_STAND_IN.format(i) for i in range(len(self._tags))]
-        self._skeleton = "".join(self._pieces)
-        self._places = _places(self._skeleton, name) if self._tags else []
+        self._skeleton, self._places = _survey("".join(self._pieces) if self._tags else "{}", name)
         # The checks only repeat the other guards, whose refusals we can explain at more length.
         checks = {i for path, indexes in self._places if path == (CHECK_FIELD,) for i in indexes}
         self._filled = [
@@ -71,10 +70,12 @@ class Document:
 
     def name_at(self, path: Path) -> str:
         """The ``name`` of the list item at a path, which is known even if `data` would fail."""
-        item = reduce(operator.getitem, path, _parse(self._skeleton, self._name))
+        item = reduce(operator.getitem, path, self._skeleton)
         return self._restore(str(item.get("name")))
 
     def _restore(self, key: str) -> str:
+        if key.isalpha():  # Most are.
+            return key
         return _STAND_INS.sub(lambda match: self._filled[int(match[1])].text, key)
 
 
@@ -89,7 +90,9 @@ def _parse(text: str, name: str) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _places(skeleton: str, name: str) -> list[tuple[Path, list[int]]]:
+def _survey(skeleton: str, name: str) -> tuple[Any, list[tuple[Path, list[int]]]]:
+    """A document with stand-ins, as data, and which of them are in each place."""
+
     def visit(value: Any, path: Path) -> Iterator[tuple[Path, list[int]]]:
         if isinstance(value, dict | list):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -97,4 +100,5 @@ def _places(skeleton: str, name: str) -> list[tuple[Path, list[int]]]:
         elif found := _STAND_INS.findall(f"{path[-1:]} {value}"):
             yield path, list(map(int, found))
 
-    return list(visit(_parse(skeleton, name), ()))
+    data = _parse(skeleton, name)
+    return data, list(visit(data, ()))

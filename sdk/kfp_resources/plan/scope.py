@@ -11,7 +11,7 @@ from kfp_resources.plan.expressions import ESCAPE, UnsupportedExpression, evalua
 from kfp_resources.plan.model import is_unknown, unknown
 from kfp_resources.sizing.errors import ResourceError, quote
 
-TAG = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?" is slower.
 FOREIGN_EXPRESSION = unknown("expression")
 # Argo refuses a workflow in which one of these stays unresolved, and leaves any other tag alone.
 _MUST_RESOLVE = re.compile(r"(inputs|tasks|workflow\.parameters|item)\..*|item|pipelineparam:.*")

@@ -215,12 +215,12 @@ class _Walker:
 
     def _step_outputs(self, template: Mapping[str, Any], scope: Scope) -> Outputs:
         step, outputs = template["name"], {}
-        run = cache(partial(self._run, template, scope))
+        run = cache(partial(self._run, template, scope)) if self._runner else None
         for kind, port in _ports(template, "outputs"):
             name = port.removeprefix(f"{step}-")
             value = outputs[f"{kind}.{port}"] = Value("output", f"{step}.{name}")
             value.text = self._given.get((step, name))
-            if self._runner and value.text is None:
+            if run and value.text is None:
                 value.produce = partial(lambda key: run().get(key), f"{kind}.{port}")
                 value.kind = "file" if kind == "artifacts" else value.kind
         return outputs
