@@ -219,9 +219,14 @@ def _error(event: Any, problem: str) -> yaml.MarkedYAMLError:
 
 def dump_yaml(data: Any) -> str:
     """YAML with no aliases, in which every string stays a string for Go's reader too."""
-    stream = io.StringIO()
-    emit = _Dumper(stream, width=2**30, allow_unicode=True).emit
-    emit(yaml.StreamStartEvent())
+    return encode_yaml(data).decode()
+
+
+def encode_yaml(data: Any) -> bytes:
+    """The same in UTF-8, which spares a large document two copies."""
+    stream = io.BytesIO()
+    emit = _Dumper(stream, width=2**30, allow_unicode=True, encoding="utf-8").emit
+    emit(yaml.StreamStartEvent(encoding="utf-8"))
     emit(yaml.DocumentStartEvent())
     _emit(data, emit)
     emit(yaml.DocumentEndEvent())

@@ -30,10 +30,10 @@ def check_suffix(path: str | os.PathLike[str], *also: str) -> None:
         )
 
 
-def write_package(text: str, path: str | os.PathLike[str], *also: str) -> None:
-    """Writes a package whole or not at all. The same text always gives the same bytes."""
+def write_package(content: bytes, path: str | os.PathLike[str], *also: str) -> None:
+    """Writes a package whole or not at all. The same content always gives the same bytes."""
     check_suffix(path, *also)
-    data = _pack(text.encode(), os.fspath(path))
+    data = _pack(content, os.fspath(path))
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

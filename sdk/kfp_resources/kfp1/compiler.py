@@ -14,7 +14,7 @@ from kfp import dsl
 
 from kfp_resources.argo.storage import warn_if_large
 from kfp_resources.collector import without_garbage_collection
-from kfp_resources.documents import dump_yaml
+from kfp_resources.documents import encode_yaml
 from kfp_resources.kfp1 import naming, private, scope, speedups, v2_compatible
 from kfp_resources.kfp1.job_step import check_job
 from kfp_resources.kfp1.steps import Step
@@ -98,18 +98,18 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
     def _write_workflow(
         workflow: dict[str, Any], package_path: str | os.PathLike[str] | None = None
     ) -> str | None:
-        text = dump_yaml(workflow)
-        if left := PLACEHOLDER.search(text):
+        content = encode_yaml(workflow)
+        if b"{{pipelineparam:" in content and (left := PLACEHOLDER.search(content.decode())):
             steps = (t["name"] for t in workflow["spec"]["templates"] if left[0] in str(t))
             raise ResourceError(
                 f"{Source.of(left[0])} is used where KFP takes no run-time value",
                 "Use a literal there",
                 step=next(steps, None),
             )
-        warn_if_large(workflow, len(text))
+        warn_if_large(workflow, len(content))
         if package_path is None:
-            return text
-        write_package(text, package_path)
+            return content.decode()
+        write_package(content, package_path)
         return None
 
     def _create_workflow(

@@ -77,7 +77,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         with tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, f"pipeline{suffix}")
             super().compile(pipeline, str(draft), *overrides, *args, **kwargs)
-            write_package(draft.read_text(), package_path, JSON)
+            write_package(draft.read_bytes(), package_path, JSON)
 
     def _repaired(self, pipeline: Any, defaults: Mapping[str, Any]) -> Any:
         if not isinstance(pipeline, private.GraphComponent):
