@@ -203,6 +203,18 @@ def test_each_format_can_be_planned(name, options, tmp_path):
     assert ("volumes" in plan.pods[-1].spec) == bool(shm)
 
 
+def test_a_dict_default_is_written_and_shown_in_one_order():
+    item = dict.fromkeys("hgfedcba", "1")
+
+    @dsl.pipeline
+    def pipeline(items: list = [item]):  # noqa: B006
+        with dsl.ParallelFor(items) as each:
+            set_resources(train(), cpu=each.a)
+
+    assert f"[Default: [{dict(sorted(item.items()))}]]" in compile_text(pipeline)
+    assert list(planned(pipeline).pods[0].items[0]) == sorted(item)
+
+
 def test_a_loaded_pipeline_that_cannot_be_repaired_gets_a_warning():
     @dsl.pipeline
     def pipeline(n: int = 2):

@@ -47,7 +47,7 @@ def test_scheduler_and_job_from_app_need_no_kfp():
 def test_missing_torchx_is_named():
     result = python_without("torchx", "import kfp_resources; import kfp_resources.torchx")
 
-    assert "Install 'kfp-resources[torchx]'" in result.stderr.splitlines()[-1]
+    assert "Install 'torchx>=0.7.0'" in result.stderr.splitlines()[-1]
 
 
 def test_dry_run_needs_no_cluster_and_shows_every_option():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
 import tempfile
 import warnings
@@ -74,7 +75,8 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         suffix = JSON if os.fspath(package_path).endswith(JSON) else ".yaml"
         pipeline = self._repaired(pipeline_func, pipeline_parameters or {})
         overrides = pipeline_name, pipeline_display_name, pipeline_parameters
-        with tempfile.TemporaryDirectory() as folder:
+        header = swapped([(*private.HEADER_COMMENT, _header_comment)])
+        with tracing.LOCK, header, tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, f"pipeline{suffix}")
             super().compile(pipeline, str(draft), *overrides, *args, **kwargs)
             write_package(draft.read_bytes(), package_path, JSON)
@@ -130,6 +132,11 @@ def install() -> None:
     """
     kfp.compiler.Compiler = private.compiler_module.Compiler = Compiler
     tracing.take_over_all()
+
+
+def _header_comment(spec: dict[str, Any], *rest: Any) -> Any:
+    """KFP shows a dict default's keys in protobuf's order, which differs between processes."""
+    return private.header_comment(json.loads(json.dumps(spec, sort_keys=True)), *rest)
 
 
 def _containers(pipeline: Any) -> Iterator[Mapping[str, Any]]:

@@ -49,10 +49,12 @@ create_channel = _find("dsl.pipeline_channel", "create_pipeline_channel")
 parameter_type = _find("dsl.types.type_utils", "get_parameter_type")
 all_groups = _find("compiler.compiler_utils", "get_all_groups")
 create_pipeline_spec = _find("compiler.pipeline_spec_builder", "create_pipeline_spec")
+header_comment = _find("compiler.pipeline_spec_builder", "extract_comments_from_pipeline_spec")
 EXECUTOR_MODULE: str = _find("dsl.component_factory", "EXECUTOR_MODULE")
 
 # Places to swap something into.
 SPEC_BUILDER = _find("compiler.pipeline_spec_builder"), "create_pipeline_spec"
+HEADER_COMMENT = _find("compiler.pipeline_spec_builder"), "extract_comments_from_pipeline_spec"
 CURRENT_PIPELINE = Pipeline, "_default_pipeline"
 
 

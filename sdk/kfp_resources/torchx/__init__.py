@@ -10,7 +10,7 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError(
         "kfp_resources.torchx needs TorchX, which is not installed."
-        " Install 'kfp-resources[torchx]', or torchx-nightly.",
+        " Install 'torchx>=0.7.0', or on KFP 2 torchx-nightly.",
         name="torchx",
     ) from None
 

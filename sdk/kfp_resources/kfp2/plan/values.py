@@ -113,8 +113,8 @@ def dangling(name: str) -> ResourceError:
 
 
 def plain(value: Any) -> Any:
-    """A ``google.protobuf.Value`` as Python data, with whole numbers as ints."""
-    text = json.dumps(json_format.MessageToDict(value))
+    """A ``google.protobuf.Value`` as Python data, with whole numbers as ints and sorted keys."""
+    text = json.dumps(json_format.MessageToDict(value), sort_keys=True)
     return json.loads(text, parse_float=lambda n: int(x) if (x := float(n)).is_integer() else x)
 
 
