@@ -209,3 +209,18 @@ def test_a_failed_compile_leaves_the_previous_package(tmp_path):
         Compiler().compile(bad, tmp_path / "a.zip")
 
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    "compute", [lambda n: n * 2, lambda n: 8 / n, lambda n: n + "Gi", lambda n: n - n]
+)
+def test_arithmetic_on_a_bare_value_points_to_quantity(compute):
+    def pipeline(n: int = 2):
+        train().set_cpu_limit(compute(n))
+
+    def with_a_formula(n: int = 2):
+        train().set_cpu_limit(n * quantity(3))
+
+    assert refusal(pipeline).startswith("n has no value until the run")
+    assert "quantity(value)" in refusal(pipeline)
+    assert sizes(planned(with_a_formula).pods[0].spec) == amounts({"limits.cpu": "6"})

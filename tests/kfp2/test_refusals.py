@@ -137,3 +137,10 @@ def test_two_loops_over_one_list():
 
     with pytest.raises(ResourceError, match="cannot tell them apart"):
         dsl.pipeline(pipeline)
+
+
+def test_arithmetic_on_a_bare_value_points_to_quantity():
+    def body(n, **p):
+        set_resources(train(), cpu=n * quantity(3)).set_memory_limit(n * 2)
+
+    assert refusal(body).startswith("n has no value until the run")

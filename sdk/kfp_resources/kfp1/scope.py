@@ -12,6 +12,7 @@ import kfp
 from kfp import dsl
 from kubernetes.client import V1EnvVar
 
+from kfp_resources import arithmetic
 from kfp_resources.kfp1 import loops, naming, private, setters, speedups, v2_compatible
 from kfp_resources.kfp1.data_passing import prune_data_passing
 from kfp_resources.kfp1.values import misplaced_formula
@@ -35,6 +36,7 @@ def compiling(v2: bool) -> Iterator[None]:
         (*private.DATA_PASSING, prune_data_passing),
         (private.Container, "set_env_variable", _set_env_variable),
         (dsl.ResourceOp, "delete", _delete_resource),
+        *arithmetic.swaps(dsl.PipelineParam),
         *setters.swaps(),
         *loops.swaps(),
         *speedups.swaps(),

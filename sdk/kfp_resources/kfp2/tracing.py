@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from kfp_resources import arithmetic
 from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.kfp2 import item_fields, loops, private
 from kfp_resources.kfp2.channels import Channels, as_operand
@@ -144,7 +145,9 @@ def _swap_in() -> None:
     # Nothing tells us when the function ends, so our builder takes these out again.
     _swaps.close()
     builder = *private.SPEC_BUILDER, _create_pipeline_spec
-    _swaps.enter_context(swapped([builder, *item_fields.swaps()]))
+    _swaps.enter_context(
+        swapped([builder, *item_fields.swaps(), *arithmetic.swaps(private.Channel)])
+    )
 
 
 def _swap_out() -> None:
