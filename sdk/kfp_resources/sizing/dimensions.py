@@ -44,6 +44,12 @@ def type_formula(formula: Formula, field: Field) -> Term:
     return typer.term(formula, grammar.BYTES if needed is BYTES else grammar.CORES)
 
 
+def refuse_bare_numbers(formula: Formula, field: Field) -> None:
+    """Refuses ``size + 2`` and its like, where the author cannot have meant two bytes."""
+    if field.grammar is not grammar.COUNT:  # There "1k" + 2 is a count.
+        _Typer().refuse_bare_numbers(formula, field.grammar is grammar.BYTES)
+
+
 def unit_dimension(unit: str) -> Dimension:
     if not unit:
         return OPEN
@@ -76,6 +82,23 @@ class _Typer:
             else:
                 arguments.append(self.term(argument, its_reading))
         return _fold(Operation(operator, tuple(arguments)), formula)
+
+    def refuse_bare_numbers(self, formula: Formula, is_bytes: bool) -> None:
+        """`is_bytes` says whether the formula's place is sure to make it a size in bytes."""
+        if self.dimension(formula) is not OPEN:
+            is_bytes = self.dimension(formula) is BYTES
+        given = [argument for argument in formula.arguments if argument is not None]
+        for argument in given:
+            if formula.operator == "*":  # Either side may be the plain number.
+                self.refuse_bare_numbers(argument, False)
+            elif formula.operator == "/":
+                is_dividend = argument is given[0]
+                by_bytes = self.dimension(given[1]) is BYTES
+                self.refuse_bare_numbers(argument, is_dividend and (is_bytes or by_bytes))
+            else:
+                if is_bytes and self.dimension(argument) is OPEN and not any(argument.refs()):
+                    _refuse_if_small(self.term(argument, grammar.BYTES), formula)
+                self.refuse_bare_numbers(argument, is_bytes)
 
     def _infer(self, formula: Formula) -> Dimension:
         if formula.operator == VALUE:
@@ -169,6 +192,16 @@ def _fold(operation: Operation, formula: Formula) -> Term:
     if abs(result.value) >= grammar.TOO_LARGE:
         raise ResourceError(f"{formula!s} is too large", "Check its units")
     return Literal(result)
+
+
+def _refuse_if_small(literal: Term, formula: Formula) -> None:
+    amount = abs(literal.evaluate({}).value)
+    if 0 < amount < grammar.MEBIBYTE:
+        number = f"{float(amount):.10g}"
+        raise ResourceError(
+            f"in {formula!s}, {number} has no unit, so it means {number} bytes",
+            f"You probably meant '{number}Gi' or '{number}Mi'; for bytes, write '{number}B'",
+        )
 
 
 def _meaningless(formula: Formula, reason: str) -> ResourceError:

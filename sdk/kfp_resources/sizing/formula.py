@@ -87,7 +87,7 @@ class Formula:
         )
 
     __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_decision
-    __int__ = __float__ = _refuse_decision
+    __int__ = __float__ = __index__ = _refuse_decision
     __hash__ = object.__hash__
 
     def _refuse_operator(self, other: object = None) -> NoReturn:
@@ -96,7 +96,8 @@ class Formula:
             "Use + - * /, .clamp(low, high) and .round_up(step)",
         )
 
-    __floordiv__ = __rfloordiv__ = __mod__ = __pow__ = __rpow__ = _refuse_operator
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = _refuse_operator
+    __round__ = __ceil__ = __floor__ = __trunc__ = __abs__ = _refuse_operator
 
     def __format__(self, spec: str) -> str:
         # Its own messages call str(); an f-string would pass this text off as a value.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from kfp_resources.sizing.dimensions import type_formula
+from kfp_resources.sizing.dimensions import refuse_bare_numbers, type_formula
 from kfp_resources.sizing.errors import ResourceError, blame, quote
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
@@ -67,11 +67,13 @@ class Size:
         return self.field.format(amount)
 
     def check_known(self, known: Callable[[Ref], list[str]]) -> None:
-        """Reads what is known before the run, such as defaults and the items of a static loop.
+        """The compilers' check of what is known: the formula, defaults and a static loop's items.
 
         Args:
             known: Gives the values that a reference is known to take, if any.
         """
+        with blame(field=self.field.label):
+            refuse_bare_numbers(self.formula, self.field)
         for operand in operands(self.term):
             refs = operand.text.refs
             candidates = [known(ref) for ref in refs]
