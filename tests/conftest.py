@@ -12,7 +12,9 @@ settings.load_profile("seeded")
 
 
 def pytest_ignore_collect(collection_path):
-    """KFP 2 runs the tests in kfp2/, and KFP 1.8 all the others."""
+    """KFP 2 runs the tests in kfp2/, KFP 1.8 all the others, and each runs those in both/."""
+    if collection_path.is_relative_to(Path(__file__).parent / "both"):
+        return None
     is_for_kfp2 = collection_path.is_relative_to(Path(__file__).parent / "kfp2")
     return is_for_kfp2 == version("kfp").startswith("1.") or None
 
