@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kfp_resources import ResourceError
-from kfp_resources.documents import MAX_BYTES, dump_yaml, parse_document
-from kfp_resources.packages import read_package
+from kfp_resources.files.documents import MAX_BYTES, parse_document
+from kfp_resources.files.packages import read_package
+from kfp_resources.files.writing import dump_yaml
 from kfp_resources.plan.given import read_parameters
 
 PARAMETERS = {"memory": "1e9", "cpu": "1.10", "id": "010", "city": "Zürich 🙂", "items": "[1.50,2]"}
@@ -52,8 +53,9 @@ def aliases(levels):
         (b"", "is empty"),
         (b"a:", "no value for 'a'"),
         (b"- a", "Write one `name: value` a line"),
-        (b"a: &a [*a]", "names no finished anchor"),
+        (b"a: &a [*a]", "recursive"),
         (b"a: " + b"[" * 100_000, "nesting"),
+        (b"a: [" + b"1," * 5_000_001, "limit of 5,000,000 values"),
         (aliases(30).encode(), "aliases expand past the limit"),
     ],
     ids=lambda value: str(value)[:20],
@@ -70,6 +72,16 @@ def test_aliases_and_merges_work():
         "a": {"b": 1},
         "c": {"b": 1, "d": 2},
     }
+
+
+def test_an_anchor_can_be_defined_again():
+    assert parse_document("[&x 1, *x, &x 2, *x]", "") == [1, 1, 2, 2]
+
+
+def test_json_keeps_the_characters_that_end_a_line_in_yaml():
+    value = {"note": "a\x85b\u2028c\x7f\\ud83d\\ude42"}
+
+    assert parse_document(json.dumps(value, ensure_ascii=False), "") == value
 
 
 @given(data)

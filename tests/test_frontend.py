@@ -3,7 +3,8 @@
 import kfp
 import pytest
 
-from kfp_resources import ResourceError, frontend
+from kfp_resources import ResourceError
+from kfp_resources.adapters import installed as frontend
 from tests.support import ROOT, cli
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job, Mount, Role
-from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.growth import Grow
 
@@ -36,6 +36,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from kfp_resources.frontend import frontend
+    from kfp_resources.adapters.installed import frontend
 
     return getattr(frontend(), name)

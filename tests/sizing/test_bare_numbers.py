@@ -2,7 +2,7 @@
 
 import pytest
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
 from kfp_resources.sizing.fields import resource_field
 from kfp_resources.sizing.formula import quantity
 from kfp_resources.sizing.size import Size

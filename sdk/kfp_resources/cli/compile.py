@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from kfp_resources.frontend import is_kfp2
-from kfp_resources.packages import JSON, check_suffix
-from kfp_resources.pipeline_files import PipelineFile
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.adapters.installed import is_kfp2
+from kfp_resources.adapters.pipeline_files import PipelineFile
+from kfp_resources.errors import ResourceError
+from kfp_resources.files.packages import JSON, check_suffix
 
 mode_option = click.option(
     "--mode",

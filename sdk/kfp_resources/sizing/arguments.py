@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, quote
 
 
 def requests_and_limits(

@@ -10,8 +10,8 @@ from __future__ import annotations
 from enum import Enum
 from fractions import Fraction
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing import grammar
-from kfp_resources.sizing.errors import ResourceError, quote
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula
 from kfp_resources.sizing.terms import OPERATORS, Amount, Literal, Operand, Operation, Term

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing import names
-from kfp_resources.sizing.errors import ResourceError, quote
 from kfp_resources.sizing.grammar import (
     BYTES,
     CORES,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from kfp_resources.sizing.errors import ResourceError
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.errors import ResourceError
+from kfp_resources.sizing.text import Ref, Text, TextValue
 
 MAX_DEPTH = 200
 MAX_PARTS = 1000
@@ -43,37 +43,37 @@ class Formula:
                 "Work the size out in a step of its own",
             )
 
-    def clamp(self, low: object = None, high: object = None) -> Formula:
+    def clamp(self, low: SizeValue | None = None, high: SizeValue | None = None) -> Formula:
         """Keeps the result between two bounds. Either may be left out."""
         bounds = [None if bound is None else _argument(bound) for bound in (low, high)]
         return Formula(CLAMP, (self, *bounds))
 
-    def round_up(self, step: object) -> Formula:
+    def round_up(self, step: SizeValue) -> Formula:
         """Raises the result to the next multiple of `step`."""
         return _apply(ROUND_UP, self, step)
 
-    def __add__(self, other: object) -> Formula:
+    def __add__(self, other: SizeValue) -> Formula:
         return _apply("+", self, other)
 
-    def __radd__(self, other: object) -> Formula:
+    def __radd__(self, other: SizeValue) -> Formula:
         return _apply("+", other, self)
 
-    def __sub__(self, other: object) -> Formula:
+    def __sub__(self, other: SizeValue) -> Formula:
         return _apply("-", self, other)
 
-    def __rsub__(self, other: object) -> Formula:
+    def __rsub__(self, other: SizeValue) -> Formula:
         return _apply("-", other, self)
 
-    def __mul__(self, other: object) -> Formula:
+    def __mul__(self, other: SizeValue) -> Formula:
         return _apply("*", self, other)
 
-    def __rmul__(self, other: object) -> Formula:
+    def __rmul__(self, other: SizeValue) -> Formula:
         return _apply("*", other, self)
 
-    def __truediv__(self, other: object) -> Formula:
+    def __truediv__(self, other: SizeValue) -> Formula:
         return _apply("/", self, other)
 
-    def __rtruediv__(self, other: object) -> Formula:
+    def __rtruediv__(self, other: SizeValue) -> Formula:
         return _apply("/", other, self)
 
     def __neg__(self) -> Formula:
@@ -147,13 +147,12 @@ class Formula:
         return cls(operator, tuple(each and cls.from_data(each) for each in rest))
 
 
-def quantity(value: object, unit: str | None = None) -> Formula:
-    """Starts a formula.
+SizeValue = float | TextValue | Formula
+"""Whatever can be a size: a literal, a run-time value, an f-string over them or a formula."""
 
-    Args:
-        value: A literal, a pipeline parameter, an output, a loop item or an f-string over them.
-            A bare number means bytes, cores or devices, as the field requires.
-        unit: The unit of a value that comes without one.
+
+def quantity(value: object, unit: str | None = None) -> Formula:
+    """Makes a formula of any value. `kfp_resources.quantity` is the one for pipelines.
 
     >>> (quantity("2Gi") * 3 + "1Gi").clamp(high="64Gi")
     (2Gi * 3 + 1Gi).clamp(None, 64Gi)

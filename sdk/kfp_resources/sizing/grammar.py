@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing.text import WHITE_SPACE
 
 MEBIBYTE = 2**20

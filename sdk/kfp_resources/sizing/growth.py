@@ -6,8 +6,9 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing.fields import EXACT_BELOW, Field
+from kfp_resources.sizing.formula import SizeValue
 from kfp_resources.sizing.grammar import BYTES, MEBIBYTE
 
 MAX_RETRIES = 30
@@ -30,7 +31,7 @@ class Grow:
 
     factor: float = 2
     retries: int = 3
-    up_to: object = None
+    up_to: SizeValue | None = None
 
     def multipliers(self) -> list[float]:
         """What the first attempt's memory is multiplied by in each attempt."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing.text import WHITE_SPACE
 
 # Written for both Python's and Go's engines.
@@ -16,6 +16,7 @@ EXTENDED_RESOURCE = f"{_DOMAIN}/{_NAME}"
 _LONGEST_DOMAIN = 253
 
 GPU_VENDORS = ("nvidia", "amd")
+DEFAULT_GPU = "nvidia.com/gpu"
 RESOURCE_NAME_REMEDY = (
     "Use cpu, memory, ephemeral-storage, hugepages-2Mi or a full name such as nvidia.com/gpu"
 )

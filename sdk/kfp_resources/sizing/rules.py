@@ -10,8 +10,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing import names
-from kfp_resources.sizing.errors import ResourceError, quote
 from kfp_resources.sizing.grammar import BINARY, DECIMAL, format_bytes, format_millis
 
 _FRACTIONS = {suffix: Fraction(1, 1000**i) for i, suffix in enumerate(["", "m", "u", "n"])}

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.sizing.dimensions import refuse_bare_numbers, type_formula
-from kfp_resources.sizing.errors import ResourceError, blame, quote
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
 from kfp_resources.sizing.grammar import WHOLE

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
 from kfp_resources.sizing.grammar import Grammar, is_byte_unit
 from kfp_resources.sizing.text import Text
 

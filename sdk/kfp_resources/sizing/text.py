@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, cast
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
 
 # How KFP 1.8 and KFP 2 write a run-time value into an f-string.
 _PLACEHOLDER = re.compile(r"(\{\{(?:pipelineparam:op|channel:task)=[^{}]*\}\})")
@@ -16,6 +16,20 @@ _PLACEHOLDER = re.compile(r"(\{\{(?:pipelineparam:op|channel:task)=[^{}]*\}\})")
 WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
+
+
+class RunTimeValue(Protocol):
+    """What either KFP gives for a pipeline parameter, an upstream output or a loop item."""
+
+    @property
+    def pattern(self) -> str: ...
+
+    @property
+    def full_name(self) -> str: ...
+
+
+TextValue = str | RunTimeValue
+"""A literal, a run-time value, or an f-string over them."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +60,9 @@ class Text:
         """Reads a literal, one of KFP's run-time values, or an f-string over them."""
         if isinstance(value, Text):
             return value
-        pieces = _PLACEHOLDER.split(str(value))
+        # KFP 2's values have their placeholder as a property; str() fails on a dsl.OneOf.
+        is_channel = isinstance(getattr(type(value), "pattern", None), property)
+        pieces = _PLACEHOLDER.split(cast(RunTimeValue, value).pattern if is_channel else str(value))
         origin = None if isinstance(value, str) or pieces[::2] != ["", ""] else value
         return cls(
             tuple(Ref(piece, origin) if i % 2 else piece for i, piece in enumerate(pieces) if piece)

@@ -1,0 +1,70 @@
+"""Every error and warning, and a way to say where one happened. It also runs inside pods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_LONGEST_QUOTE = 80
+
+
+class ResourceError(ValueError):
+    """A mistake in a pipeline, a job or a value given to one.
+
+    Attributes:
+        problem: What is wrong, quoting the value.
+        remedy: What to do about it.
+        step: The step at fault, where there is one.
+        field: The field at fault, such as ``memory limit``.
+    """
+
+    def __init__(
+        self, problem: str, remedy: str = "", *, step: str | None = None, field: str | None = None
+    ) -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+        self.step = step
+        self.field = field
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, [self.step and f"step '{self.step}'", self.field]))
+        return f"{place}: {self.advice}" if place else self.advice
+
+    @property
+    def advice(self) -> str:
+        """The problem and its remedy, without the place."""
+        return f"{self.problem}. {self.remedy}." if self.remedy else self.problem
+
+
+class WrongCall(ResourceError):
+    """A command names a file, parameter or output that does not exist."""
+
+
+class TypeMismatch(ResourceError, TypeError):
+    """A value of the wrong kind, where Python or stock KFP would raise a TypeError."""
+
+
+class LargeWorkflowWarning(UserWarning):
+    """A workflow is near the size that Kubernetes can store, or past it."""
+
+
+class EarlyDecisionWarning(UserWarning):
+    """Python took a branch on a run-time value while the pipeline was being compiled."""
+
+
+@contextmanager
+def blame(*, step: str | None = None, field: str | None = None) -> Iterator[None]:
+    """Names the step and field on any error raised inside that does not name its own."""
+    try:
+        yield
+    except ResourceError as error:
+        error.step = error.step or step
+        error.field = error.field or field
+        raise
+
+
+def quote(value: object) -> str:
+    """Shows a user's value on one short line, with control characters escaped."""
+    text = repr(value)
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."

@@ -1,0 +1,55 @@
+"""Writes YAML that Go's reader, and so Argo and KFP, reads as Python's does."""
+
+from __future__ import annotations
+
+import re
+from typing import NoReturn
+
+import yaml
+
+from kfp_resources.errors import ResourceError, quote
+
+# What Python's or Go's YAML reader may take for a number, a date, a boolean or nothing.
+_NOT_TEXT = re.compile(
+    r"[-+]?([._]*[0-9][-+0-9a-fA-FoOxX_.:]*|\.(inf|nan))|[0-9]{4}-[0-9]+-[0-9].*"
+    r"|y|n|yes|no|on|off|true|false|null|~|<<|=|",
+    re.IGNORECASE,
+)
+_GO_SCALAR = re.compile(
+    r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-f]+|0b[01]+)|y|n",
+    re.IGNORECASE,
+)
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, text: str) -> yaml.ScalarNode:
+        style = "|" if "\n" in text else "'" if _NOT_TEXT.fullmatch(text) else None
+        return yaml.ScalarNode("tag:yaml.org,2002:str", str.__str__(text), style=style)
+
+    def represent_undefined(self, data: object) -> NoReturn:
+        raise ResourceError(f"{quote(data)} cannot be written as YAML", "Pass text or a number")
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_multi_representer(str, _Dumper.represent_str)
+_Dumper.add_multi_representer(dict, _Dumper.represent_dict)
+_Dumper.add_multi_representer(object, _Dumper.represent_undefined)
+
+
+def dump_yaml(data: object) -> str:
+    """YAML with no aliases, in which every string stays a string for Go's reader too."""
+    return yaml.dump(data, Dumper=_Dumper, width=2**30, allow_unicode=True, sort_keys=False)
+
+
+def encode_yaml(data: object) -> bytes:
+    return dump_yaml(data).encode()
+
+
+def is_misread_by_go(text: str) -> bool:
+    """Whether PyYAML writes a string without quotes although Go reads a number or a boolean."""
+    if not _GO_SCALAR.fullmatch(text.replace("_", "") if text[:1] != "_" else text):
+        return False
+    return isinstance(yaml.safe_load(text), str)

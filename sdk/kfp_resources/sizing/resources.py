@@ -1,0 +1,203 @@
+"""The resources of one step, sidecar or role, however they were asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from kfp_resources.errors import ResourceError, quote
+from kfp_resources.sizing.fields import Field, resource_field
+from kfp_resources.sizing.formula import SizeValue
+from kfp_resources.sizing.growth import Grow
+from kfp_resources.sizing.names import DEFAULT_GPU, gpu_resource
+from kfp_resources.sizing.rules import pair_error
+from kfp_resources.sizing.size import Size
+from kfp_resources.sizing.text import Text, TextValue
+
+SHM_PATH = "/dev/shm"
+
+SizeOrPair = SizeValue | Sequence[SizeValue | None]
+"""One size for both the request and the limit, or ``(request, limit)``."""
+
+_THREAD_COUNTS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
+# For each variable that `expose` sets: the resource, and the unit that it is counted in.
+_EXPOSED = {
+    "KFP_RESOURCES_CPU": ("cpu", "1"),
+    "KFP_RESOURCES_MILLICPU": ("cpu", "1m"),
+    "KFP_RESOURCES_MEMORY": ("memory", "1"),
+    **{f"{library}_NUM_THREADS": ("cpu", "1") for library in _THREAD_COUNTS},
+}
+
+
+@dataclass(frozen=True)
+class RunTimeDevice:
+    """Stands for the name of a device whose vendor or full name is known only in the run."""
+
+    text: Text
+
+    def __str__(self) -> str:
+        """With KFP's placeholders, which is how KFP finds the values that a step uses."""
+        return self.text.fill({ref.name: ref.name for ref in self.text.refs})
+
+
+ResourceName = str | RunTimeDevice
+
+
+class Place(NamedTuple):
+    """Where a size goes in a container's ``resources``. `section` is requests or limits."""
+
+    section: str
+    resource: ResourceName
+
+    def field(self, container: str = "main") -> Field:
+        """What may be written there."""
+        if isinstance(self.resource, str):
+            return resource_field(self.resource, self.section, container)
+        gpus = resource_field(DEFAULT_GPU, self.section, container)
+        return replace(gpus, label=gpus.label.replace(DEFAULT_GPU, "gpu"))
+
+
+class Exposed(NamedTuple):
+    """What a variable tells a step: the size in `place`, divided by `divisor` and rounded up."""
+
+    place: Place
+    divisor: str
+
+
+@dataclass(frozen=True, eq=False)
+class Resources:
+    """What a container asks for, with each size as it was typed.
+
+    `set_resources` and `Role` make one with `of`. An adapter makes one from what KFP's setters
+    left on a task, and translates it for its engine.
+
+    >>> asked = Resources.of(cpu=("1", None), gpu=2, gpu_vendor="amd")
+    >>> asked.requests, asked.limits
+    ({'cpu': '1', 'amd.com/gpu': 2}, {'amd.com/gpu': 2})
+    """
+
+    requests: Mapping[ResourceName, SizeValue] = field(default_factory=dict)
+    limits: Mapping[ResourceName, SizeValue] = field(default_factory=dict)
+    shm: SizeValue | None = None
+    on_oom: Grow | None = None
+    expose: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        cpu: SizeOrPair | None = None,
+        memory: SizeOrPair | None = None,
+        gpu: SizeOrPair | None = None,
+        gpu_vendor: TextValue | None = None,
+        ephemeral_storage: SizeOrPair | None = None,
+        shm: SizeValue | None = None,
+        requests: Mapping[str, SizeValue] | None = None,
+        limits: Mapping[str, SizeValue] | None = None,
+        on_oom: Grow | None = None,
+        expose: bool = False,
+    ) -> Resources:
+        """Reads the arguments that `set_resources` documents."""
+        if gpu_vendor is not None and gpu is None:
+            problem = f"{quote(gpu_vendor)} comes with no count"
+            raise ResourceError(problem, "Add gpu=", field="gpu_vendor")
+        if not isinstance(on_oom, Grow | None):
+            raise ResourceError(f"{quote(on_oom)} is no policy", "Use Grow()", field="on_oom")
+        if on_oom:
+            on_oom.multipliers()  # Checks its factor and count.
+        named = {"cpu": cpu, "memory": memory, "ephemeral-storage": ephemeral_storage}
+        gpus = DEFAULT_GPU if gpu_vendor is None else gpu_name(gpu_vendor)
+        pairs = {name: _pair(name, value) for name, value in [*named.items(), (gpus, gpu)]}
+        return cls(
+            _section("request", {name: pair[0] for name, pair in pairs.items()}, requests),
+            _section("limit", {name: pair[1] for name, pair in pairs.items()}, limits),
+            shm,
+            on_oom,
+            bool(expose),
+        )
+
+    def updated(self, later: Resources) -> Resources:
+        """These, with whatever a later call sets in their place."""
+        return Resources(
+            {**self.requests, **later.requests},
+            {**self.limits, **later.limits},
+            self.shm if later.shm is None else later.shm,
+            later.on_oom or self.on_oom,
+            later.expose or self.expose,
+        )
+
+    def items(self) -> Iterator[tuple[Place, SizeValue]]:
+        """Each limit and then each request, as it was typed."""
+        for section, values in (("limits", self.limits), ("requests", self.requests)):
+            yield from ((Place(section, name), value) for name, value in values.items())
+
+    def sizes(self, container: str = "main") -> dict[Place, Size]:
+        """Each limit and request, checked by itself and, where both are literal, as a pair."""
+        sizes = {place: Size(value, place.field(container)) for place, value in self.items()}
+        for name in (name for name in self.requests if name in self.limits):
+            request, limit = sizes[Place("requests", name)], sizes[Place("limits", name)]
+            if request.refs or limit.refs:
+                continue
+            resource = name if isinstance(name, str) else DEFAULT_GPU
+            if error := pair_error(resource, request.resolve(), limit.resolve()):
+                error.field = request.field.label
+                raise error
+        return sizes
+
+    def exposed(self, own_variables: Collection[str] = ()) -> dict[str, Exposed]:
+        """The variables that tell a container its size, less those that it sets itself.
+
+        Each reports the limit or, if there is only a request, that. The place may be empty.
+        """
+        variables = {}
+        for name, (resource, divisor) in _EXPOSED.items():
+            only_request = resource in self.requests and resource not in self.limits
+            if self.expose and name not in own_variables:
+                place = Place("requests" if only_request else "limits", resource)
+                variables[name] = Exposed(place, divisor)
+        return variables
+
+
+def gpu_name(vendor: object) -> ResourceName:
+    """The resource name for a vendor's GPUs: ``nvidia``, ``amd``, a full name or a run-time one."""
+    text = Text.of(vendor)
+    return RunTimeDevice(text) if text.refs else gpu_resource(str(text))
+
+
+def resource_name(name: object) -> ResourceName:
+    """A key of ``requests`` or ``limits``, as a `Resources` holds it."""
+    if isinstance(name, RunTimeDevice):
+        return name
+    text = Text.of(name)
+    return RunTimeDevice(text) if text.refs else str(text)
+
+
+def _pair(name: ResourceName, value: SizeOrPair | None) -> Sequence[SizeValue | None]:
+    if not isinstance(value, Sequence) or isinstance(value, str):
+        return value, value
+    if len(value) != 2:
+        field = name if isinstance(name, str) else "gpu"
+        problem = f"{quote(value)} is not a pair"
+        raise ResourceError(problem, "Give one value, or (request, limit)", field=field)
+    return value
+
+
+def _section(
+    noun: str,
+    named: Mapping[ResourceName, SizeValue | None],
+    others: Mapping[str, SizeValue] | None,
+) -> dict[ResourceName, SizeValue]:
+    if not isinstance(others, Mapping | None):
+        problem = f"{quote(others)} is not a dict"
+        raise ResourceError(problem, "Map resource names to sizes", field=f"{noun}s")
+    section = {name: value for name, value in named.items() if value is not None}
+    for key, value in (others or {}).items():
+        if (name := resource_name(key)) in section:
+            raise ResourceError(
+                f"it is given twice, as {quote(section[name])} and {quote(value)}",
+                f"Take it out of {noun}s=",
+                field=f"{Text.of(key)} {noun}",
+            )
+        section[name] = value
+    return section
