@@ -132,7 +132,7 @@ def _escape(character: str) -> str:
     return f"\\U{ord(character):08x}"
 
 
-class _Loader(yaml.composer.Composer, yaml.CBaseLoader):  # type: ignore[misc]
+class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
     """Keeps scalars as they were typed, refuses a repeated key, and counts against the limits.
 
     libyaml parses, but PyYAML composes: libyaml would overflow its stack on deep nesting.
