@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from kfp_resources import measuring
 from kfp_resources.kfp2 import private, programs, tracing
 from kfp_resources.kfp2.channels import as_operand
-from kfp_resources.kfp2.sizer import is_resource
+from kfp_resources.kfp2.sizer import is_resource, with_unit
 from kfp_resources.kfp2.sizes import Vendor
+from kfp_resources.kfp2.task import second_device
 from kfp_resources.sizing import formula
 from kfp_resources.sizing.arguments import requests_and_limits
 from kfp_resources.sizing.errors import ResourceError, blame, quote
@@ -192,7 +193,7 @@ def _set_device(task: tracing.Task, name: str, kind: Any, request: object, limit
         typed = resources.accelerator_type
         earlier = task.device or (_NVIDIA if typed is None else _shown(typed))
         if earlier != name:
-            raise tracing.second_device(task.name, earlier, name)
+            raise second_device(task.name, earlier, name)
     resources.accelerator_count = _device_count(name, request, limit)
     resources.accelerator_type, task.device = kind, name
 
@@ -231,7 +232,7 @@ def _set_shm(task: tracing.Task, value: object) -> None:
     name = "shm"
     while any(each["volumeName"] == name for each in mounts):
         name += "-2"
-    limit = size.field.format(size.amount())
+    limit = with_unit(size.field.format(size.amount()), size.field)
     private.kubernetes.empty_dir_mount(task, name, _SHM_PATH, medium="Memory", size_limit=limit)
 
 

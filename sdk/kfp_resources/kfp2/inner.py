@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from kfp_resources.kfp2 import private
+from kfp_resources.kfp2 import claims, private
 from kfp_resources.kfp2.channels import Channels, as_operand
-from kfp_resources.kfp2.ir import is_sizing_step
-from kfp_resources.kfp2.sizer import ARGUMENT, NAMES, ORDER, Order, as_text
-from kfp_resources.kfp2.sizes import FIELDS, INPUT_PREFIX
+from kfp_resources.kfp2.programs import INPUT_PREFIX, is_sizing_step
+from kfp_resources.kfp2.sizer import ARGUMENT, CLAIM, FIELDS, NAMES, ORDER, Order, as_text
 from kfp_resources.sizing.errors import blame
 from kfp_resources.sizing.formula import Formula, quantity
 from kfp_resources.sizing.size import Size
@@ -46,11 +45,12 @@ def _uses(spec: Any, dag: Any, port: str) -> Iterator[tuple[Order, str]]:
         for name, source in task.inputs.parameters.items():
             if source.component_input_parameter != port or source.parameter_expression_selector:
                 continue
-            field = name.removeprefix(INPUT_PREFIX)
+            is_claim_size = name == claims.SIZE_INPUT and claims.is_claim(spec, component)
+            field = CLAIM if is_claim_size else name.removeprefix(INPUT_PREFIX)
             if is_sizing_step(step, component):
                 order = task.inputs.parameters[ORDER].runtime_value.constant.string_value
                 yield Order.parse(order), name
-            elif field != name and field in FIELDS:
+            elif field != name and field in (*FIELDS, CLAIM):
                 operand = port.removeprefix("pipelinechannel--")
                 yield Order(step, {field: quantity(Text((Ref(operand),)))}), operand
             else:

@@ -14,12 +14,17 @@ from kfp_resources.jobs.step import DEFAULT_IMAGE
 from kfp_resources.kfp2 import sizer
 from kfp_resources.kfp2.channels import Channels, groups_around
 from kfp_resources.kfp2.private import pb
-from kfp_resources.kfp2.programs import parameter, runnable_locally
-from kfp_resources.kfp2.sizes import INPUT_PREFIX, TaskSizes, operand_input
+from kfp_resources.kfp2.programs import (
+    INPUT_PREFIX,
+    SIZING_STEP_PREFIX,
+    parameter,
+    runnable_locally,
+)
+from kfp_resources.kfp2.programs import is_sizing_step as is_sizing_step
+from kfp_resources.kfp2.sizes import TaskSizes, input_name, operand_input
 
 _STRING = pb.ParameterType.STRING
 _ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
-_STEP_PREFIX = "sizes-for-"
 # For each field, the key that takes a placeholder and the older one that takes only a literal.
 KEYS = {
     "cpu_request": ("resourceCpuRequest", "cpuRequest"),
@@ -30,10 +35,6 @@ KEYS = {
     sizer.TYPE: ("resourceType", "type"),
     sizer.VENDOR: ("resourceType", "type"),
 }
-
-
-def is_sizing_step(name: str, component: Any) -> bool:
-    return name.startswith(_STEP_PREFIX) and sizer.ORDER in component.input_definitions.parameters
 
 
 class Editor:
@@ -72,15 +73,19 @@ class Editor:
         return self._component(task)
 
     def _write_placeholders(self, task: Any, sizes: TaskSizes) -> None:
-        resources = self._executors[self._component(task).executor_label]["container"]["resources"]
-        for field in (each for each in (*sizes.direct, *sizes.computed) if each in KEYS):
+        container = self._executors[self._component(task).executor_label]["container"]
+        run_time = [field for field in (*sizes.direct, *sizes.computed) if field in KEYS]
+        texts = {field: parameter(input_name(field)) for field in run_time} | sizes.in_kilos
+        for field, text in texts.items():
+            resources = container["resources"]
             holder = resources if field.startswith(("cpu", "memory")) else resources["accelerator"]
             key, old_key = KEYS[field]
-            holder[key] = parameter(INPUT_PREFIX + field)
-            del holder[old_key]
+            holder[key] = text
+            if field in run_time and old_key in holder:
+                del holder[old_key]
 
     def _add_sizing_step(self, dag: Any, task: Any, sizes: TaskSizes) -> str:
-        name = _unique(_STEP_PREFIX + sizes.task.name, dag.dag.tasks)
+        name = _unique(SIZING_STEP_PREFIX + sizes.task.name, dag.dag.tasks)
         step = dag.dag.tasks[name]
         step.task_info.name = name
         step.caching_options.enable_cache = task.caching_options.enable_cache
@@ -112,11 +117,9 @@ class Editor:
     def _hand_down(self, step: str, output: str, way: list[Any]) -> None:
         """Passes an output through the groups in `way`, outermost first, to the task at its end."""
         passed = f"{INPUT_PREFIX}{step}-{output}"
-        is_argument = output.startswith(sizer.ARGUMENT)
-        port = output.removeprefix(sizer.ARGUMENT) if is_argument else INPUT_PREFIX + output
         for task in way:
             is_group = task is not way[-1]
-            source = task.inputs.parameters[passed if is_group else port]
+            source = task.inputs.parameters[passed if is_group else input_name(output)]
             if task is way[0]:
                 source.task_output_parameter.producer_task = step
                 source.task_output_parameter.output_parameter_key = output
@@ -130,6 +133,9 @@ class Editor:
 
         The backend runs an exit task after each task that it depends on, so it would run twice
         if it depended on its sizing step too. The same holds for ``ignore_upstream_failure``.
+
+        The moved task is never cached, since a run's ``enable_caching=False`` would not reach it:
+        KFP's client applies that to the pipeline's top-level tasks alone.
         """
         outer = dag.dag.tasks[name]
         component, moved = self._component(outer), pb.PipelineTaskSpec()
@@ -139,7 +145,7 @@ class Editor:
         enclosure = self._new_component(outer, f"sized-{name}")
         inner = enclosure.dag.tasks[name]
         inner.CopyFrom(moved)
-        for field in ("dependent_tasks", "trigger_policy"):
+        for field in ("dependent_tasks", "trigger_policy", "caching_options"):
             inner.ClearField(field)
 
         for kind in ("parameter", "artifact"):

@@ -10,11 +10,18 @@ from typing import Any
 from kfp import components
 
 from kfp_resources.kfp2 import private
+from kfp_resources.kfp2.sizer import ORDER
 
+INPUT_PREFIX = "resources--"  # No argument of a component can have such a name.
+SIZING_STEP_PREFIX = "sizes-for-"
 PARAMETER = re.compile(r"\{\{\$\.inputs\.parameters\['(.+?)'\]\}\}")
 
 # kfp.local's SubprocessRunner takes only commands that name this module.
 _RUNS_LOCALLY = f"# Needs Python alone, so it can run wherever {private.EXECUTOR_MODULE} can.\n"
+
+
+def is_sizing_step(name: str, component: Any) -> bool:
+    return name.startswith(SIZING_STEP_PREFIX) and ORDER in component.input_definitions.parameters
 
 
 def parameter(name: str) -> str:

@@ -7,37 +7,33 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from kfp_resources.documents import is_misread_by_go
-from kfp_resources.kfp2 import private
+from kfp_resources.kfp2 import claims, private, refusals, volumes
 from kfp_resources.kfp2.channels import Channels, as_operand, give, groups_around
-from kfp_resources.kfp2.programs import parameter
+from kfp_resources.kfp2.inner import sized_arguments
+from kfp_resources.kfp2.job_inputs import wire_job
+from kfp_resources.kfp2.programs import INPUT_PREFIX, parameter
 from kfp_resources.kfp2.sizer import (
     ARGUMENT,
+    CLAIM,
     COUNT,
+    FIELDS,
     NAMES,
     ORDER,
-    TOLD,
     TYPE,
+    VARIABLE,
+    VARIABLES,
     VENDOR,
     Order,
     device_name,
+    with_unit,
 )
 from kfp_resources.sizing.errors import ResourceError, blame
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
 from kfp_resources.sizing.names import GPU_VENDORS
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
-from kfp_resources.sizing.threads import THREAD_VARIABLES
 
-FIELDS = ("cpu_request", "cpu_limit", "memory_request", "memory_limit", COUNT, TYPE)
-INPUT_PREFIX = "resources--"  # No argument of a component can have such a name.
-
-_VARIABLES = {
-    "KFP_RESOURCES_CPU": "cores",
-    "KFP_RESOURCES_MILLICPU": "millicores",
-    "KFP_RESOURCES_MEMORY": "bytes",
-    **dict.fromkeys(THREAD_VARIABLES, "cores"),
-}
+IMAGE_INPUT = INPUT_PREFIX + "image"
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,7 @@ class TaskSizes:
         direct: The fields that the driver reads straight from a run-time value.
         computed: The outputs that a sizing step has to make; none if there is no such step.
         operands: The channel for each input of that step.
+        in_kilos: The literals that end in ``k``, which KFP's builder cannot read.
         at_root: Whether that step goes outside the groups that the task is in.
     """
 
@@ -72,11 +69,16 @@ class TaskSizes:
 
         run_time = [key for key in self._order.formulas if key not in self._literal]
         self._told = self._variables()
-        told = [each for each in TOLD if each in self._told.values() and not self._is_fixed(each)]
+        told = [VARIABLE + name for name in self._told if not self._is_fixed(VARIABLE + name)]
         self.direct = [key for key in run_time if self._is_carried(key, guard)]
         if guard and (told or self.direct != run_time):
             self.direct = []  # A step that is needed anyway may as well check them all.
         self.computed = [key for key in run_time if key not in self.direct] + told
+        self.in_kilos = {
+            key: text
+            for key, text in self._literal.items()
+            if key in FIELDS and key != TYPE and text.endswith("k")
+        }
 
         self._names = _input_names(list(self._found)) if self.computed else {}
         self.operands = {name: self._found[ref] for ref, name in self._names.items()}
@@ -96,25 +98,36 @@ class TaskSizes:
     def prepare(self) -> None:
         """Leaves KFP the literals to write, and the run-time values to bring to the task."""
         container = self.task.container_spec
-        if container is None:  # An inner pipeline. `ir` puts these arguments back.
-            for key in self.computed:
-                del self.task.inputs[key.removeprefix(ARGUMENT)]
-        elif self._order.formulas:
-            # A run-time value would make KFP overwrite any argument named after its field.
-            fields = {_kfp_name(key): self._literal.get(key, "1") for key in self._order.formulas}
-            container.resources = private.ResourceSpec(**fields)
+        for key in self.computed:  # `ir` puts these inputs back.
+            self.task.inputs.pop(input_name(key), None)
+        if ARGUMENT + IMAGE_INPUT in self.computed:
+            container.image = parameter(IMAGE_INPUT)
+        if CLAIM in self._literal:
+            self.task.inputs[claims.SIZE_INPUT] = self._literal[CLAIM]
+        # A run-time value would make KFP overwrite any argument named after its field.
+        if keys := [key for key in self._order.formulas if _kfp_name(key) in FIELDS]:
+            container.resources = private.ResourceSpec(
+                **{_kfp_name(key): self._for_builder(key) for key in keys}
+            )
         for key in self.direct:
             [ref] = self._order.formulas[key].refs()
-            give(self.task, INPUT_PREFIX + key, self._found[ref])
+            give(self.task, input_name(key), self._found[ref])
         for name, channel in () if self.at_root else self.operands.items():
             give(self.task, operand_input(name), channel)
         self._expose(container)
+
+    def _for_builder(self, key: str) -> str:
+        """What KFP's builder is given for a field. `ir` replaces all but plain literals."""
+        if key in self.in_kilos:
+            return str(self._order.field(key).read(self._literal[key]))
+        return self._literal.get(key, "1")
 
     def _check(self, key: str) -> None:
         formula = self._order.formulas[key]
         is_name = key in NAMES
         is_size = not is_name and not key.startswith(ARGUMENT)
-        with blame(field=self._order.field(key).label if is_size else key.replace("_", " ", 1)):
+        label = self._order.field(key).label if is_size else key.replace("_", " ", 1)
+        with blame(field="image" if key == ARGUMENT + IMAGE_INPUT else label):
             if is_name and formula.operator != VALUE:
                 raise ResourceError(
                     f"the formula {formula!s} is not a name", "Write nvidia.com/gpu"
@@ -134,18 +147,15 @@ class TaskSizes:
         return self._channels.known_values(self._found[ref], self.task)
 
     def _spelling(self, key: str) -> str:
-        """A literal as it was typed, unless KFP or its YAML would stumble over that."""
-        text = self._order.resolve(key, {})
         if key in NAMES:
-            return text
-        size = Size(text, self._order.field(key))
-        text = size.field.format(size.amount()) if is_misread_by_go(text) else text
-        return str(size.amount()) if key == COUNT or text.endswith("k") else text
+            return self._order.resolve(key, {})
+        size = Size(self._order.formulas[key], self._order.field(key))
+        return with_unit(str(size.amount()), size.field) if key == COUNT else volumes.spelling(size)
 
     def _is_carried(self, key: str, guard: bool) -> bool:
         """Whether the value is a whole string that needs no rewriting, as far as is known."""
         formula = self._order.formulas[key]
-        if key not in FIELDS or formula.unit or len(formula.text.parts) != 1:
+        if key not in (*FIELDS, CLAIM) or formula.unit or len(formula.text.parts) != 1:
             return False
         [ref] = formula.refs()
         if not self._channels.is_text(self._found[ref]):
@@ -159,24 +169,24 @@ class TaskSizes:
     def _is_fixed(self, output: str) -> bool:
         return all(key in self._literal for key in self._order.parts(output))
 
-    def _variables(self) -> dict[str, str]:
-        """What each of `expose`'s variables holds, less those that the step sets itself."""
+    def _variables(self) -> list[str]:
+        """The variables that `expose` sets, less those that the step sets itself."""
         if not self.task.expose:
-            return {}
-        if not any(map(self._order.parts, TOLD)):
+            return []
+        names = [name for name in VARIABLES if self._order.parts(VARIABLE + name)]
+        if not names:
             raise ResourceError(
                 "the step has no CPU or memory size to be told", "Set one", field="expose"
             )
-        own = self.task.container_spec.env or {}
-        return {k: v for k, v in _VARIABLES.items() if self._order.parts(v) and k not in own}
+        return [name for name in names if name not in (self.task.container_spec.env or {})]
 
     def _expose(self, container: Any) -> None:
         late = []
-        for name, output in self._told.items():
-            if output in self.computed:
-                late.append(f"{name}={parameter(INPUT_PREFIX + output)}")
-            else:
-                self.task.set_env_variable(name, self._order.resolve(output, {}))
+        for name in self._told:
+            if VARIABLE + name in self.computed:
+                late.append(parameter(input_name(VARIABLE + name)))
+            elif value := self._order.resolve(VARIABLES[name], {}):
+                self.task.set_env_variable(name, value)
         if late and not container.command:
             raise ResourceError(
                 "KFP 2 can pass a run-time size on only through a command, and the step has none",
@@ -185,6 +195,34 @@ class TaskSizes:
             )
         if late:  # KFP 2's variables are literals, and it has no downward API for sizes.
             container.command = ["env", *late, *container.command]
+
+
+def prepare_task(task: Any, channels: Channels, guard: bool) -> TaskSizes | None:
+    """Checks a task and wires its values. Returns its sizes if some are left to be written."""
+    with blame(step=task.name):
+        refusals.check_task(task)
+        volumes.respell(task.platform_config.get("kubernetes", {}))
+        if task.launcher_step:
+            wire_job(task, task.launcher_step, channels)
+        if task.pipeline_spec:
+            formulas = sized_arguments(task, channels)
+        elif task.container_spec:
+            container = task.container_spec
+            formulas = formulas_in(container.resources) | claims.formulas_in(task)
+            if len((image := Text.of(container.image)).parts) > 1:
+                formulas[ARGUMENT + IMAGE_INPUT] = quantity(image)  # The driver drops its text.
+        else:
+            formulas = {}
+        sizes = TaskSizes(task, formulas, channels, guard)
+        sizes.prepare()
+    return sizes if sizes.direct or sizes.computed or sizes.in_kilos else None
+
+
+def input_name(key: str) -> str:
+    """The task's input that takes a size, or another output of the sizing step."""
+    if key.startswith(ARGUMENT):
+        return key.removeprefix(ARGUMENT)
+    return claims.SIZE_INPUT if key == CLAIM else INPUT_PREFIX + key
 
 
 def operand_input(name: str) -> str:

@@ -1,0 +1,56 @@
+"""``CreatePVC`` and ``DeletePVC``, which KFP's driver carries out itself, with no pod."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kfp_resources.kfp2 import private
+from kfp_resources.kfp2.channels import as_operand
+from kfp_resources.kfp2.refusals import check_literal
+from kfp_resources.kfp2.sizer import ARGUMENT, CLAIM
+from kfp_resources.sizing.formula import Formula, quantity
+from kfp_resources.sizing.text import Text
+from kfp_resources.swaps import Swap
+
+CREATE_IMAGE = "argostub/createpvc"
+IMAGES = (CREATE_IMAGE, "argostub/deletepvc")
+SIZE_INPUT = "size"
+
+_CREATE = private.kubernetes.CreatePVC
+
+
+def swaps() -> list[Swap]:
+    """Lets ``CreatePVC`` take any size, where KFP's type check takes only a string."""
+    return [(type(_CREATE), "__call__", _call)]
+
+
+def is_claim(spec: Any, component: Any) -> bool:
+    """Whether a component of a pipeline's IR is ``CreatePVC``."""
+    if not component.executor_label:
+        return False
+    executor = spec.deployment_spec["executors"][component.executor_label]
+    return "container" in executor and executor["container"]["image"] == CREATE_IMAGE
+
+
+def formulas_in(task: Any) -> dict[str, Formula]:
+    """A claim's size, and its f-strings, which the driver would leave unfilled."""
+    if task.container_spec.image not in IMAGES:
+        return {}
+    formulas = {}
+    for name, value in task.inputs.items():
+        if name == SIZE_INPUT:
+            formulas[CLAIM] = quantity(as_operand(value))
+        elif isinstance(value, str) and Text.of(value).refs:
+            formulas[ARGUMENT + name] = quantity(value)
+        elif not isinstance(value, private.Channel):
+            check_literal(value, name, "Pass the whole list or dict as one parameter or output")
+    return formulas
+
+
+def _call(component: Any, /, *args: Any, **arguments: Any) -> Any:
+    call = super(type(_CREATE), component).__call__
+    if component is not _CREATE or SIZE_INPUT not in arguments:
+        return call(*args, **arguments)
+    task = call(*args, **arguments | {SIZE_INPUT: ""})
+    task.inputs[SIZE_INPUT] = arguments[SIZE_INPUT]
+    return task
