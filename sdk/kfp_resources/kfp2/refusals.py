@@ -94,7 +94,7 @@ def _explain_call(frame: FrameType, error: BaseException) -> None:
         _refuse_kfp1_setter(task, local["method"].__name__, error)
     if name == "__call__" and owner is not None:
         _refuse_formula_arguments(owner.name, local.get("kwargs", {}), error)
-    function = getattr(type(owner), name, None) or frame.f_globals.get(name)
+    function: Any = getattr(type(owner), name, None) or frame.f_globals.get(name)
     if isinstance(owner, dsl.ParallelFor):
         name = "ParallelFor"
     elif name.startswith("_") or not task or not inspect.isfunction(function):

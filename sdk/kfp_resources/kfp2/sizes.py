@@ -33,6 +33,8 @@ from kfp_resources.sizing.names import GPU_VENDORS
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
 
+__all__ = ["FIELDS", "INPUT_PREFIX", "TaskSizes", "input_name", "operand_input", "prepare_task"]
+
 IMAGE_INPUT = INPUT_PREFIX + "image"
 
 
