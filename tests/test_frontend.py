@@ -25,7 +25,7 @@ def environment(monkeypatch):
     "installed, is_kfp2",
     [
         (["1.8.22", "kfp-resources"], False),
-        (["2.16.1", "kfp2-resources"], True),
+        (["2.13.0", "kfp2-resources"], True),
         (["2.19.0rc1"], True),
     ],
 )
@@ -41,8 +41,8 @@ def test_the_installed_kfp_decides(environment, installed, is_kfp2):
         (["2.18.2", "kfp-resources", "kfp2-resources"], "Uninstall both"),
         (["2.18.2", "kfp-resources"], "replace kfp-resources with kfp2-resources"),
         (["1.8.24", "kfp2-resources"], "replace kfp2-resources with kfp-resources"),
-        (["2.5.0", "kfp2-resources"], "kfp 2.5.0. Install 'kfp>=2.16.1,<3'"),
-        (["3.0.0"], "Install 'kfp>=1.8.22,<2' or 'kfp>=2.16.1,<3'"),
+        (["2.5.0", "kfp2-resources"], "kfp 2.5.0. Install 'kfp>=2.13,<3'"),
+        (["3.0.0"], "Install 'kfp>=1.8.22,<2' or 'kfp>=2.13,<3'"),
         ([None, "kfp-resources"], "kfp is not installed"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from types import FrameType
 from typing import Any
 
 from kfp_resources.sizing.errors import ResourceError
@@ -25,14 +26,24 @@ class _NoValueYet(ResourceError, TypeError):
     """Also a TypeError, which is what code that probes for a number expects."""
 
 
-def swaps(run_time_class: Any) -> list[Swap]:
-    """The methods to give KFP's class of run-time values while a pipeline function runs."""
+def swaps(run_time_class: Any, warned: set[tuple[str, int]] | None = None) -> list[Swap]:
+    """The methods to give KFP's class of run-time values while a pipeline function runs.
+
+    Args:
+        warned: The files and lines that have had their warning. KFP 2 may run a function twice.
+    """
+    places = set() if warned is None else warned
+
+    def decide(tested: object) -> bool:
+        _warn_of_decision(tested, sys._getframe(1), places)
+        return True  # As in stock KFP.
+
     comparison_class = type(run_time_class.__gt__(None, None))
     names = [*_OPERATORS, *(f"r{name}" for name in _OPERATORS), *_CONVERSIONS]
     return [
         *((run_time_class, f"__{name}__", _refuse_arithmetic) for name in names),
-        (run_time_class, "__bool__", _warn_of_decision),
-        (comparison_class, "__bool__", _warn_of_decision),
+        (run_time_class, "__bool__", decide),
+        (comparison_class, "__bool__", decide),
     ]
 
 
@@ -45,19 +56,19 @@ def _refuse_arithmetic(value: object, other: object = None) -> Any:
     )
 
 
-def _warn_of_decision(tested: object) -> bool:
-    """True, as it is in stock KFP."""
-    caller = sys._getframe(1)
-    if caller.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+def _warn_of_decision(tested: object, caller: FrameType, warned: set[tuple[str, int]]) -> None:
+    place = caller.f_code.co_filename, caller.f_lineno
+    package = caller.f_globals.get("__name__", "").partition(".")[0]
+    if package not in _LIBRARIES and place not in warned:
+        warned.add(place)
         warnings.warn(
-            f"{caller.f_code.co_filename}, line {caller.f_lineno}: Python takes"
+            f"{place[0]}, line {place[1]}: Python takes"
             f" {_describe(tested)} to be true while compiling, whatever the run's value is."
             " Bound a size with quantity(value).clamp(low, high), or branch with KFP's"
             " dsl.Condition or dsl.If.",
             EarlyDecisionWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    return True
 
 
 def _describe(tested: Any) -> str:

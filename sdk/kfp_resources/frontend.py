@@ -32,7 +32,7 @@ class _Edition:
 
 
 _KFP1 = _Edition("kfp-resources", "kfp_resources.kfp1", (1, 8, 22))
-_KFP2 = _Edition("kfp2-resources", "kfp_resources.kfp2", (2, 16, 1))
+_KFP2 = _Edition("kfp2-resources", "kfp_resources.kfp2", (2, 13))
 
 
 def frontend() -> ModuleType:
