@@ -67,7 +67,7 @@ class _Edition:
 
 
 _KFP1 = _Edition("kfp-resources", "kfp_resources.kfp1", "kfp>=1.8.22,<2")
-_KFP2 = _Edition("kfp2-resources", "kfp_resources.kfp2", "kfp>=2.16.1,<3")
+_KFP2 = _Edition("kfp2-resources", "kfp_resources.kfp2", "kfp>=2.13,<3")
 
 
 def frontend() -> Any:
