@@ -82,6 +82,7 @@ class Resources:
     shm: SizeValue | None = None
     on_oom: Grow | None = None
     expose: bool = False
+    any_gpu: bool = False  # Whether `gpu` came with no vendor, so that KFP 2's setter may name one.
 
     @classmethod
     def of(
@@ -115,6 +116,7 @@ class Resources:
             shm,
             on_oom,
             bool(expose),
+            any_gpu=gpu is not None and gpu_vendor is None,
         )
 
     def updated(self, later: Resources) -> Resources:
