@@ -45,6 +45,49 @@ class TypeMismatch(ResourceError, TypeError):
     """A value of the wrong kind, where Python or stock KFP would raise a TypeError."""
 
 
+class ApiError(ResourceError):
+    """A request to Kubernetes that failed.
+
+    Attributes:
+        status: HTTP's status, or 0 if there was no answer.
+        message: The server's own words.
+        details: The server's ``details``, such as the ``kind`` and ``name`` of what is missing.
+    """
+
+    status = 0
+    message = ""
+    details: dict[str, object] | None = None
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+class Unreachable(ApiError):
+    """The cluster does not answer, or does not accept the credentials."""
+
+
+class NotFound(ApiError):
+    """The object is not there."""
+
+
+class NotInstalled(ApiError):
+    """The cluster does not have that kind of object."""
+
+
+class Forbidden(ApiError):
+    """The caller lacks a permission. An object that admission refuses is a plain `ApiError`."""
+
+
+class SlowPattern(Exception):
+    """A latency pattern took too long over one line of a log."""
+
+
+class Stopped(BaseException):
+    """The launcher was told to stop."""
+
+
 class LargeWorkflowWarning(UserWarning):
     """A workflow is near the size that Kubernetes can store, or past it."""
 
