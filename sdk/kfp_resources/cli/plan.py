@@ -96,7 +96,7 @@ def plan_command(
         elif not package.exists() or package.is_dir():
             raise WrongCall(f"there is no file {target}")
         runner = LocalRunner(Path(folder), timeout or _DEFAULT_TIMEOUT, _announce) if run else None
-        plan = plan_package(package, parameters, outputs, runner, mode)
+        plan = plan_package(package, parameters, outputs, runner, mode, just_compiled=bool(file))
 
     if cluster:
         from kfp_resources.plan.cluster import check_cluster  # Importing kubernetes is slow.

@@ -10,11 +10,13 @@ from typing import Any
 from kfp_resources.plan.model import Problem, is_unknown
 from kfp_resources.sizing import names
 from kfp_resources.sizing.errors import ResourceError, quote
-from kfp_resources.sizing.grammar import MEBIBYTE
+from kfp_resources.sizing.fields import Field
+from kfp_resources.sizing.grammar import BYTES, MEBIBYTE
 from kfp_resources.sizing.rules import parse_quantity, resource_errors
 
 _LEAST_MEMORY = 4 * MEBIBYTE  # A container runtime cannot start a process in less.
 _DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_ARGO_TAG = re.compile(r"\{\{[^$]")
 _LABEL_REMEDY = "Use up to 63 letters, digits, dots, dashes or underscores"
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 
@@ -25,6 +27,43 @@ def check_pod(step: str, spec: Mapping[str, Any]) -> Iterator[Problem]:
     errors = [*_container_errors(containers), *_placement_errors(spec), *_volume_errors(spec)]
     yield from (Problem.of(step, error) for error in errors)
     yield from (Problem.of(step, warning, "warning") for warning in _warnings(spec, containers))
+
+
+def check_labels(step: str, labels: Mapping[str, Any]) -> Iterator[Problem]:
+    """Errors for a pod's labels. One that holds a tag is left to the engine that fills it in."""
+    for key, value in labels.items():
+        if not _ARGO_TAG.search(str(value)):
+            yield from (Problem.of(step, error) for error in _label_errors("label", key, [value]))
+
+
+def claim_field(volume: str) -> Field:
+    """The field for an ephemeral volume's size."""
+    return Field(f"claim size of volume {volume}", BYTES)
+
+
+def claim_requests(volume: Mapping[str, Any]) -> dict[str, Any]:
+    """The requests of an ephemeral volume's claim; empty for any other volume."""
+    claim = (volume.get("ephemeral") or {}).get("volumeClaimTemplate") or {}
+    return ((claim.get("spec") or {}).get("resources") or {}).get("requests") or {}
+
+
+def check_claim(size: object, label: str) -> Iterator[ResourceError]:
+    """Why the API server would refuse a claim of this size."""
+    if not is_unknown(size) and (parse_quantity(size) or 0) <= 0:
+        yield ResourceError(f"{quote(size)} is not a size", "Write one like 1Gi", field=label)
+
+
+def leaves(data: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each text in plain data, keys too, with the keys that lead to it."""
+    if isinstance(data, str):
+        yield path, data
+    elif isinstance(data, list):
+        for item in data:
+            yield from leaves(item, path)
+    elif isinstance(data, dict):
+        for key, item in data.items():
+            yield (*path, "key"), str(key)
+            yield from leaves(item, (*path, str(key)))
 
 
 def _container_errors(containers: list[Any]) -> Iterator[ResourceError]:
@@ -71,6 +110,9 @@ def _volume_errors(spec: Mapping[str, Any]) -> Iterator[ResourceError]:
         if (amount is None or amount < 0) and not is_unknown(size):
             field = f"size limit of volume {volume.get('name')}"
             yield ResourceError(f"{quote(size)} is not a size", "Write one like 1Gi", field=field)
+        if volume.get("ephemeral"):
+            size = claim_requests(volume).get("storage")
+            yield from check_claim(size, claim_field(volume["name"]).label)
 
 
 def _placement_errors(spec: Mapping[str, Any]) -> Iterator[ResourceError]:

@@ -20,6 +20,10 @@ def is_unknown(value: object) -> bool:
     return _UNKNOWN in str(value)
 
 
+class CompilerFault(ResourceError):
+    """A fault in a package that our compiler repairs, and other compilers may leave."""
+
+
 @dataclass
 class Source:
     """Where one of a step's sizes came from.
@@ -80,14 +84,14 @@ class Problem:
     step: str
     severity: Literal["error", "warning"]
     message: str
+    is_compiler_fault: bool = False
 
     @classmethod
     def of(
         cls, step: str, error: ResourceError, severity: Literal["error", "warning"] = "error"
     ) -> Problem:
-        return cls(
-            step, severity, f"{error.field}: {error.advice}" if error.field else error.advice
-        )
+        message = f"{error.field}: {error.advice}" if error.field else error.advice
+        return cls(step, severity, message, isinstance(error, CompilerFault))
 
 
 @dataclass

@@ -31,6 +31,9 @@ def object_of(template: Mapping[str, Any], scope: Scope) -> Object:
     if not isinstance(manifest, dict):
         raise ResourceError(f"the manifest is {quote(manifest)}", "It must be a Kubernetes object")
     sources = [_source(place, manifest, formulas) for place in places]
+    if manifest.get("kind") == "PersistentVolumeClaim" and not any(p.field for p in places):
+        requests = ((manifest.get("spec") or {}).get("resources") or {}).get("requests") or {}
+        sources += (Source(f"{k} request", str(v), "literal") for k, v in requests.items())
     workers = list(_workers(manifest, str(manifest.get("kind")), 1))
     action = resource.get("action", "create")
     return Object(template["name"], manifest, sources=sources, pods=workers, action=action)

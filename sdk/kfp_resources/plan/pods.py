@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from kfp_resources.argo.tags import CHECK_FIELD
+from kfp_resources.plan.checks import claim_field, claim_requests
 from kfp_resources.plan.formulas import Formulas, Place
 from kfp_resources.plan.model import Pod, Source
 from kfp_resources.plan.rendering import Document, Slot
 from kfp_resources.plan.scope import Scope, Value, fill_tag, split_tags, substitute
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.fields import resource_field, volume_field, whole_field
 from kfp_resources.sizing.growth import MAX_RETRIES
 
@@ -49,7 +50,6 @@ def pods_of(template: Mapping[str, Any], workflow: Mapping[str, Any], scope: Sco
     Args:
         workflow: The workflow's ``spec``.
     """
-    _check_typed_fields(template)
     retries = template.get("retryStrategy")
     limit = str((retries or {}).get("limit"))
     varies = limit.isdecimal() and re.search(r"\bretries\b", template.get("podSpecPatch", ""))
@@ -88,7 +88,7 @@ def _pod(template: Mapping[str, Any], workflow: Mapping[str, Any], scope: Scope,
 def _sources(spec: Mapping[str, Any], places: list[Place], formulas: Formulas) -> Iterator[Source]:
     """Where each size came from. On the way, each is respelled as it is stored."""
     by_label = {place.label: place for place in places}
-    for label, holder, key in _sizes_in(spec):
+    for label, holder, key in sizes_in(spec):
         place = by_label.pop(label, None)
         if place:
             holder[key] = place.as_stored(holder[key])
@@ -148,23 +148,7 @@ def _merge(base: Any, patch: Any, key: str = "") -> Any:
     return patch
 
 
-def _check_typed_fields(template: Mapping[str, Any]) -> None:
-    """Stock KFP leaves tags in some fields that Argo decodes as numbers on submission."""
-    containers = [template.get("container") or {}, *(template.get("sidecars") or [])]
-    typed = {
-        "containers": containers,
-        **{k: template.get(k) for k in ("initContainers", "volumes")},
-    }
-    for label, holder, key in _sizes_in(typed):
-        if "{{" in str(holder[key]):
-            raise ResourceError(
-                f"Argo would refuse the whole workflow for the tag {quote(holder[key])} here",
-                "Compile with kfp_resources.Compiler",
-                field=label,
-            )
-
-
-def _sizes_in(spec: Mapping[str, Any]) -> Iterator[tuple[str, Any, str]]:
+def sizes_in(spec: Mapping[str, Any]) -> Iterator[tuple[str, Any, str]]:
     """The label of each size in a pod, with the mapping and key that hold it."""
     for container in (each for key in _CONTAINER_LISTS for each in spec.get(key) or []):
         for section in ("requests", "limits"):
@@ -174,6 +158,8 @@ def _sizes_in(spec: Mapping[str, Any]) -> Iterator[tuple[str, Any, str]]:
     for volume in spec.get("volumes") or []:
         if "sizeLimit" in (volume.get("emptyDir") or {}):
             yield volume_field(volume["name"]).label, volume["emptyDir"], "sizeLimit"
+        if "storage" in (requests := claim_requests(volume)):
+            yield claim_field(volume["name"]).label, requests, "storage"
     for key in spec.get("nodeSelector") or {}:
         yield f"node selector {key}", spec["nodeSelector"], key
     if "activeDeadlineSeconds" in spec:
@@ -194,6 +180,8 @@ def _place(slot: Slot, patch: Document) -> Place:
             return Place(_label(resource, section, container), None, slot)
         case ("volumes", i, "emptyDir", "sizeLimit"):
             field = volume_field(patch.name_at(("volumes", i)))
+        case ("volumes", i, "ephemeral", *_, "requests", "storage"):
+            field = claim_field(patch.name_at(("volumes", i)))
         case ("activeDeadlineSeconds",):
             field = whole_field("timeout", least=1)
         case ("nodeSelector", key):

@@ -6,7 +6,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
 from fractions import Fraction
 from typing import Any
 
@@ -25,7 +24,9 @@ def as_json(plan: Plan) -> str:
     document = {
         "pods": [_entry(pod) for pod in plan.pods],
         "objects": [_entry(each) for each in plan.objects],
-        "problems": [asdict(problem) for problem in plan.problems],
+        "problems": [
+            {"step": p.step, "severity": p.severity, "message": p.message} for p in plan.problems
+        ],
     }
     # One entry a line: readable, and several times as fast as indenting throughout.
     lists = {key: ",".join(f"\n    {json.dumps(e)}" for e in v) for key, v in document.items()}

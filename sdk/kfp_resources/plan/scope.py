@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kfp_resources.plan.expressions import ESCAPE, UnsupportedExpression, evaluate, split_variables
-from kfp_resources.plan.model import is_unknown, unknown
+from kfp_resources.plan.model import CompilerFault, is_unknown, unknown
 from kfp_resources.sizing.errors import ResourceError, quote
 
 TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?" is slower.
@@ -127,6 +127,7 @@ def _look_up(name: str, scope: Scope) -> Value:
     if name.startswith("item.") and "item" in scope:
         problem = f"the loop item {quote(scope['item'].text)} has no field {name[5:]!r}"
         raise ResourceError(problem, "Add it to every item")
-    raise ResourceError(
-        f"Argo would fail to resolve {{{{{name}}}}}", "Compile with kfp_resources.Compiler"
+    raise CompilerFault(
+        f"Argo would fail to resolve {{{{{name}}}}}",
+        "Pass it to the step as an argument too",
     )

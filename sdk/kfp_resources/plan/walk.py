@@ -10,13 +10,13 @@ from functools import cache, partial
 from typing import Any
 
 from kfp_resources.documents import plain_numbers
-from kfp_resources.plan import control
-from kfp_resources.plan.checks import check_pod
+from kfp_resources.plan import control, faults
+from kfp_resources.plan.checks import check_claim, check_labels, check_pod
 from kfp_resources.plan.formulas import Refused
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.plan.model import Object, Plan, Pod, Problem, is_unknown
+from kfp_resources.plan.model import CompilerFault, Object, Plan, Pod, Problem, is_unknown
 from kfp_resources.plan.objects import object_of
 from kfp_resources.plan.pods import has_run_time_size, pods_of
 from kfp_resources.plan.scope import FOREIGN_EXPRESSION, Scope, Value, argument, substitute
@@ -91,8 +91,12 @@ class _Walker:
         self._runner = runner
         self._sized = self._sized_templates() if runner else set()
         self._tasks = 0
+        self._unreadable: set[str] = set()
 
     def walk(self) -> None:
+        self.plan.problems += faults.workflow_faults(self._spec)
+        self._unreadable = {problem.step for problem in self.plan.problems}
+        self.plan.problems += faults.exit_handler_faults(self._spec)
         arguments = self._spec.get("arguments") or {}
         for name in filter(None, (self._spec["entrypoint"], self._spec.get("onExit"))):
             with self._reporting(name):
@@ -186,6 +190,11 @@ class _Walker:
         return values
 
     def _step(self, template: Mapping[str, Any], scope: Scope, context: _Context) -> None:
+        if template["name"] in self._unreadable:
+            return
+        labels = substitute((template.get("metadata") or {}).get("labels") or {}, scope)
+        problems = check_labels(template["name"], labels)
+        self.plan.problems += (at_items(problem, context.items) for problem in problems)
         made: list[Pod | Object] = []
         if "resource" in template:
             made.append(object_of(template, scope))
@@ -204,6 +213,13 @@ class _Walker:
             else:
                 self.plan.objects.append(each)
                 specs = [workers.spec for workers in each.pods if each.action != "patch"]
+                if each.manifest.get("kind") == "PersistentVolumeClaim" and each.action == "create":
+                    resources = (each.manifest.get("spec") or {}).get("resources") or {}
+                    size = (resources.get("requests") or {}).get("storage")
+                    errors = check_claim(size, "storage request")
+                    self.plan.problems += (
+                        at_items(Problem.of(each.step, e), context.items) for e in errors
+                    )
             for spec in specs:
                 self.plan.problems += (
                     at_items(p, context.items) for p in check_pod(each.step, spec)
@@ -289,9 +305,9 @@ def _inputs(template: Mapping[str, Any], arguments: Scope) -> dict[str, Value]:
             elif default is not None:
                 inputs[name] = Value("constant", port["name"], str(default))
             elif kind == "parameters":
-                raise ResourceError(
+                raise CompilerFault(
                     f"Argo would refuse the workflow: nothing supplies {name}",
-                    "Compile with kfp_resources.Compiler",
+                    "Pass the value as an argument; an exit handler can take only parameters",
                 )
     return inputs
 

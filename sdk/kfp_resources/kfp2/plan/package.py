@@ -49,6 +49,22 @@ class Package:
         is_pod = executor.HasField("container") and "argostub/" not in executor.container.image
         return executor.container if is_pod else None
 
+    def creates_claim(self, component: Any) -> bool:
+        label = component.executor_label
+        return bool(label) and self._executors[label].container.image == "argostub/createpvc"
+
+    def container_tasks(self) -> Iterator[tuple[str, Any, Any]]:
+        """Each task that has a pod, with its component, in the backend's order."""
+        waiting, seen = sorted(self.root.dag.tasks.items(), reverse=True), set()
+        while waiting:
+            step, task = waiting.pop()
+            component = self.component(task)
+            if self.container(component) is not None:
+                yield step, task, component
+            elif task.component_ref.name not in seen:
+                seen.add(task.component_ref.name)
+                waiting += sorted(component.dag.tasks.items(), reverse=True)
+
     def settings(self, component: Any) -> dict[str, Any]:
         """What kfp-kubernetes has set on a component's pod."""
         label = component.executor_label

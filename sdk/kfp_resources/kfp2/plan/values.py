@@ -12,12 +12,11 @@ from google.protobuf import json_format
 
 from kfp_resources.kfp2.private import pb
 from kfp_resources.kfp2.sizer import as_text
-from kfp_resources.plan.model import is_unknown
+from kfp_resources.plan.model import CompilerFault, is_unknown
 from kfp_resources.plan.scope import Value
 from kfp_resources.sizing.errors import ResourceError, quote
 
 TYPES = pb.ParameterType
-RECOMPILE = "Compile with kfp_resources.Compiler"
 
 _FIELD_SELECTOR = re.compile(r'parseJson\(string_value\)\["(.*)"\]')
 _EXPECTED = {
@@ -107,8 +106,9 @@ class Scope:
 
 
 def dangling(name: str) -> ResourceError:
-    return ResourceError(
-        f"the driver would fail on a dangling input: nothing supplies {name}", RECOMPILE
+    return CompilerFault(
+        f"the driver would fail on a dangling input: nothing supplies {name}",
+        "Pass the value to the task as an argument too",
     )
 
 

@@ -17,7 +17,7 @@ from kfp_resources.kfp2.plan import conditions, faults, running
 from kfp_resources.kfp2.plan.outputs import collected, dag_outputs, unknown_outputs
 from kfp_resources.kfp2.plan.own_steps import Sizing, job_objects
 from kfp_resources.kfp2.plan.package import Package, is_job
-from kfp_resources.kfp2.plan.pods import passes_sizes_on, pod_of
+from kfp_resources.kfp2.plan.pods import claim_of, driver_words, passes_sizes_on, pod_of
 from kfp_resources.kfp2.plan.values import (
     Inputs,
     Scope,
@@ -28,7 +28,7 @@ from kfp_resources.kfp2.plan.values import (
     inputs_of,
     typed_text,
 )
-from kfp_resources.plan.checks import check_pod
+from kfp_resources.plan.checks import check_labels, check_pod
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Plan, Problem, is_unknown
@@ -97,6 +97,7 @@ class _Walker:
             value = inputs[name] = Typed("parameter", name, is_text=inputs[name].is_text)
             with self._reporting("", _Context()), blame(field=f"parameter {name}"):
                 value.text = typed_text(text, declared.parameters[name].parameter_type)
+        self.plan.problems += faults.shared_containers(self._package)
         self._dag(self._package.root, inputs, _Context())
 
     def _dag(self, component: Any, inputs: Inputs, context: _Context) -> dict[str, Typed]:
@@ -136,6 +137,9 @@ class _Walker:
         if component.HasField("dag"):
             return self._dag(component, inputs, replace(context, depth=context.depth + 1))
         self.plan.problems += faults.overwritten_arguments(step, task, component)
+        if (container := self._package.container(component)) is not None:
+            words = driver_words(container, task, inputs)
+            self.plan.problems += faults.omitted_arguments(step, task, component, words)
         return self._step(step, component, inputs, scope, context)
 
     def _loop(self, step: str, task: Any, inputs: Inputs, context: _Context) -> Inputs:
@@ -164,6 +168,8 @@ class _Walker:
         self, step: str, component: Any, inputs: Inputs, scope: Scope, context: _Context
     ) -> Inputs:
         container = self._package.container(component)
+        if self._package.creates_claim(component):
+            self.plan.objects.append(replace(claim_of(step, inputs), items=list(context.items)))
         if container is None:
             return {}
         self._add_pod(step, component, inputs, scope, context)
@@ -189,6 +195,10 @@ class _Walker:
         self, step: str, component: Any, inputs: Inputs, scope: Scope, context: _Context
     ) -> None:
         container, settings = self._package.container(component), self._package.settings(component)
+        if unfilled := faults.unfilled_placeholders(step, container, settings):
+            self.plan.problems += unfilled
+            raise Stopped
+        self.plan.problems += check_labels(step, settings.get("podMetadata", {}).get("labels", {}))
         pod = pod_of(step, container, settings, inputs, scope)
         self._check(step, pod.spec, context)
         if passes_sizes_on(component):
