@@ -45,10 +45,6 @@ components:
           parameterType: NUMBER_INTEGER
     outputDefinitions:
       parameters:
-        bytes:
-          parameterType: STRING
-        cores:
-          parameterType: STRING
         cpu_limit:
           parameterType: STRING
         cpu_request:
@@ -57,7 +53,21 @@ components:
           parameterType: STRING
         memory_request:
           parameterType: STRING
-        millicores:
+        variable_KFP_RESOURCES_CPU:
+          parameterType: STRING
+        variable_KFP_RESOURCES_MEMORY:
+          parameterType: STRING
+        variable_KFP_RESOURCES_MILLICPU:
+          parameterType: STRING
+        variable_MKL_NUM_THREADS:
+          parameterType: STRING
+        variable_NUMEXPR_NUM_THREADS:
+          parameterType: STRING
+        variable_OMP_NUM_THREADS:
+          parameterType: STRING
+        variable_OPENBLAS_NUM_THREADS:
+          parameterType: STRING
+        variable_RAYON_NUM_THREADS:
           parameterType: STRING
 deploymentSpec:
   executors:
@@ -100,14 +110,14 @@ deploymentSpec:
         - index
         command:
         - env
-        - KFP_RESOURCES_CPU={{$.inputs.parameters['resources--cores']}}
-        - KFP_RESOURCES_MILLICPU={{$.inputs.parameters['resources--millicores']}}
-        - KFP_RESOURCES_MEMORY={{$.inputs.parameters['resources--bytes']}}
-        - OMP_NUM_THREADS={{$.inputs.parameters['resources--cores']}}
-        - MKL_NUM_THREADS={{$.inputs.parameters['resources--cores']}}
-        - OPENBLAS_NUM_THREADS={{$.inputs.parameters['resources--cores']}}
-        - NUMEXPR_NUM_THREADS={{$.inputs.parameters['resources--cores']}}
-        - RAYON_NUM_THREADS={{$.inputs.parameters['resources--cores']}}
+        - '{{$.inputs.parameters[''resources--variable_KFP_RESOURCES_CPU'']}}'
+        - '{{$.inputs.parameters[''resources--variable_KFP_RESOURCES_MILLICPU'']}}'
+        - '{{$.inputs.parameters[''resources--variable_KFP_RESOURCES_MEMORY'']}}'
+        - '{{$.inputs.parameters[''resources--variable_OMP_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--variable_MKL_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--variable_OPENBLAS_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--variable_NUMEXPR_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--variable_RAYON_NUM_THREADS'']}}'
         - sh
         - -c
         - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
@@ -198,14 +208,6 @@ root:
                 outputArtifactKey: data
                 producerTask: download
           parameters:
-            resources--bytes:
-              taskOutputParameter:
-                outputParameterKey: bytes
-                producerTask: sizes-for-index
-            resources--cores:
-              taskOutputParameter:
-                outputParameterKey: cores
-                producerTask: sizes-for-index
             resources--cpu_limit:
               taskOutputParameter:
                 outputParameterKey: cpu_limit
@@ -222,9 +224,37 @@ root:
               taskOutputParameter:
                 outputParameterKey: memory_request
                 producerTask: sizes-for-index
-            resources--millicores:
+            resources--variable_KFP_RESOURCES_CPU:
               taskOutputParameter:
-                outputParameterKey: millicores
+                outputParameterKey: variable_KFP_RESOURCES_CPU
+                producerTask: sizes-for-index
+            resources--variable_KFP_RESOURCES_MEMORY:
+              taskOutputParameter:
+                outputParameterKey: variable_KFP_RESOURCES_MEMORY
+                producerTask: sizes-for-index
+            resources--variable_KFP_RESOURCES_MILLICPU:
+              taskOutputParameter:
+                outputParameterKey: variable_KFP_RESOURCES_MILLICPU
+                producerTask: sizes-for-index
+            resources--variable_MKL_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: variable_MKL_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--variable_NUMEXPR_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: variable_NUMEXPR_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--variable_OMP_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: variable_OMP_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--variable_OPENBLAS_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: variable_OPENBLAS_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--variable_RAYON_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: variable_RAYON_NUM_THREADS
                 producerTask: sizes-for-index
         taskInfo:
           name: index

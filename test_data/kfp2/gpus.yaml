@@ -147,8 +147,6 @@ components:
     dag:
       tasks:
         archive:
-          cachingOptions:
-            enableCache: true
           componentRef:
             name: comp-archive
           dependentTasks:
@@ -168,8 +166,7 @@ components:
           taskInfo:
             name: archive
         sizes-for-archive:
-          cachingOptions:
-            enableCache: true
+          cachingOptions: {}
           componentRef:
             name: comp-sizes-for-archive
           inputs:
@@ -286,6 +283,9 @@ deploymentSpec:
           \ sys.modules[name] = types.ModuleType(name)\n    exec(compile(\"from __future__\
           \ import annotations\" + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
         - PACKED_CODE
+        env:
+        - name: KFP_RESOURCES_INTERFACE
+          value: sha256-f287b7c8b2a442ae
         image: python:3.12-slim
     exec-sizes-for-train:
       container:
@@ -301,6 +301,9 @@ deploymentSpec:
           \ sys.modules[name] = types.ModuleType(name)\n    exec(compile(\"from __future__\
           \ import annotations\" + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
         - PACKED_CODE
+        env:
+        - name: KFP_RESOURCES_INTERFACE
+          value: sha256-f25e46bfda589836
         image: python:3.12-slim
     exec-train:
       container:

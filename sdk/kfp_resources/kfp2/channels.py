@@ -40,11 +40,11 @@ def item_of(channel: Any) -> Any:
 
 
 def give(task: Any, name: str, channel: Any) -> None:
-    """Makes a channel an input of a task, so that KFP brings it through the groups around it."""
+    """Makes a channel an input of a task. `wiring` brings it through the groups around it."""
     task.inputs[name] = channel
-    # KFP loses a field on the way through a condition, but picks it from the whole item.
-    item = item_of(channel)
-    task.register_pipeline_channels([channel if item is None else item])
+    # KFP takes the output of a OneOf or a Collected out of its group only if it is listed here.
+    if channel.task_name and not any(each is channel for each in task.channel_inputs):
+        task.channel_inputs.append(channel)
 
 
 class Channels:

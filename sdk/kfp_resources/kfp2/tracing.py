@@ -1,113 +1,59 @@
 """Takes over a pipeline while its function runs, and has the last word on its IR.
 
-That pipeline and its tasks become instances of the subclasses here.
+That pipeline and its tasks become instances of our subclasses. A takeover can come in the middle
+of the function, so KFP has to be followed from there with nothing but those objects.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from kfp_resources import arithmetic
-from kfp_resources.jobs.step import LauncherStep
-from kfp_resources.kfp2 import item_fields, loops, private
-from kfp_resources.kfp2.channels import Channels, as_operand
-from kfp_resources.kfp2.inner import sized_arguments
-from kfp_resources.kfp2.ir import Editor
-from kfp_resources.kfp2.job_inputs import wire_job
-from kfp_resources.kfp2.sizes import TaskSizes, formulas_in
-from kfp_resources.sizing.errors import ResourceError, blame
-from kfp_resources.sizing.text import Text
+from kfp_resources.kfp2 import building, claims, item_fields, private, refusals
+from kfp_resources.kfp2.task import Task
 from kfp_resources.swaps import swapped
 
 # KFP keeps the pipeline that is being built in a global, and our swaps are process-wide too.
 LOCK = threading.RLock()
 
-_GUARD = ContextVar("guard", default=True)
-_MARK = "was_taken_over_by_kfp_resources"
-_late: set[str] = set()  # By name, since that is all that a stock pipeline keeps of an inner one.
-_swaps = ExitStack()
+
+@dataclass
+class Trace:
+    """What we saw of one run of a pipeline's function, and of the pipelines that it calls.
+
+    Attributes:
+        guard: The compiler's option that the IR was built with.
+        is_built: Whether we built the IR.
+        is_whole: Whether we saw the function from its first line.
+        warned: The file and line of each decision that has had its warning.
+    """
+
+    guard: bool = True
+    is_built: bool = False
+    is_whole: bool = False
+    warned: set[tuple[str, int]] = field(default_factory=set)
+
+
+_TRACE = "kfp_resources_trace"  # The attribute of KFP's component spec that holds a `Trace`.
+_next_trace: ContextVar[Trace | None] = ContextVar("next_trace", default=None)
+# A stock pipeline keeps only the IR of an inner one, so such a one is known by its root.
+_misread_roots: set[bytes] = set()
 _stock_enter = private.Pipeline.__enter__
 
 
-class Task(private.PipelineTask):  # type: ignore[misc]
-    """A task whose setters keep whatever they are given. `sizes` checks it, by one grammar.
-
-    Attributes:
-        device: The kind of device that `set_resources` was given by name.
-    """
-
-    expose = False
-    device: str | None = None
-    launcher_step: LauncherStep | None = None
-
-    @property
-    def resources(self) -> Any:
-        private.require_container(self)
-        self.container_spec.resources = self.container_spec.resources or private.ResourceSpec()
-        return self.container_spec.resources
-
-    # A setter that was looked up before the takeover still finds these two.
-    def _validate_cpu_request_limit(self, cpu: object) -> object:
-        return cpu
-
-    def _validate_memory_request_limit(self, memory: object) -> object:
-        return memory
-
-    def set_accelerator_limit(self, limit: object) -> Task:
-        self.resources.accelerator_count = limit
-        return self
-
-    def set_accelerator_type(self, accelerator: object) -> Task:
-        if self.device not in (None, name := str(Text.of(as_operand(accelerator)))):
-            raise second_device(self.name, self.device, name)
-        if self.resources.accelerator_count is None:
-            self.resources.accelerator_count = 1
-        self.resources.accelerator_type = accelerator
-        return self
-
-
-class _Pipeline(private.Pipeline):  # type: ignore[misc]
-    is_late: bool
-
-    def add_task(self, task: Any, add_to_group: bool) -> Any:
-        task.__class__ = Task
-        return super().add_task(task, add_to_group)
-
-
-def second_device(step: str, first: object, second: object) -> ResourceError:
-    return ResourceError(
-        f"KFP 2 gives a task one kind of device, and this one asks for {first} and {second}",
-        "Run it with job_op, whose pods can have any resources",
-        step=step,
-        field="devices",
-    )
-
-
-def take_over() -> bool:
+def take_over(is_at_start: bool = False) -> bool:
     """Takes over the pipeline whose function is running. Returns whether there is one."""
     pipeline = private.Pipeline.get_default_pipeline()
     if pipeline is not None and not isinstance(pipeline, _Pipeline):
         pipeline.__class__ = _Pipeline
-        pipeline.is_late = item_fields.may_have_been_misread(pipeline)
-        for task in pipeline.tasks.values():
-            task.__class__ = Task
-        _swap_in()
+        pipeline.begin(_next_trace.get() or Trace(), is_at_start)
     return pipeline is not None
-
-
-def was_taken_over(component_spec: Any) -> bool:
-    """Whether a pipeline was, and all the pipelines inside it."""
-    return bool(getattr(component_spec, _MARK, False))
-
-
-def was_too_late(spec: Any) -> bool:
-    """Whether a pipeline, or one inside it, may have lost a size before it was taken over."""
-    names = [spec.pipeline_info.name, *(name.removeprefix("comp-") for name in spec.components)]
-    return any(name.startswith(tuple(_late)) for name in names)
 
 
 def take_over_all() -> None:
@@ -116,77 +62,91 @@ def take_over_all() -> None:
 
 
 @contextmanager
-def taking_over_all(guard: bool = True) -> Iterator[None]:
-    """Does so for a while."""
-    token = _GUARD.set(guard)
+def taking_over_all(trace: Trace | None = None) -> Iterator[None]:
+    """Takes over every pipeline from its start, until the block ends.
+
+    A pipeline that is being built waits meanwhile.
+    """
+    token = _next_trace.set(trace)
+    swaps = [(private.Pipeline, "__enter__", _enter), (*private.CURRENT_PIPELINE, None)]
     try:
-        with LOCK, swapped([(private.Pipeline, "__enter__", _enter)]):
+        with LOCK, swapped(swaps):
             yield
     finally:
-        _GUARD.reset(token)
-        _swap_out()
+        _next_trace.reset(token)
 
 
-@contextmanager
-def outer_pipeline_paused() -> Iterator[None]:
-    """Lets another pipeline be built in the middle of one that we have taken over."""
-    with swapped([(*private.CURRENT_PIPELINE, None)]):
-        yield
-    _swap_in()
+def trace_of(component_spec: Any) -> Trace:
+    return getattr(component_spec, _TRACE, None) or Trace()
+
+
+def may_have_lost_a_size(spec: Any) -> bool:
+    """Whether a pipeline, or one inside it, could misread a loop item before its takeover."""
+    dags = (each for each in (spec.root, *spec.components.values()) if each.HasField("dag"))
+    return any(dag.SerializeToString(deterministic=True) in _misread_roots for dag in dags)
 
 
 def _enter(pipeline: Any) -> Any:
     _stock_enter(pipeline)
-    take_over()
+    take_over(is_at_start=True)
     return pipeline
 
 
-def _swap_in() -> None:
-    # Nothing tells us when the function ends, so our builder takes these out again.
-    _swaps.close()
-    builder = *private.SPEC_BUILDER, _create_pipeline_spec
-    _swaps.enter_context(
-        swapped([builder, *item_fields.swaps(), *arithmetic.swaps(private.Channel)])
-    )
+class _Pipeline(private.Pipeline):  # type: ignore[misc]
+    def begin(self, trace: Trace, is_at_start: bool) -> None:
+        self._trace, self._is_at_start = trace, is_at_start
+        self._may_be_misread = item_fields.may_have_been_misread(self)
+        for task in self.tasks.values():
+            task.__class__ = Task
+        self._swaps = ExitStack()
+        swaps = [
+            *item_fields.swaps(),
+            *claims.swaps(),
+            *arithmetic.swaps(private.Channel, trace.warned),
+        ]
+        self._swaps.enter_context(swapped(swaps))
 
+    def add_task(self, task: Any, add_to_group: bool) -> Any:
+        task.__class__ = Task
+        return super().add_task(task, add_to_group)
 
-def _swap_out() -> None:
-    if not isinstance(private.Pipeline.get_default_pipeline(), _Pipeline):
-        _swaps.close()
-
-
-def _create_pipeline_spec(pipeline: Any, component_spec: Any, **rest: Any) -> Any:
-    _swap_out()
-    if not isinstance(pipeline, _Pipeline):  # The function that we took over has raised.
-        return private.create_pipeline_spec(pipeline, component_spec, **rest)
-
-    channels = Channels(pipeline, component_spec.inputs or {})
-    tasks = pipeline.tasks.values()
-    sized = [sizes for task in tasks if (sizes := _prepare(task, channels))]
-    repairs_loops = bool(sized) or any(task.launcher_step for task in tasks)
-    if repairs_loops:
-        loops.before_building(pipeline)
-    spec, platform = private.create_pipeline_spec(pipeline, component_spec, **rest)
-    if repairs_loops:
-        loops.after_building(pipeline.groups[0], spec.root, spec)
-    for sizes in sized:
-        Editor(spec, platform, channels).write(sizes)
-    inner = [task.component_spec for task in tasks if task.pipeline_spec]
-    setattr(component_spec, _MARK, all(map(was_taken_over, inner)))
-    if pipeline.is_late:
-        _late.add(spec.pipeline_info.name)
-    return spec, platform
-
-
-def _prepare(task: Task, channels: Channels) -> TaskSizes | None:
-    """Checks a task and wires its values. Returns its sizes if some are left to be written."""
-    with blame(step=task.name):
-        if task.launcher_step:
-            wire_job(task, task.launcher_step, channels)
-        if task.pipeline_spec:
-            formulas = sized_arguments(task, channels)
+    @property
+    def _old_register_task_handler(self) -> Any:
+        """Our ``__exit__``. ``with`` has already looked up KFP's, which reads this last."""
+        handler = vars(self)["_old_register_task_handler"]
+        private.PipelineTask._register_task_handler = handler
+        self._swaps.close()
+        _, error, traceback = sys.exc_info()
+        # An error that is being handled further out has not come through this `with`.
+        if error and traceback and traceback.tb_frame is sys._getframe(2):
+            refusals.explain(error)
         else:
-            formulas = formulas_in(task.container_spec and task.container_spec.resources)
-        sizes = TaskSizes(task, formulas, channels, _GUARD.get())
-        sizes.prepare()
-    return sizes if sizes.direct or sizes.computed else None
+            self.groups[0].__class__ = _RootGroup
+            self.groups[0].on_rename = self._swap_in_builder
+        return handler
+
+    def _swap_in_builder(self) -> None:
+        swap = private.in_place_of(private.create_pipeline_spec, self._build)
+        self._swaps.enter_context(swapped([swap]))
+
+    def _build(self, pipeline: Any, component_spec: Any, **arguments: Any) -> tuple[Any, Any]:
+        self._swaps.close()
+        trace = self._trace
+        spec, platform = building.build(pipeline, component_spec, trace.guard, **arguments)
+        inner = [task for task in self.tasks.values() if task.pipeline_spec]
+        traces = [trace_of(task.component_spec) for task in inner]
+        trace.is_built = all(each.is_built for each in traces)
+        trace.is_whole = self._is_at_start and all(each.is_whole for each in traces)
+        setattr(component_spec, _TRACE, trace)
+        if self._may_be_misread or any(may_have_lost_a_size(t.pipeline_spec) for t in inner):
+            _misread_roots.add(spec.root.SerializeToString(deterministic=True))
+        return spec, platform
+
+
+class _RootGroup(private.TasksGroup):  # type: ignore[misc]
+    """KFP renames this group right before it calls its builder, when nothing more can raise."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name == "name":
+            self.on_rename()

@@ -1,0 +1,86 @@
+"""Builds the IR of a pipeline whose function has run: KFP's builder, with our work around it."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from kfp import dsl
+
+from kfp_resources.kfp2 import identity, private, refusals, wiring
+from kfp_resources.kfp2.channels import Channels
+from kfp_resources.kfp2.ir import Editor
+from kfp_resources.kfp2.sizes import prepare_task
+from kfp_resources.swaps import swapped
+
+
+def build(pipeline: Any, component_spec: Any, guard: bool, **arguments: Any) -> tuple[Any, Any]:
+    """Returns a pipeline's spec and platform spec. `arguments` go to KFP's builder."""
+    refusals.check_groups(pipeline)
+    channels = Channels(pipeline, component_spec.inputs or {})
+    tasks = pipeline.tasks.values()
+    sized = [sizes for task in tasks if (sizes := prepare_task(task, channels, guard))]
+    groups = private.all_groups(pipeline.groups[0])
+    if sized or any(task.launcher_step for task in tasks):
+        _declare_mixed_items_as_text(groups)
+
+    reserved = [] if private.CAN_RENAME_GROUPS else [private.component_name(g.name) for g in groups]
+    swaps = [private.in_place_of(private.merge_inner_pipeline, partial(_merge_inner, reserved))]
+    for function in (private.build_task, private.build_platform_spec):
+        swaps.append(private.in_place_of(function, partial(_with_any_input, function)))
+    with swapped(swaps):
+        spec, platform = private.create_pipeline_spec(pipeline, component_spec, **arguments)
+
+    # The editor needs sound inputs. Settings come later, since they may move a task.
+    wiring.connect_inputs(spec, private.pb.PlatformSpec())
+    for sizes in sized:
+        Editor(spec, platform, channels).write(sizes)
+    refusals.check_package(spec, platform)
+    repair(spec, platform)
+    return spec, platform
+
+
+def repair(spec: Any, platform: Any) -> None:
+    """Repairs in place what needs nothing but the IR. A sound pipeline stays as it is."""
+    wiring.connect_inputs(spec, platform)
+    identity.separate_containers(spec)
+
+
+def _declare_mixed_items_as_text(groups: list[Any]) -> None:
+    """KFP declares the first item's type for all of [1, "500m"], and the driver checks that."""
+    for group in groups:
+        if isinstance(group, dsl.ParallelFor) and not group.items_is_pipeline_channel:
+            item = group.loop_argument
+            if len({isinstance(each, str) for each in item.items_or_pipeline_channel}) > 1:
+                item.channel_type = "String"
+
+
+def _merge_inner(reserved: list[str], **specs: Any) -> Any:
+    specs["sub_pipeline_spec"], specs["sub_platform_spec"] = identity.renamed_apart(
+        specs["sub_pipeline_spec"],
+        specs["sub_platform_spec"],
+        components={*specs["main_pipeline_spec"].components, *reserved},
+        labels=set(specs["main_deployment_config"].executors),
+    )
+    return private.merge_inner_pipeline(**specs)
+
+
+def _with_any_input(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Lets KFP write an input that it has failed to hand down, where it would raise."""
+    if (inputs := kwargs.get("parent_component_inputs")) is not None:
+        kwargs["parent_component_inputs"] = SimpleNamespace(
+            parameters=_OrHandedDown(inputs.parameters), artifacts=_OrHandedDown(inputs.artifacts)
+        )
+    return function(*args, **kwargs)
+
+
+class _OrHandedDown:
+    """The names of a DAG's inputs, and those of all values that could be handed down to it."""
+
+    def __init__(self, names: Container[str]) -> None:
+        self._names = names
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names or name.startswith(private.CHANNEL_PREFIX)

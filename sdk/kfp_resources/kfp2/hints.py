@@ -1,0 +1,44 @@
+"""Adds the way round to KFP's own error, when a size is set before anything of ours has run.
+
+KFP 2 runs a pipeline's function when it is decorated, and importing our names must change nothing
+in KFP. That leaves the moment when Python prints the error.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from traceback import walk_tb
+from types import TracebackType
+
+from kfp_resources.kfp2 import private
+
+_ADVICE = (
+    "kfp-resources: this error is KFP's own. For its setters to take any size, and for any value to"
+    " reach any step, call kfp_resources.install() before the pipeline is defined."
+)
+_STOCK_CODE = {
+    inspect.unwrap(function).__code__
+    for function in (
+        private.PipelineTask._validate_cpu_request_limit,
+        private.PipelineTask._validate_memory_request_limit,
+        private.PipelineTask.set_accelerator_limit,
+        private.build_task,
+    )
+}
+
+
+def advise_on_uncaught_errors() -> None:
+    """Has Python print our advice under an uncaught error from KFP's setters or its wiring."""
+    print_error = sys.excepthook
+
+    def print_with_advice(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        print_error(kind, error, traceback)
+        frames = [frame for frame, _ in walk_tb(traceback)]
+        is_ours = any(frame.f_globals.get("__package__") == __package__ for frame in frames)
+        if not is_ours and any(frame.f_code in _STOCK_CODE for frame in frames):
+            print(_ADVICE, file=sys.stderr)
+
+    sys.excepthook = print_with_advice

@@ -1,0 +1,267 @@
+"""Connects every input in a pipeline's IR to its value.
+
+A task can read only the inputs of its own DAG and the outputs of its siblings, so a value has to
+be handed down through each group on the way. KFP does that by comparing names as substrings, and
+leaves some values out. But it always gives a value the same name, so a dangling input still says
+what it wants. Inputs that are already connected stay as they are.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from google.protobuf import json_format, struct_pb2
+
+from kfp_resources.kfp2 import private
+from kfp_resources.kfp2.private import CHANNEL_PREFIX, pb
+from kfp_resources.sizing.errors import ResourceError, blame
+
+Kind = Literal["parameter", "artifact"]
+_KINDS: tuple[Kind, ...] = ("parameter", "artifact")
+_OPERAND = re.compile(r"inputs\.parameter_values\['(.+?)'\]")
+_ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
+_SOURCE_KEYS = ("componentInputParameter", "taskOutputParameter")
+
+
+def connect_inputs(spec: Any, platform: Any) -> None:
+    """Repairs the inputs of a pipeline's tasks and of their Kubernetes settings, in place.
+
+    Raises:
+        ResourceError: For a value that cannot reach the task that reads it.
+    """
+    _Dag(spec, platform, spec.root).connect_tasks()
+
+
+def enclose(spec: Any, dag: Any, name: str) -> Any:
+    """Moves a task into a DAG of its own, which takes its place, and returns that DAG.
+
+    The task's inputs dangle until `connect_inputs` has run.
+    """
+    outer = dag.dag.tasks[name]
+    component = spec.components[outer.component_ref.name]
+    enclosure_name = private.unique_name(f"comp-around-{name}", spec.components)
+    enclosure = spec.components[enclosure_name]
+    inner = enclosure.dag.tasks[name]
+    inner.CopyFrom(outer)
+    outer.component_ref.name = enclosure_name
+    for field in ("inputs", "retry_policy", "caching_options"):
+        outer.ClearField(field)
+    for field in ("dependent_tasks", "trigger_policy"):
+        inner.ClearField(field)
+    for port, source in inner.inputs.parameters.items():
+        if source.HasField("task_final_status"):  # It is of a task that `outer` depends on.
+            outer.inputs.parameters[port].CopyFrom(source)
+            declared = component.input_definitions.parameters[port]
+            enclosure.input_definitions.parameters[port].CopyFrom(declared)
+            source.component_input_parameter = port
+
+    if component.HasField("output_definitions"):
+        enclosure.output_definitions.CopyFrom(component.output_definitions)
+    for port in component.output_definitions.parameters:
+        selector = enclosure.dag.outputs.parameters[port].value_from_parameter
+        selector.producer_subtask, selector.output_parameter_key = name, port
+    for port in component.output_definitions.artifacts:
+        selectors = enclosure.dag.outputs.artifacts[port].artifact_selectors
+        selectors.add(producer_subtask=name, output_artifact_key=port)
+    return enclosure
+
+
+class _Dag:
+    """A pipeline or a group, with the task that runs it and the DAG that this task is in."""
+
+    def __init__(
+        self, spec: Any, platform: Any, component: Any, task: Any = None, parent: _Dag | None = None
+    ) -> None:
+        self._spec, self._platform, self._component = spec, platform, component
+        self._task = task or pb.PipelineTaskSpec()
+        self._parent = parent
+        self._loop = self._task.parameter_iterator
+
+    def connect_tasks(self) -> None:
+        for name, task in sorted(self._component.dag.tasks.items()):
+            with blame(step=name):
+                if any(_field_of(_value_name("parameter", s)) for s in self._loose_settings(task)):
+                    # Settings cannot pick a field from a loop item, but a DAG around them can.
+                    enclose(self._spec, self._component, name)
+                self._connect_task(task)
+            component = self._component_of(task)
+            if component.HasField("dag"):
+                _Dag(self._spec, self._platform, component, task, self).connect_tasks()
+
+    def _connect_task(self, task: Any) -> None:
+        for kind in _KINDS:
+            if self._component_of(task).HasField("dag"):
+                self._drop_loose_relays(kind, task)
+            for _, source in sorted(_ports(task.inputs, kind).items()):
+                if not self._is_connected(kind, source):
+                    self._connect(kind, source, task)
+        self._check_items(task)
+        for key, setting, source in self._settings(task):
+            if not self._is_connected("parameter", source):
+                self._connect("parameter", source, task, can_select=False)
+                name = source.component_input_parameter
+                if key.endswith("Json") and _field_of(name):  # The driver would make it a string.
+                    self._inputs("parameter")[name].parameter_type = pb.ParameterType.STRUCT
+                for old in set(_SOURCE_KEYS).intersection(setting):
+                    del setting[old]
+                setting.update(json_format.MessageToDict(source))
+
+    def _drop_loose_relays(self, kind: Kind, task: Any) -> None:
+        """Takes out what a group fails to hand down. Any task inside that needs it asks again."""
+        sources = _ports(task.inputs, kind)
+        declared = _ports(self._component_of(task).input_definitions, kind)
+        iterator = getattr(task, f"{kind}_iterator")
+        own = {
+            iterator.item_input,
+            getattr(iterator.items, f"input_{kind}"),
+            *_OPERAND.findall(task.trigger_policy.condition),
+        }
+        for name in [name for name in declared if name.startswith(CHANNEL_PREFIX)]:
+            is_sound = name in sources and self._is_connected(kind, sources[name])
+            if name not in own and (not is_sound or (iterator.item_input and _field_of(name))):
+                del declared[name]
+                sources.pop(name, None)
+
+    def _check_items(self, task: Any) -> None:
+        """Refuses a loop whose item hides that of a loop around it."""
+        items, dag = task.parameter_iterator.items.input_parameter, self
+        while items and dag._parent and dag._relays(items):
+            if dag._loop.item_input == task.parameter_iterator.item_input:
+                raise ResourceError(
+                    f"two nested loops go over {items.removeprefix(CHANNEL_PREFIX)}, and KFP 2"
+                    " cannot tell their items apart",
+                    "Give each loop a list of its own, or move one into an inner pipeline",
+                )
+            dag = dag._parent
+
+    def _connect(self, kind: Kind, source: Any, reader: Any, can_select: bool = True) -> Any:
+        """Points a task's input at its value, and returns the value's declaration."""
+        name = _value_name(kind, source)
+        field = _field_of(name)
+        if field and can_select and not source.parameter_expression_selector:
+            source.parameter_expression_selector = f'parseJson(string_value)["{field}"]'
+            source.component_input_parameter = name.removesuffix(private.FIELD_DELIMITER + field)
+            self._connect(kind, source, reader)
+            return pb.ComponentInputsSpec.ParameterSpec(parameter_type=pb.ParameterType.STRING)
+
+        for producer, task in sorted(self._component.dag.tasks.items()):
+            for key, declared in self._outputs(kind, task).items():
+                if name == f"{CHANNEL_PREFIX}{producer}-{key}":
+                    output = getattr(source, f"task_output_{kind}")
+                    output.producer_task = producer
+                    setattr(output, f"output_{kind}_key", key)
+                    _run_after(reader, producer)
+                    return declared
+        if (parameter := name.removeprefix(CHANNEL_PREFIX)) in self._inputs(kind):
+            name = parameter
+        elif not self._has_input(kind, name):
+            self._add_input(kind, name)
+        setattr(source, f"component_input_{kind}", name)
+        return self._inputs(kind)[name]
+
+    def _add_input(self, kind: Kind, name: str) -> None:
+        if self._parent is None:
+            raise ResourceError(
+                f"{name.removeprefix(CHANNEL_PREFIX)} is not a value that this step can reach",
+                "Use a parameter of its pipeline, an item of a loop around it, or the output of"
+                " an earlier step that is not inside another group",
+            )
+        sources, declared = _ports(self._task.inputs, kind), self._inputs(kind)
+        if name in declared:  # The loop's list. It goes over a second input that holds the same.
+            spare = self._loop.items.input_parameter = f"{name}-to-loop-over"
+            sources[spare].CopyFrom(sources[name])
+            declared[spare].CopyFrom(declared[name])
+            return
+        setattr(sources[name], f"component_input_{kind}", name)
+        # The driver would apply a loop's selector twice: for the loop, and again for each round.
+        found = self._parent._connect(kind, sources[name], self._task, not self._loop.item_input)
+        if kind == "parameter":
+            declared[name].parameter_type = found.parameter_type
+        else:
+            declared[name].artifact_type.CopyFrom(found.artifact_type)
+            declared[name].is_artifact_list = found.is_artifact_list
+
+    def _is_connected(self, kind: Kind, source: Any) -> bool:
+        if name := getattr(source, f"component_input_{kind}"):
+            return self._has_input(kind, name)
+        output, tasks = getattr(source, f"task_output_{kind}"), self._component.dag.tasks
+        if output.producer_task not in tasks:
+            return not output.producer_task
+        outputs = self._outputs(kind, tasks[output.producer_task])
+        return getattr(output, f"output_{kind}_key") in outputs
+
+    def _has_input(self, kind: Kind, name: str) -> bool:
+        # The driver takes a loop's list out of the inputs of each round.
+        return name in self._inputs(kind) and name != self._loop.items.input_parameter
+
+    def _relays(self, name: str) -> bool:
+        return name in self._task.inputs.parameters
+
+    def _settings(self, task: Any) -> Iterator[tuple[str, Any, Any]]:
+        """Each place where a task's platform settings read a value: its key, itself, its source."""
+        label = self._component_of(task).executor_label
+        for _, platform in sorted(self._platform.platforms.items()):
+            if label in platform.deployment_spec.executors:
+                yield from _sources_in("", platform.deployment_spec.executors[label])
+
+    def _loose_settings(self, task: Any) -> list[Any]:
+        """The sources that dangle among those, if the task is directly in a loop."""
+        sources = (source for *_, source in self._settings(task) if self._loop.item_input)
+        return [source for source in sources if not self._is_connected("parameter", source)]
+
+    def _inputs(self, kind: Kind) -> Any:
+        return _ports(self._component.input_definitions, kind)
+
+    def _outputs(self, kind: Kind, task: Any) -> Any:
+        return _ports(self._component_of(task).output_definitions, kind)
+
+    def _component_of(self, task: Any) -> Any:
+        return self._spec.components[task.component_ref.name]
+
+
+def _ports(message: Any, kind: Kind) -> Any:
+    return getattr(message, f"{kind}s")
+
+
+def _value_name(kind: Kind, source: Any) -> str:
+    """The name under which KFP hands down the value that an input wants."""
+    output = getattr(source, f"task_output_{kind}")
+    name: str = getattr(source, f"component_input_{kind}") or (
+        f"{output.producer_task}-{getattr(output, f'output_{kind}_key')}"
+    )
+    return CHANNEL_PREFIX + name.removeprefix(CHANNEL_PREFIX)
+
+
+def _field_of(name: str) -> str:
+    """The field of a loop item that a name stands for, or "" for any other value."""
+    item, _, field = name.rpartition(private.FIELD_DELIMITER)
+    return field if item and field.isidentifier() else ""
+
+
+def _run_after(task: Any, producer: str) -> None:
+    if producer in task.dependent_tasks:
+        return
+    if task.trigger_policy.strategy == _ALWAYS_RUNS:
+        raise ResourceError(
+            f"it runs whether or not {producer} succeeds, so it cannot use that step's output",
+            "Use a pipeline parameter or a literal",
+        )
+    task.dependent_tasks[:] = sorted([*task.dependent_tasks, producer])
+
+
+def _sources_in(key: str, setting: object) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(setting, struct_pb2.ListValue):
+        for each in setting.items():
+            yield from _sources_in(key, each)
+    elif isinstance(setting, struct_pb2.Struct):
+        data = json_format.MessageToDict(setting)
+        if source := {name: data[name] for name in _SOURCE_KEYS if name in data}:
+            yield (
+                key,
+                setting,
+                json_format.ParseDict(source, pb.TaskInputsSpec.InputParameterSpec()),
+            )
+        for name in sorted(data.keys() - set(_SOURCE_KEYS)):
+            yield from _sources_in(name, setting[name])
