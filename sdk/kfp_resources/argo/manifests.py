@@ -24,6 +24,12 @@ _TEXT_MAPS = frozenset(
 )
 
 
+def claim_field(volume: str, section: str = "requests") -> Field:
+    """The field for the storage that an ephemeral volume claims."""
+    noun = "size" if section == "requests" else "limit"
+    return replace(volume_field(volume), label=f"claim {noun} of volume {volume}")
+
+
 def field_at(kind: str, path: Path) -> Field | None:
     """The field at a path of keys and indexes, labelled by that path; None if it is no size."""
     if not all(isinstance(key, str | int) for key in path):

@@ -1,9 +1,9 @@
 """The tags that put run-time values into a template, each behind a guard.
 
-A guard turns a bad size into -1, which the API server refuses, so the step ends before it has a
-pod. Text that is no quantity would stop it too, but from 3.5 Argo then says only "Error applying
-PodSpecPatch". The API server's error does reach the user, so each guard also has a check that
-puts its reason into a field that the server quotes back: `CHECK_FIELD`.
+A guard turns a bad size into -1, which no pod can have. To tell the user why, each guard also has
+a check in the template's ``timeout``, which is empty unless it holds the reason for a refusal. Argo
+then makes no pod and quotes the reason. It reads that field before each retry too, so the step is
+refused once and keeps its message, whatever its retry strategy.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from kfp_resources.sizing.text import Text
 INVALID = "invalid "
 # How each size was written, so that a preview can show it and explain a refusal.
 FORMULAS_ANNOTATION = "kfp-resources/formulas"
-CHECK_FIELD = "subdomain"  # Empty, and so unset, unless a check fails.
+CHECK_FIELD = "subdomain"  # The pod's field in which release 0.1.0 put the checks.
 RETRY_ON_KILL = "lastRetry.exitCode == '137'"
 
 _MAX_EXPRESSION_NODES = 10_000  # What expr 1.17 (Argo 3.6 and later) compiles at most.
@@ -100,21 +100,22 @@ class Tags:
             return self._plain(text)
         value = Chain(syntax.trimmed(text, self._input_name))
         valid, refusal = syntax.matches(rule.pattern), _refusal(label, "#", rule.example)
-        if rule is DURATION:  # Argo would not read it before the first retry.
-            self._checks[label] = _tag(str(value.then(f"{valid} ? '' : {refusal}"))).text
+        self._add_check(value.then(f"{valid} ? '' : {refusal}"))
         return _tag(str(value.then(f"{valid} ? # : {refusal}")))
 
     def device(self, text: Text) -> Tag:
         """A resource name. Always an expression, since ``amd`` must become ``amd.com/gpu``."""
         refusal = _refusal("gpu vendor", "#", "nvidia, amd or a full resource name")
-        full_name = f"{syntax.matches(names.EXTENDED_RESOURCE)} ? # : {refusal}"
+        value = Chain(syntax.trimmed(text, self._input_name))
+        is_name = syntax.matches(names.EXTENDED_RESOURCE)
         is_vendor = f"sprig.lower(#) in {list(names.GPU_VENDORS)}"
-        body = f"{is_vendor} ? sprig.lower(#) + '.com/gpu' : ({full_name})"
-        return _tag(str(Chain(syntax.trimmed(text, self._input_name)).then(body)))
+        self._add_check(value.then(f"{is_vendor} || {is_name} ? '' : {refusal}"))
+        body = f"{is_vendor} ? sprig.lower(#) + '.com/gpu' : ({is_name} ? # : {refusal})"
+        return _tag(str(value.then(body)))
 
-    def checks(self) -> Tag | None:
-        """The value for `CHECK_FIELD`, once every tag is written."""
-        return Tag("".join(self._checks.values())) if self._checks else None
+    def checks(self) -> str:
+        """The template's ``timeout``, once every tag is written."""
+        return "".join(self._checks.values())
 
     def data(self, text: Text) -> Tag:
         """Any text, escaped so that it stays one string in JSON or YAML."""
@@ -127,6 +128,9 @@ class Tags:
                 pieces.append(_tag(f"sprig.regexReplaceAll('^.|.$', {quoted}, '')").text)
         # A brace just before a tag would be taken for the tag's start.
         return Tag("".join(pieces).replace("{{{=", "\\u007b{{="))
+
+    def _add_check(self, check: Chain) -> None:
+        self._checks[str(check)] = _tag(str(check)).text
 
     def _plain(self, text: Text, bare: bool = False) -> Tag:
         tags = {ref.name: f"{{{{inputs.parameters.{self._input_name(ref)}}}}}" for ref in text.refs}

@@ -15,11 +15,12 @@ from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.options import options_of
 from kfp_resources.kfp1.scope import keep_from_stock_compiler, require_our_compiler
 from kfp_resources.kfp1.setters import gpu_key
-from kfp_resources.kfp1.values import plain
+from kfp_resources.kfp1.values import PLACEHOLDER, Source, plain
 from kfp_resources.sizing import formula
 from kfp_resources.sizing.arguments import requests_and_limits
 from kfp_resources.sizing.errors import ResourceError, blame, quote
 from kfp_resources.sizing.growth import Grow
+from kfp_resources.sizing.text import Text
 
 Task = TypeVar("Task")
 
@@ -124,7 +125,25 @@ def size_of(artifact: object, *, image: str = measuring.IMAGE) -> Any:
         artifact: Another step's output.
         image: Any image with ``python3``.
     """
+    if isinstance(artifact, private.BaseOp):
+        artifact = artifact.output
+    if not _is_file(artifact):
+        raise ResourceError(
+            f"{quote(str(Text.of(artifact)))} is a value, not a file, so only its text has a size",
+            "Pass the output of a step that writes the data, or have a step output its size",
+            field="size_of",
+        )
     return _size_of_component(image)(artifact)
+
+
+def _is_file(value: object) -> bool:
+    """Whether this is the output of a step with a container."""
+    if not PLACEHOLDER.fullmatch(str(value)):
+        return False
+    source, pipeline = Source.of(value), private.Pipeline.get_default_pipeline()
+    producer = pipeline and pipeline.ops.get(source.step)
+    is_container = isinstance(producer, private.ContainerOp)
+    return is_container and source in map(Source.of, producer.outputs.values())
 
 
 @cache

@@ -15,12 +15,13 @@ from kfp import dsl
 from kfp_resources.argo.storage import warn_if_large
 from kfp_resources.collector import without_garbage_collection
 from kfp_resources.documents import encode_yaml
-from kfp_resources.kfp1 import naming, private, scope, speedups, v2_compatible
+from kfp_resources.kfp1 import literals, naming, private, scope, speedups, v2_compatible, vertex
+from kfp_resources.kfp1.data_passing import KEEP_INPUTS
 from kfp_resources.kfp1.job_step import check_job
 from kfp_resources.kfp1.steps import Step
 from kfp_resources.kfp1.tree import Tree
-from kfp_resources.kfp1.values import PLACEHOLDER, Source, fill, is_run_time
-from kfp_resources.kfp1.wiring import Wiring
+from kfp_resources.kfp1.values import PLACEHOLDER, Source, fill
+from kfp_resources.kfp1.wiring import Wiring, pass_exit_parameters
 from kfp_resources.packages import check_suffix, write_package
 from kfp_resources.sizing.errors import ResourceError, blame, quote
 
@@ -28,6 +29,9 @@ _V1 = dsl.PipelineExecutionMode.V1_LEGACY
 _V2_COMPATIBLE = dsl.PipelineExecutionMode.V2_COMPATIBLE
 _V2_MARK = "pipelines.kubeflow.org/v2_pipeline"
 _COMPILED_AT = "pipelines.kubeflow.org/pipeline_compilation_time"
+# KFP 2.17 has Argo retry every template after an error, so a refused size would run its whole DAG
+# again. With this policy the DAG also keeps its own message, in place of "No more retries left".
+_NO_RETRY = {"limit": 0, "retryPolicy": "OnTransientError"}
 
 
 class Compiler(private.StockCompiler):  # type: ignore[misc]
@@ -53,6 +57,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         self._v2 = mode == _V2_COMPATIBLE
         self._guard = guard
         self._defaults: Mapping[str, str | None] = {}
+        self._has_run_time_size = False
 
     def compile(
         self,
@@ -160,18 +165,19 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         pipeline_conf: Any = None,
     ) -> dict[str, Any]:
         self._defaults = parameter_defaults
+        literals.check_pipeline_conf(pipeline_conf)
         workflow: dict[str, Any] = super()._create_pipeline_workflow(
             parameter_defaults, pipeline, op_transformers, pipeline_conf
         )
         spec = workflow["spec"]
         if "nodeSelector" in spec:
             spec["nodeSelector"] = fill(spec["nodeSelector"], self._workflow_tag)
-        for key in ("activeDeadlineSeconds", "parallelism", "ttlStrategy"):
-            if is_run_time(spec.get(key)):
-                raise ResourceError(
-                    f"Argo takes no run-time value for the whole pipeline's {key}",
-                    "Use a literal, or set it on each step",
-                )
+        if "onExit" in spec:
+            pass_exit_parameters(spec)
+        if self._has_run_time_size:
+            for template in spec["templates"]:
+                if "dag" in template:
+                    template["retryStrategy"] = dict(_NO_RETRY)
         return workflow
 
     def _workflow_tag(self, source: Source) -> str:
@@ -179,7 +185,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
             raise ResourceError(
                 f"the default node selector cannot use {source}", "Use a pipeline parameter"
             )
-        return f"{{{{workflow.parameters.{source.name}}}}}"
+        return source.workflow_tag
 
     def _create_dag_templates(
         self, pipeline: Any, op_transformers: Any = None, op_to_templates_handler: Any = None
@@ -193,6 +199,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         wiring = Wiring(tree)
         with private.swapped(speedups.template_swaps()):
             templates = [self._step_template(op, tree, wiring) for op in ops]
+        self._has_run_time_size = any(template[KEEP_INPUTS] for template in templates)
         return wiring.dag_templates() + templates
 
     def _step_template(self, op: Any, tree: Tree, wiring: Wiring) -> dict[str, Any]:
@@ -208,6 +215,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
 def install() -> None:
     """Makes ``kfp.compiler.Compiler`` and ``Client.create_run_from_pipeline_func`` use ours."""
     kfp.compiler.Compiler = private.compiler_module.Compiler = Compiler
+    vertex.install()
 
 
 def _time_of(epoch: str) -> str:

@@ -13,9 +13,18 @@ from kfp import dsl
 from kubernetes.client import V1EnvVar
 
 from kfp_resources import arithmetic
-from kfp_resources.kfp1 import loops, naming, private, setters, speedups, v2_compatible
+from kfp_resources.kfp1 import (
+    literals,
+    loops,
+    naming,
+    private,
+    setters,
+    speedups,
+    v2_compatible,
+    vertex,
+)
 from kfp_resources.kfp1.data_passing import prune_data_passing
-from kfp_resources.kfp1.values import misplaced_formula
+from kfp_resources.kfp1.values import leaves, misplaced_formula, plain
 from kfp_resources.sizing.errors import ResourceError, blame
 from kfp_resources.sizing.formula import Formula
 
@@ -36,12 +45,13 @@ def compiling(v2: bool) -> Iterator[None]:
         (*private.DATA_PASSING, prune_data_passing),
         (private.Container, "set_env_variable", _set_env_variable),
         (dsl.ResourceOp, "delete", _delete_resource),
+        (Formula, "__str__", literals.formula_as_text),
         *arithmetic.swaps(dsl.PipelineParam),
         *setters.swaps(),
         *loops.swaps(),
         *speedups.swaps(),
     ]
-    with private.swapped(swaps):
+    with private.swapped(swaps), literals.explaining_kfp_errors():
         yield
 
 
@@ -72,18 +82,18 @@ class _Tripwire:
 
 
 def _stock_compiler_error(feature: str, step: str | None) -> ResourceError:
-    return ResourceError(
-        f"{feature} does not work under the stock KFP compiler",
-        "Compile with kfp_resources.Compiler, or call kfp_resources.install() first",
-        step=step,
-    )
+    remedy = "Compile with kfp_resources.Compiler, or call kfp_resources.install() first"
+    if kfp.COMPILING_FOR_V2:
+        remedy += f". {vertex.REMEDY}"
+    return ResourceError(f"{feature} does not work under the stock KFP compiler", remedy, step=step)
 
 
 def _create_task(component_spec: Any, arguments: Mapping[str, Any], **rest: Any) -> Any:
     for name, argument in arguments.items():
-        if isinstance(argument, Formula):
-            with blame(step=component_spec.name, field=f"input {name}"):
-                raise misplaced_formula(argument)
+        for leaf in leaves(plain(argument)):
+            if isinstance(leaf, Formula):
+                with blame(step=component_spec.name, field=f"input {name}"):
+                    raise misplaced_formula(leaf)
     op = private.create_task(component_spec, arguments, **rest)
     if kfp.COMPILING_FOR_V2:
         with blame(step=op.name):

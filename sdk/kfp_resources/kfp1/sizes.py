@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kfp import dsl
 
 from kfp_resources.argo import tags
+from kfp_resources.argo.manifests import claim_field
 from kfp_resources.argo.tags import Tag, Tags, TextRule
 from kfp_resources.kfp1 import private
+from kfp_resources.kfp1.literals import PATCHED_INTEGERS
 from kfp_resources.kfp1.setters import Vendor
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import Source, is_run_time
@@ -25,7 +27,6 @@ from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Text
 
 _SECTIONS = ("limits", "requests")
-_INTEGER_KEYS = {"tolerationSeconds": "toleration seconds", "weight": "affinity weight"}
 
 
 class Sizes:
@@ -83,18 +84,18 @@ class Sizes:
             self.patch.setdefault(group, []).append({"name": name, "resources": lifted})
 
     def volume(self, volume: dict[str, Any]) -> None:
-        empty_dir = volume.get("emptyDir") or {}
-        if (value := empty_dir.get("sizeLimit")) is None:
-            return
-        size = self.size(value, volume_field(str(Text.of(volume["name"]))))
-        if size.refs:
-            lifted = {**empty_dir, "sizeLimit": self.writer.size(size)}
-            self.patch.setdefault("volumes", []).append(
-                {"name": volume["name"], "emptyDir": lifted}
-            )
-            del empty_dir["sizeLimit"]
-        else:
-            empty_dir["sizeLimit"] = as_typed(value, size)
+        """Lifts an emptyDir's size limit, or what an ephemeral volume claims."""
+        lifted = []
+        for holder, key, field in _volume_sizes(volume):
+            size = self.size(holder[key], field)
+            holder[key] = self.writer.size(size) if size.refs else as_typed(holder[key], size)
+            if size.refs:
+                lifted.append((holder, key))
+        if lifted:
+            # All of it, since Argo leaves a volume out of the pod if no container mounts it.
+            self.patch.setdefault("volumes", []).append(self._as_data(volume))
+        for holder, key in lifted:
+            del holder[key]
 
     def node_selector(self, selector: dict[Any, Any]) -> dict[Any, Any]:
         """Returns the labels that are literal."""
@@ -197,6 +198,18 @@ def as_typed(value: object, size: Size) -> object:
     return value if type(value) in (int, float) and str(value) == resolved else resolved
 
 
+def _volume_sizes(volume: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, Field]]:
+    """Each size of a volume: the mapping and the key that hold it, and its field."""
+    name = str(Text.of(volume.get("name")))
+    match volume:
+        case {"emptyDir": {"sizeLimit": limit} as empty_dir} if limit is not None:
+            yield empty_dir, "sizeLimit", volume_field(name)
+        case {"ephemeral": {"volumeClaimTemplate": {"spec": {"resources": dict(resources)}}}}:
+            for section in _SECTIONS:
+                for key in resources.get(section) or {}:
+                    yield resources[section], key, claim_field(name, section)
+
+
 def _field(resource: str | Tag, section: str, container: object) -> Field:
     if is_run_time(container):
         container = Text.of(container)
@@ -227,10 +240,10 @@ def _replace_integers(value: Any, replace: Callable[[str, Any], Any]) -> Any:
         if not isinstance(item, dict):
             return item
         copy = {key: visit(each) for key, each in item.items()}
-        for key in item.keys() & _INTEGER_KEYS.keys():
+        for key in item.keys() & PATCHED_INTEGERS.keys():
             if is_run_time(item[key]):
                 found = True
-                copy[key] = replace(_INTEGER_KEYS[key], item[key])
+                copy[key] = replace(PATCHED_INTEGERS[key], item[key])
         return copy
 
     copy = visit(value)

@@ -10,7 +10,7 @@ from kfp import dsl
 
 from kfp_resources.argo import tags
 from kfp_resources.argo.tags import Tag, Tags
-from kfp_resources.kfp1 import private
+from kfp_resources.kfp1 import literals, private
 from kfp_resources.kfp1.data_passing import KEEP_INPUTS
 from kfp_resources.kfp1.manifests import JsonText, Manifest
 from kfp_resources.kfp1.options import options_of, size_variables
@@ -21,7 +21,6 @@ from kfp_resources.kfp1.values import (
     Source,
     fill,
     fixed_value,
-    is_run_time,
     plain,
 )
 from kfp_resources.kfp1.wiring import Wiring
@@ -46,6 +45,7 @@ class Step:
         names = (*op.attrs_with_pipelineparams, *_OTHER_FIELDS)
         self._fields = {name: plain(getattr(op, name), seen) for name in names}
         self._fixed = {Source.of(each): value for each in seen if (value := fixed_value(each))}
+        literals.check_op(op, self._fields)
         self._size_inputs: set[str] = set()
         self._sizes = Sizes(op, tree, Tags(self._size_input, guard))
 
@@ -77,6 +77,8 @@ class Step:
         annotations = {}
         if patch:
             template["podSpecPatch"] = patch
+        if checks := self._sizes.writer.checks():
+            template["timeout"] = checks
         if grow:
             template["retryStrategy"] = _retry_on_kill(grow)
         if formulas := self._sizes.writer.formulas:
@@ -110,10 +112,6 @@ class Step:
     def _lift_retries(self, grow: Grow | None) -> None:
         fields, sizes = self._fields, self._sizes
         policy = self._op.retry_policy
-        if policy is not None and is_run_time(policy):
-            raise ResourceError(
-                "Argo checks the policy before the run", "Use a literal", field="retry policy"
-            )
         given = [name for name in _RETRY_FIELDS if not _is_empty(fields[name])]
         if grow and self._tree.v2:
             warnings.warn(
@@ -143,15 +141,15 @@ class Step:
         for name in sorted(arguments.keys() & vars(self._op).get("input_artifact_paths", {})):
             if PLACEHOLDER.fullmatch(str(arguments[name])):
                 source = Source.of(arguments[name])
-                if source in seen:
+                if self._op not in self._tree.parents:  # KFP makes no files for an exit task.
+                    arguments[name] = source.workflow_tag
+                elif source in seen:
                     repeated = self._wiring.repeat(self._op, source)
                     arguments[name] = f"{{{{inputs.parameters.{repeated}}}}}"
                 seen.add(source)
 
     def _patch(self) -> str:
         patch = self._sizes.patch
-        if checks := self._sizes.writer.checks():
-            patch[tags.CHECK_FIELD] = checks
         return tags.to_json(fill(patch, self._plain_tag)) if patch else ""
 
     def _declare_inputs(self, template: dict[str, Any]) -> None:

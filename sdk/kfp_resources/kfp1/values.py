@@ -37,6 +37,11 @@ class Source(NamedTuple):
     def placeholder(self) -> str:
         return f"{{{{pipelineparam:op={self.step};name={self.name}}}}}"
 
+    @property
+    def workflow_tag(self) -> str:
+        """Argo's tag for a pipeline parameter, which any template can use."""
+        return f"{{{{workflow.parameters.{self.name}}}}}"
+
     def __str__(self) -> str:
         return f"{self.step}.{self.name}" if self.step else self.name
 

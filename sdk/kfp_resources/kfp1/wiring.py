@@ -147,7 +147,7 @@ class Wiring:
             around = set(self._tree.ancestors(group))
             rebound = any(call.recursive_ref in around for call in self._calls_changing(source))
             if self._tree.is_parameter(source) and not rebound:
-                return f"{{{{workflow.parameters.{source.name}}}}}"
+                return source.workflow_tag
             return self._reference(group, source)
 
         if isinstance(loop.over, Source):
@@ -198,6 +198,22 @@ class Wiring:
             pairs = [{"name": name, "value": value} for name, value in sorted(arguments.items())]
             task["arguments"] = {"parameters": pairs}
         return task
+
+
+def pass_exit_parameters(spec: dict[str, Any]) -> None:
+    """Puts the exit task in a DAG of its own if it takes a parameter that has no default.
+
+    Argo validates an exit template against the defaults, and would find that input missing.
+    """
+    templates = {template["name"]: template for template in spec["templates"]}
+    step = spec["onExit"]
+    inputs = templates[step].get("inputs", {}).get("parameters", [])
+    names = [each["name"] for each in inputs if "value" not in each]
+    if any({"name": name} in spec["arguments"]["parameters"] for name in names):
+        arguments = [{"name": name, "value": Source("", name).workflow_tag} for name in names]
+        task = {"name": step, "template": step, "arguments": {"parameters": arguments}}
+        spec["onExit"] = _unique("on-exit", templates)
+        spec["templates"].append({"name": spec["onExit"], "dag": {"tasks": [task]}})
 
 
 def _rebinding(call: Node) -> dict[Source, Source]:
