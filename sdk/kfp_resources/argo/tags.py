@@ -175,7 +175,7 @@ def to_json(value: Any) -> str:
 
 def _refusal(label: str, value: str, example: str) -> str:
     # The value is shown up to its first quote, backslash or brace, so it cannot end the string.
-    shown = f"sprig.regexFind('[ #-Z_a-z]{{0,40}}', {value})"
+    shown = f"sprig.regexFind('[ !#-Z_a-z]{{0,40}}', {value})"
     return f"'{_invalid(label)} (' + {shown} + '): write {example}. '"
 
 

@@ -128,7 +128,7 @@ def _check_types(value: Any, declared: str, path: str) -> None:
         for i, item in enumerate(value):
             _check_types(item, re.sub(r"list\[(.*)\]", r"\1", declared), f"{path}[{i}]")
     elif isinstance(value, dict):
-        model = _KFP_MODELS.get(declared) or getattr(k8s, declared, None)
+        model: Any = _KFP_MODELS.get(declared) or getattr(k8s, declared, None)
         for attribute, key in model.attribute_map.items() if model else ():
             if key in value and key not in PATCHED_INTEGERS:
                 # The client calls a quantity a string.
