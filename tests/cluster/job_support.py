@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import secrets
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import yaml
@@ -53,6 +55,15 @@ def printed_rules(job: Job, backend: str) -> list[dict]:
     return yaml.safe_load(printed.stdout)["rules"]
 
 
+def launch(kubeconfig, job, outputs=None, backend="job"):
+    """Starts the packed launcher as a process."""
+    step = launcher_step(job, backend)
+    command = [sys.executable, *step.command[1:], *step.args({}, outputs or {}, "run", "pod")]
+    return subprocess.Popen(
+        command, env={"KUBECONFIG": str(kubeconfig)}, stdout=subprocess.PIPE, text=True
+    )
+
+
 @dataclass
 class LauncherPod:
     node: Node
@@ -97,6 +108,12 @@ class LauncherPod:
     @property
     def log(self) -> str:
         return "" if self.phase == "Pending" else self.node.logs(self.name, self.namespace)
+
+    @property
+    def message(self) -> str:
+        """What it wrote to /dev/termination-log."""
+        (status,) = self.node.get("Pod", self.name, self.namespace)["status"]["containerStatuses"]
+        return status["state"]["terminated"]["message"]
 
     def says(self, text: str, times: int = 1, timeout: float = 240) -> None:
         """Waits for some text, and fails at once if the launcher ends without it."""

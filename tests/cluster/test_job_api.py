@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -13,11 +11,10 @@ from kfp_resources.jobs import Elastic, Job, Mount, Role, client
 from kfp_resources.jobs.api import Api, NotInstalled, Resource
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.elastic.scaler import STATE
-from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.transports import from_client
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
-from tests.cluster.job_support import cli, printed_rules, shell
+from tests.cluster.job_support import cli, launch, printed_rules, shell
 
 FULL_ROLE = Role(
     "Parameter_Server" * 3,
@@ -76,14 +73,6 @@ def test_strict_dry_run(api, case, backend):
 
     assert [api.dry_run(each, namespace).message for each in manifests + pods] == [""] * len(
         manifests + pods
-    )
-
-
-def launch(kubeconfig, job, outputs=None):
-    step = launcher_step(job)
-    command = [sys.executable, *step.command[1:], *step.args({}, outputs or {}, "run", "pod")]
-    return subprocess.Popen(
-        command, env={"KUBECONFIG": str(kubeconfig)}, stdout=subprocess.PIPE, text=True
     )
 
 

@@ -38,6 +38,15 @@ def test_failure_names_the_worker_and_a_retry_gets_a_new_job(node):
     assert "exit code 7" in report
     assert "the disk is full" in report
     assert len(node.list("Job", first.namespace)) == 2
+    assert "the disk is full" in first.message
+
+
+def test_refusal_is_the_pods_message(node):
+    launcher = LauncherPod.start(node, Job("lost", [shell("true")], namespace="elsewhere"))
+
+    launcher.ends("Failed")
+
+    assert "the permission to list jobs.batch is missing" in launcher.message
 
 
 def test_worker_that_runs_out_of_memory_is_reported_so(node):

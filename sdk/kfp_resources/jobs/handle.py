@@ -58,6 +58,18 @@ class JobHandle:
                 "delete", self.backend.resource, self.name, propagationPolicy="Background"
             )
 
+    def delete_if_unchanged(self, manifest: Data) -> bool:
+        """Deletes the job unless it has changed since `manifest`, and tells whether it did."""
+        unchanged = {"resourceVersion": manifest["metadata"]["resourceVersion"]}
+        options = {"propagationPolicy": "Background", "preconditions": unchanged}
+        try:
+            self.api.call("delete", self.backend.resource, self.name, options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            return False
+        return True
+
     def status(self) -> Status:
         try:
             manifest = self.manifest()
@@ -93,7 +105,8 @@ class JobHandle:
     def _explained(self, status: Status | None, manifest: Data, workers: list[Worker]) -> Status:
         if status is None:
             started = {worker.label for worker in workers if worker.has_started}
-            if len(started) >= read_record(manifest)["workers"]:
+            counted = self.backend.progress(manifest).started
+            if max(len(started), counted) >= read_record(manifest)["workers"]:
                 return Status("Running")
             return waiting.pending_status(self.api, self.backend, manifest, workers)
         if status.state == "Queued" and KUEUE_QUEUE in manifest["metadata"]["labels"]:

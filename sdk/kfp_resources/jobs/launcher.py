@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kfp_resources.jobs.api import PODS, Api, ApiError, Forbidden, NotFound
-from kfp_resources.jobs.backends.base import JOB
+from kfp_resources.jobs.backends.base import JOB, KUEUE_QUEUE
 from kfp_resources.jobs.blueprint import Blueprint, Data, digest
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.invocation import Invocation
@@ -54,16 +54,17 @@ class Launcher:
         job = Blueprint.of(self._call.outline, self._call.inputs)
         self._call.backend.render(job, job.name)  # What it refuses is best said first.
         home = replace(connect_launcher(), patience=_PATIENCE, on_retry=say)
-        handle = self._submit(home, job)
+        handle, may_have_run = self._submit(home, job)
+        queue_timeout = None if may_have_run else job.queue_timeout
         monitor = Monitor(handle, say)
         if not job.elastic:
-            return monitor.wait(job.queue_timeout)
+            return monitor.wait(queue_timeout)
 
         from kfp_resources.jobs.elastic.scaler import Scaler  # Only elastic steps carry it.
 
         scaler = Scaler(handle, job.elastic, say)
         try:
-            return monitor.wait(job.queue_timeout, scaler.step)
+            return monitor.wait(queue_timeout, scaler.step)
         finally:
             say(scaler.summary())
             self.write("ui-metadata", scaler.ui_metadata())
@@ -86,7 +87,8 @@ class Launcher:
             except ApiError as error:
                 say(f"The job {self.handle.name} could not be deleted: {error}")
 
-    def _submit(self, home: Api, job: Blueprint) -> JobHandle:
+    def _submit(self, home: Api, job: Blueprint) -> tuple[JobHandle, bool]:
+        """Creates the job or resumes an earlier attempt's, which may have run unobserved."""
         api, backend = replace(home, namespace=job.namespace or home.namespace), self._call.backend
         pod = self._own_pod(home)
         # Argo names each attempt's node after its step and loop items, and ends with "(attempt)".
@@ -97,9 +99,11 @@ class Launcher:
             each["metadata"]["name"]
             for each in api.items(backend.resource, labelSelector=f"{STEP}={step},{JOB}")
         ]
+        may_have_run = False
         for other in earlier:
-            if JobHandle(api, backend, other).status().state not in ("Failed", "Deleted"):
-                name = other
+            status = JobHandle(api, backend, other).status()
+            if status.state not in ("Failed", "Deleted"):
+                name, may_have_run = other, bool(job.elastic) or _was_interrupted(status)
         if name not in earlier:
             check_queue(api, backend, job)
         manifests = backend.render(job, name)
@@ -114,7 +118,7 @@ class Launcher:
         self.handle.create(manifests)
         verb = "Resumed" if name in earlier else "Submitted"
         say(f"{verb} {backend.resource.full_name}/{name} in the namespace {api.namespace}")
-        return self.handle
+        return self.handle, may_have_run
 
     def _own_pod(self, home: Api) -> Data:
         """Its metadata, which has the Workflow's real UID; KFP gives the step the run's ID."""
@@ -127,6 +131,14 @@ class Launcher:
         except NotFound:
             pass  # It is not running in a pod.
         return metadata
+
+
+def _was_interrupted(status: Status) -> bool:
+    """Whether a job was suspended after it was let run. That leaves no pod and no count behind."""
+    metadata = status.manifest["metadata"]
+    is_admitted = KUEUE_QUEUE in metadata["labels"] and status.state != "Queued"
+    # Creation is the first generation of its spec, and admission by Kueue the second.
+    return bool(metadata["generation"] > (2 if is_admitted else 1))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -144,8 +156,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     say(report)
     if status.state == "Succeeded":
         return 0
-    with suppress(OSError), Path("/dev/termination-log").open("r+") as file:
-        file.write(report[:4000])  # Argo shows this as the step's message.
+    with suppress(OSError), Path("/dev/termination-log").open("r+b") as file:
+        # Argo shows this as the step's message. Of a longer one the kubelet keeps only the end.
+        file.write(report.encode(errors="replace")[:4000])
     return 1
 
 

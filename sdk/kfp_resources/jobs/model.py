@@ -155,7 +155,7 @@ class Job(PodSettings):
         queue: Volcano's queue on ``volcano``, and Kueue's LocalQueue elsewhere. Empty for none.
         priority_class: A WorkloadPriorityClass under Kueue, and otherwise a PriorityClass.
         namespace: By default, that of whoever submits it.
-        queue_timeout: How long the workers may wait to start before the job is given up.
+        queue_timeout: How long the job may wait for its first worker to start. It is then deleted.
         ttl: How long a finished job is kept. By default, as long as its run.
 
     Raises:

@@ -39,6 +39,7 @@ class Monitor:
         self._logs = LogStreams(handle.api, say)
         self._failures: dict[tuple[str, str], Failure] = {}
         self._newest_pod = ""
+        self._has_started = False
         self._changed = threading.Event()
         self._done = threading.Event()
 
@@ -48,8 +49,8 @@ class Monitor:
         """Returns the final status, whose reason names the failing worker and has its last lines.
 
         Raises:
-            ResourceError: If the job goes `queue_timeout` seconds on end without running. It is
-                then deleted.
+            ResourceError: If no worker has started within `queue_timeout` seconds. The job is then
+                deleted.
         """
         threading.Thread(target=self._watch, daemon=True).start()
         try:
@@ -64,7 +65,7 @@ class Monitor:
     def _poll(
         self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
     ) -> Status:
-        told, last_ran, rest = "", time.monotonic(), 0.0
+        told, since, rest = "", time.monotonic(), 0.0
         status = self._status(is_first=True)
         while True:
             for worker in status.workers:
@@ -74,21 +75,25 @@ class Monitor:
             # A reason may name a pod that the controller tried to make, anew each time.
             if told != (told := re.sub('"[^"]*"', "", str(status))):
                 self._say(f"Job {self._handle.name} is {status}")
-            if status.state == "Running":
-                last_ran = time.monotonic()
-            elif queue_timeout and time.monotonic() - last_ran > queue_timeout:
-                self._handle.delete()
-                raise ResourceError(
-                    f"the job did not start within {queue_timeout:g}s. It was {status}".rstrip("."),
-                    "Ask for less, or allow longer",
-                    field="queue_timeout",
-                )
+            if any(self._handle.backend.progress(status.manifest)):
+                self._has_started = True
+            if queue_timeout and time.monotonic() - since > queue_timeout:
+                self._give_up_unless_started(status, queue_timeout)
             if each_poll:
                 each_poll(status)
             time.sleep(1 + len(status.workers) / _WORKERS_PER_SECOND)
             rest = 0 if self._changed.wait(rest) else min(rest + 0.2, _LONGEST_REST)
             self._changed.clear()
             status = self._status()
+
+    def _give_up_unless_started(self, status: Status, queue_timeout: float) -> None:
+        # The job may start between the poll and the deletion, above all during an outage.
+        if not self._has_started and self._handle.delete_if_unchanged(status.manifest):
+            raise ResourceError(
+                f"the job did not start within {queue_timeout:g}s. It was {status}".rstrip("."),
+                "Ask for less, or allow longer",
+                field="queue_timeout",
+            )
 
     def _status(self, is_first: bool = False) -> Status:
         """An API server that is starting may refuse what it has allowed so far."""
@@ -118,6 +123,8 @@ class Monitor:
             self._done.wait(2)
 
     def _observe(self, worker: Worker) -> None:
+        if worker.pod["status"]["phase"] != "Pending":
+            self._has_started = True
         self._newest_pod = max(self._newest_pod, worker.pod["metadata"]["creationTimestamp"])
         if self._show_logs(worker):
             self._logs.follow(worker)

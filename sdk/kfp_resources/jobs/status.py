@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 State = Literal["Queued", "Pending", "Running", "Succeeded", "Failed", "Deleted"]
 
@@ -79,6 +79,18 @@ class Failure:
 
     def __str__(self) -> str:
         return f"{self.label} (pod {self.pod}) failed: {self.reason}"
+
+
+class Progress(NamedTuple):
+    """What a job's own status says of its workers. Unlike their pods, it is never collected.
+
+    Attributes:
+        started: How many are running or have succeeded.
+        has_history: Whether others ran before them, and failed or were restarted.
+    """
+
+    started: int
+    has_history: bool
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from kfp_resources.jobs.api import Resource
 from kfp_resources.jobs.blueprint import Blueprint, Count, Data, slug
-from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.status import Progress, Status
 from kfp_resources.sizing.errors import ResourceError
 
 # Labels, on the job and its pods.
@@ -79,6 +79,10 @@ class Backend(ABC):
         """The job's state if it has ended or is held back; None if its pods tell."""
 
     @abstractmethod
+    def progress(self, manifest: Data) -> Progress:
+        """What the job's own status says of its workers."""
+
+    @abstractmethod
     def index(self, pod: Data) -> int:
         """A worker's index within its role."""
 
@@ -100,6 +104,11 @@ def conditions(manifest: Data, value: str = "True") -> dict[str, Data]:
     """The conditions that have a given value, by type."""
     listed = manifest.get("status", {}).get("conditions") or []
     return {each["type"]: each for each in listed if each.get("status") == value}
+
+
+def count(counters: Data, *keys: str) -> int:
+    """The sum of some counters of a status, which leaves out those that are zero."""
+    return sum(counters.get(key) or 0 for key in keys)
 
 
 def explain(condition: Data) -> str:

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from kfp_resources.jobs.api import Resource
-from kfp_resources.jobs.backends.base import JOB, KUEUE, Backend, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.base import (
+    JOB,
+    KUEUE,
+    Backend,
+    count,
+    run_policy,
+    status_by_conditions,
+)
 from kfp_resources.jobs.backends.workers import annotation, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, Data
-from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.status import Progress, Status
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _SERVICES = Resource("v1", "Service", "services")
@@ -58,6 +65,11 @@ class IndexedJob(Backend):
 
     def status(self, manifest: Data) -> Status | None:
         return status_by_conditions(manifest, "Complete", manifest["spec"].get("suspend"))
+
+    def progress(self, manifest: Data) -> Progress:
+        status = manifest.get("status", {})
+        has_history = status.get("failed") or status.get("uncountedTerminatedPods")
+        return Progress(count(status, "ready", "succeeded"), bool(has_history))
 
     def index(self, pod: Data) -> int:
         return int(pod["metadata"]["annotations"][_INDEX])

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from kfp_resources.jobs.api import Resource
-from kfp_resources.jobs.backends.base import JOB, Backend, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.base import JOB, Backend, count, run_policy, status_by_conditions
 from kfp_resources.jobs.backends.workers import annotation, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group
-from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.status import Progress, Status
 
 _POD_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
@@ -60,6 +60,15 @@ class JobSet(Backend):
 
     def status(self, manifest: Data) -> Status | None:
         return status_by_conditions(manifest, "Completed", manifest["spec"].get("suspend"))
+
+    def progress(self, manifest: Data) -> Progress:
+        status = manifest.get("status", {})
+        roles = status.get("replicatedJobsStatus") or []
+        # These count Jobs, each of which has the same number of pods.
+        jobs = sum(count(role, "ready", "succeeded") for role in roles)
+        pods = manifest["spec"]["replicatedJobs"][0]["template"]["spec"]["parallelism"]
+        has_history = status.get("restarts") or any(role.get("failed") for role in roles)
+        return Progress(jobs * pods, bool(has_history))
 
     def index(self, pod: Data) -> int:
         return sum(int(pod["metadata"]["annotations"][key]) for key in (_JOB_INDEX, _POD_INDEX))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from kfp_resources.jobs.api import Resource
-from kfp_resources.jobs.backends.base import Backend, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.base import Backend, count, run_policy, status_by_conditions
 from kfp_resources.jobs.backends.workers import PORT, RENDEZVOUS_PORT, rendezvous, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
-from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.status import Progress, Status
 
 _INDEX = "training.kubeflow.org/replica-index"
 _ETCD_PORT = 2379
@@ -79,6 +79,15 @@ class PyTorchJob(Backend):
     def status(self, manifest: Data) -> Status | None:
         is_suspended = manifest["spec"].get("runPolicy", {}).get("suspend")
         return status_by_conditions(manifest, "Succeeded", is_suspended)
+
+    def progress(self, manifest: Data) -> Progress:
+        status = manifest.get("status", {})
+        roles = (status.get("replicaStatuses") or {}).values()
+        past = {each["type"] for each in status.get("conditions") or []}
+        return Progress(
+            sum(count(role, "active", "succeeded") for role in roles),
+            bool(past & {"Running", "Restarting"}) or any(role.get("failed") for role in roles),
+        )
 
     def index(self, pod: Data) -> int:
         return int(pod["metadata"]["labels"][_INDEX])

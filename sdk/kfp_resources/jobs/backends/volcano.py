@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from kfp_resources.jobs.api import Resource
-from kfp_resources.jobs.backends.base import Backend, explain, run_policy
+from kfp_resources.jobs.backends.base import Backend, count, explain, run_policy
 from kfp_resources.jobs.backends.workers import annotation, rank_offset, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
-from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.status import Progress, Status
 
 _INDEX = "volcano.sh/task-index"
 _ADD_OFFSET = 'export RANK=$((RANK_OFFSET + REPLICA_INDEX)); PET_NODE_RANK=$RANK exec "$@"'
@@ -84,6 +84,12 @@ class VolcanoJob(Backend):
         if phase in ("Failed", "Terminated", "Aborted"):
             return Status("Failed", f"its phase is {phase}. {explain(state)}".strip(". "))
         return None
+
+    def progress(self, manifest: Data) -> Progress:
+        status = manifest.get("status", {})
+        past = {each["status"] for each in status.get("conditions") or []}
+        has_history = "Running" in past or count(status, "failed", "retryCount") > 0
+        return Progress(count(status, "running", "succeeded"), has_history)
 
     def index(self, pod: Data) -> int:
         return int(pod["metadata"]["annotations"][_INDEX])
