@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from typing import Any
-
-from google.protobuf import json_format
 
 from kfp_resources.jobs import bundle
 from kfp_resources.jobs.step import DEFAULT_IMAGE
@@ -150,19 +146,8 @@ class Editor:
 
         for kind in ("parameter", "artifact"):
             _pass_in(kind, inner, component, outer, enclosure, dag)
-        for wanted in self._platform_inputs(component.executor_label):
-            outer.inputs.parameters[wanted].component_input_parameter = wanted
-            declared = dag.input_definitions.parameters[wanted]
-            enclosure.input_definitions.parameters[wanted].CopyFrom(declared)
         _pass_out(name, component, enclosure)
         return enclosure
-
-    def _platform_inputs(self, executor: str) -> Iterator[str]:
-        """The parameters that a task's Kubernetes settings read from the DAG around it."""
-        for platform in self._platform.platforms.values():
-            if executor in platform.deployment_spec.executors:
-                settings = json_format.MessageToDict(platform.deployment_spec.executors[executor])
-                yield from re.findall('"componentInputParameter": "([^"]+)"', json.dumps(settings))
 
 
 def _pass_in(kind: str, inner: Any, component: Any, outer: Any, enclosure: Any, dag: Any) -> None:

@@ -35,7 +35,7 @@ def explain(error: BaseException) -> None:
 
 def check_task(task: Any) -> None:
     """Checks what a task's setters and kfp-kubernetes have kept."""
-    spec, container = task._task_spec, task.container_spec
+    spec, container = private.task_spec(task), task.container_spec
     kept = {
         "set_display_name": spec.display_name,
         "set_caching_options": [spec.enable_caching, getattr(spec, "cache_key", None)],
