@@ -8,7 +8,7 @@ from kfp import dsl
 
 from kfp_resources import ResourceError, quantity, set_resources
 from tests.kfp2.sizing_step import run_sizing_step
-from tests.kfp2.support import compiled, limits, messages, planned, resources, train
+from tests.kfp2.support import compiled, limits, planned, resources, train
 
 
 @pytest.mark.filterwarnings("error")
@@ -29,14 +29,15 @@ def test_a_small_size_reads_back(installed, typed, written):
         assert resources(planned(pipeline)) == [{"requests": {"memory": written}}]
 
 
-def test_an_empty_accelerator_type_goes_with_a_count_of_zero():
+def test_an_empty_accelerator_type_goes_with_a_count_of_zero(tmp_path):
     @dsl.pipeline
     def pipeline(kind: str = "", count: int = 0):
         train().set_accelerator_type(kind).set_accelerator_limit(count)
 
     assert resources(planned(pipeline)) == [{}]
     assert limits(planned(pipeline, {"kind": "amd.com/gpu", "count": "2"}), "amd.com/gpu") == ["2"]
-    assert "drop the count of 2" in messages(planned(pipeline, {"count": "2"}))[0]
+    printed = run_sizing_step(pipeline, "train", {"kind": "", "count": 2}, tmp_path)
+    assert "drop the count of 2" in printed
 
 
 @pytest.mark.filterwarnings("error")
