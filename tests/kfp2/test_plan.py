@@ -127,6 +127,9 @@ def forward(sizes: list) -> list:
     return sizes
 
 
+@pytest.mark.skipif(
+    not hasattr(kubernetes, "add_node_affinity"), reason="this kfp-kubernetes has no node affinity"
+)
 def test_placement():
     @dsl.pipeline
     def pipeline(labels: dict = {"gpu": "a100"}):  # noqa: B006
@@ -237,6 +240,7 @@ def test_an_argo_package_can_still_be_planned():
     assert cli_plan(ROOT / "test_data" / "v1" / "gpus.yaml")["pods"]
 
 
+@pytest.mark.skipif(not hasattr(dsl, "TaskConfig"), reason="this kfp has no dsl.TaskConfig")
 def test_sizes_for_a_task_config_are_not_the_pods_own():
     @dsl.component(base_image="python", task_config_passthroughs=[dsl.TaskConfigField.RESOURCES])
     def submit(config: dsl.TaskConfig):

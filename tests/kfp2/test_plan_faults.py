@@ -113,6 +113,29 @@ def test_a_placeholder_left_in_a_setting(setting, field):
     assert found.startswith(f"train: {field}: nothing would fill in the placeholder")
 
 
+def test_a_round_of_a_loop_does_not_get_the_loops_list():
+    @dsl.container_component
+    def show(sizes: list):
+        return dsl.ContainerSpec("busybox", ["echo", sizes])
+
+    @dsl.pipeline
+    def pipeline(sizes: list = ["a"]):  # noqa: B006
+        with dsl.ParallelFor(sizes):
+            show(sizes=sizes)
+
+    assert "dangling input" in messages(planned(pipeline, compiler=STOCK_COMPILER()))[0]
+    assert planned(pipeline).problems == []
+
+
+def test_an_accelerator_count_needs_a_type_in_a_sizing_step_too():
+    @dsl.pipeline
+    def pipeline(kind: str = "", count: int = 0):
+        train().set_accelerator_type(kind).set_accelerator_limit(count)
+
+    assert resources(planned(pipeline)) == [{}]
+    assert "accelerator type: it is empty" in messages(planned(pipeline, {"count": "1"}))[0]
+
+
 def test_a_label_is_checked():
     [found] = messages(stock_plan(lambda text: kubernetes.add_pod_label(train(), "team", "a b")))
 

@@ -32,7 +32,8 @@ class Sizing:
         self.step = self._order.step
         self.errors: list[ResourceError] = []
         sizes = {key: self._output(key) for key in dict.fromkeys([*self._order.formulas, *wanted])}
-        self.errors += self._order.errors({k: v.text for k, v in sizes.items() if v.text})
+        known = {key: size.text for key, size in sizes.items() if size.text is not None}
+        self.errors += self._order.errors(known)
         has_failed = bool(self.errors) or any(each.has_failed for each in inputs.values())
         self.outputs = {key: replace(size, has_failed=has_failed) for key, size in sizes.items()}
 

@@ -19,7 +19,6 @@ from kfp_resources.sizing.rules import parse_quantity
 
 _ANY_GPU = "nvidia.com/gpu"
 _RANDOM_NAME = "00000000-0000-0000-0000-000000000000"
-_RESOURCES = pb.TaskConfigPassthroughType.RESOURCES
 
 
 def pod_of(
@@ -75,8 +74,11 @@ def claim_of(step: str, inputs: Inputs) -> Object:
 
 def passes_sizes_on(component: Any) -> bool:
     """Whether a component takes its sizes as a ``dsl.TaskConfig`` and not for its own pod."""
-    passed = component.task_config_passthroughs
-    return any(each.field == _RESOURCES and not each.apply_to_task for each in passed)
+    passed = getattr(component, "task_config_passthroughs", ())  # kfp 2.13 has none.
+    return any(
+        each.field == pb.TaskConfigPassthroughType.RESOURCES and not each.apply_to_task
+        for each in passed
+    )
 
 
 def command_line(words: Any, inputs: Inputs) -> list[str]:

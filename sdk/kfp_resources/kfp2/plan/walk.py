@@ -149,6 +149,10 @@ class _Walker:
         count = len(items) if is_known else 1
         if context.rounds * count > MAX_TASKS:
             raise TooLarge
+        # The driver takes a loop's list out of the inputs of each round.
+        inputs = {
+            k: v for k, v in inputs.items() if k != task.parameter_iterator.items.input_parameter
+        }
         rounds: list[Inputs] = []
         for item in items if is_known else [items]:
             self._count()
