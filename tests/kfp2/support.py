@@ -18,6 +18,7 @@ from kfp_resources.plan.package import plan_package
 ROOT = Path(__file__).parents[2]
 SAMPLE_FOLDER = ROOT / "samples" / "kfp2"
 SAMPLES = sorted(path.stem for path in SAMPLE_FOLDER.glob("*.py"))
+IS_OLDEST_KFP = kfp.__version__.startswith("2.13.")
 STOCK_COMPILER = kfp.compiler.Compiler
 
 component = dsl.component(base_image="python:3.12-slim", install_kfp_package=False)

@@ -13,6 +13,7 @@ from kfp.compiler import pipeline_spec_builder
 from kfp_resources import Compiler, ResourceError, quantity, set_resources
 from kfp_resources.plan.package import plan_package
 from tests.kfp2.support import (
+    IS_OLDEST_KFP,
     STOCK_COMPILER,
     compile_text,
     compiled,
@@ -186,7 +187,11 @@ def test_a_failed_compile_leaves_the_old_package(sizes, options, problem, tmp_pa
     "name, options",
     [
         *((f"p.{suffix}", {}) for suffix in ("yaml", "json", "zip", "tar.gz")),
-        ("p.yaml", {"kubernetes_manifest_format": True}),
+        pytest.param(
+            "p.yaml",
+            {"kubernetes_manifest_format": True},
+            marks=pytest.mark.skipif(IS_OLDEST_KFP, reason="this kfp writes no manifests"),
+        ),
     ],
 )
 def test_each_format_can_be_planned(name, options, tmp_path):

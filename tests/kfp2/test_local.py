@@ -9,9 +9,10 @@ import pytest
 from kfp import dsl, local
 
 from kfp_resources import set_resources
-from tests.kfp2.support import compiled, load_sample, measure, train
+from tests.kfp2.support import IS_OLDEST_KFP, compiled, load_sample, measure, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no effect in the current local runner")
+has_groups = pytest.mark.skipif(IS_OLDEST_KFP, reason="this kfp.local runs no loops or conditions")
 
 
 @pytest.fixture
@@ -38,6 +39,7 @@ def test_runtime_resource_request(sized, capsys):
     assert sized() == []
 
 
+@has_groups
 def test_gpus(sized, capsys):
     load_sample("gpus")(gpus=3, vendor="amd")
 
@@ -60,6 +62,7 @@ def test_formula(sized, capsys):
     assert sized()[0]["cpu_limit"] == "1500m"
 
 
+@has_groups
 def test_shards(sized):
     load_sample("shards")()
 
@@ -76,6 +79,7 @@ def test_distributed_job_gets_as_far_as_looking_for_a_cluster(sized, capsys):
     assert "no kubeconfig that can be used" in capsys.readouterr().out
 
 
+@has_groups
 def test_groups_and_an_inner_pipeline(sized):
     @dsl.pipeline
     def inner(n: int):

@@ -25,6 +25,8 @@ def build(pipeline: Any, component_spec: Any, guard: bool, **arguments: Any) -> 
     groups = private.all_groups(pipeline.groups[0])
     if sized or any(task.launcher_step for task in tasks):
         _declare_mixed_items_as_text(groups)
+    for task in filter(private.is_exit_task, tasks):
+        task.channel_inputs.clear()  # KFP stumbles over an output here, which `wiring` refuses.
 
     reserved = [] if private.CAN_RENAME_GROUPS else [private.component_name(g.name) for g in groups]
     swaps = [private.in_place_of(private.merge_inner_pipeline, partial(_merge_inner, reserved))]

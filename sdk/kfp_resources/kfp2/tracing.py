@@ -16,7 +16,7 @@ from typing import Any
 
 from kfp_resources import arithmetic
 from kfp_resources.kfp2 import building, claims, item_fields, private, refusals
-from kfp_resources.kfp2.task import Task
+from kfp_resources.kfp2.task import Task as Task
 from kfp_resources.swaps import swapped
 
 # KFP keeps the pipeline that is being built in a global, and our swaps are process-wide too.

@@ -86,6 +86,7 @@ class _Dag:
                     # Settings cannot pick a field from a loop item, but a DAG around them can.
                     enclose(self._spec, self._component, name)
                 self._connect_task(task)
+                self._check_item(task)
             component = self._component_of(task)
             if component.HasField("dag"):
                 _Dag(self._spec, self._platform, component, task, self).connect_tasks()
@@ -97,7 +98,6 @@ class _Dag:
             for _, source in sorted(_ports(task.inputs, kind).items()):
                 if not self._is_connected(kind, source):
                     self._connect(kind, source, task)
-        self._check_items(task)
         for key, setting, source in self._settings(task):
             if not self._is_connected("parameter", source):
                 self._connect("parameter", source, task, can_select=False)
@@ -124,13 +124,16 @@ class _Dag:
                 del declared[name]
                 sources.pop(name, None)
 
-    def _check_items(self, task: Any) -> None:
-        """Refuses a loop whose item hides that of a loop around it."""
-        items, dag = task.parameter_iterator.items.input_parameter, self
-        while items and dag._parent and dag._relays(items):
-            if dag._loop.item_input == task.parameter_iterator.item_input:
+    def _check_item(self, task: Any) -> None:
+        """Refuses a task that reads this loop's item, where a loop around it has the same one."""
+        sources = [*task.inputs.parameters.values(), *(s for *_, s in self._settings(task))]
+        if not any(each.component_input_parameter == self._loop.item_input for each in sources):
+            return
+        items, dag = self._loop.item_input.removesuffix(private.ITEM_SUFFIX), self._parent
+        while dag and items in dag._task.inputs.parameters:
+            if dag._loop.item_input == self._loop.item_input:
                 raise ResourceError(
-                    f"two nested loops go over {items.removeprefix(CHANNEL_PREFIX)}, and KFP 2"
+                    f"two loops around it go over {items.removeprefix(CHANNEL_PREFIX)}, and KFP 2"
                     " cannot tell their items apart",
                     "Give each loop a list of its own, or move one into an inner pipeline",
                 )
@@ -195,9 +198,6 @@ class _Dag:
     def _has_input(self, kind: Kind, name: str) -> bool:
         # The driver takes a loop's list out of the inputs of each round.
         return name in self._inputs(kind) and name != self._loop.items.input_parameter
-
-    def _relays(self, name: str) -> bool:
-        return name in self._task.inputs.parameters
 
     def _settings(self, task: Any) -> Iterator[tuple[str, Any, Any]]:
         """Each place where a task's platform settings read a value: its key, itself, its source."""
