@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from kfp_resources.errors import NotInstalled
 from kfp_resources.jobs import Elastic, Job, Mount, Role, client
-from kfp_resources.jobs.api import Api, NotInstalled, Resource
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.elastic.scaler import STATE
-from kfp_resources.jobs.transports import from_client
+from kfp_resources.kube.api import Api, Resource
+from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import cli, launch, printed_rules, shell
@@ -104,7 +105,7 @@ def test_missing_crd_is_named(api):
     absent = Resource("example.com/v1", "Widget", "widgets", "the widget operator")
 
     with pytest.raises(NotInstalled, match=r"no CRD widgets\.example\.com.*Install the widget"):
-        Api(from_client(api.client), "default").items(absent)
+        Api(Kubeconfig(str(api.kubeconfig)), "default").items(absent)
 
 
 def test_job_that_someone_deletes_ends_the_step(api):
@@ -165,7 +166,7 @@ def test_submit_list_status_scale_and_cancel(api, tmp_path):
 
 def test_state_of_another_format_is_refused(api):
     namespace = api.namespace()
-    handle = client.submit(Api(from_client(api.client), namespace), JOBS["elastic"][0])
+    handle = client.submit(Api(Kubeconfig(str(api.kubeconfig)), namespace), JOBS["elastic"][0])
     annotations = {STATE: '{"version": 2}'}
     api.patch("Job", handle.name, {"metadata": {"annotations": annotations}}, namespace)
 

@@ -14,6 +14,7 @@ from kfp_resources import ResourceError
 from kfp_resources.jobs import Job, client
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.monitor import Monitor
+from kfp_resources.kube.connection import connect
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import launch, printed_rules, shell
 
@@ -43,7 +44,7 @@ def submit(api, monkeypatch):
     def submit(backend="job"):
         if backend != "job":
             api.load_crds()
-        return client.submit(client.connect(namespace=api.namespace()), PAIR, backend)
+        return client.submit(connect(namespace=api.namespace()), PAIR, backend)
 
     return submit
 

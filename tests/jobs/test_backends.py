@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.step import launcher_step
-from kfp_resources.sizing.errors import ResourceError
 from tests.jobs.support import env, expand, job, launched, pod_specs, role, run_time
 
 KUEUE = ("job", "jobset", "pytorchjob")

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kfp_resources.jobs.elastic.latency import Sampler, SlowPattern, compile_pattern, read_latency
+from kfp_resources.errors import SlowPattern
+from kfp_resources.jobs.elastic.latency import Sampler, compile_pattern, read_latency
 from kfp_resources.jobs.logs import LONGEST_LINE, split_lines
 
 DEFAULT = compile_pattern(None)

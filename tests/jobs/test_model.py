@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kubernetes.client import V1Toleration
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job, Mount, client
-from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.formula import quantity
 from tests.jobs.support import container, env, expand, job, launched, pod_specs, role, run_time
 

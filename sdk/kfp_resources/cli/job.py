@@ -1,33 +1,42 @@
-"""``kfp-resources job``. Each command imports what it needs, which keeps ``--help`` quick."""
+"""``kfp-resources job``: runs and inspects jobs from a terminal."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.cli import job_views
+from kfp_resources.errors import ResourceError
+from kfp_resources.files.writing import dump_yaml
+from kfp_resources.jobs import client
+from kfp_resources.jobs.backends import NAMES, backend_named
+from kfp_resources.jobs.handle import JobHandle
+from kfp_resources.jobs.jobfile import read_job
+from kfp_resources.jobs.model import Job
+from kfp_resources.jobs.monitor import Monitor
+from kfp_resources.jobs.rbac import launcher_role, role_binding
+from kfp_resources.jobs.status import Status
+from kfp_resources.kube.api import Data
+from kfp_resources.kube.connection import connect
 
-if TYPE_CHECKING:
-    from kfp_resources.jobs.handle import JobHandle
+Command = Callable[..., None]
 
-_BACKENDS = ("job", "jobset", "volcano", "pytorchjob")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-_backend = click.option("--backend", type=click.Choice(_BACKENDS), help="The kind of job.")
+_backend = click.option("--backend", type=click.Choice(NAMES), help="The kind of job.")
 _namespace = click.option("-n", "--namespace", help="By default the job file's or the context's.")
 _name = click.option("--name", help="The job's exact name. By default it gets a random suffix.")
 
 
-def _format(default: str) -> Callable[[Any], Any]:
+def _format(default: str) -> Callable[[Command], Command]:
     choice = click.Choice([default, "json"])
     return click.option("--format", "output", type=choice, default=default, show_default=True)
 
 
-def _cluster(command: Callable[..., None]) -> Any:
+def _cluster(command: Command) -> Command:
     context = click.option("--context", help="A context of the kubeconfig.")
     return _backend(_namespace(context(command)))
 
@@ -50,8 +59,6 @@ def render(
     file: Path, backend: str | None, namespace: str | None, name: str | None, output: str
 ) -> None:
     """Print the manifests for a job file."""
-    from kfp_resources.jobs import client
-
     definition, backend = _read(file, backend, namespace)
     # With the same name each time, the output can be compared and kept.
     name = name or client.literal_blueprint(definition).unique_name("")
@@ -74,16 +81,14 @@ def submit(
     output: str,
 ) -> None:
     """Create the job in a job file, and print its name."""
-    from kfp_resources.jobs import client
-
     definition, backend = _read(file, backend, namespace)
     client.render(definition, backend, name)  # A mistake in the file needs no cluster.
     blueprint = client.literal_blueprint(definition)
-    handle = client.submit(client.connect(context, blueprint.namespace), definition, backend, name)
+    handle = client.submit(connect(context, blueprint.namespace), definition, backend, name)
     identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
     click.echo(json.dumps(identity) if output == "json" else handle.name)
     if wait:
-        _succeed(
+        _report_end(
             client.supervise(
                 handle, lambda line: click.echo(line, err=output == "json"), blueprint.queue_timeout
             )
@@ -101,8 +106,6 @@ def submit(
 @_format("table")
 def status(name: str, output: str, **where: str | None) -> None:
     """Show a job's state, its workers and its scaling. Exits with 1 if it has failed."""
-    from kfp_resources.cli import job_views
-
     view = job_views.describe(_find(name, **where))
     click.echo(json.dumps(view, indent=2) if output == "json" else job_views.status_text(view))
     if view["state"] == "Failed":
@@ -117,13 +120,10 @@ def status(name: str, output: str, **where: str | None) -> None:
 @click.option("--index", type=click.IntRange(0), help="Only the workers with this index.")
 def logs(name: str, follow: bool, role: str | None, index: int | None, **where: str | None) -> None:
     """Print the workers' logs."""
-    from kfp_resources.jobs import client
-    from kfp_resources.jobs.monitor import Monitor
-
     handle = _find(name, **where)
     chosen = client.choose_workers(handle, role, index)
     if follow:
-        _succeed(Monitor(client.patient(handle, click.echo), click.echo, chosen).wait())
+        _report_end(Monitor(client.patient(handle, click.echo), click.echo, chosen).wait())
         return
     for worker, line in client.read_logs(handle, chosen):
         click.echo(f"[{worker.label}] {line}")
@@ -134,13 +134,8 @@ def logs(name: str, follow: bool, role: str | None, index: int | None, **where: 
 @_format("table")
 def list_(backend: str | None, namespace: str | None, context: str | None, output: str) -> None:
     """List the namespace's jobs, those of pipelines included."""
-    from kfp_resources.cli import job_views
-    from kfp_resources.jobs import client
-
-    api = client.connect(context, namespace)
-    views = list(
-        map(job_views.describe, client.list_jobs(api, [backend] if backend else _BACKENDS))
-    )
+    api = connect(context, namespace)
+    views = list(map(job_views.describe, client.list_jobs(api, [backend] if backend else NAMES)))
     click.echo(json.dumps(views, indent=2) if output == "json" else job_views.list_text(views))
 
 
@@ -160,12 +155,10 @@ def cancel(name: str, **where: str | None) -> None:
 @click.option("--replicas", type=int, help="Set this size, and hold it until `scale` runs again.")
 def scale(name: str, replicas: int | None, **where: str | None) -> None:
     """Run an elastic job's scaling loop until the job ends, or set its size by hand."""
-    from kfp_resources.jobs import client
-
     handle = _find(name, **where)
     client.set_size(handle, replicas)
     if replicas is None:
-        _succeed(client.supervise(handle, click.echo, show_logs=False))
+        _report_end(client.supervise(handle, click.echo, show_logs=False))
     else:
         click.echo(f"Set {handle.name} to {replicas} workers")
 
@@ -173,7 +166,7 @@ def scale(name: str, replicas: int | None, **where: str | None) -> None:
 @job.command()
 @click.argument("file", type=_FILE, required=False)
 @click.option(
-    "--backend", "backends", type=click.Choice(_BACKENDS), multiple=True, help="May be repeated."
+    "--backend", "backends", type=click.Choice(NAMES), multiple=True, help="May be repeated."
 )
 @click.option("--queue/--no-queue", default=None, help="Whether jobs name a Kueue queue.")
 @click.option("--elastic/--no-elastic", default=None, help="Whether jobs are elastic.")
@@ -190,47 +183,38 @@ def rbac(
     output: str,
 ) -> None:
     """Print the smallest Role that the launcher needs, for a job file or for any job."""
-    from kfp_resources.jobs import rbac
-    from kfp_resources.jobs.backends import backend_named
-
     if file:
         definition, backend = _read(file, None, namespace)
-        backends, namespace = backends or (backend,), definition.namespace
+        backends, namespace = backends or (backend,), client.literal_blueprint(definition).namespace
         queue = bool(definition.queue) if queue is None else queue
         elastic = bool(definition.elastic) if elastic is None else elastic
     chosen = map(backend_named, backends or ["job"])
-    manifests = [rbac.role(chosen, queue=queue is not False, elastic=elastic is not False)]
+    manifests = [launcher_role(chosen, queue=queue is not False, elastic=elastic is not False)]
     if service_account:
         home, _, account = service_account.rpartition(":")
-        manifests.append(rbac.role_binding(account, home or namespace))
+        manifests.append(role_binding(account, home or namespace))
     for manifest in manifests if namespace else []:
         manifest["metadata"]["namespace"] = namespace
     _print_manifests(manifests, output)
 
 
-def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Any, str]:
-    from kfp_resources.jobs.jobfile import read_job
-
+def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Job, str]:
     definition, own_backend = read_job(file, namespace)
     return definition, backend or own_backend or "job"
 
 
 def _find(name: str, backend: str | None, namespace: str | None, context: str | None) -> JobHandle:
-    from kfp_resources.jobs import client
-
-    api = client.connect(context, namespace)
-    return client.find_job(api, name, [backend] if backend else _BACKENDS)
+    api = connect(context, namespace)
+    return client.find_job(api, name, [backend] if backend else NAMES)
 
 
-def _succeed(final: Any) -> None:
+def _report_end(final: Status) -> None:
     if final.state != "Succeeded":
         raise ResourceError(str(final))
     click.echo(final, err=True)
 
 
-def _print_manifests(manifests: list[dict[str, Any]], output: str) -> None:
-    from kfp_resources.documents import dump_yaml
-
+def _print_manifests(manifests: list[Data], output: str) -> None:
     if output == "yaml":
         click.echo("---\n".join(map(dump_yaml, manifests)), nl=False)
         return

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.slots import MAX_REPLICAS, Unknown, Values, fill, within
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.kube.api import Data
 from kfp_resources.sizing.rules import parse_quantity, resource_errors
 
-Data = dict[str, Any]
 Count = int | Unknown
 
 # A host name has 63 characters. JobSet adds the most to a job's: -<role>-0-99999-abcde.

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kfp_resources.jobs.api import Api, ApiError, Forbidden, NotFound, NotInstalled
+from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError, quote
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.backends.base import JOB, STEM, Backend
-from kfp_resources.jobs.blueprint import Blueprint, Data, slug
+from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.elastic.scaler import Scaler, load_state, save_state
 from kfp_resources.jobs.handle import JobHandle, read_record
 from kfp_resources.jobs.logs import LogCursor
@@ -19,19 +19,10 @@ from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.monitor import Monitor
 from kfp_resources.jobs.outline import Outline, role_name
 from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.jobs.transports import from_client
 from kfp_resources.jobs.waiting import check_queue
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.kube.api import Api, Data
 
 _PATIENCE = 300
-
-
-def connect(context: str | None = None, namespace: str | None = None) -> Api:
-    """Finds the cluster as kubectl does."""
-    from kfp_resources import connection  # Importing `kubernetes` takes a second.
-
-    found = connection.connect(context, namespace)
-    return Api(from_client(found.client), found.namespace)
 
 
 def literal_blueprint(job: Job) -> Blueprint:
@@ -69,7 +60,7 @@ def submit(api: Api, job: Job, backend: str = "job", name: str | None = None) ->
 
 def create(api: Api, backend: Backend, blueprint: Blueprint, manifests: list[Data]) -> JobHandle:
     """Creates a job from what `render` gave for it."""
-    api = replace(api, namespace=blueprint.namespace or api.namespace)
+    api = api.in_namespace(blueprint.namespace)
     handle = JobHandle(api, backend, manifests[0]["metadata"]["name"])
     check_queue(api, handle.backend, blueprint)
     if api.items(handle.backend.resource, fieldSelector=f"metadata.name={handle.name}"):

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError
 from kfp_resources.jobs import waiting
-from kfp_resources.jobs.api import PODS, Api, ApiError, Forbidden, NotFound, NotInstalled
 from kfp_resources.jobs.backends.base import JOB, KUEUE_QUEUE, RECORD, RECORD_VERSION, ROLE, Backend
-from kfp_resources.jobs.blueprint import Data
 from kfp_resources.jobs.logs import split_lines
 from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kube.api import PODS, Api, Data
 
 _WATCH_SECONDS = 300
 _LARGEST_POD = 2**22
@@ -48,8 +47,7 @@ class JobHandle:
                     raise
 
     def manifest(self) -> Data:
-        manifest: Data = self.api.call("get", self.backend.resource, self.name)
-        return manifest
+        return self.api.call("get", self.backend.resource, self.name)
 
     def delete(self) -> None:
         """Deletes the job with its pods and companions, if it is there."""

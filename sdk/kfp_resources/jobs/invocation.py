@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import Backend
-from kfp_resources.jobs.blueprint import Data
+from kfp_resources.kube.api import Data
 
 JOB_OPTION = "--job-outline"
 INPUT_OPTION = "--input-"

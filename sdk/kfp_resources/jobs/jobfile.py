@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from kfp_resources.documents import read_document
+from kfp_resources.errors import ResourceError
+from kfp_resources.files.documents import read_document
 from kfp_resources.jobs.backends import NAMES
 from kfp_resources.jobs.model import Elastic, Job, Role
 from kfp_resources.jobs.outline import Outline
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.template import construct, one_of
 from kfp_resources.jobs.writer import as_list, as_mapping, present
-from kfp_resources.sizing.errors import ResourceError
 
 _TEXT_FIELDS = ("command", "args", "env", "labels", "annotations", "node_selector", "tolerations")
 

@@ -13,16 +13,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kfp_resources.jobs.api import PODS, Api, ApiError, Forbidden, NotFound
+from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, Stopped
 from kfp_resources.jobs.backends.base import JOB, KUEUE_QUEUE
-from kfp_resources.jobs.blueprint import Blueprint, Data, digest
+from kfp_resources.jobs.blueprint import Blueprint, digest
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.monitor import Monitor
 from kfp_resources.jobs.status import Status
-from kfp_resources.jobs.transports import connect_launcher
 from kfp_resources.jobs.waiting import check_queue
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kube.api import PODS, Api, Data
+from kfp_resources.kube.connection import find_cluster
 
 STEP = "kfp-resources/step"  # A label that every attempt of one step of one run shares.
 
@@ -30,10 +30,6 @@ _PATIENCE = 1800
 _PATIENCE_WHEN_LEAVING = 20  # A pod has 30 seconds to stop.
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _SPEAKING = threading.Lock()
-
-
-class Stopped(BaseException):
-    """The launcher was told to stop."""
 
 
 def say(line: str) -> None:
@@ -53,7 +49,7 @@ class Launcher:
         self.write("ui-metadata", '{"outputs": []}')
         job = Blueprint.of(self._call.outline, self._call.inputs)
         self._call.backend.render(job, job.name)  # What it refuses is best said first.
-        home = replace(connect_launcher(), patience=_PATIENCE, on_retry=say)
+        home = replace(find_cluster(prefer_pod=True), patience=_PATIENCE, on_retry=say)
         handle, may_have_run = self._submit(home, job)
         queue_timeout = None if may_have_run else job.queue_timeout
         monitor = Monitor(handle, say)
@@ -89,7 +85,7 @@ class Launcher:
 
     def _submit(self, home: Api, job: Blueprint) -> tuple[JobHandle, bool]:
         """Creates the job or resumes an earlier attempt's, which may have run unobserved."""
-        api, backend = replace(home, namespace=job.namespace or home.namespace), self._call.backend
+        api, backend = home.in_namespace(job.namespace), self._call.backend
         pod = self._own_pod(home)
         # Argo names each attempt's node after its step and loop items, and ends with "(attempt)".
         node = pod.get("annotations", {}).get("workflows.argoproj.io/node-name", pod["name"])

@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from kfp_resources.jobs.api import LOGS, Api, ApiError, Forbidden
+from kfp_resources.errors import ApiError, Forbidden
 from kfp_resources.jobs.status import Worker
+from kfp_resources.kube.api import LOGS, Api
 
 LONGEST_LINE = 2**16
 _MOST_STREAMS = 64

@@ -163,7 +163,7 @@ class Job(PodSettings):
 
     >>> Job("train", [Role("worker", "busybox", ["true"], memory="4 gigs")])
     Traceback (most recent call last):
-    kfp_resources.sizing.errors.ResourceError: step 'train', role 'worker', memory request: ...
+    kfp_resources.errors.ResourceError: step 'train', role 'worker', memory request: ...
     """
 
     name: Value

@@ -7,11 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from kfp_resources.jobs.api import ApiError, Forbidden
+from kfp_resources.errors import ApiError, Forbidden, ResourceError
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.logs import LogStreams
 from kfp_resources.jobs.status import Failure, Status, Worker
-from kfp_resources.sizing.errors import ResourceError
 
 _LAST_LINES = 20
 _REFUSALS = 30

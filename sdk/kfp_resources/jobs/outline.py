@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from itertools import islice, product
 from typing import Any
 
+from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.blueprint import Blueprint, Data, digest, slug
+from kfp_resources.jobs.blueprint import Blueprint, digest, slug
 from kfp_resources.jobs.elastic.latency import compile_pattern
 from kfp_resources.jobs.model import Elastic, Job, Role
 from kfp_resources.jobs.template import metadata, pod_template
 from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, present
-from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.kube.api import Data
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
 

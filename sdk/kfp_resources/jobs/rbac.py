@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kfp_resources.jobs.api import EVENTS, LOGS, PODS, Resource
 from kfp_resources.jobs.backends.base import Backend
-from kfp_resources.jobs.blueprint import Data
 from kfp_resources.jobs.waiting import LOCAL_QUEUES, POD_GROUPS, WORKLOADS
+from kfp_resources.kube.api import EVENTS, LOGS, PODS, Data, Resource
 
 NAME = "kfp-resources-launcher"
 _GROUP = "rbac.authorization.k8s.io"
 
 
-def role(backends: Iterable[Backend], *, queue: bool = True, elastic: bool = True) -> Data:
+def launcher_role(backends: Iterable[Backend], *, queue: bool = True, elastic: bool = True) -> Data:
     """The smallest Role for jobs on these backends, with or without a queue and resizing."""
     needs: dict[Resource, list[str]] = {}
     for backend in backends:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing import names
 from kfp_resources.sizing.dimensions import type_formula
-from kfp_resources.sizing.errors import ResourceError, quote
 from kfp_resources.sizing.fields import Field, resource_field, whole_field
 from kfp_resources.sizing.formula import VALUE, Formula
 from kfp_resources.sizing.grammar import BYTES, CORES, WHOLE, format_bytes

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs import bundle
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline
-from kfp_resources.sizing.errors import ResourceError, blame, quote
 from kfp_resources.sizing.text import Ref
 
 DEFAULT_IMAGE = "python:3.12-slim"

@@ -8,11 +8,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from kfp_resources.jobs.blueprint import Data
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.model import Job, Mount, PodSettings, Role
 from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, pairs, present
+from kfp_resources.kube.api import Data
 from kfp_resources.sizing import names
-from kfp_resources.sizing.errors import ResourceError, quote
 
 _ENV_NAME = "[-._a-zA-Z][-._a-zA-Z0-9]*"
 _ENV_SOURCES = ("secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")

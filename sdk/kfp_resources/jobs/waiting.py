@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kfp_resources.jobs.api import EVENTS, Api, Forbidden, NotFound, NotInstalled, Resource
+from kfp_resources.errors import Forbidden, NotFound, NotInstalled, ResourceError
 from kfp_resources.jobs.backends.base import KUEUE, KUEUE_QUEUE, Backend, conditions, explain
-from kfp_resources.jobs.blueprint import Blueprint, Data
+from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kube.api import EVENTS, Api, Data, Resource, Verb
 
 LOCAL_QUEUES = Resource(f"{KUEUE}/v1beta2", "LocalQueue", "localqueues", "Kueue")
 WORKLOADS = Resource(f"{KUEUE}/v1beta2", "Workload", "workloads", "Kueue")
@@ -81,9 +81,8 @@ def _latest_event(api: Api, name: str, selector: str) -> str:
     return explain(max(ours, key=lambda event: event.get("lastTimestamp") or "", default={}))
 
 
-def _from_kueue(api: Api, verb: str, resource: Resource, name: str = "", **query: str) -> Data:
+def _from_kueue(api: Api, verb: Verb, resource: Resource, name: str = "", **query: str) -> Data:
     try:
-        answer: Data = api.call(verb, resource, name, **query)
+        return api.call(verb, resource, name, **query)
     except NotInstalled:  # Before 0.15.
-        answer = api.call(verb, resource._replace(api_version=f"{KUEUE}/v1beta1"), name, **query)
-    return answer
+        return api.call(verb, resource._replace(api_version=f"{KUEUE}/v1beta1"), name, **query)

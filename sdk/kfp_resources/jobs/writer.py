@@ -11,9 +11,9 @@ from numbers import Number
 from os import PathLike
 from typing import Any
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs import slots
 from kfp_resources.sizing.dimensions import type_formula
-from kfp_resources.sizing.errors import ResourceError, quote
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
 from kfp_resources.sizing.grammar import BYTES, CORES

@@ -11,15 +11,16 @@ import kfp
 from kfp import components, dsl
 from kubernetes import client as k8s
 
-from kfp_resources.documents import dump_yaml
-from kfp_resources.jobs.blueprint import Data, digest, slug
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.files.writing import dump_yaml
+from kfp_resources.jobs.blueprint import digest, slug
 from kfp_resources.jobs.writer import as_mapping, present
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.manifests import CountAsText, JsonText
 from kfp_resources.kfp1.scope import require_our_compiler
 from kfp_resources.kfp1.torchx_slots import Deferred
 from kfp_resources.kfp1.values import Source, is_run_time, leaves, misplaced_formula, sources
-from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.kube.api import Data
 from kfp_resources.sizing.text import Text
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, label_value, translate

@@ -9,13 +9,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline
 from kfp_resources.jobs.writer import Slot
 from kfp_resources.kfp1.manifests import CountAsText
-from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.formula import ROUND_UP, VALUE, Formula, quantity
 
 _MARK = "\0"  # No literal that Kubernetes takes can hold this.

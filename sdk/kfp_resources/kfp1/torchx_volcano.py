@@ -5,16 +5,16 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import JOB, RECORD
 from kfp_resources.jobs.backends.workers import annotation
-from kfp_resources.jobs.blueprint import Data
 from kfp_resources.jobs.outline import role_name
 from kfp_resources.kfp1.manifests import CountAsText, DataResourceOp
 from kfp_resources.kfp1.scope import require_our_compiler
 from kfp_resources.kfp1.torchx_slots import Deferred
 from kfp_resources.kfp1.values import is_run_time, leaves
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kube.api import Data
 from kfp_resources.sizing.formula import Formula, quantity
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, job_from_app

@@ -9,7 +9,7 @@ from typing import Any
 
 from torchx import specs
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
 
 ContainerFactory = Callable[..., Any]
 """Adds a ``dsl.ContainerOp`` to the pipeline each time it is called, and returns it."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from torchx import specs
 
+from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.model import Elastic, Job, Mount, Role
 from kfp_resources.jobs.outline import role_name
@@ -18,7 +19,6 @@ from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.template import one_of
 from kfp_resources.jobs.writer import as_list, as_mapping
 from kfp_resources.sizing.dimensions import type_formula
-from kfp_resources.sizing.errors import ResourceError, blame, quote
 from kfp_resources.sizing.fields import resource_field
 from kfp_resources.sizing.formula import Formula, quantity
 from kfp_resources.sizing.text import Text

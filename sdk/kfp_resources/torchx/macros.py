@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from string import Template
 from typing import Any, NamedTuple
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
 
 RANK0_ENV = "TORCHX_RANK0_HOST"
 

@@ -8,10 +8,10 @@ from dataclasses import fields
 from torchx import specs
 from torchx.schedulers.api import DescribeAppResponse, ListAppResponse
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.backends.base import KUEUE_QUEUE, ROLE, Backend
-from kfp_resources.jobs.blueprint import Data
 from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.kube.api import Data
 from kfp_resources.sizing.rules import parse_quantity
 from kfp_resources.torchx.apps import APP_NAME, ROLE_NAME, label_value
 

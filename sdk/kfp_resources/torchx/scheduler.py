@@ -6,7 +6,7 @@ import builtins
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any, Dict  # noqa: UP035 (TorchX 0.7 knows an option's type only as Dict)
@@ -21,16 +21,17 @@ from torchx.schedulers.api import (
     filter_regex,
 )
 
-from kfp_resources.documents import dump_yaml
+from kfp_resources.errors import ApiError, NotFound, ResourceError, quote
+from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs import client
-from kfp_resources.jobs.api import Api, ApiError, NotFound
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import JOB, KUEUE, KUEUE_QUEUE
-from kfp_resources.jobs.blueprint import Blueprint, Data, slug
+from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.logs import LogCursor
 from kfp_resources.jobs.slots import read
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.kube.api import Api, Data
+from kfp_resources.kube.connection import connect
 from kfp_resources.sizing.formula import quantity
 from kfp_resources.torchx import reports
 from kfp_resources.torchx.apps import APP_NAME, checking, job_from_app
@@ -148,11 +149,11 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
 
     @cached_property
     def _api(self) -> Api:
-        return client.connect()
+        return connect()
 
     def _in(self, namespace: str | None) -> Api:
         checked = read("namespace", quantity(namespace or ""), {})
-        return replace(self._api, namespace=checked or self._api.namespace)
+        return self._api.in_namespace(checked)
 
     def _find(self, app_id: str) -> JobHandle | None:
         namespace, _, name = app_id.rpartition(":")

@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.text import Ref, Text
 

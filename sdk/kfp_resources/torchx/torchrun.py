@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torchx import specs
 
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing.formula import quantity
 from kfp_resources.sizing.text import Text
 from kfp_resources.torchx.counts import literal

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from importlib import import_module
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.backends.base import Backend
-from kfp_resources.sizing.errors import ResourceError, quote
 
 NAMES = ("job", "jobset", "volcano", "pytorchjob")
 

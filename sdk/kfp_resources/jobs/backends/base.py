@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from kfp_resources.jobs.api import Resource
-from kfp_resources.jobs.blueprint import Blueprint, Count, Data, slug
+from kfp_resources.errors import ResourceError
+from kfp_resources.jobs.blueprint import Blueprint, Count, slug
 from kfp_resources.jobs.status import Progress, Status
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kube.api import Data, Resource
 
 # Labels, on the job and its pods.
 JOB = "kfp-resources/job"

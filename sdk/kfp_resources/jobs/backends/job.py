@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.api import Resource
 from kfp_resources.jobs.backends.base import (
     JOB,
     KUEUE,
@@ -12,8 +11,9 @@ from kfp_resources.jobs.backends.base import (
     status_by_conditions,
 )
 from kfp_resources.jobs.backends.workers import annotation, worker_template
-from kfp_resources.jobs.blueprint import Blueprint, Count, Data
+from kfp_resources.jobs.blueprint import Blueprint, Count
 from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _SERVICES = Resource("v1", "Service", "services")

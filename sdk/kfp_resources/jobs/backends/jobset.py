@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.api import Resource
 from kfp_resources.jobs.backends.base import JOB, Backend, count, run_policy, status_by_conditions
 from kfp_resources.jobs.backends.workers import annotation, worker_template
-from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group
+from kfp_resources.jobs.blueprint import Blueprint, Count, Group
 from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.kube.api import Data, Resource
 
 _POD_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"

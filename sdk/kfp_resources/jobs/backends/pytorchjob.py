@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.api import Resource
 from kfp_resources.jobs.backends.base import Backend, count, run_policy, status_by_conditions
 from kfp_resources.jobs.backends.workers import PORT, RENDEZVOUS_PORT, rendezvous, worker_template
-from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
+from kfp_resources.jobs.blueprint import Blueprint, Count, Group, total
 from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "training.kubeflow.org/replica-index"
 _ETCD_PORT = 2379

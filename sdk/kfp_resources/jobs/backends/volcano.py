@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.api import Resource
 from kfp_resources.jobs.backends.base import Backend, count, explain, run_policy
 from kfp_resources.jobs.backends.workers import annotation, rank_offset, worker_template
-from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
+from kfp_resources.jobs.blueprint import Blueprint, Count, Group, total
 from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "volcano.sh/task-index"
 _ADD_OFFSET = 'export RANK=$((RANK_OFFSET + REPLICA_INDEX)); PET_NODE_RANK=$RANK exec "$@"'

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.backends.base import JOB, ROLE, Backend
-from kfp_resources.jobs.blueprint import Blueprint, Count, Data, Group, total
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.jobs.blueprint import Blueprint, Count, Group, total
+from kfp_resources.kube.api import Data
 
 PORT = 29500
 RENDEZVOUS_PORT = 29400

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, SlowPattern, quote
 
 # As in "Epoch: [3][ 10/391]  Time  0.412 ( 0.498)  Data ...". The second number is a mean.
 IMAGENET_PATTERN = r"Epoch.{0,80}?\sTime:?\s{1,20}([0-9]{1,9}(?:[.][0-9]{1,20})?)(?![\w.,])"
@@ -18,10 +18,6 @@ IMAGENET_PATTERN = r"Epoch.{0,80}?\sTime:?\s{1,20}([0-9]{1,9}(?:[.][0-9]{1,20})?
 _RENDEZVOUS = re.compile(r"\sgroup_world_size=([0-9]{1,6})\s*$")  # torchrun's own line.
 _LONGEST_LINE = 4096
 _CPU_SECONDS_PER_LINE = 0.5
-
-
-class SlowPattern(Exception):
-    """A pattern took too long over one line."""
 
 
 def compile_pattern(pattern: str | None) -> re.Pattern[str]:

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 
-from kfp_resources.jobs.api import ApiError, Forbidden
+from kfp_resources.errors import ApiError, Forbidden, SlowPattern
 from kfp_resources.jobs.backends.base import RECORD_VERSION
-from kfp_resources.jobs.blueprint import Data
 from kfp_resources.jobs.elastic.decision import Observation, Policy, Scaling, decide
-from kfp_resources.jobs.elastic.latency import Sampler, SlowPattern
+from kfp_resources.jobs.elastic.latency import Sampler
 from kfp_resources.jobs.handle import JobHandle, read_record
 from kfp_resources.jobs.logs import LogCursor
 from kfp_resources.jobs.status import Status, Worker
+from kfp_resources.kube.api import Data
 
 STATE = "kfp-resources/scaling"
 

@@ -1,0 +1,216 @@
+"""A small client for Kubernetes' API that outlasts outages and explains refusals."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Protocol
+from urllib.parse import quote, urlencode
+
+from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, Unreachable
+
+Data = dict[str, Any]
+"""A JSON object, such as a manifest."""
+Verb = Literal["get", "list", "watch", "create", "patch", "delete"]
+
+REPLY_SECONDS = 35  # An admission webhook may take 30.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
+_PAGE = 250
+_WRITES = {"create": "POST", "patch": "PATCH", "delete": "DELETE"}
+
+
+class Transport(Protocol):
+    """A way to the API server at `host`. `errors` are what it raises when the connection fails."""
+
+    host: str
+    errors: tuple[type[Exception], ...]
+
+    def send(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float
+    ) -> AbstractContextManager[tuple[int, Iterator[bytes]]]:
+        """Opens a request, and gives its status and its body as that arrives."""
+
+
+class Resource(NamedTuple):
+    """A kind of object. `provider` is what installs its CRD, if it is not built in."""
+
+    api_version: str
+    kind: str
+    plural: str
+    provider: str = ""
+    is_namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.plural}.{self.group}".strip(".")
+
+    def manifest(self, metadata: Data) -> Data:
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
+
+
+PODS = Resource("v1", "Pod", "pods")
+LOGS = Resource("v1", "Pod", "pods/log")
+EVENTS = Resource("v1", "Event", "events")
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+@dataclass(frozen=True)
+class Api:
+    """One namespace of one cluster. A request that fails raises an `ApiError`.
+
+    Attributes:
+        patience: For how many seconds `call` repeats a request after a transient failure.
+        on_retry: Told of the first such failure of each request.
+    """
+
+    transport: Transport
+    namespace: str
+    patience: float = 10
+    on_retry: Callable[[str], None] = lambda message: None
+
+    def in_namespace(self, namespace: str | None) -> Api:
+        """The same client for another namespace, if one is named."""
+        return replace(self, namespace=namespace or self.namespace)
+
+    def call(
+        self, verb: Verb, resource: Resource, name: str = "", body: object = None, **query: object
+    ) -> Data:
+        """Returns the answer as data. The body of a patch is a JSON patch."""
+        deadline, pause = time.monotonic() + self.patience, _FIRST_PAUSE
+        while True:
+            try:
+                return _decode(self.stream(verb, resource, name, body, REPLY_SECONDS, **query))
+            except ApiError as error:
+                if not error.is_transient or time.monotonic() + pause > deadline:
+                    raise
+                if pause == _FIRST_PAUSE:
+                    self.on_retry(f"{error.problem}; trying again")
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def items(self, resource: Resource, **selectors: str) -> list[Data]:
+        """The objects of a kind, from every page of the list."""
+        items: list[Data] = []
+        while True:
+            page = self.call("list", resource, limit=_PAGE, **selectors)
+            items += page.get("items") or []
+            selectors["continue"] = page.get("metadata", {}).get("continue")
+            if not selectors["continue"]:
+                return items
+
+    def discover(self, api_version: str) -> dict[str, Resource]:
+        """The kinds that the cluster serves in an API version, by name."""
+        try:
+            listed = self.call("get", Resource(api_version, "", "", is_namespaced=False))
+        except NotFound:
+            return {}
+        return {
+            each["kind"]: Resource(api_version, each["kind"], each["name"], "", each["namespaced"])
+            for each in listed.get("resources", [])
+            if "/" not in each["name"]  # A subresource, such as pods/log.
+        }
+
+    def version(self, timeout: float) -> str | None:
+        """The server's version; None if what answers has none."""
+        return _decode(self._send("GET", "/version", None, timeout)).get("gitVersion")
+
+    def stream(
+        self,
+        verb: Verb,
+        resource: Resource,
+        name: str = "",
+        body: object = None,
+        timeout: float = REPLY_SECONDS,
+        **query: object,
+    ) -> Iterator[bytes]:
+        """Makes one attempt, and yields the answer as it arrives."""
+        plural, _, subresource = resource.plural.partition("/")
+        scope = ["namespaces", self.namespace] if resource.is_namespaced else []
+        steps = [quote(step, safe="") for step in (*scope, plural, name, subresource) if step]
+        path = "/".join(
+            ["/apis" if resource.group else "/api", quote(resource.api_version), *steps]
+        )
+        path += f"?{urlencode(query)}" if query else ""
+        try:
+            yield from self._send(_WRITES.get(verb, "GET"), path, body, timeout)
+        except Unreachable:
+            raise
+        except ApiError as refusal:
+            error = self._explain(refusal, verb, resource, name)
+            error.status, error.message = refusal.status, refusal.message
+            error.details = refusal.details
+            raise error from None
+
+    def _send(self, method: str, path: str, body: object, timeout: float) -> Iterator[bytes]:
+        data = None if body is None else json.dumps(body).encode()
+        kind = "application/json-patch+json" if method == "PATCH" else "application/json"
+        request = self.transport.send(method, path, data, {"Content-Type": kind}, timeout)
+        try:
+            with request as (status, pieces):
+                if status >= 300:
+                    raise self._refusal(status, _decode(pieces))
+                yield from pieces
+        except self.transport.errors as error:
+            raise Unreachable(
+                f"cannot reach the cluster at {self.transport.host}: {self._cause(error)}",
+                "Check the network and the kubeconfig, or choose another --context",
+            ) from None
+
+    def _refusal(self, status: int, answer: Data) -> ApiError:
+        message = str(answer.get("message") or f"the server answered with status {status}")
+        error = ApiError(message)
+        if status == 401:
+            problem = f"the cluster at {self.transport.host} refuses your credentials"
+            error = Unreachable(problem, "Log in again")
+        error.status, error.message, error.details = status, message, answer.get("details")
+        return error
+
+    def _explain(self, refusal: ApiError, verb: Verb, resource: Resource, name: str) -> ApiError:
+        action, status, message = f"{verb} {resource.full_name}", refusal.status, refusal.message
+        if status == 404 and not refusal.details and resource.provider:
+            return NotInstalled(
+                f"the cluster has no CRD {resource.full_name} ({resource.api_version})",
+                f"Install {resource.provider}",
+            )
+        if status == 404:
+            return NotFound(message)
+        # Admission refuses a write, such as one over quota, with the same status.
+        if status == 403 and not (verb in _WRITES and self._is_allowed(verb, resource, name)):
+            return Forbidden(
+                f"the permission to {action} is missing: {message}",
+                "Grant the Role that `kfp-resources job rbac` prints",
+            )
+        return ApiError(f"the API server would not {action}: {status} {message}")
+
+    def _is_allowed(self, verb: Verb, resource: Resource, name: str) -> bool:
+        """Asks what ``kubectl auth can-i`` asks. Every user may."""
+        action = {"verb": verb, "group": resource.group, "resource": resource.plural, "name": name}
+        action["namespace"] = self.namespace if resource.is_namespaced else ""
+        review = {"spec": {"resourceAttributes": action}}
+        with suppress(ApiError):
+            reply = self._send("POST", f"{_ACCESS_REVIEWS}?dryRun=All", review, REPLY_SECONDS)
+            return bool(_decode(reply).get("status", {}).get("allowed"))
+        return False
+
+    def _cause(self, error: BaseException) -> str:
+        """The innermost reason, without urllib3's pools and object addresses around it."""
+        while isinstance(inner := error.__cause__ or error.__context__, self.transport.errors):
+            error = inner
+        reason = getattr(error, "verify_message", None) or getattr(error, "strerror", None)
+        return str(reason or str(error) or repr(error)).rstrip(".")
+
+
+def _decode(pieces: Iterator[bytes]) -> Data:
+    """The JSON object in a body. One from a proxy may hold none."""
+    try:
+        body = json.loads(b"".join(pieces))
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        return {}
+    return body if isinstance(body, dict) else {}

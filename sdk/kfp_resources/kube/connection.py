@@ -1,0 +1,67 @@
+"""Finds the cluster, and is quick to say when it is not there."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from kfp_resources.errors import ApiError, ResourceError, Unreachable, quote
+from kfp_resources.kube.api import Api
+from kfp_resources.kube.transports import Kubeconfig, ServiceAccount
+
+FIRST_REPLY_SECONDS = 5
+
+_NAMESPACE = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+
+def connect(context: str | None = None, namespace: str | None = None) -> Api:
+    """Finds the cluster as kubectl does, and checks that it answers.
+
+    Args:
+        context: A context of the kubeconfig; by default its current one.
+        namespace: By default the context's or the pod's, and failing that ``default``.
+
+    Raises:
+        ResourceError: There is no usable configuration, or the server does not answer.
+    """
+    if namespace and not re.fullmatch(_NAMESPACE, namespace):
+        raise ResourceError(
+            f"{quote(namespace)} is not the name of a namespace",
+            "Use up to 63 lower-case letters, digits and hyphens",
+        )
+    api = find_cluster(context).in_namespace(namespace)
+    status = 200
+    try:
+        if api.version(FIRST_REPLY_SECONDS):
+            return api
+    except Unreachable:
+        raise
+    except ApiError as error:
+        if (status := error.status) == 403:  # A cluster may keep even its version from a user.
+            return api
+    raise ResourceError(
+        f"{api.transport.host} does not answer like a Kubernetes API server (status {status})",
+        "Check the kubeconfig, or choose another --context",
+    )
+
+
+def find_cluster(context: str | None = None, *, prefer_pod: bool = False) -> Api:
+    """A client from the kubeconfig or, in a pod that has none, from the pod's service account.
+
+    Args:
+        prefer_pod: Whether the service account comes before ``~/.kube/config``.
+    """
+    named = os.environ.get("KUBECONFIG")
+    usual = os.path.expanduser("~/.kube/config")  # noqa: PTH111 (Path's raises with no home)
+    in_pod = ServiceAccount.is_mounted()
+    transport: Kubeconfig | ServiceAccount
+    if named or context or (not (in_pod and prefer_pod) and os.access(usual, os.F_OK)):
+        transport = Kubeconfig(named or usual, context)
+    elif in_pod:
+        transport = ServiceAccount()
+    else:
+        raise ResourceError(
+            f"there is no kubeconfig at {usual}, and no service account token",
+            "Point KUBECONFIG at one or, in a pod, mount the token",
+        )
+    return Api(transport, transport.namespace)
