@@ -9,15 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.jobs import bundle
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline
+from kfp_resources.programs.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
 from kfp_resources.sizing.text import Ref
-
-DEFAULT_IMAGE = "python:3.12-slim"
-_LONGEST_ARGUMENT = 131_071  # Linux's limit.
 
 
 @dataclass(frozen=True)
@@ -99,14 +96,16 @@ def launcher_step(
             )
         if image is not None and not re.fullmatch(r"\S+", str(image)):
             raise ResourceError(f"{quote(image)} is not an image", "Name one", field="image")
-        if (size := len(_inert_json(outline.data))) > _LONGEST_ARGUMENT:
+        if (size := len(_inert_json(outline.data))) > LONGEST_ARGUMENT:
             raise ResourceError(
-                f"the job takes {size} bytes to describe, and the limit is {_LONGEST_ARGUMENT}",
+                f"the job takes {size} bytes to describe, and the limit is {LONGEST_ARGUMENT}",
                 "Move long scripts into the image or a ConfigMap",
             )
     command = ["python3", "-m", "kfp_resources.jobs.launcher"]
     if embed_code:
-        command = ["python3", "-c", bundle.BOOTSTRAP, bundle.pack(backend, job.elastic is not None)]
+        # The launcher imports these two on demand, so a step carries only what its job needs.
+        on_demand = [f"backends.{backend}", *(["elastic.scaler"] if job.elastic else [])]
+        command = python_command(*(f"{__package__}.{name}" for name in [*on_demand, "launcher"]))
     return LauncherStep(outline, backend, DEFAULT_IMAGE if image is None else image, command)
 
 

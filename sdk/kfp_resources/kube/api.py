@@ -86,7 +86,11 @@ class Api:
         deadline, pause = time.monotonic() + self.patience, _FIRST_PAUSE
         while True:
             try:
-                return _decode(self.stream(verb, resource, name, body, REPLY_SECONDS, **query))
+                if reply := _decode(
+                    self.stream(verb, resource, name, body, REPLY_SECONDS, **query)
+                ):
+                    return reply
+                raise Unreachable(f"the answer from {self.transport.host} is not a JSON object")
             except ApiError as error:
                 if not error.is_transient or time.monotonic() + pause > deadline:
                     raise

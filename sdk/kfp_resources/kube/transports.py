@@ -1,4 +1,4 @@
-"""The two ways to an API server: a kubeconfig, and the service account of the pod that we are in."""
+"""The two ways to an API server: a kubeconfig, and a pod's own service account."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""What we ship into pods, and the one way that it is packed."""
