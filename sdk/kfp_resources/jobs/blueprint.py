@@ -7,12 +7,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.jobs.slots import MAX_REPLICAS, Unknown, Values, fill, within
+from kfp_resources.jobs.slots import MAX_REPLICAS, Unknown, UnknownSum, Values, fill, within
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.rules import parse_quantity, resource_errors
+from kfp_resources.sizing.rules import pair_error, parse_quantity, resource_errors
 
 Count = int | Unknown
 
@@ -43,7 +42,7 @@ class Blueprint:
     priority_class: str = ""
     namespace: str = ""
     queue_timeout: float | None = None
-    ttl: Any = None
+    ttl: Count | None = None
     elastic: Data | None = None
 
     @classmethod
@@ -89,7 +88,10 @@ def total(counts: Iterable[Count]) -> Count:
     unknown = [part for part in parts if isinstance(part, Unknown)]
     if not unknown:
         return known
-    return Unknown(" + ".join([*unknown, str(known)] if known else unknown))
+    terms = (*unknown, known) if known else tuple(unknown)
+    written = UnknownSum(" + ".join(map(str, terms)))
+    written.terms = terms
+    return written
 
 
 def digest(text: str) -> str:
@@ -108,14 +110,23 @@ def slug(text: str, longest: int = 63) -> str:
 
 
 def _check_resources(spec: Data) -> None:
+    asked = spec["containers"][0]["resources"]
     known = {
-        section: {k: v for k, v in sizes.items() if Unknown not in (type(k), type(v))}
-        for section, sizes in spec["containers"][0]["resources"].items()
+        section: {
+            k: v
+            for k, v in sizes.items()
+            if not isinstance(k, Unknown) and not isinstance(v, Unknown)
+        }
+        for section, sizes in asked.items()
     }
-    is_complete = known == spec["containers"][0]["resources"]
-    for error in resource_errors(known):
-        if is_complete or "above the limit" in error.problem:
+    if known == asked:
+        for error in resource_errors(known):
             raise error
+    for resource, limit in known.get("limits", {}).items():  # These hold whatever the rest is.
+        request = known.get("requests", {}).get(resource, limit)
+        if mismatch := pair_error(resource, request, limit):
+            mismatch.field = f"{resource} request"
+            raise mismatch
     memory = known.get("limits", {}).get("memory")
     for volume in spec.get("volumes", []):
         shm = volume.get("emptyDir", {}).get("sizeLimit")

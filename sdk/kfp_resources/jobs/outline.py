@@ -63,16 +63,16 @@ class Outline:
         Args:
             known: Gives the values that a run-time value is known to take, if any.
         """
-        for slot in self._writer.slots:
-            refs = list(dict.fromkeys(slot.formula.refs()))
-            with blame(step=self.step), slots.within(slot.label):
-                if field := slots.size_field(slot.kind):
-                    Size(slot.formula, field).check_known(known)
+        for each in self._writer.run_time_fields:
+            refs = list(dict.fromkeys(each.formula.refs()))
+            with blame(step=self.step), slots.within(each.label):
+                if field := slots.size_field(each.kind):
+                    Size(each.formula, field).check_known(known)
                     continue
                 for row in islice(product(*map(known, refs)), _MOST_COMBINATIONS):
                     values = {ref.name: value for ref, value in zip(refs, row, strict=True)}
                     try:
-                        slots.read(slot.kind, slot.formula, values)
+                        slots.read(each.kind, each.formula, values)
                     except ResourceError as error:
                         error.problem += f" (from {', '.join(map(str, refs))})"
                         raise

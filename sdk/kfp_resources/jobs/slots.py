@@ -54,7 +54,14 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 class Unknown(str):
     """Stands for a value that only the run will tell, in checks and previews."""
 
-    __slots__ = ()
+    def __str__(self) -> str:
+        return self  # So that it is still an Unknown where a manifest needs text.
+
+
+class UnknownSum(Unknown):
+    """A sum of counts, of which some are unknown."""
+
+    terms: tuple[Unknown | int, ...]
 
 
 @contextmanager

@@ -27,8 +27,8 @@ _RUN_PLACEHOLDER = re.compile(
 
 
 @dataclass(frozen=True)
-class Slot:
-    """A field whose value comes with the run."""
+class RunTimeField:
+    """A field whose value comes with the run. `kind` says how `slots.read` reads it."""
 
     kind: str
     label: str
@@ -44,7 +44,7 @@ class Writer:
 
     def __init__(self) -> None:
         self.inputs: dict[Ref, str] = {}
-        self.slots: list[Slot] = []
+        self.run_time_fields: list[RunTimeField] = []
         self._places: list[str] = []
 
     @contextmanager
@@ -64,9 +64,9 @@ class Writer:
             if not any(formula.refs()):
                 return slots.read(kind, formula, {})
             _check_type(kind, formula)
-            slot = Slot(kind, ", ".join(filter(None, self._places)), formula)
-        self.slots.append(slot)
-        return {slots.SLOT: [kind, slot.label, formula.to_data(self._name)]}
+            field = RunTimeField(kind, ", ".join(filter(None, self._places)), formula)
+        self.run_time_fields.append(field)
+        return {slots.SLOT: [kind, field.label, formula.to_data(self._name)]}
 
     def optional(self, kind: str, label: str, value: object) -> Any:
         return None if value is None else self.value(kind, label, value)

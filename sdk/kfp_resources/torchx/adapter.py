@@ -7,9 +7,12 @@ from collections.abc import Callable, Mapping
 from importlib import metadata
 from typing import Any
 
+from packaging.version import Version
 from torchx import specs
 
 from kfp_resources.errors import ResourceError
+from kfp_resources.jobs.model import Duration
+from kfp_resources.sizing.text import TextValue
 
 ContainerFactory = Callable[..., Any]
 """Adds a ``dsl.ContainerOp`` to the pipeline each time it is called, and returns it."""
@@ -21,7 +24,7 @@ def component_spec_from_app(app: specs.AppDef) -> tuple[str, specs.Role]:
     A component cannot state resources, ports, mounts or retries; `component_from_app` adds those.
     Each run-time value in the role's arguments becomes an input.
     """
-    spec: str = _on_kfp1("torchx_container").component_text(app)
+    spec: str = _on_kfp1("container_step").component_text(app)
     return spec, app.roles[0]
 
 
@@ -34,7 +37,7 @@ def component_from_app(
         app: Its resources, retries, arguments and variables may be run-time values.
         ui_metadata: What KFP's UI is to show for the step, such as ``{"outputs": [...]}``.
     """
-    factory: ContainerFactory = _on_kfp1("torchx_container").step_factory(app, ui_metadata)
+    factory: ContainerFactory = _on_kfp1("container_step").step_factory(app, ui_metadata)
     return factory
 
 
@@ -59,11 +62,11 @@ def container_from_app(
 
 def resource_from_app(
     app: specs.AppDef,
-    queue: Any,
-    service_account: Any = None,
+    queue: TextValue,
+    service_account: TextValue | None = None,
     *,
-    priority_class: Any = None,
-    ttl: Any = "1d",
+    priority_class: TextValue | None = None,
+    ttl: Duration | None = "1d",
 ) -> Any:
     """Adds a step that runs an app as a Volcano job, and returns its ``dsl.ResourceOp``.
 
@@ -80,16 +83,17 @@ def resource_from_app(
         app.roles[0].num_replicas = count().output
         resource_from_app(app, queue="research")
     """
-    return _on_kfp1("torchx_volcano").volcano_step(
+    return _on_kfp1("volcano_step").volcano_step(
         app, queue=queue, service_account=service_account, priority_class=priority_class, ttl=ttl
     )
 
 
 def _on_kfp1(module: str) -> Any:
-    version = next((each.version for each in metadata.distributions(name="kfp")), "none")
-    if not version.startswith("1."):
+    """Imports one of the modules that need KFP 1.8."""
+    version = next((each.version for each in metadata.distributions(name="kfp")), None)
+    if version is None or Version(version).major != 1:
         raise ResourceError(
-            f"TorchX's adapter makes steps for kfp 1.8, and the installed kfp is {version}",
+            f"TorchX's adapter makes steps for kfp 1.8, and the installed kfp is {version or 'none'}",
             "Use job_op(job_from_app(app))",
         )
-    return importlib.import_module(f"kfp_resources.kfp1.{module}")
+    return importlib.import_module(f"{__package__}.{module}")

@@ -11,14 +11,12 @@ from typing import Any
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.blueprint import Blueprint, Count
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline
-from kfp_resources.jobs.writer import Slot
+from kfp_resources.jobs.writer import RunTimeField
 from kfp_resources.kfp1.manifests import CountAsText
 from kfp_resources.sizing.formula import ROUND_UP, VALUE, Formula, quantity
-
-_MARK = "\0"  # No literal that Kubernetes takes can hold this.
 
 
 class Deferred:
@@ -33,10 +31,10 @@ class Deferred:
     def __init__(self, job: Job) -> None:
         outline = Outline(job)
         self._placeholders = {name: ref.name for ref, name in outline.inputs.items()}
-        self._slots: dict[str, Slot] = {}
+        self._fields: dict[str, RunTimeField] = {}  # By the text of its Unknown.
         self.step = outline.step
         self.blueprint = Blueprint.of(self._set_aside(outline.data), {})
-        self.is_sized = any(slots.size_field(slot.kind) for slot in self._slots.values())
+        self.is_sized = any(slots.size_field(each.kind) for each in self._fields.values())
 
     def restore(self, data: Any, key: str = "") -> Any:
         """Something made from `blueprint`, with KFP's placeholders and formulas back in it."""
@@ -44,17 +42,17 @@ class Deferred:
             return [self.restore(item, key) for item in data]
         if isinstance(data, dict):
             return {name: self.restore(item, name) for name, item in data.items()}
-        if not isinstance(data, str) or not data.startswith(_MARK):
+        if not isinstance(data, slots.Unknown):
             return data
-        first, *addends = data.split(" + ")  # As `blueprint.total` writes a sum.
-        slot = self._slots[first]
-        if not slots.size_field(slot.kind):
-            return _as_text(slot)
-        formula = slot.formula
+        first, *addends = _terms(data)
+        field = self._fields[str(first)]
+        if not slots.size_field(field.kind):
+            return _as_text(field)
+        formula = field.formula
         for addend in addends:  # Each count is rounded up by itself, as it is in its own field.
-            term = self._slots[addend].formula if addend in self._slots else quantity(addend)
+            term = quantity(addend) if isinstance(addend, int) else self._fields[addend].formula
             formula = _whole(formula) + _whole(term)
-        return CountAsText(formula, slot.label) if key == "value" else formula
+        return CountAsText(formula, field.label) if key == "value" else formula
 
     def _set_aside(self, data: Any) -> Any:
         if isinstance(data, list):
@@ -71,23 +69,29 @@ class Deferred:
                 field=label,
             )
         named = Formula.from_data(stored).to_data(lambda ref: self._placeholders[ref.name])
-        mark = f"{_MARK}{len(self._slots)}"
-        self._slots[mark] = Slot(kind, label, Formula.from_data(named))
-        return slots.Unknown(mark)
+        unknown = slots.Unknown(f"<value {len(self._fields)}>")
+        self._fields[unknown] = RunTimeField(kind, label, Formula.from_data(named))
+        return unknown
+
+
+def _terms(count: Count) -> list[Count]:
+    if isinstance(count, slots.UnknownSum):
+        return [term for each in count.terms for term in _terms(each)]
+    return [count]
 
 
 def _whole(count: Formula) -> Formula:
     return count if count.operator == VALUE else count.round_up(1)
 
 
-def _as_text(slot: Slot) -> str | CountAsText:
-    formula = slot.formula
+def _as_text(field: RunTimeField) -> str | CountAsText:
+    formula = field.formula
     if formula.operator == VALUE and not formula.unit:
         return formula.text.fill({ref.name: ref.name for ref in formula.refs()})
     if formula.operator == ROUND_UP and re.fullmatch("[0-9]+", str(formula.arguments[1])):
-        return CountAsText(formula, slot.label)
+        return CountAsText(formula, field.label)
     raise ResourceError(
         f"Argo cannot write the formula {formula!s} as text",
         "End a count with .round_up(1), or use job_op(job_from_app(app))",
-        field=slot.label,
+        field=field.label,
     )

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import kfp
 from kfp import components, dsl
 from kubernetes import client as k8s
+from torchx import specs
 
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.files.writing import dump_yaml
@@ -18,16 +19,13 @@ from kfp_resources.jobs.writer import as_mapping, present
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.manifests import CountAsText, JsonText
 from kfp_resources.kfp1.scope import require_our_compiler
-from kfp_resources.kfp1.torchx_slots import Deferred
 from kfp_resources.kfp1.values import Source, is_run_time, leaves, misplaced_formula, sources
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing.text import Text
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, label_value, translate
+from kfp_resources.torchx.deferred import Deferred
 from kfp_resources.torchx.macros import IN_A_STEP
-
-if TYPE_CHECKING:
-    from torchx import specs
 
 _UI_METADATA = "mlpipeline-ui-metadata"
 _UI_METADATA_PATH = "/kfp-resources/ui-metadata.json"
