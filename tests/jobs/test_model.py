@@ -143,7 +143,7 @@ def test_lengths_of_time(given):
         ({"cpu": 1, "limits": {"cpu": 2}}, "given twice"),
         ({"gpu": 0.5}, "gpu request: '0.5' is not whole"),
         ({"gpu": 1, "gpu_vendor": "intel"}, "'intel' is not a GPU vendor"),
-        ({"gpu_vendor": "amd"}, "there is no GPU count"),
+        ({"gpu_vendor": "amd"}, "comes with no count"),
         ({"replicas": 0}, "replicas: the job would have 0 workers"),
         ({"replicas": -1}, "replicas: '-1' is negative"),
         ({"replicas": 1.5}, "replicas: '1.5' is not whole"),

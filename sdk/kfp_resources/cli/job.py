@@ -123,7 +123,9 @@ def logs(name: str, follow: bool, role: str | None, index: int | None, **where: 
     handle = _find(name, **where)
     chosen = client.choose_workers(handle, role, index)
     if follow:
-        _report_end(Monitor(client.patient(handle, click.echo), click.echo, chosen).wait())
+        _report_end(
+            Monitor(client.with_long_retries(handle, click.echo), click.echo, chosen).wait()
+        )
         return
     for worker, line in client.read_logs(handle, chosen):
         click.echo(f"[{worker.label}] {line}")

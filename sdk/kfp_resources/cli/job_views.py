@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+
+from tabulate import tabulate
 
 from kfp_resources.jobs.elastic.scaler import load_state
 from kfp_resources.jobs.handle import JobHandle, read_record
 from kfp_resources.jobs.monitor import blame_worker
+from kfp_resources.kube.api import Data
 
-View = dict[str, Any]
 
-
-def describe(handle: JobHandle) -> View:
+def describe(handle: JobHandle) -> Data:
     """A job as plain data. ``scaling`` is None unless it is elastic."""
     status = handle.status()
     if status.state == "Failed":
         status = blame_worker(status, filter(None, (w.failure() for w in status.workers)))
-    view: View = {
+    view: Data = {
         "name": handle.name,
         "namespace": handle.api.namespace,
         "backend": handle.backend.name,
@@ -41,11 +41,12 @@ def describe(handle: JobHandle) -> View:
     return view
 
 
-def status_text(view: View) -> str:
+def status_text(view: Data) -> str:
     fields = [[key.title(), view[key]] for key in ("name", "namespace", "backend", "state")]
     if scaling := view["scaling"]:
-        sizes = "{current_replicas} (last {last_replicas}; {min_replicas} to {max_replicas})"
-        fields.append(["Replicas", sizes.format_map(scaling).replace("last None; ", "")])
+        last = "" if scaling["last_replicas"] is None else "last {last_replicas}; "
+        sizes = "{current_replicas} (" + last + "{min_replicas} to {max_replicas})"
+        fields.append(["Replicas", sizes.format_map(scaling)])
         fields.append(["Scaling", "{condition}: {reason}".format_map(scaling)])
     parts = [_table(fields), view["reason"]]
     if scaling and scaling["throughputs"]:
@@ -57,11 +58,10 @@ def status_text(view: View) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def list_text(views: Sequence[View]) -> str:
+def list_text(views: Sequence[Data]) -> str:
     keys = ("name", "backend", "state", "replicas", "created")
     return _table([[key.upper() for key in keys], *([view[key] for key in keys] for view in views)])
 
 
 def _table(rows: Sequence[Sequence[object]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)

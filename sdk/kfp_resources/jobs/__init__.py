@@ -6,7 +6,7 @@ Nothing here imports kfp. A job takes three forms on its way to the cluster:
 2. An *outline* (`outline.py`): JSON with a slot for each value that only the run will tell.
 3. A `Blueprint` (`blueprint.py`): the outline filled in, which a backend turns into manifests.
 
-The launcher starts from the outline, so it needs only the standard library and `sizing`.
+The launcher starts from the outline, so it needs only the standard library, `sizing` and `kube`.
 """
 
 from kfp_resources.jobs.model import Elastic, Job, Mount, Role

@@ -21,7 +21,7 @@ _SHORTEST_TTL = 60  # Any sooner, and the job could be gone before its end is se
 
 
 @dataclass(frozen=True)
-class Group:
+class WorkerGroup:
     """The workers of one role, and their pod template."""
 
     name: str
@@ -34,7 +34,7 @@ class Blueprint:
     """See `Job`. `groups` leaves out roles with no workers, and `elastic` has `Elastic`'s keys."""
 
     name: str
-    groups: list[Group]
+    groups: list[WorkerGroup]
     labels: Data
     annotations: Data
     retries: Count = 0
@@ -51,7 +51,7 @@ class Blueprint:
     ) -> Blueprint:
         """Fills in an outline (see `slots.fill`) and checks its fields against one another."""
         data = fill(outline, values, unknown)
-        groups = [Group(**role) for role in data.pop("roles")]
+        groups = [WorkerGroup(**role) for role in data.pop("roles")]
         for group in groups:
             with within(f"role '{group.name}'"):
                 _check_resources(group.template["spec"])
@@ -88,7 +88,7 @@ def total(counts: Iterable[Count]) -> Count:
     unknown = [part for part in parts if isinstance(part, Unknown)]
     if not unknown:
         return known
-    terms = (*unknown, known) if known else tuple(unknown)
+    terms: list[Count] = [*unknown, known] if known else [*unknown]
     written = UnknownSum(" + ".join(map(str, terms)))
     written.terms = terms
     return written
@@ -138,7 +138,7 @@ def _check_resources(spec: Data) -> None:
             )
 
 
-def _starting_group(group: Group, elastic: Data) -> Group:
+def _starting_group(group: WorkerGroup, elastic: Data) -> WorkerGroup:
     low, high, start = elastic["min_replicas"], elastic["max_replicas"], group.replicas
     if start == 1:  # The default, which leaves the choice to the bounds.
         start = low
@@ -153,4 +153,4 @@ def _starting_group(group: Group, elastic: Data) -> Group:
                 "Start within them, or leave replicas out",
                 field=f"role '{group.name}', replicas",
             )
-    return Group(group.name, start, group.template)
+    return WorkerGroup(group.name, start, group.template)

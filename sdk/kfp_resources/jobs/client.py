@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError, quote
 from kfp_resources.jobs.backends import NAMES, backend_named
-from kfp_resources.jobs.backends.base import JOB, STEM, Backend
+from kfp_resources.jobs.backends.base import JOB_LABEL, NAME_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.elastic.scaler import Scaler, load_state, save_state
 from kfp_resources.jobs.handle import JobHandle, read_record
@@ -76,7 +76,9 @@ def create(api: Api, backend: Backend, blueprint: Blueprint, manifests: list[Dat
     return handle
 
 
-def list_jobs(api: Api, backends: Sequence[str] = NAMES, selector: str = JOB) -> list[JobHandle]:
+def list_jobs(
+    api: Api, backends: Sequence[str] = NAMES, selector: str = JOB_LABEL
+) -> list[JobHandle]:
     """Our jobs in the namespace, oldest first, on those backends that are there and may be read."""
     found, refusals = [], []
     for backend in map(backend_named, backends):
@@ -84,7 +86,7 @@ def list_jobs(api: Api, backends: Sequence[str] = NAMES, selector: str = JOB) ->
             found += [
                 (job["metadata"]["creationTimestamp"], JobHandle(api, backend, name))
                 for job in api.items(backend.resource, labelSelector=selector)
-                if (name := job["metadata"]["name"]) == job["metadata"]["labels"].get(JOB)
+                if (name := job["metadata"]["name"]) == job["metadata"]["labels"].get(JOB_LABEL)
             ]
         except (NotInstalled, Forbidden) as error:
             refusals.append(error)
@@ -97,8 +99,8 @@ def find_job(api: Api, name: str, backends: Sequence[str] = NAMES) -> JobHandle:
     """The job of this name in the cluster, or else the only one whose `Job` had this name."""
     found = []
     if re.fullmatch(r"\w[-\w. ]*", name):
-        found = list_jobs(api, backends, f"{JOB}={slug(name)}")
-        found = found or list_jobs(api, backends, f"{STEM}={slug(name)}")
+        found = list_jobs(api, backends, f"{JOB_LABEL}={slug(name)}")
+        found = found or list_jobs(api, backends, f"{NAME_LABEL}={slug(name)}")
     if not found:
         raise ResourceError(
             f"there is no job {quote(name)} in the namespace {api.namespace}",
@@ -130,8 +132,8 @@ def read_logs(
                 yield from ((worker, line) for line in LogCursor().read(handle.api, worker))
 
 
-def patient(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:
-    """The same job, for a long stay: requests outlast minutes of outage."""
+def with_long_retries(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:
+    """The same job, with requests that are retried through minutes of outage."""
     return replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
 
 
@@ -143,7 +145,7 @@ def supervise(
     show_logs: bool = True,
 ) -> Status:
     """Stays with a job until it ends, and resizes it if it is elastic. See `Monitor.wait`."""
-    handle = patient(handle, say)
+    handle = with_long_retries(handle, say)
     monitor = Monitor(handle, say, lambda worker: show_logs)
     if not (elastic := read_record(handle.manifest())["elastic"]):
         return monitor.wait(queue_timeout)

@@ -9,7 +9,14 @@ from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError
 from kfp_resources.jobs import waiting
-from kfp_resources.jobs.backends.base import JOB, KUEUE_QUEUE, RECORD, RECORD_VERSION, ROLE, Backend
+from kfp_resources.jobs.backends.base import (
+    JOB_LABEL,
+    KUEUE_QUEUE,
+    RECORD_ANNOTATION,
+    RECORD_VERSION,
+    ROLE_LABEL,
+    Backend,
+)
 from kfp_resources.jobs.logs import split_lines
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.kube.api import PODS, Api, Data
@@ -76,7 +83,7 @@ class JobHandle:
         if not manifest or "deletionTimestamp" in manifest["metadata"]:
             return Status("Deleted", "it was deleted before its end was seen")
         roles = read_record(manifest)["roles"]
-        pods = self.api.items(PODS, labelSelector=f"{JOB}={self.name}")
+        pods = self.api.items(PODS, labelSelector=f"{JOB_LABEL}={self.name}")
         workers = sorted(map(self._worker, pods), key=lambda w: (roles.index(w.role), w.index))
         status = self.backend.status(manifest)
         try:
@@ -93,7 +100,7 @@ class JobHandle:
             timeout=_WATCH_SECONDS + 10,
             watch=1,
             timeoutSeconds=_WATCH_SECONDS,
-            labelSelector=f"{JOB}={self.name}",
+            labelSelector=f"{JOB_LABEL}={self.name}",
         )
         for line in split_lines(pieces, _LARGEST_POD):
             event = json.loads(line)
@@ -115,11 +122,11 @@ class JobHandle:
         metadata = pod["metadata"]
         phase = "Terminating" if "deletionTimestamp" in metadata else pod["status"]["phase"]
         return Worker(
-            metadata["name"], metadata["labels"][ROLE], self.backend.index(pod), phase, pod
+            metadata["name"], metadata["labels"][ROLE_LABEL], self.backend.index(pod), phase, pod
         )
 
 
-def read_record(manifest: Data, key: str = RECORD) -> Data:
+def read_record(manifest: Data, key: str = RECORD_ANNOTATION) -> Data:
     """Reads an annotation in which we keep JSON."""
     metadata = manifest["metadata"]
     with suppress(KeyError, ValueError, TypeError):

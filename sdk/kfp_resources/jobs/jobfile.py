@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import read_document
@@ -12,7 +12,8 @@ from kfp_resources.jobs.model import Elastic, Job, Role
 from kfp_resources.jobs.outline import Outline
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.template import construct, one_of
-from kfp_resources.jobs.writer import as_list, as_mapping, present
+from kfp_resources.jobs.writer import as_list, as_mapping, without_empty
+from kfp_resources.kube.api import Data
 
 _TEXT_FIELDS = ("command", "args", "env", "labels", "annotations", "node_selector", "tolerations")
 
@@ -26,13 +27,13 @@ def read_job(path: Path, namespace: str | None = None) -> tuple[Job, str | None]
     document = read_document(path, as_typed=True)
     try:
         with within(str(path)):
-            return _job({**as_mapping(document, ""), **present(namespace=namespace)})
+            return _job({**as_mapping(document, ""), **without_empty(namespace=namespace)})
     except ResourceError as error:
         error.step = None  # A file has no steps.
         raise
 
 
-def _job(fields: dict[str, Any]) -> tuple[Job, str | None]:
+def _job(fields: Data) -> tuple[Job, str | None]:
     if "apiVersion" in fields:
         raise ResourceError(
             "this is a Kubernetes manifest, not a job file", "Give the job's name and roles"
@@ -42,25 +43,28 @@ def _job(fields: dict[str, Any]) -> tuple[Job, str | None]:
         one_of(backend, NAMES, "backend")
     if fields.get("roles") is not None:
         fields["roles"] = [
-            construct(Role, _spell_flags(as_mapping(role, f"role {i}")), f"role {i}")
+            construct(Role, _keep_text(as_mapping(role, f"role {i}")), f"role {i}")
             for i, role in enumerate(as_list(fields["roles"], "roles"), 1)
         ]
     if fields.get("elastic") is not None:
         fields["elastic"] = construct(Elastic, fields["elastic"], "elastic")
-    job: Job = construct(Job, _spell_flags(fields), "")
+    job = construct(Job, _keep_text(fields), "")
     for ref in Outline(job).inputs:
         raise ResourceError(f"{ref.name} has a value only in a pipeline", "Write the value itself")
     return job, backend
 
 
-def _spell_flags(fields: Any) -> dict[str, Any]:
+def _keep_text(fields: Mapping[str, object]) -> Data:
     """Keeps ``true`` as it was typed where it stands for text; Python would write ``True``."""
-    return {key: _spelt(value) if key in _TEXT_FIELDS else value for key, value in fields.items()}
+    return {
+        key: _booleans_as_text(value) if key in _TEXT_FIELDS else value
+        for key, value in fields.items()
+    }
 
 
-def _spelt(value: Any) -> Any:
+def _booleans_as_text(value: object) -> object:
     if isinstance(value, list):
-        return [_spelt(item) for item in value]
+        return [_booleans_as_text(item) for item in value]
     if isinstance(value, dict):
-        return {key: v if isinstance(v, dict) else _spelt(v) for key, v in value.items()}
+        return {key: v if isinstance(v, dict) else _booleans_as_text(v) for key, v in value.items()}
     return str(value).lower() if isinstance(value, bool) else value

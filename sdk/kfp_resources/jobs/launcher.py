@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, Stopped
-from kfp_resources.jobs.backends.base import JOB, KUEUE_QUEUE
+from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
 from kfp_resources.jobs.blueprint import Blueprint, digest
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.invocation import Invocation
@@ -48,7 +48,7 @@ class Launcher:
         self.write("name", "")  # Argo would report a missing output rather than the error.
         self.write("ui-metadata", '{"outputs": []}')
         job = Blueprint.of(self._call.outline, self._call.inputs)
-        self._call.backend.render(job, job.name)  # What it refuses is best said first.
+        self._call.backend.render(job, job.name)  # Refuses a bad job before connecting.
         home = replace(find_cluster(prefer_pod=True), patience=_PATIENCE, on_retry=say)
         handle, may_have_run = self._submit(home, job)
         queue_timeout = None if may_have_run else job.queue_timeout
@@ -93,7 +93,7 @@ class Launcher:
         name = job.unique_name(f"{step} {pod['name']} {pod.get('uid')}")
         earlier = [
             each["metadata"]["name"]
-            for each in api.items(backend.resource, labelSelector=f"{STEP}={step},{JOB}")
+            for each in api.items(backend.resource, labelSelector=f"{STEP}={step},{JOB_LABEL}")
         ]
         may_have_run = False
         for other in earlier:
@@ -104,7 +104,7 @@ class Launcher:
             check_queue(api, backend, job)
         manifests = backend.render(job, name)
         manifests[0]["metadata"]["labels"][STEP] = step
-        if api.namespace == home.namespace:  # Then it goes when the run is deleted.
+        if api.namespace == home.namespace:  # An owner must be in the job's namespace.
             manifests[0]["metadata"]["ownerReferences"] = [
                 {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
                 for owner in pod.get("ownerReferences", [])

@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from kfp_resources.errors import ApiError, Forbidden, ResourceError
 from kfp_resources.jobs.handle import JobHandle
@@ -14,8 +15,8 @@ from kfp_resources.jobs.status import Failure, Status, Worker
 
 _LAST_LINES = 20
 _REFUSALS = 30
-_WORKERS_PER_SECOND = 20  # Large jobs are polled less often.
-_LONGEST_REST = 4  # And so are those whose pods do not change.
+_WORKERS_PER_SECOND = 20  # Each this many workers add a second between polls.
+_LONGEST_REST = 4  # While no pod changes, up to this many seconds are added.
 
 
 class Monitor:
@@ -64,15 +65,15 @@ class Monitor:
     def _poll(
         self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
     ) -> Status:
-        told, since, rest = "", time.monotonic(), 0.0
+        shown, since, rest = "", time.monotonic(), 0.0
         status = self._status(is_first=True)
         while True:
             for worker in status.workers:
                 self._observe(worker)
             if status.is_final:
                 return status
-            # A reason may name a pod that the controller tried to make, anew each time.
-            if told != (told := re.sub('"[^"]*"', "", str(status))):
+            # A controller that fails to make a pod quotes a new name each time, which is no news.
+            if shown != (shown := re.sub('"[^"]*"', "", str(status))):
                 self._say(f"Job {self._handle.name} is {status}")
             if any(self._handle.backend.progress(status.manifest)):
                 self._has_started = True
@@ -95,12 +96,13 @@ class Monitor:
             )
 
     def _status(self, is_first: bool = False) -> Status:
-        """An API server that is starting may refuse what it has allowed so far."""
+        """Retries refusals, since an API server that is restarting may give false ones."""
         for _ in range(_REFUSALS):
             try:
                 return self._handle.status()
             except ApiError as error:
-                # The client has been patient already; and a Role that never worked never will.
+                # The client has already retried transient errors. A permission that is missing
+                # on the first poll is missing from the Role.
                 if error.is_transient or (is_first and isinstance(error, Forbidden)):
                     raise
             time.sleep(2)
@@ -142,4 +144,4 @@ def blame_worker(status: Status, failures: Iterable[Failure], since: str = "") -
     reason = "\n".join(
         [f"{status.reason}\n{culprits[0]}" + ". Its last lines:" * bool(lines), *lines]
     )
-    return Status(status.state, reason, status.workers, status.manifest)
+    return replace(status, reason=reason)

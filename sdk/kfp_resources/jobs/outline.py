@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from itertools import islice, product
-from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint, digest, slug
 from kfp_resources.jobs.elastic.latency import compile_pattern
-from kfp_resources.jobs.model import Elastic, Job, Role
+from kfp_resources.jobs.spec import Elastic, JobSpec, Role
 from kfp_resources.jobs.template import metadata, pod_template
-from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, present
+from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, without_empty
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
@@ -43,8 +42,8 @@ class Outline:
         inputs: The name that each run-time value has in it.
     """
 
-    def __init__(self, job: Job) -> None:
-        if not isinstance(job, Job):
+    def __init__(self, job: JobSpec) -> None:
+        if not isinstance(job, JobSpec):
             raise ResourceError(f"{quote(job)} is not a Job", "Pass Job(name, roles)")
         self.step = slug("".join(x for x in Text.of(job.name).parts if isinstance(x, str)))
         self._writer = Writer()
@@ -93,12 +92,12 @@ def role_name(name: object) -> str:
     return f"{slug(name, _LONGEST_ROLE - 5)}-{digest(name)[:4]}"
 
 
-def _job(out: Writer, job: Job) -> Data:
+def _job(out: Writer, job: JobSpec) -> Data:
     name = out.value("text", "name", job.name)
     if isinstance(name, str) and not name.strip():
         raise ResourceError("the job has no name", "Give it one", field="name")
     roles = _roles(job.roles)
-    return metadata(out, job) | present(
+    return metadata(out, job) | without_empty(
         name=name,
         roles=[_role(out, job, role) for role in roles],
         retries=out.value("count", "retries", job.retries),
@@ -129,7 +128,7 @@ def _roles(given: object) -> Sequence[Role]:
     return roles
 
 
-def _role(out: Writer, job: Job, role: Role) -> Data:
+def _role(out: Writer, job: JobSpec, role: Role) -> Data:
     name = role_name(role.name)
     with out.at(f"role '{name}'"):
         if job.elastic is not None:
@@ -156,7 +155,7 @@ def _elastic(out: Writer, elastic: Elastic, roles: int) -> Data:
             raise ResourceError(f"{quote(elastic)} is not an Elastic", "Pass Elastic(min, max)")
         if roles != 1:
             raise ResourceError(f"an elastic job has one role, not {roles}", "Keep the trainers")
-        data: dict[str, Any] = {
+        data: Data = {
             field: out.value(kind, field, getattr(elastic, field))
             for field, kind in _ELASTIC_KINDS.items()
         }

@@ -61,7 +61,7 @@ class Unknown(str):
 class UnknownSum(Unknown):
     """A sum of counts, of which some are unknown."""
 
-    terms: tuple[Unknown | int, ...]
+    terms: list[Unknown | int]
 
 
 @contextmanager

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from kfp_resources.kube.api import Data
 
 State = Literal["Queued", "Pending", "Running", "Succeeded", "Failed", "Deleted"]
 
@@ -22,7 +24,7 @@ class Worker:
     role: str
     index: int
     phase: str
-    pod: dict[str, Any]
+    pod: Data
 
     @property
     def label(self) -> str:
@@ -35,7 +37,7 @@ class Worker:
         return "pytorch" if "pytorch" in names else "main"
 
     @property
-    def container_status(self) -> dict[str, Any]:
+    def container_status(self) -> Data:
         listed = self.pod.get("status", {}).get("containerStatuses", [])
         return next((each for each in listed if each["name"] == self.container), {})
 
@@ -57,7 +59,7 @@ class Worker:
         """How it last failed, unless that came of its being deleted."""
         status, own = self.pod.get("status", {}), self.container_status
         states = (own.get(key, {}).get("terminated") for key in ("state", "lastState"))
-        end: dict[str, Any] = next(filter(None, states), {})
+        end: Data = next(filter(None, states), {})
         if self.phase == "Terminating" or not (end.get("exitCode") or self.phase == "Failed"):
             return None
         reason = f"{end.get('reason', 'Error')} (exit code {end.get('exitCode')})"
@@ -100,13 +102,13 @@ class Status:
     Attributes:
         state: Queued is held back by a queue, as after an eviction. Pending is waiting for pods.
         reason: Why it waits, or why it failed.
-        manifest: The job as the API server has it.
+        manifest: The job as the API server has it. Empty once it is deleted.
     """
 
     state: State
     reason: str = ""
     workers: tuple[Worker, ...] = ()
-    manifest: Any = None
+    manifest: Data = field(default_factory=dict)
 
     @property
     def is_final(self) -> bool:

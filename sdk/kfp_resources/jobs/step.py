@@ -11,7 +11,7 @@ from typing import Any
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
-from kfp_resources.jobs.model import Job
+from kfp_resources.jobs.model import Duration, Job
 from kfp_resources.jobs.outline import Outline
 from kfp_resources.programs.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
 from kfp_resources.sizing.text import Ref
@@ -80,7 +80,7 @@ def launcher_step(
     *,
     image: str | None = None,
     embed_code: bool = True,
-    queue_timeout: object = None,
+    queue_timeout: Duration | None = None,
 ) -> LauncherStep:
     """Checks a job against a backend and describes its step. See `job_op` for the arguments."""
     outline = Outline(job)

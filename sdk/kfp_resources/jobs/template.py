@@ -6,13 +6,17 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.jobs.model import Job, Mount, PodSettings, Role
-from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, pairs, present
+from kfp_resources.jobs.spec import Elastic, JobSpec, Mount, PodSettings, Role
+from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, pairs, without_empty
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing import names
+from kfp_resources.sizing.resources import SHM_PATH, Place, Resources, RunTimeDevice
+
+Model = TypeVar("Model", bound=Mount | PodSettings | Elastic)
 
 _ENV_NAME = "[-._a-zA-Z][-._a-zA-Z0-9]*"
 _ENV_SOURCES = ("secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")
@@ -39,15 +43,16 @@ _SOURCES = {
 }
 
 
-def pod_template(out: Writer, job: Job, role: Role) -> Data:
+def pod_template(out: Writer, job: JobSpec, role: Role) -> Data:
     """The role's pod template, with the job's settings beneath the role's own."""
     settings = _merge(job, role)
-    mounts = list(settings.mounts or [])
-    volumes, volume_mounts = _volumes(out, mounts, role.shm)
+    resources = _resources_of(role)
+    mounts = _mounts(settings.mounts)
+    volumes, volume_mounts = _volumes(out, mounts, resources.shm)
     if settings.image_pull_policy is not None:
         one_of(settings.image_pull_policy, _PULL_POLICIES, "image_pull_policy")
-    is_privileged = any(isinstance(each, Mount) and each.device is not None for each in mounts)
-    container = present(
+    is_privileged = any(each.device is not None for each in mounts)
+    container = without_empty(
         name="main",
         image=out.value("image", "image", role.image),
         imagePullPolicy=settings.image_pull_policy,
@@ -60,8 +65,8 @@ def pod_template(out: Writer, job: Job, role: Role) -> Data:
         securityContext={"privileged": True} if is_privileged else None,
     )
     secrets = out.each("name", "image_pull_secrets", settings.image_pull_secrets)
-    spec = present(
-        containers=[container | {"resources": _resources(out, role)}],
+    spec = without_empty(
+        containers=[container | {"resources": _resources(out, resources)}],
         volumes=volumes,
         nodeSelector=_node_selector(out, as_mapping(settings.node_selector, "node_selector")),
         tolerations=[_toleration(out, each) for each in settings.tolerations or []],
@@ -92,7 +97,7 @@ def one_of(value: object, choices: Collection[str], field: str) -> None:
         raise ResourceError(f"{quote(value)} is not known", remedy, field=field)
 
 
-def construct(kind: type[Any], data: object, field: str) -> Any:
+def construct(kind: type[Model], data: object, field: str) -> Model:
     """One of the model's classes from a mapping of its arguments."""
     arguments = as_mapping(data, field)
     fields = dataclasses.fields(kind)
@@ -104,7 +109,7 @@ def construct(kind: type[Any], data: object, field: str) -> Any:
     return kind(**{key: value for key, value in arguments.items() if value is not None})
 
 
-def _merge(job: Job, role: Role) -> PodSettings:
+def _merge(job: JobSpec, role: Role) -> PodSettings:
     merged: Data = {"mounts": [*_mounts(job.mounts), *_mounts(role.mounts)]}
     for field in ("env", "node_selector", "labels", "annotations"):
         shared, own = (as_mapping(getattr(each, field), field) for each in (job, role))
@@ -116,40 +121,44 @@ def _merge(job: Job, role: Role) -> PodSettings:
     return PodSettings(**merged)
 
 
-def _resources(out: Writer, role: Role) -> Data:
-    asked: list[tuple[Any, str, object, object]] = []  # Resource, one like it, request, limit.
-    for field in ("cpu", "memory", "ephemeral_storage", "gpu"):
-        if (value := getattr(role, field)) is not None:
-            name = like = field.replace("_", "-")
-            if field == "gpu":
-                vendor = "nvidia" if role.gpu_vendor is None else role.gpu_vendor
-                name, like = out.value("vendor", "", vendor), "nvidia.com/gpu"
-            asked.append((name, like, *_request_and_limit(value, field)))
-    if role.gpu is None and role.gpu_vendor is not None:
-        raise ResourceError("there is no GPU count", "Give gpu= as well", field="gpu_vendor")
-    asked += [(k, str(k), v, None) for k, v in as_mapping(role.requests, "requests").items()]
-    asked += [(k, str(k), None, v) for k, v in as_mapping(role.limits, "limits").items()]
+def _resources_of(role: Role) -> Resources:
+    sized = partial(
+        Resources.of,
+        cpu=role.cpu,
+        memory=role.memory,
+        gpu=role.gpu,
+        gpu_vendor=role.gpu_vendor,
+        ephemeral_storage=role.ephemeral_storage,
+        shm=None if role.shm is False else role.shm,
+    )
+    named = {place: str(value) for place, value in sized().items()}
 
-    sections: dict[str, list[list[Any]]] = {"requests": [], "limits": []}
-    for name, like, request, limit in asked:
-        if names.is_extended_resource(like):  # Devices cannot be overcommitted.
-            request, limit = (
-                b if a is None else a for a, b in [(request, limit), (limit, request)]
-            )
-        shown = "gpu" if like == "nvidia.com/gpu" else like
+    def others(section: str) -> Data:
+        """A role may repeat a size there, so long as it is the same."""
+        given = as_mapping(getattr(role, section), section).items()
+        return {
+            k: v for k, v in given if v is not None and named.get(Place(section, str(k))) != str(v)
+        }
+
+    return sized(requests=others("requests"), limits=others("limits"))
+
+
+def _resources(out: Writer, resources: Resources) -> Data:
+    sections: dict[str, list[list[object]]] = {"requests": [], "limits": []}
+    for name in {**resources.requests, **resources.limits}:
+        request, limit = resources.requests.get(name), resources.limits.get(name)
+        key, resource = name, str(name)
+        if isinstance(name, RunTimeDevice):
+            key, resource = out.value("vendor", "", name.text), names.DEFAULT_GPU
+        if names.is_extended_resource(resource):  # A device's request and limit must be equal.
+            request = limit if request is None else request
+            limit = request if limit is None else limit
+        shown = "gpu" if resource == names.DEFAULT_GPU else resource
         for section, value in (("requests", request), ("limits", limit)):
             if value is not None:
-                size = out.value(f"{section} {like}", f"{shown} {section[:-1]}", value)
-                sections[section].append([name, size])
-    return present(**{section: pairs(items) for section, items in sections.items()})
-
-
-def _request_and_limit(value: object, field: str) -> tuple[object, object]:
-    if not isinstance(value, list | tuple):
-        return value, value
-    if len(value) != 2:
-        raise ResourceError(f"{quote(value)} is not a pair", "Write (request, limit)", field=field)
-    return value[0], value[1]
+                size = out.value(f"{section} {resource}", f"{shown} {section[:-1]}", value)
+                sections[section].append([key, size])
+    return without_empty(**{section: pairs(items) for section, items in sections.items()})
 
 
 def _variable(out: Writer, name: object, value: object) -> Data:
@@ -212,7 +221,7 @@ def _mounts(given: object) -> list[Mount]:
     return [m if isinstance(m, Mount) else construct(Mount, m, "mounts") for m in mounts]
 
 
-def _volumes(out: Writer, mounts: Iterable[Any], shm: object) -> tuple[list[Data], list[Data]]:
+def _volumes(out: Writer, mounts: Iterable[Mount], shm: object) -> tuple[list[Data], list[Data]]:
     volumes: dict[str, Data] = {}  # By source: a pod that lists one claim twice never starts.
     volume_mounts = []
     for mount in mounts:
@@ -227,17 +236,20 @@ def _volumes(out: Writer, mounts: Iterable[Any], shm: object) -> tuple[list[Data
         source = out.value(kind, f"mount {given[0]}", getattr(mount, given[0]))
         volume = {"name": f"mount-{len(volumes)}", volume_type: {key: source}}
         volume_mounts.append(
-            present(
+            without_empty(
                 name=volumes.setdefault(f"{volume_type} {source}", volume)["name"],
                 mountPath=out.value("path", "mount path", mount.path),
                 subPath=out.optional("text", "mount sub_path", mount.sub_path),
                 readOnly=as_flag(mount.read_only, "mount read_only") or None,
             )
         )
-    if shm is not None and shm is not False:
+    if shm is not None:
         limit = None if shm is True else out.value("limits memory", "shm", shm)
-        volumes["shm"] = {"name": "shm", "emptyDir": present(medium="Memory", sizeLimit=limit)}
-        volume_mounts.append({"name": "shm", "mountPath": "/dev/shm"})
+        volumes["shm"] = {
+            "name": "shm",
+            "emptyDir": without_empty(medium="Memory", sizeLimit=limit),
+        }
+        volume_mounts.append({"name": "shm", "mountPath": SHM_PATH})
     paths = [mount["mountPath"] for mount in volume_mounts]
     for path in paths:
         if paths.count(path) > 1:

@@ -85,7 +85,7 @@ def pairs(items: list[list[Any]]) -> dict[str, Any]:
     return {slots.PAIRS: items}
 
 
-def present(**fields: Any) -> dict[str, Any]:
+def without_empty(**fields: Any) -> dict[str, Any]:
     """The fields that are set and not empty."""
     return {key: value for key, value in fields.items() if value not in (None, [], {})}
 

@@ -90,10 +90,10 @@ def resource_from_app(
 
 def _on_kfp1(module: str) -> Any:
     """Imports one of the modules that need KFP 1.8."""
-    version = next((each.version for each in metadata.distributions(name="kfp")), None)
-    if version is None or Version(version).major != 1:
+    version = next((each.version for each in metadata.distributions(name="kfp")), "none")
+    if version == "none" or Version(version).major != 1:
         raise ResourceError(
-            f"TorchX's adapter makes steps for kfp 1.8, and the installed kfp is {version or 'none'}",
+            f"TorchX's adapter makes steps for kfp 1.8, and the installed kfp is {version}",
             "Use job_op(job_from_app(app))",
         )
     return importlib.import_module(f"{__package__}.{module}")

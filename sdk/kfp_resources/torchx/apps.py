@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
 from numbers import Real
 from typing import Any
@@ -16,11 +16,13 @@ from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.model import Elastic, Job, Mount, Role
 from kfp_resources.jobs.outline import role_name
 from kfp_resources.jobs.slots import within
+from kfp_resources.jobs.spec import Value
 from kfp_resources.jobs.template import one_of
 from kfp_resources.jobs.writer import as_list, as_mapping
+from kfp_resources.kube.api import Data
 from kfp_resources.sizing.dimensions import type_formula
 from kfp_resources.sizing.fields import resource_field
-from kfp_resources.sizing.formula import Formula, quantity
+from kfp_resources.sizing.formula import Formula, SizeValue, quantity
 from kfp_resources.sizing.text import Text
 from kfp_resources.torchx import counts, torchrun
 from kfp_resources.torchx.macros import IN_A_JOB, RANK0_ENV, Macros
@@ -65,7 +67,7 @@ def translate(app: specs.AppDef, macros: Macros, settings: dict[str, Any]) -> Jo
             bounds = [Nodes(elastic.min_replicas, elastic.max_replicas) for _ in bounds]
         roles = []
         for index, (role, nodes) in enumerate(zip(app.roles, bounds, strict=True)):
-            with _at(role):
+            with _in_role(role):
                 roles.append(_role(role, index, nodes, macros, is_elastic=elastic is not None))
         retries = counts.greatest([role.max_retries for role in app.roles], "max_retries")
         labels = {
@@ -110,12 +112,12 @@ def _literal_part(name: object) -> str:
     return "".join(part for part in Text.of(name).parts if isinstance(part, str))
 
 
-def _at(role: specs.Role) -> Any:
+def _in_role(role: specs.Role) -> AbstractContextManager[None]:
     return within(f"role '{role_name(role.name)}'")
 
 
 def _nodes(role: specs.Role) -> Nodes:
-    with _at(role):
+    with _in_role(role):
         as_list(role.args, "args")
         return torchrun.nodes_of(role)
 
@@ -151,7 +153,7 @@ def _role(role: specs.Role, index: int, nodes: Nodes, macros: Macros, *, is_elas
         cpu=_if_set(resource.cpu),
         memory=_memory(_if_set(resource.memMB)),
         gpu=_if_set(resource.gpu),
-        limits={name: _if_set(count) for name, count in resource.devices.items()},
+        limits={name: n for name, n in resource.devices.items() if _if_set(n) is not None},
         shm=macros is IN_A_JOB and all(str(m.path).rstrip("/") != "/dev/shm" for m in mounts),
         ports=role.port_map,
         env={name: _variable(value) for name, value in env.items()},
@@ -186,12 +188,12 @@ def _refuse_unsupported(role: specs.Role) -> None:
         )
 
 
-def _if_set(size: Any) -> Any:
+def _if_set(size: SizeValue) -> SizeValue | None:
     """TorchX writes -1 or 0 for a size that is not set."""
     return None if isinstance(size, Real) and size <= 0 else size
 
 
-def _memory(megabytes: Any) -> Formula | None:
+def _memory(megabytes: SizeValue | None) -> Formula | None:
     """TorchX's MB is 2**20 bytes. A value or a formula with a unit of its own keeps that."""
     if not isinstance(megabytes, Formula):
         return None if megabytes is None else quantity(megabytes, unit="Mi")
@@ -202,13 +204,13 @@ def _memory(megabytes: Any) -> Formula | None:
     return megabytes * "1Mi"
 
 
-def _variable(value: Any) -> Any:
+def _variable(value: Value) -> Value | Data:
     if isinstance(value, str) and value.startswith(_FIELD_PATH):
         return {"fieldRef": {"fieldPath": value.removeprefix(_FIELD_PATH)}}
     return value
 
 
-def _mount(mount: Any) -> Mount:
+def _mount(mount: object) -> Mount:
     if isinstance(mount, specs.BindMount):
         return Mount(mount.dst_path, host_path=mount.src_path, read_only=mount.read_only)
     if isinstance(mount, specs.VolumeMount):

@@ -15,7 +15,7 @@ from torchx import specs
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs.blueprint import digest, slug
-from kfp_resources.jobs.writer import as_mapping, present
+from kfp_resources.jobs.writer import as_mapping, without_empty
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.manifests import CountAsText, JsonText
 from kfp_resources.kfp1.scope import require_our_compiler
@@ -97,7 +97,7 @@ class _Pod:
     def component(self) -> str:
         container = self.container
         env = [each for each in container.get("env", []) if each not in self.late_env]
-        implementation = present(
+        implementation = without_empty(
             image="chosen-at-run-time" if is_run_time(container["image"]) else container["image"],
             command=[self._word(word) for word in container.get("command", [])],
             args=[self._word(word) for word in container.get("args", [])],
@@ -108,7 +108,9 @@ class _Pod:
             {
                 "name": self._name if is_plain else slug(self._name),
                 "description": f"The TorchX app {self.deferred.step}",
-                **present(inputs=[{"name": n, "type": "String"} for n in self.inputs.values()]),
+                **without_empty(
+                    inputs=[{"name": n, "type": "String"} for n in self.inputs.values()]
+                ),
                 "outputs": [],
                 "implementation": {"container": implementation},
             }

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
 
 from kfp_resources.sizing.fields import whole_field
-from kfp_resources.sizing.formula import quantity
+from kfp_resources.sizing.formula import SizeValue, quantity
 from kfp_resources.sizing.size import Size
 
 
-def literal(count: Any, label: str) -> int | None:
+def literal(count: SizeValue, label: str) -> int | None:
     """The count, if it is known before the run."""
     size = Size(count, whole_field(label))
     return None if size.refs else size.amount()
 
 
-def greatest(counts: list[Any], label: str) -> Any:
+def greatest(counts: list[SizeValue], label: str) -> SizeValue:
     """The largest of some counts, as a formula if need be."""
     known = [literal(count, label) for count in counts]
     floor = max((each for each in known if each is not None), default=0)

@@ -9,7 +9,7 @@ from torchx import specs
 from torchx.schedulers.api import DescribeAppResponse, ListAppResponse
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.jobs.backends.base import KUEUE_QUEUE, ROLE, Backend
+from kfp_resources.jobs.backends.base import KUEUE_QUEUE, ROLE_LABEL, Backend
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing.rules import parse_quantity
@@ -55,8 +55,8 @@ def cluster_role(backend: Backend, manifest: Data, role: str, index: int) -> str
         (int(n), template["metadata"]["labels"]) for n, template in backend.templates(manifest)
     ]
     for count, labels in roles:
-        if label_value(role) in (labels[ROLE_NAME], labels[ROLE]) and 0 <= index < count:
-            return str(labels[ROLE])
+        if label_value(role) in (labels[ROLE_NAME], labels[ROLE_LABEL]) and 0 <= index < count:
+            return str(labels[ROLE_LABEL])
     choices = ", ".join(f"{labels[ROLE_NAME]} (0 to {count - 1})" for count, labels in roles)
     raise ResourceError(f"the app has no replica {index} of {quote(role)}", f"Use {choices}")
 
@@ -111,7 +111,7 @@ def _role_status(status: Status, count: int, template: Data) -> specs.RoleStatus
     labels = template["metadata"]["labels"]
     replicas = []
     for index in range(count):
-        if pods := pods_of(status, f"{labels[ROLE]}-{index}"):
+        if pods := pods_of(status, f"{labels[ROLE_LABEL]}-{index}"):
             state = _STATES.get(pods[-1].phase, specs.AppState.UNKNOWN)
             spec = pods[-1].pod["spec"]
             host = ".".join(filter(None, [spec.get("hostname"), spec.get("subdomain")]))

@@ -25,7 +25,7 @@ from kfp_resources.errors import ApiError, NotFound, ResourceError, quote
 from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import backend_named
-from kfp_resources.jobs.backends.base import JOB, KUEUE, KUEUE_QUEUE
+from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.logs import LogCursor
@@ -157,7 +157,9 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
 
     def _find(self, app_id: str) -> JobHandle | None:
         namespace, _, name = app_id.rpartition(":")
-        found = client.list_jobs(self._in(namespace), _BACKENDS, f"{_OURS},{JOB}={slug(name)}")
+        found = client.list_jobs(
+            self._in(namespace), _BACKENDS, f"{_OURS},{JOB_LABEL}={slug(name)}"
+        )
         return next((handle for handle in found if handle.name == name), None)
 
 

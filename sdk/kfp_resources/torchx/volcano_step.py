@@ -9,7 +9,7 @@ from torchx import specs
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.backends import backend_named
-from kfp_resources.jobs.backends.base import JOB, RECORD
+from kfp_resources.jobs.backends.base import JOB_LABEL, RECORD_ANNOTATION
 from kfp_resources.jobs.backends.workers import annotation
 from kfp_resources.jobs.outline import role_name
 from kfp_resources.kfp1.manifests import CountAsText, DataResourceOp
@@ -55,10 +55,10 @@ def volcano_step(app: specs.AppDef, **settings: Any) -> DataResourceOp:
 def _let_the_server_name(manifest: Data, stem: str) -> None:
     """Each run, retry and loop item then gets a new name, which the pods learn from Volcano."""
     metadata = manifest["metadata"]
-    del metadata["name"], metadata["labels"][JOB], metadata["annotations"][RECORD]
+    del metadata["name"], metadata["labels"][JOB_LABEL], metadata["annotations"][RECORD_ANNOTATION]
     metadata["generateName"] = f"{stem}-"
     for task in manifest["spec"]["tasks"]:
-        del task["template"]["metadata"]["labels"][JOB]
+        del task["template"]["metadata"]["labels"][JOB_LABEL]
         env = task["template"]["spec"]["containers"][0]["env"]
         env.insert(0, {"name": _NAME_VARIABLE, "valueFrom": annotation("volcano.sh/job-name")})
 

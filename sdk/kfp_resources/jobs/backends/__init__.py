@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from importlib import import_module
+from typing import Literal, get_args
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.backends.base import Backend
 
-NAMES = ("job", "jobset", "volcano", "pytorchjob")
+BackendName = Literal["job", "jobset", "volcano", "pytorchjob"]
+NAMES: tuple[BackendName, ...] = get_args(BackendName)
 
 
 def backend_named(name: str) -> Backend:

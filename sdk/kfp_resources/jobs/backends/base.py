@@ -5,19 +5,17 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.blueprint import Blueprint, Count, slug
 from kfp_resources.jobs.status import Progress, Status
 from kfp_resources.kube.api import Data, Resource
 
-# Labels, on the job and its pods.
-JOB = "kfp-resources/job"
-STEM = "kfp-resources/name"
-ROLE = "kfp-resources/role"
-# An annotation on the job: what someone who has only the job needs to know about it.
-RECORD = "kfp-resources/record"
+JOB_LABEL = "kfp-resources/job"  # Its name in the cluster.
+NAME_LABEL = "kfp-resources/name"  # The name that the user gave it, without the suffix.
+ROLE_LABEL = "kfp-resources/role"
+# The roles, worker count and elastic settings, for commands that are given only a name.
+RECORD_ANNOTATION = "kfp-resources/record"
 RECORD_VERSION = 1
 
 KUEUE = "kueue.x-k8s.io"
@@ -53,12 +51,12 @@ class Backend(ABC):
             "workers": job.elastic["min_replicas"] if job.elastic else job.workers,
             "elastic": job.elastic,
         }
-        labels = job.labels | {JOB: name, STEM: slug(job.name)}
+        labels = job.labels | {JOB_LABEL: name, NAME_LABEL: slug(job.name)}
         if job.queue and self.uses_kueue:
             labels[KUEUE_QUEUE] = job.queue
             if job.priority_class:
                 labels[f"{KUEUE}/priority-class"] = job.priority_class
-        annotations = job.annotations | {RECORD: json.dumps(record)}
+        annotations = job.annotations | {RECORD_ANNOTATION: json.dumps(record)}
         metadata = {"name": name, "labels": labels, "annotations": annotations}
         manifests = self.complete(job, name, self.resource.manifest(metadata))
         if job.namespace:
@@ -115,7 +113,7 @@ def explain(condition: Data) -> str:
     return ": ".join(filter(None, [condition.get("reason"), condition.get("message")]))
 
 
-def status_by_conditions(manifest: Data, success: str, is_suspended: Any) -> Status | None:
+def status_by_conditions(manifest: Data, success: str, is_suspended: bool | None) -> Status | None:
     held = conditions(manifest)
     if "Failed" in held:
         return Status("Failed", explain(held["Failed"]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kfp_resources.jobs.backends.base import (
-    JOB,
+    JOB_LABEL,
     KUEUE,
     Backend,
     count,
@@ -52,11 +52,11 @@ class IndexedJob(Backend):
             manifest["spec"]["podFailurePolicy"] = {"rules": [rule]}
             if job.queue:
                 manifest["metadata"]["annotations"][f"{KUEUE}/elastic-job"] = "true"
-        service = _SERVICES.manifest({"name": name, "labels": {JOB: name}})
+        service = _SERVICES.manifest({"name": name, "labels": {JOB_LABEL: name}})
         service["spec"] = {
             "clusterIP": "None",
             "publishNotReadyAddresses": True,
-            "selector": {JOB: name},
+            "selector": {JOB_LABEL: name},
         }
         return [manifest, service]
 

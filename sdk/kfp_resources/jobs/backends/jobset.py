@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import JOB, Backend, count, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.base import (
+    JOB_LABEL,
+    Backend,
+    count,
+    run_policy,
+    status_by_conditions,
+)
 from kfp_resources.jobs.backends.workers import annotation, worker_template
-from kfp_resources.jobs.blueprint import Blueprint, Count, Group
+from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
 from kfp_resources.jobs.status import Progress, Status
 from kfp_resources.kube.api import Data, Resource
 
@@ -32,7 +38,7 @@ class JobSet(Backend):
         }
         return [manifest]
 
-    def _replicated(self, job: Blueprint, group: Group, name: str) -> Data:
+    def _replicated(self, job: Blueprint, group: WorkerGroup, name: str) -> Data:
         # JobSet numbers Jobs across roles, but not pods. So for a rank that runs across roles,
         # each worker is a Job of its own.
         jobs: Count
@@ -51,7 +57,7 @@ class JobSet(Backend):
                 self, job, group, name, host, annotation(index), annotation(rank)
             ),
         }
-        template = {"metadata": {"labels": {JOB: name}}, "spec": spec}
+        template = {"metadata": {"labels": {JOB_LABEL: name}}, "spec": spec}
         return {"name": group.name, "replicas": jobs, "template": template}
 
     def templates(self, manifest: Data) -> list[tuple[Count, Data]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kfp_resources.jobs.backends.base import Backend, count, run_policy, status_by_conditions
 from kfp_resources.jobs.backends.workers import PORT, RENDEZVOUS_PORT, rendezvous, worker_template
-from kfp_resources.jobs.blueprint import Blueprint, Count, Group, total
+from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress, Status
 from kfp_resources.kube.api import Data, Resource
 
@@ -58,7 +58,7 @@ class PyTorchJob(Backend):
                 "Use backend='job', or leave the queue out",
             )
 
-    def _replicas(self, job: Blueprint, group: Group, name: str, host: str) -> Data:
+    def _replicas(self, job: Blueprint, group: WorkerGroup, name: str, host: str) -> Data:
         index = {"fieldRef": {"fieldPath": f"metadata.labels['{_INDEX}']"}}
         rank = index if len(job.groups) == 1 else None  # With a Master, the operator sets it.
         template = worker_template(self, job, group, name, host, index, rank)

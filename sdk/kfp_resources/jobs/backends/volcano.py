@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kfp_resources.jobs.backends.base import Backend, count, explain, run_policy
 from kfp_resources.jobs.backends.workers import annotation, rank_offset, worker_template
-from kfp_resources.jobs.blueprint import Blueprint, Count, Group, total
+from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress, Status
 from kfp_resources.kube.api import Data, Resource
 
@@ -44,13 +44,13 @@ class VolcanoJob(Backend):
         spec["tasks"] = [self._task(job, group, name) for group in job.groups]
         return [manifest]
 
-    def _task(self, job: Blueprint, group: Group, name: str) -> Data:
+    def _task(self, job: Blueprint, group: WorkerGroup, name: str) -> Data:
         host = f"{name}-{job.groups[0].name}-0.{name}"
         index, offset = annotation(_INDEX), rank_offset(job, group)
         rank = index if offset == 0 else offset if group.replicas == 1 else None
         template = worker_template(self, job, group, name, host, index, rank)
         container = template["spec"]["containers"][0]
-        if all(each["name"] != "RANK" for each in container["env"]):  # Neither ours nor the user's.
+        if all(each["name"] != "RANK" for each in container["env"]):  # No one has set it yet.
             self._add_rank(container, offset, group.name)
         return {
             "name": group.name,
@@ -70,7 +70,7 @@ class VolcanoJob(Backend):
                 "Give a command that reads RANK from its environment, or use backend='jobset'",
             )
         container["env"].insert(0, {"name": "RANK_OFFSET", "value": str(offset)})
-        script = _ADD_OFFSET.replace("$(", "$$(")  # Keeps it from the kubelet.
+        script = _ADD_OFFSET.replace("$(", "$$(")  # Or the kubelet would expand it.
         container["command"] = ["sh", "-c", script, "sh", *container["command"]]
 
     def templates(self, manifest: Data) -> list[tuple[Count, Data]]:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.jobs.backends.base import JOB, ROLE, Backend
-from kfp_resources.jobs.blueprint import Blueprint, Count, Group, total
+from kfp_resources.jobs.backends.base import JOB_LABEL, ROLE_LABEL, Backend
+from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.kube.api import Data
 
 PORT = 29500
@@ -19,13 +18,19 @@ def annotation(key: str) -> Data:
     return {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
 
 
-def rank_offset(job: Blueprint, group: Group) -> Count:
+def rank_offset(job: Blueprint, group: WorkerGroup) -> Count:
     """How many workers the roles before this one have."""
     return total(each.replicas for each in job.groups[: job.groups.index(group)])
 
 
 def worker_template(
-    backend: Backend, job: Blueprint, group: Group, name: str, host: str, index: Data, rank: Any
+    backend: Backend,
+    job: Blueprint,
+    group: WorkerGroup,
+    name: str,
+    host: str,
+    index: Data,
+    rank: Data | Count | None,
 ) -> Data:
     """A role's pod template, ready to run.
 
@@ -37,7 +42,7 @@ def worker_template(
     """
     template = copy.deepcopy(group.template)
     metadata, spec = template["metadata"], template["spec"]
-    metadata["labels"] |= {JOB: name, ROLE: group.name}
+    metadata["labels"] |= {JOB_LABEL: name, ROLE_LABEL: group.name}
     # Istio's sidecar never exits, so the job would never end.
     metadata["annotations"].setdefault("sidecar.istio.io/inject", "false")
     spec["restartPolicy"] = "Never"
@@ -102,7 +107,7 @@ def _elastic_settings(elastic: Data, name: str, host: str) -> Data:
     }
 
 
-def _variable(name: str, value: Any) -> Data:
+def _variable(name: str, value: object) -> Data:
     if isinstance(value, dict):
         return {"name": name, "valueFrom": value}
     return {"name": name, "value": str(value)}

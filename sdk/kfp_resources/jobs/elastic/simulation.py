@@ -10,6 +10,7 @@ import random
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from typing import cast
 
 from kfp_resources.jobs.elastic.decision import Observation, Policy, Scaling, decide
 from kfp_resources.jobs.model import Elastic
@@ -91,7 +92,7 @@ def our_rule(world: World, rng: random.Random) -> list[int]:
         size = state.current_replicas
         running, throughput = min(size, world.capacity), None
         if running == size and size not in state.throughputs:
-            window = [world.latency(size, rng) for _ in range(defaults.window)]
+            window = [world.latency(size, rng) for _ in range(cast(int, defaults.window))]
             throughput = size / statistics.median(window)
         new = decide(policy, state, Observation(tick * _TICK_SECONDS, running, throughput))
         if new == state and running == size:

@@ -1,0 +1,175 @@
+"""The parts of a job, as the user describes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from os import PathLike
+from typing import Any, Literal, Protocol
+
+from kfp_resources.sizing.formula import SizeValue
+from kfp_resources.sizing.resources import SizeOrPair
+from kfp_resources.sizing.text import TextValue
+
+Value = SizeValue | PathLike[str]
+"""A literal, a run-time value, an f-string over them or a formula."""
+PathValue = TextValue | PathLike[str]
+Duration = SizeValue | timedelta
+"""A number of seconds, text such as ``30m``, or a ``timedelta``."""
+
+
+class KubernetesObject(Protocol):
+    """One of the `kubernetes` package's models, such as ``V1Toleration``."""
+
+    def to_dict(self) -> Mapping[str, object]: ...
+
+
+# These classes have no __eq__, because comparing one of KFP's values is always truthy.
+
+
+@dataclass(frozen=True, eq=False)
+class Mount:
+    """Something to put into each worker's file system. Give exactly one source.
+
+    Attributes:
+        path: Where the worker sees it.
+        claim: The name of a PersistentVolumeClaim.
+        host_path: A path on the node.
+        device: A device on the node. The worker becomes privileged.
+        secret: The name of a Secret.
+        config_map: The name of a ConfigMap.
+        sub_path: The part of the source to mount.
+
+    >>> Mount("/data", claim="imagenet", read_only=True).claim
+    'imagenet'
+    """
+
+    path: PathValue
+    _: KW_ONLY
+    claim: TextValue | None = None
+    host_path: PathValue | None = None
+    device: PathValue | None = None
+    secret: TextValue | None = None
+    config_map: TextValue | None = None
+    sub_path: PathValue | None = None
+    read_only: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PodSettings:
+    """What a `Job` may set for all of its pods, and a `Role` add to or override for its own.
+
+    Attributes:
+        env: Variables. A value may also be a ``valueFrom`` source, such as
+            ``{"secretKeyRef": {"name": "hub", "key": "token"}}``.
+        mounts: `Mount` objects, or a mapping from path to claim.
+        tolerations: As Kubernetes writes them, or ``V1Toleration`` objects.
+        labels: A job's go on the job itself as well as on its pods.
+        annotations: Likewise.
+    """
+
+    env: Mapping[str, Value | Mapping[str, object]] | None = None
+    mounts: Sequence[Mount | Mapping[str, object]] | Mapping[str, TextValue] | None = None
+    node_selector: Mapping[Any, Value] | None = None  # A key may be a run-time value too.
+    tolerations: Sequence[Mapping[str, object] | KubernetesObject] | None = None
+    labels: Mapping[str, Value] | None = None
+    annotations: Mapping[str, Value] | None = None
+    service_account: TextValue | None = None
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    image_pull_secrets: Sequence[TextValue] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Role(PodSettings):
+    """A set of like workers. It is checked when it goes into a `Job`.
+
+    Sizes are as in `set_resources`: one value sets both request and limit, and a pair is
+    ``(request, limit)``. See `PodSettings` for ``env``, ``mounts`` and the rest.
+
+    Attributes:
+        command: A list. No shell reads it. None runs the image's entry point.
+        replicas: How many workers. A role may have 0, so long as the job has a worker.
+        args: More arguments, after the command.
+        shm: The size of ``/dev/shm``, or True for as much as the memory limit allows.
+        requests: Other resources by name, such as ``{"hugepages-2Mi": "1Gi"}``.
+        limits: Likewise. Devices need only be named here.
+        ports: A mapping from name to number, or a list of numbers.
+
+    >>> Role("worker", "pytorch/pytorch", ["torchrun", "train.py"], replicas=4, gpu=1).replicas
+    4
+    """
+
+    name: str
+    image: TextValue
+    command: Sequence[Value] | None = None
+    replicas: SizeValue = 1
+    _: KW_ONLY
+    args: Sequence[Value] | None = None
+    cpu: SizeOrPair | None = None
+    memory: SizeOrPair | None = None
+    gpu: SizeOrPair | None = None
+    gpu_vendor: TextValue | None = None
+    ephemeral_storage: SizeOrPair | None = None
+    shm: SizeValue | bool | None = None
+    requests: Mapping[str, SizeValue] | None = None
+    limits: Mapping[str, SizeValue] | None = None
+    ports: Mapping[str, SizeValue] | Sequence[SizeValue] | None = None
+    working_dir: PathValue | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Elastic:
+    """Lets a ``torchrun`` job find its own number of workers.
+
+    Attributes:
+        nproc_per_node: A count, or ``auto``, ``cpu`` or ``gpu``.
+        rdzv_backend: ``c10d``, ``etcd`` or ``etcd-v2``.
+        rdzv_endpoint: ``host`` or ``host:port``. By default, the first worker.
+        rdzv_conf: More rendezvous settings, such as ``{"last_call_timeout": 5}``.
+        max_restarts: How often torchrun may restart its processes. Shrinking uses one up.
+        pattern: A regular expression for a batch's latency in the first worker's log: the group
+            named ``latency``, or else the first. By default, PyTorch's ImageNet example's format.
+        warmup: How many latencies to skip after each resize.
+        window: How many latencies to take the median of.
+        margin: The gain in throughput that more workers must bring; 0.05 is 5%.
+        pending_grace: How long new workers may stay Pending before they are given back.
+        retry_after: How long after that to ask for them again.
+        fixed_global_batch: Whether the workers share one batch, rather than each having its own.
+
+    >>> Elastic(1, 8, pattern=r"step took ([0-9.]+)s").max_replicas
+    8
+    """
+
+    min_replicas: SizeValue
+    max_replicas: SizeValue
+    _: KW_ONLY
+    nproc_per_node: SizeValue = 1
+    rdzv_backend: TextValue = "c10d"
+    rdzv_endpoint: TextValue | None = None
+    rdzv_conf: Mapping[str, Value] | None = None
+    max_restarts: SizeValue = 20
+    pattern: TextValue | re.Pattern[str] | None = None
+    warmup: SizeValue = 3
+    window: SizeValue = 20
+    margin: SizeValue = 0.05
+    pending_grace: Duration = 60
+    retry_after: Duration = 300
+    fixed_global_batch: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class JobSpec(PodSettings):
+    """The fields of a `Job`, which documents and checks them."""
+
+    name: TextValue
+    roles: Sequence[Role]
+    retries: SizeValue = 0
+    _: KW_ONLY
+    queue: TextValue | None = None
+    priority_class: TextValue | None = None
+    elastic: Elastic | None = None
+    namespace: TextValue | None = None
+    queue_timeout: Duration | None = None
+    ttl: Duration | None = None
