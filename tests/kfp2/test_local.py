@@ -1,6 +1,7 @@
 """Really runs pipelines under kfp.local. It applies no sizes, but it does follow the wiring."""
 
 import json
+import re
 import subprocess
 import sys
 from functools import partial
@@ -9,7 +10,7 @@ import pytest
 from kfp import dsl, local
 
 from kfp_resources import set_resources
-from tests.kfp2.support import IS_OLDEST_KFP, compiled, load_sample, measure, train
+from tests.kfp2.support import IS_OLDEST_KFP, compiled, component, load_sample, measure, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no effect in the current local runner")
 has_groups = pytest.mark.skipif(IS_OLDEST_KFP, reason="this kfp.local runs no loops or conditions")
@@ -126,3 +127,22 @@ def test_the_sizing_step_needs_only_the_standard_library(given, status, said, tm
 
     assert result.returncode == status
     assert said in result.stdout + result.stderr
+
+
+@has_groups
+def test_repaired_inputs(sized, installed, capsys):
+    @component
+    def show(text: str, names: list):
+        print(f"showing {text} of {len(names)}")
+
+    @dsl.pipeline
+    def pipeline(names: list = ["a", "b"], n: int = 1):  # noqa: B006
+        with dsl.ParallelFor(names) as name:
+            show(text=name, names=names)
+        with dsl.ParallelFor([{"id": "c"}]) as item, dsl.If(n > 0):
+            show(text=item.id, names=[])
+
+    pipeline()
+
+    shown = re.findall(r"showing \w of \d", capsys.readouterr().out)
+    assert sorted(shown) == ["showing a of 2", "showing b of 2", "showing c of 0"]

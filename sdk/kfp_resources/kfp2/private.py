@@ -59,7 +59,6 @@ CHANNEL_PREFIX: str = _find(
     "compiler.compiler_utils", "additional_input_name_for_pipeline_channel"
 )("")
 FIELD_DELIMITER: str = LoopField.SUBVAR_NAME_DELIMITER
-ITEM_SUFFIX: str = "-" + _find("dsl.for_loop", "LOOP_ITEM_NAME_BASE")
 EXECUTOR_MODULE: str = _find("dsl.component_factory", "EXECUTOR_MODULE")
 
 # The builder's functions that we stand in for while a pipeline is built or written.

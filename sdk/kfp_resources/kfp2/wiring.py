@@ -129,7 +129,7 @@ class _Dag:
         sources = [*task.inputs.parameters.values(), *(s for *_, s in self._settings(task))]
         if not any(each.component_input_parameter == self._loop.item_input for each in sources):
             return
-        items, dag = self._loop.item_input.removesuffix(private.ITEM_SUFFIX), self._parent
+        items, dag = self._loop.items.input_parameter, self._parent
         while dag and items in dag._task.inputs.parameters:
             if dag._loop.item_input == self._loop.item_input:
                 raise ResourceError(
@@ -159,7 +159,9 @@ class _Dag:
                     return declared
         if (parameter := name.removeprefix(CHANNEL_PREFIX)) in self._inputs(kind):
             name = parameter
-        elif not self._has_input(kind, name):
+        elif name == self._loop.items.input_parameter:
+            name = self._copy_of_list()
+        elif name not in self._inputs(kind):
             self._add_input(kind, name)
         setattr(source, f"component_input_{kind}", name)
         return self._inputs(kind)[name]
@@ -172,11 +174,6 @@ class _Dag:
                 " an earlier step that is not inside another group",
             )
         sources, declared = _ports(self._task.inputs, kind), self._inputs(kind)
-        if name in declared:  # The loop's list. It goes over a second input that holds the same.
-            spare = self._loop.items.input_parameter = f"{name}-to-loop-over"
-            sources[spare].CopyFrom(sources[name])
-            declared[spare].CopyFrom(declared[name])
-            return
         setattr(sources[name], f"component_input_{kind}", name)
         # The driver would apply a loop's selector twice: for the loop, and again for each round.
         found = self._parent._connect(kind, sources[name], self._task, not self._loop.item_input)
@@ -186,18 +183,21 @@ class _Dag:
             declared[name].artifact_type.CopyFrom(found.artifact_type)
             declared[name].is_artifact_list = found.is_artifact_list
 
+    def _copy_of_list(self) -> str:
+        """A second input with this loop's list. The driver takes the first out of each round."""
+        name = self._loop.items.input_parameter
+        for ports in (self._task.inputs.parameters, self._inputs("parameter")):
+            ports[f"{name}-whole"].CopyFrom(ports[name])
+        return f"{name}-whole"
+
     def _is_connected(self, kind: Kind, source: Any) -> bool:
         if name := getattr(source, f"component_input_{kind}"):
-            return self._has_input(kind, name)
+            return name in self._inputs(kind) and name != self._loop.items.input_parameter
         output, tasks = getattr(source, f"task_output_{kind}"), self._component.dag.tasks
         if output.producer_task not in tasks:
             return not output.producer_task
         outputs = self._outputs(kind, tasks[output.producer_task])
         return getattr(output, f"output_{kind}_key") in outputs
-
-    def _has_input(self, kind: Kind, name: str) -> bool:
-        # The driver takes a loop's list out of the inputs of each round.
-        return name in self._inputs(kind) and name != self._loop.items.input_parameter
 
     def _settings(self, task: Any) -> Iterator[tuple[str, Any, Any]]:
         """Each place where a task's platform settings read a value: its key, itself, its source."""
