@@ -87,7 +87,7 @@ def test_an_exit_task_with_a_sizing_step_is_never_cached():
         with dsl.ExitHandler(set_resources(train(), memory=f"{n}Mi")):
             show_variables()
 
-    enclosed = compiled(pipeline)["components"]["comp-sized-train"]["dag"]["tasks"]
+    enclosed = compiled(pipeline)["components"]["comp-around-train"]["dag"]["tasks"]
 
     assert not enclosed["train"].get("cachingOptions")
 

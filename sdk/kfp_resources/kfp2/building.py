@@ -11,7 +11,7 @@ from kfp import dsl
 
 from kfp_resources.kfp2 import identity, private, refusals, wiring
 from kfp_resources.kfp2.channels import Channels
-from kfp_resources.kfp2.ir import Editor
+from kfp_resources.kfp2.ir import write_sizes
 from kfp_resources.kfp2.sizes import prepare_task
 from kfp_resources.swaps import swapped
 
@@ -38,7 +38,7 @@ def build(pipeline: Any, component_spec: Any, guard: bool, **arguments: Any) -> 
     # The editor needs sound inputs. Settings come later, since they may move a task.
     wiring.connect_inputs(spec, private.pb.PlatformSpec())
     for sizes in sized:
-        Editor(spec, platform, channels).write(sizes)
+        write_sizes(spec, sizes, channels)
     refusals.check_package(spec, platform)
     repair(spec, platform)
     return spec, platform

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from kfp_resources.adapters.swaps import Swap
 from kfp_resources.kfp2 import private
-from kfp_resources.kfp2.channels import as_operand
 from kfp_resources.kfp2.refusals import check_literal
-from kfp_resources.kfp2.sizer import ARGUMENT, CLAIM
+from kfp_resources.kfp2.task import Task
 from kfp_resources.sizing.formula import Formula, quantity
 from kfp_resources.sizing.text import Text
-from kfp_resources.swaps import Swap
 
 CREATE_IMAGE = "argostub/createpvc"
 IMAGES = (CREATE_IMAGE, "argostub/deletepvc")
@@ -32,18 +31,16 @@ def is_claim(spec: Any, component: Any) -> bool:
     return "container" in executor and executor["container"]["image"] == CREATE_IMAGE
 
 
-def formulas_in(task: Any) -> dict[str, Formula]:
-    """A claim's size, and its f-strings, which the driver would leave unfilled."""
+def formulas_in(task: Task) -> dict[str, Formula]:
+    """By input, a claim's size and its f-strings, which the driver would leave unfilled."""
     if task.container_spec.image not in IMAGES:
         return {}
     formulas = {}
     for name, value in task.inputs.items():
-        if name == SIZE_INPUT:
-            formulas[CLAIM] = quantity(as_operand(value))
-        elif isinstance(value, str) and Text.of(value).refs:
-            formulas[ARGUMENT + name] = quantity(value)
+        if name == SIZE_INPUT or (isinstance(value, str) and Text.of(value).refs):
+            formulas[name] = quantity(value)
         elif not isinstance(value, private.Channel):
-            check_literal(value, name, "Pass the whole list or dict as one parameter or output")
+            check_literal(value, name, remedy="Pass one parameter or output that holds it all")
     return formulas
 
 

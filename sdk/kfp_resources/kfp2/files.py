@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kfp_resources.adapters.swaps import swapped
+from kfp_resources.errors import WrongCall
 from kfp_resources.kfp2 import private
 from kfp_resources.kfp2.compiler import Compiler
 from kfp_resources.kfp2.tracing import taking_over_all
-from kfp_resources.plan.given import WrongCall
-from kfp_resources.swaps import swapped
 
 
 @contextmanager

@@ -2,62 +2,31 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from kfp import dsl
 
-from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.step import launcher_step
+from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.kfp2 import programs
-from kfp_resources.kfp2.job_inputs import input_names
-from kfp_resources.kfp2.tracing import take_over
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kfp2.channels import Channels, give, item_of
+from kfp_resources.kfp2.programs import parameter
+from kfp_resources.kfp2.task import Task
+from kfp_resources.sizing.text import Ref
 
 _UI_METADATA = "mlpipeline_ui_metadata"  # KFP's UI draws the artifact of this name.
 
 
-def job_op(
-    job: Job,
-    backend: str = "job",
-    *,
-    queue_timeout: object = None,
-    image: str | None = None,
-    embed_code: bool = True,
-) -> Any:
-    """Adds a step that submits a job, shows its logs, and ends as the job ends.
-
-    Args:
-        backend: ``job``, ``jobset``, ``volcano`` or ``pytorchjob``.
-        queue_timeout: Replaces the job's own.
-        image: The launcher's image. Any with ``python3``, 3.10 or later, will do.
-        embed_code: Whether the launcher's code travels in the step. If not, `image` must have
-            this package installed.
-
-    Returns:
-        The task. Its outputs are the job's ``name`` in the cluster and its final ``state``.
-
-    Example::
-
-        worker = Role("worker", IMAGE, ["torchrun", "train.py"], replicas=count.output, gpu=1)
-        job_op(Job("train", [worker], queue="research"), backend="volcano")
-    """
-    step = launcher_step(
-        job, backend, image=image, embed_code=embed_code, queue_timeout=queue_timeout
-    )
-    if not take_over():
-        raise ResourceError(
-            "job_op is called outside a pipeline",
-            "Call it in a @dsl.pipeline function, or use `kfp-resources job submit`",
-            step=step.name,
-        )
+def add_job_step(step: LauncherStep) -> Any:
+    """Adds the task. `wire_job` gives it its run-time values, once the whole pipeline is known."""
     outputs = {"name": "String", "state": "String"}
     paths = {name: programs.output_file(name) for name in outputs}
     if "ui-metadata" in step.outputs:
         outputs[_UI_METADATA] = "Artifact"
         paths["ui-metadata"] = programs.artifact_path("outputs", _UI_METADATA)
-    names = input_names(step)
-    values = {ref: programs.parameter(name) for ref, name in names.items()}
-    args = step.args(values, paths, programs.parameter("run"))
+    names = _input_names(step)
+    values = {ref: parameter(name) for ref, name in names.items()}
+    args = step.args(values, paths, parameter("run"))
     # kfp.local would put its own interpreter for this word, also in the workers' commands.
     args = [each.replace("python3", r"python\u0033") for each in args]
 
@@ -70,3 +39,22 @@ def job_op(
     task = component(**arguments).set_caching_options(False)
     task.launcher_step = step
     return task
+
+
+def wire_job(task: Task, step: LauncherStep, channels: Channels) -> None:
+    found = {ref: channels.find(ref, task) for ref in step.inputs}
+    step.check_known(lambda ref: channels.known_values(found[ref], task) if ref in found else [])
+    arguments = task.container_spec.args
+    for ref, name in _input_names(step).items():
+        channel, declared = found[ref], task.component_spec.inputs[name]
+        give(task, name, channel)
+        if item_of(channel) is None:
+            declared.type = channel.channel_type
+        if channels.may_be_unset(channel):  # The launcher reads an empty value as none.
+            declared.optional = True
+            choice = {"InputName": name, "Then": [parameter(name)], "Else": [""]}
+            arguments[arguments.index(parameter(name))] = json.dumps({"IfPresent": choice})
+
+
+def _input_names(step: LauncherStep) -> dict[Ref, str]:
+    return {ref: f"value_{number}" for number, ref in enumerate(step.inputs)}

@@ -10,9 +10,11 @@ from typing import Any
 from kfp import components
 
 from kfp_resources.kfp2 import private
-from kfp_resources.kfp2.sizer import ORDER
+from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, FORMULAS_INPUT, TYPE
 
 INPUT_PREFIX = "resources--"  # No argument of a component can have such a name.
+IMAGE_INPUT = INPUT_PREFIX + "image"
+FIELDS = (*CPU_AND_MEMORY, COUNT, TYPE)  # KFP's names for a container's resources.
 SIZING_STEP_PREFIX = "sizes-for-"
 PARAMETER = re.compile(r"\{\{\$\.inputs\.parameters\['(.+?)'\]\}\}")
 
@@ -21,7 +23,8 @@ _RUNS_LOCALLY = f"# Needs Python alone, so it can run wherever {private.EXECUTOR
 
 
 def is_sizing_step(name: str, component: Any) -> bool:
-    return name.startswith(SIZING_STEP_PREFIX) and ORDER in component.input_definitions.parameters
+    inputs = component.input_definitions.parameters
+    return name.startswith(SIZING_STEP_PREFIX) and FORMULAS_INPUT in inputs
 
 
 def parameter(name: str) -> str:

@@ -17,17 +17,18 @@ from typing import Any
 from google.protobuf import json_format
 from kfp import dsl
 
+from kfp_resources.errors import ResourceError, blame
 from kfp_resources.kfp2 import private, remedies
-from kfp_resources.kfp2.channels import as_operand
-from kfp_resources.sizing.errors import ResourceError, blame
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.text import Text
+
+Keys = tuple[str, ...]
 
 
 def explain(error: BaseException) -> None:
     """Raises our error in place of one from a pipeline function, if we know its cause."""
     if isinstance(error, AttributeError) and isinstance(error.obj, private.PipelineTask):
-        _refuse_kfp1_setter(error.obj, error.name or "", error)
+        _refuse_kfp1_setter(error.obj.name, error.name or "")
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_globals.get("__name__", "").startswith("kfp."):
             _explain_call(frame, error)
@@ -42,119 +43,99 @@ def check_task(task: Any) -> None:
         "set_retry": spec.retry_policy,
         "set_env_variable": container and container.env,
         "command": container and [container.command, container.args],
+        **task.platform_config.get("kubernetes", {}),
     }
-    for name, value in kept.items():
-        check_literal(value, name)
-    for name, value in vars(task.importer_spec).items() if task.importer_spec else ():
-        if not (name == "artifact_uri" and isinstance(value, private.Channel)):
-            check_literal(value, f"importer's {name}", remedies.way_round(name))
-    for setting, value in task.platform_config.get("kubernetes", {}).items():
-        check_literal(value, remedies.in_words(setting))
+    if importer := task.importer_spec:
+        kept |= vars(importer) | {"artifact_uri": _unless_whole(importer.artifact_uri)}
+    check_literal(kept)
 
 
 def check_groups(pipeline: Any) -> None:
     """Checks the names, conditions and literal items of a pipeline's groups."""
     for group in private.all_groups(pipeline.groups[0])[1:]:
-        kind = f"dsl.{type(group).__name__}"
-        check_literal(group.display_name, f"name of {kind}")
-        for condition in getattr(group, "conditions", ()):
-            for side in (condition.left_operand, condition.right_operand):
-                if not isinstance(side, private.Channel):
-                    check_literal(side, f"condition of {kind}")
-        if not getattr(group, "items_is_pipeline_channel", True):
-            check_literal(group.loop_argument.items_or_pipeline_channel, f"items of {kind}")
+        conditions = getattr(group, "conditions", ())
+        sides = [side for each in conditions for side in (each.left_operand, each.right_operand)]
+        kept = {"display_name": group.display_name, "condition": [*map(_unless_whole, sides)]}
+        if isinstance(group, dsl.ParallelFor) and not group.items_is_pipeline_channel:
+            kept["items"] = group.loop_argument.items_or_pipeline_channel
+        for name, value in kept.items():
+            check_literal(value, name, f"dsl.{type(group).__name__}")
 
 
 def check_package(spec: Any, platform: Any) -> None:
-    """Refuses a placeholder that is left anywhere, as in a pipeline loaded from YAML."""
-    for place, text in placeholders(spec, platform):
-        raise _refusal(text, place, remedies.way_round(place))
+    """Refuses an f-string that is left anywhere, as in a pipeline loaded from YAML."""
+    check_literal([json_format.MessageToDict(spec), json_format.MessageToDict(platform)])
 
 
-def placeholders(spec: Any, platform: Any) -> Iterator[tuple[str, str]]:
-    """The path and the text of each f-string in a package, where nothing will fill it."""
-    for message in (spec, platform):
-        yield from _run_time_values(json_format.MessageToDict(message))
+def check_literal(value: object, *names: str, remedy: str = "") -> None:
+    """Refuses a run-time value, an f-string or a formula, also inside a list or a dict.
 
-
-def check_literal(value: object, field: str, remedy: str = "") -> None:
-    """Refuses a run-time value, an f-string or a formula, also inside a list or a dict."""
-    for path, found in _run_time_values(value):
-        raise _refusal(found, field, remedy or remedies.way_round(field, path))
+    Args:
+        names: An argument and its function. With none, the keys that lead to the value name it.
+    """
+    for keys, found in _run_time_values(value):
+        if isinstance(found, Formula):
+            problem = f"KFP 2 cannot take the formula {found!s} here"
+        else:
+            problem = f"{Text.of(found)} is a run-time value, and KFP 2 has no place for one here"
+        field = " of ".join(names) or ".".join(keys)
+        raise ResourceError(problem, remedy or remedies.way_round(*names, *keys), field=field)
 
 
 def _explain_call(frame: FrameType, error: BaseException) -> None:
     """Looks at the arguments of one of KFP's functions that the error came through."""
     name, local = frame.f_code.co_name, frame.f_locals
     owner = local.get("self")
-    task = next(
-        (x for x in (local.get("task"), owner) if isinstance(x, private.PipelineTask)), None
-    )
+    task = owner if isinstance(owner, private.PipelineTask) else local.get("task")
     if task and isinstance(error, TypeError) and "method" in local:  # A setter's decorator.
-        _refuse_kfp1_setter(task, local["method"].__name__, error)
+        _refuse_kfp1_setter(task.name, local["method"].__name__)
     if name == "__call__" and owner is not None:
-        _refuse_formula_arguments(owner.name, local.get("kwargs", {}), error)
+        _refuse_formula_arguments(owner.name, local.get("kwargs", {}))
     function: Any = getattr(type(owner), name, None) or frame.f_globals.get(name)
     if isinstance(owner, dsl.ParallelFor):
-        name = "ParallelFor"
+        name = "dsl.ParallelFor"
     elif name.startswith("_") or not task or not inspect.isfunction(function):
         return
     for argument, declared in inspect.signature(function).parameters.items():
-        field, value = f"{argument} of {name}", local.get(argument)
-        if "Channel" in str(declared.annotation):
-            value = _less_whole_values(value, in_a_list=argument == "secret_names")
-        for _, found in _run_time_values(value):
-            with blame(step=task and task.name):
-                raise _refusal(found, field, remedies.way_round(field)) from error
+        value = local.get(argument)
+        if argument == "secret_names":
+            value = [*map(_unless_whole, value)] if isinstance(value, list) else value
+        elif "Channel" in str(declared.annotation):  # Some of KFP's annotations are only strings.
+            value = _unless_whole(value)
+        with blame(step=task and task.name):
+            check_literal(value, argument, name)
 
 
-def _less_whole_values(value: object, in_a_list: bool = False) -> object:
-    """An argument that takes run-time values, without those that are where they belong."""
-    if in_a_list:
-        return [*map(_less_whole_values, value)] if isinstance(value, list) else value
+def _unless_whole(value: object) -> object:
+    """What is left to check in a place that takes one whole run-time value."""
     return None if isinstance(value, private.Channel) else value
 
 
-def _refuse_kfp1_setter(task: Any, name: str, error: BaseException) -> None:
+def _refuse_kfp1_setter(step: str, name: str) -> None:
     if remedy := remedies.FOR_KFP1_SETTERS.get(name):
         problem = "this form belongs to KFP 1.8, and KFP 2's tasks do not have it"
-        raise ResourceError(problem, remedy, step=task.name, field=name) from error
+        raise ResourceError(problem, remedy, step=step, field=name)
 
 
-def _refuse_formula_arguments(step: str, arguments: Any, error: BaseException) -> None:
-    for name, found in _run_time_values(arguments):
+def _refuse_formula_arguments(step: str, arguments: object) -> None:
+    for keys, found in _run_time_values(arguments):
         if isinstance(found, Formula):
-            raise ResourceError(
-                f"the formula {found!s} is a size, and cannot be a component's argument",
-                "Pass the values that it is made of, or tell the step its size with expose=True",
-                step=step,
-                field=name,
-            ) from error
+            problem = f"the formula {found!s} is a size, and cannot be a component's argument"
+            remedy = "Pass the values that it is made of, or set expose=True in set_resources"
+            raise ResourceError(problem, remedy, step=step, field=".".join(keys))
 
 
-def _run_time_values(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def _run_time_values(value: object, keys: Keys = ()) -> Iterator[tuple[Keys, object]]:
     """Each run-time value, f-string and formula in some data, with the keys that lead to it."""
-    if isinstance(value, private.Channel | Formula):
-        yield path, value
-    elif isinstance(value, str):
-        if Text.of(value).refs:
-            yield path, value
+    is_f_string = isinstance(value, str) and Text.of(value).refs
+    if is_f_string or isinstance(value, private.Channel | Formula):
+        yield keys, value
     elif isinstance(value, Mapping):
         for key, each in value.items():
-            yield from _run_time_values(key, path)
-            yield from _run_time_values(each, f"{path}.{key}".lstrip("."))
+            yield from _run_time_values(key, keys)
+            yield from _run_time_values(each, (*keys, str(key)))
     elif isinstance(value, list | tuple | set):
         for each in value:
-            yield from _run_time_values(each, path)
+            yield from _run_time_values(each, keys)
     elif is_dataclass(value):
-        yield from _run_time_values(vars(value), path)
-
-
-def _refusal(value: object, field: str, remedy: str) -> ResourceError:
-    if isinstance(value, Formula):
-        problem = f"KFP 2 cannot take the formula {value!s} here"
-    else:
-        problem = (
-            f"{Text.of(as_operand(value))} is a run-time value, and KFP 2 has no place for one here"
-        )
-    return ResourceError(problem, remedy, field=field)
+        yield from _run_time_values(vars(value), keys)

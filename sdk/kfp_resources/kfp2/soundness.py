@@ -1,4 +1,4 @@
-"""Tells from a pipeline's IR whether its function has to run again, under our eyes."""
+"""Tells from a pipeline's IR whether its function has to run again, so that we can check it."""
 
 from __future__ import annotations
 
@@ -8,20 +8,21 @@ from typing import Any
 
 from google.protobuf import json_format
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.invocation import JOB_OPTION
 from kfp_resources.kfp2 import claims, refusals, volumes
-from kfp_resources.kfp2.ir import KEYS
-from kfp_resources.kfp2.programs import INPUT_PREFIX, PARAMETER
-from kfp_resources.kfp2.sizer import Order
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kfp2.ir import IR_FIELDS
+from kfp_resources.kfp2.programs import FIELDS, INPUT_PREFIX, PARAMETER, parameter
+from kfp_resources.programs.sizing_step import COUNT, TYPE, VENDOR, TaskFormulas
 from kfp_resources.sizing.formula import quantity
-from kfp_resources.sizing.names import GPU_VENDORS
+
+_OUR_PLACEHOLDERS = {parameter(INPUT_PREFIX + key) for key in (*FIELDS, VENDOR)}
 
 
 def is_sized(pipeline: Any) -> bool:
     """Whether a pipeline has a run-time size, a claim or a job, whose checks depend on defaults."""
     return any(
-        INPUT_PREFIX in str(each.get("resources"))
+        _OUR_PLACEHOLDERS.intersection(_sizes(each).values())
         or each.get("image") in claims.IMAGES
         or JOB_OPTION in each.get("args", ())
         for each in _containers(pipeline)
@@ -30,12 +31,14 @@ def is_sized(pipeline: Any) -> bool:
 
 def needs_repair(pipeline: Any) -> bool:
     """Whether a pipeline holds something that we would have refused, or written otherwise."""
+    platforms = json_format.MessageToDict(pipeline.platform_spec).get("platforms", {})
+    settings = platforms.get("kubernetes", {}).get("deploymentSpec", {}).get("executors", {})
+    respelt = copy.deepcopy(settings)
     try:
-        return (
-            not all(map(_is_sound, _containers(pipeline)))
-            or any(refusals.placeholders(pipeline.pipeline_spec, pipeline.platform_spec))
-            or any(map(_is_misspelt, _settings(pipeline)))
-        )
+        refusals.check_package(pipeline.pipeline_spec, pipeline.platform_spec)
+        for each in respelt.values():
+            volumes.respell(each)
+        return respelt != settings or not all(map(_is_sound, _containers(pipeline)))
     except ResourceError:
         return True
 
@@ -45,28 +48,20 @@ def _containers(pipeline: Any) -> Iterator[Mapping[str, Any]]:
     return (each.get("container", {}) for each in (executors or {}).values())
 
 
-def _settings(pipeline: Any) -> Iterator[dict[str, Any]]:
-    for platform in pipeline.platform_spec.platforms.values():
-        yield from map(json_format.MessageToDict, platform.deployment_spec.executors.values())
-
-
-def _is_misspelt(settings: dict[str, Any]) -> bool:
-    respelt = copy.deepcopy(settings)
-    volumes.respell(respelt)
-    return respelt != settings
+def _sizes(container: Mapping[str, Any]) -> dict[str, str]:
+    resources = container.get("resources", {})
+    written = resources | resources.get("accelerator", {})
+    sizes = {key: written[IR_FIELDS[key][0]] for key in FIELDS if IR_FIELDS[key][0] in written}
+    return {TYPE: ""} | sizes if COUNT in sizes else sizes
 
 
 def _is_sound(container: Mapping[str, Any]) -> bool:
-    image, resources = container.get("image", ""), container.get("resources", {})
+    image, sizes = container.get("image", ""), _sizes(container)
     if PARAMETER.search(image) and not PARAMETER.fullmatch(image):
         return False
-    device = resources.get("accelerator", {})
-    kind, count = device.get("resourceType", ""), device.get("resourceCount", "0")
-    if kind.lower() in GPU_VENDORS or (not kind and count != "0" and INPUT_PREFIX not in count):
+    literals = {key: text for key, text in sizes.items() if text not in _OUR_PLACEHOLDERS}
+    if any(map(PARAMETER.search, literals.values())):
         return False
-    sizes = {field: resources[key] for field, (key, _) in KEYS.items() if key in resources}
-    if inputs := PARAMETER.findall(" ".join([*sizes.values(), kind, count])):
-        return all(name.startswith(INPUT_PREFIX) for name in inputs)
-    order = Order("", {field: quantity(text) for field, text in sizes.items()})
-    is_respelt = any(order.resolve(field, {}) != text for field, text in sizes.items())
-    return not is_respelt and not any(order.errors(sizes))
+    task = TaskFormulas("", {key: quantity(text) for key, text in literals.items()}, {})
+    is_respelt = any(task.resolve(key, {}) != text for key, text in literals.items())
+    return not is_respelt and not any(task.errors(literals))

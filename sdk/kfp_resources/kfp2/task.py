@@ -1,57 +1,128 @@
-"""A task of a pipeline that we have taken over."""
+"""A task that keeps whatever KFP's setters and `set_resources` give it, as one `Resources`."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.kfp2 import private
-from kfp_resources.kfp2.channels import as_operand
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.programs.sizing_step import CPU_AND_MEMORY
+from kfp_resources.sizing.formula import Formula, SizeValue, quantity
+from kfp_resources.sizing.names import DEFAULT_GPU
+from kfp_resources.sizing.resources import Place, ResourceName, Resources, resource_name
+from kfp_resources.sizing.rules import pair_error
+from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Text
+
+KEY_OF = {Place(*place): key for key, place in CPU_AND_MEMORY.items()}
 
 
 class Task(private.PipelineTask):  # type: ignore[misc]
-    """A task whose setters keep whatever they are given. `sizes` checks it, by one grammar.
+    """Everything goes into KFP's own record of the sizes, so the last call wins, whosever it is.
 
     Attributes:
-        device: The kind of device that `set_resources` was given by name.
+        device: The device that `set_resources` named. KFP's setter may name any accelerator.
     """
 
     expose = False
-    device: str | None = None
+    device: ResourceName | None = None
     launcher_step: LauncherStep | None = None
 
     @property
-    def resources(self) -> Any:
+    def resources(self) -> Resources:
+        """What the task asks for. A device has only a limit."""
+        kept = self.container_spec.resources or private.ResourceSpec()
+        given = {place: getattr(kept, key) for place, key in KEY_OF.items()}
+        if kept.accelerator_count is not None:
+            given[Place("limits", self._device_kept())] = kept.accelerator_count
+        requests, limits = (
+            {p.resource: v for p, v in given.items() if p.section == section and v is not None}
+            for section in ("requests", "limits")
+        )
+        return Resources(requests, limits, expose=self.expose)
+
+    def add_resources(self, resources: Resources) -> None:
+        """Keeps what `set_resources` was given, and refuses what KFP 2 has no place for."""
+        if resources.on_oom:
+            raise ResourceError(
+                "KFP 2 sizes a pod once and retries it at that size, so memory cannot grow",
+                "Start with enough memory, or size a job_op from a step that measures the input",
+                field="on_oom",
+            )
+        for place, value in resources.items():
+            if place in KEY_OF:
+                setattr(self._kept, KEY_OF[place], value)
+            elif place.resource in ("ephemeral-storage", "storage"):
+                raise ResourceError(
+                    f"KFP 2 has no place for {quantity(value)!s} of {place.resource}",
+                    "Mount a volume, or use job_op, whose Role takes ephemeral_storage",
+                    field=str(place.resource).replace("-", "_"),
+                )
+            elif place.section == "requests":
+                _check_device_request(place, value, resources.limits.get(place.resource))
+            else:
+                place.field()  # Checks the name.
+                if self.device or not (resources.any_gpu and place.resource == DEFAULT_GPU):
+                    if self._kept.accelerator_count is not None:
+                        self._check_one_device(self._device_kept(), place.resource)
+                    self.device = self._kept.accelerator_type = place.resource
+                self._kept.accelerator_count = value
+        self.expose |= resources.expose
+
+    def set_accelerator_limit(self, limit: object) -> Task:
+        self._kept.accelerator_count = limit
+        return self
+
+    def set_accelerator_type(self, accelerator: object) -> Task:
+        if isinstance(accelerator, Formula | private.PipelineTask):
+            problem = f"{getattr(accelerator, 'name', accelerator)!s} is not a name"
+            remedy = f"Write one such as {DEFAULT_GPU}, or pass a parameter or an output"
+            raise ResourceError(problem, remedy, step=self.name, field="accelerator type")
+        if self.device:
+            self._check_one_device(self.device, resource_name(accelerator))
+        if self._kept.accelerator_count is None:
+            self._kept.accelerator_count = 1
+        self._kept.accelerator_type = accelerator
+        return self
+
+    # KFP's CPU and memory setters call these, also if they were looked up before the takeover.
+    def _validate_cpu_request_limit(self, size: object) -> object:
+        return size
+
+    _validate_memory_request_limit = _validate_cpu_request_limit
+
+    @property
+    def _kept(self) -> Any:
         private.require_container(self)
         self.container_spec.resources = self.container_spec.resources or private.ResourceSpec()
         return self.container_spec.resources
 
-    # A setter that was looked up before the takeover still finds these two.
-    def _validate_cpu_request_limit(self, cpu: object) -> object:
-        return cpu
+    def _device_kept(self) -> ResourceName:
+        kind = self._kept.accelerator_type  # The driver would drop a count that has no type.
+        return DEFAULT_GPU if kind is None else resource_name(kind)
 
-    def _validate_memory_request_limit(self, memory: object) -> object:
-        return memory
-
-    def set_accelerator_limit(self, limit: object) -> Task:
-        self.resources.accelerator_count = limit
-        return self
-
-    def set_accelerator_type(self, accelerator: object) -> Task:
-        if self.device not in (None, name := str(Text.of(as_operand(accelerator)))):
-            raise second_device(self.name, self.device, name)
-        if self.resources.accelerator_count is None:
-            self.resources.accelerator_count = 1
-        self.resources.accelerator_type = accelerator
-        return self
+    def _check_one_device(self, first: ResourceName, second: ResourceName) -> None:
+        if first != second:
+            both = f"{Text.of(first)} and {Text.of(second)}"
+            problem = f"KFP 2 gives a task one kind of device, and this one asks for {both}"
+            remedy = "Run it with job_op, whose pods can have any resources"
+            raise ResourceError(problem, remedy, step=self.name, field="devices")
 
 
-def second_device(step: str, first: object, second: object) -> ResourceError:
-    return ResourceError(
-        f"KFP 2 gives a task one kind of device, and this one asks for {first} and {second}",
-        "Run it with job_op, whose pods can have any resources",
-        step=step,
-        field="devices",
-    )
+def _check_device_request(place: Place, request: SizeValue, limit: SizeValue | None) -> None:
+    """KFP 2 keeps one number for a device, so a request has to be the same as its limit."""
+    field = place.field()
+    name = place.resource if isinstance(place.resource, str) else DEFAULT_GPU
+    if limit is None:
+        error = pair_error(name, str(quantity(request)), None)
+    elif quantity(request).to_data(str) == quantity(limit).to_data(str):
+        return
+    elif (low := Size(request, field)).refs or (high := Size(limit, field)).refs:
+        problem = f"the request {low.formula!s} may differ from the limit {quantity(limit)!s}"
+        error = ResourceError(problem, "Give one value for both")
+    else:
+        error = pair_error(name, low.resolve(), high.resolve())
+    if error:
+        error.field = field.label
+        raise error

@@ -10,8 +10,7 @@ from google.protobuf import json_format
 
 from kfp_resources.kfp2.plan.package import Package
 from kfp_resources.kfp2.plan.values import dangling
-from kfp_resources.kfp2.programs import PARAMETER
-from kfp_resources.kfp2.sizes import FIELDS
+from kfp_resources.kfp2.programs import FIELDS, PARAMETER
 from kfp_resources.plan.checks import leaves
 from kfp_resources.plan.model import CompilerFault, Problem
 from kfp_resources.sizing.errors import ResourceError, quote

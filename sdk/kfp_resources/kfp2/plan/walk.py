@@ -12,7 +12,6 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from kfp_resources.kfp2.ir import is_sizing_step
 from kfp_resources.kfp2.plan import conditions, faults, running
 from kfp_resources.kfp2.plan.outputs import collected, dag_outputs, unknown_outputs
 from kfp_resources.kfp2.plan.own_steps import Sizing, job_objects
@@ -28,6 +27,7 @@ from kfp_resources.kfp2.plan.values import (
     inputs_of,
     typed_text,
 )
+from kfp_resources.kfp2.programs import is_sizing_step
 from kfp_resources.plan.checks import check_labels, check_pod
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner

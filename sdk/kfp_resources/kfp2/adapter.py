@@ -1,0 +1,77 @@
+"""What `kfp_resources.api` needs of KFP 2."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from kfp_resources import measuring
+from kfp_resources.errors import ResourceError
+from kfp_resources.jobs.step import LauncherStep
+from kfp_resources.kfp2 import private, programs, tracing, volumes
+from kfp_resources.kfp2.compiler import Compiler, install
+from kfp_resources.kfp2.files import collect_pipelines, compiler_for
+from kfp_resources.kfp2.job_step import add_job_step
+from kfp_resources.kfp2.task import Task
+from kfp_resources.sizing.resources import Resources
+from kfp_resources.sizing.text import Text
+
+__all__ = ["Compiler", "collect_pipelines", "compiler_for", "install"]
+
+
+def step_name(task: Any) -> str:
+    if not isinstance(task, private.PipelineTask):
+        raise ResourceError(
+            f"set_resources takes a task with a container, not a {type(task).__name__}",
+            "Call the component, and pass what that returns",
+        )
+    return str(task.name)
+
+
+def set_resources(task: Any, resources: Resources) -> None:
+    if not tracing.take_over() or not isinstance(task, Task):
+        raise ResourceError(
+            "set_resources is called outside the task's pipeline",
+            "Call it in the @dsl.pipeline function",
+        )
+    if task.container_spec is None:
+        raise ResourceError(
+            "set_resources takes a task with a container, not a pipeline or an importer",
+            "Pass the size to the inner pipeline as an argument, and set it there",
+        )
+    task.add_resources(resources)
+    if resources.shm is not None:
+        volumes.mount_shm(task, resources.shm)
+
+
+def operand(value: Any, caller: str) -> object:
+    tracing.take_over()
+    return value.output if isinstance(value, private.PipelineTask) else value
+
+
+def size_of(artifact: Any, image: str) -> Any:
+    tracing.take_over()
+    if not isinstance(artifact, private.ArtifactChannel) or artifact.is_artifact_list:
+        raise ResourceError(
+            f"{Text.of(artifact)} is not a single artifact",
+            "Pass an output such as a Dataset or a Model",
+            field="size_of",
+        )
+    return _size_of_component(image)(artifact=artifact)
+
+
+def job_op(step: LauncherStep) -> Any:
+    if not tracing.take_over():
+        raise ResourceError(
+            "job_op is called outside a pipeline",
+            "Call it in a @dsl.pipeline function, or use `kfp-resources job submit`",
+            step=step.name,
+        )
+    return add_job_step(step)
+
+
+@cache
+def _size_of_component(image: str) -> Any:
+    args = [programs.artifact_path("inputs", "artifact"), programs.output_file("bytes")]
+    ports = {"inputs": {"artifact": "Artifact"}, "outputs": {"bytes": "Integer"}}
+    return programs.component("Size of", image, measuring.COMMAND, args, **ports)
