@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from kfp_resources import measuring
 from kfp_resources.adapters.installed import adapter
 from kfp_resources.errors import blame
-from kfp_resources.jobs.model import Job
+from kfp_resources.jobs.model import BackendName, Duration, Job
 from kfp_resources.jobs.step import launcher_step
+from kfp_resources.programs.packing import DEFAULT_IMAGE
 from kfp_resources.sizing import formula
 from kfp_resources.sizing.formula import Formula, SizeValue
 from kfp_resources.sizing.growth import Grow
@@ -98,7 +98,7 @@ def quantity(value: SizeValue | SingleOutputTask, unit: str | None = None) -> Fo
     return formula.quantity(adapter().operand(value, "quantity"), unit)
 
 
-def size_of(artifact: object, *, image: str = measuring.IMAGE) -> Any:
+def size_of(artifact: object, *, image: str = DEFAULT_IMAGE) -> Any:
     """Adds a step whose one output, ``bytes``, is the size of an upstream file or folder.
 
     Args:
@@ -113,9 +113,9 @@ def size_of(artifact: object, *, image: str = measuring.IMAGE) -> Any:
 
 def job_op(
     job: Job,
-    backend: Literal["job", "jobset", "volcano", "pytorchjob"] = "job",
+    backend: BackendName = "job",
     *,
-    queue_timeout: object = None,
+    queue_timeout: Duration | None = None,
     image: str | None = None,
     embed_code: bool = True,
 ) -> Any:
