@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kfp_resources.argo.tags import Tags
+from kfp_resources.argo.tags import TagWriter
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.scope import Value, substitute
 from kfp_resources.sizing.fields import resource_field, whole_field
@@ -37,7 +37,7 @@ def ref(name):
 def both_readings(formula, field, values):
     """What Python and what the guard make of a size; None for a refusal."""
     size = Size(formula, field)
-    tags = Tags(lambda each: each.name, guard=True)
+    tags = TagWriter(lambda each: each.name, guard=True)
     scope = {f"inputs.parameters.{k}": Value("parameter", k, v) for k, v in values.items()}
     guarded = parse_quantity(substitute(tags.size(size).text, scope))
     reason = substitute(tags.checks().text, scope)

@@ -1,1 +1,1 @@
-"""Sizes as the text that Argo evaluates. Plain data in, text out; nothing here imports kfp."""
+"""PodPatch as the text that Argo evaluates. Plain data in, text out; nothing here imports kfp."""

@@ -1,4 +1,4 @@
-"""Sizes as expressions, by the rules of `sizing`.
+"""PodPatch as expressions, by the rules of `sizing`.
 
 An expression that fails is left in place as text by most releases of Argo, so these never fail:
 a bad value becomes -1.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
 from kfp_resources.sizing.fields import Field, resource_field, volume_field, whole_field
 
 Path = tuple[Any, ...]

@@ -6,17 +6,15 @@ import json
 import warnings
 from typing import Any
 
+from kfp_resources.errors import LargeWorkflowWarning as LargeWorkflowWarning
+
 # etcd takes 1.5 MiB in a request, and a running workflow's status needs its share of that.
 STORABLE_BYTES = 2**20
 _WARN_ABOVE = STORABLE_BYTES * 0.8
 
 
-class LargeWorkflowWarning(UserWarning):
-    """A workflow is near the size that Kubernetes can store, or past it."""
-
-
 def warn_if_large(workflow: dict[str, Any], yaml_length: int) -> None:
-    """Warns, naming the largest steps. `yaml_length` spares small workflows the measuring."""
+    """Warns, naming the largest steps. A workflow whose YAML is short is not measured."""
     if yaml_length < _WARN_ABOVE / 2:
         return
     templates = workflow["spec"]["templates"]

@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 from kfp_resources.argo import expressions, syntax
 from kfp_resources.argo.syntax import Chain
+from kfp_resources.errors import ResourceError
 from kfp_resources.sizing import names
-from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.growth import CEILING, Grow
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Text
@@ -24,7 +24,7 @@ from kfp_resources.sizing.text import Text
 INVALID = "invalid "
 # How each size was written, so that a preview can show it and explain a refusal.
 FORMULAS_ANNOTATION = "kfp-resources/formulas"
-CHECK_FIELD = "subdomain"  # The pod's field in which release 0.1.0 put the checks.
+CHECK_FIELD = "subdomain"
 RETRY_ON_KILL = "lastRetry.exitCode == '137'"
 
 _MAX_EXPRESSION_NODES = 10_000  # What expr 1.17 (Argo 3.6 and later) compiles at most.
@@ -61,7 +61,7 @@ class Tag:
         return self.text if self.bare else f'"{self.text}"'
 
 
-class Tags:
+class TagWriter:
     """Writes the tags of one template.
 
     Args:
@@ -72,16 +72,21 @@ class Tags:
     def __init__(self, input_name: syntax.InputName, guard: bool) -> None:
         self._input_name = input_name
         self._guard = guard
-        self._checks: dict[str, str] = {}
-        self.formulas: dict[str, Any] = {}
+        self._checks: dict[Hashable, str] = {}
+        self.formulas: dict[str, object] = {}
 
-    def size(self, size: Size, *, bare: bool = False) -> Tag:
-        """A quantity or, with `bare`, an integer."""
+    def size(self, size: Size, *, bare: bool = False, subject: Hashable = None) -> Tag:
+        """A quantity or, with `bare`, an integer.
+
+        Args:
+            subject: What is sized. Equal formulas for one subject share the check of the first, so
+                write a limit, which is the stricter, before its request.
+        """
         if size.is_whole and not size.formula.unit and not self._guard:
             return self._plain(size.formula.text, bare)
-        return _tag(str(self._amount(size).then(expressions.spelled(size.field))), bare)
+        return _tag(str(self._amount(size, subject).then(expressions.spelled(size.field))), bare)
 
-    def growing(self, size: Size, grow: Grow, ceiling: Size | None) -> Tag:
+    def growing(self, size: Size, grow: Grow, ceiling: Size | None, subject: Hashable) -> Tag:
         """A memory size that rises with each retry."""
         pick = f"[sprig.min(asInt(retries), {grow.retries})]"
         if not size.refs and not (ceiling and ceiling.refs):
@@ -89,10 +94,10 @@ class Tags:
             return _tag(f"{[size.field.format(rung) for rung in ladder]}{pick}")
         top = self._amount(ceiling) if ceiling else syntax.number(CEILING.most)
         rungs = (f"sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], {m})))" for m in grow.multipliers())
-        amounts = Chain(f"[{self._amount(size)}, {top}]").then(f"[{', '.join(rungs)}]")
+        amounts = Chain(f"[{self._amount(size, subject)}, {top}]").then(f"[{', '.join(rungs)}]")
         texts = f"map({amounts}, {{{expressions.spelled(size.field)}}})"
-        # Before Argo 3.5.15 no expression sees both an input and `retries`. So this one, in the
-        # pass over inputs, writes a second for the pass over retries.
+        # Before Argo 3.5.15 no expression can read both an input and `retries`. So this one reads
+        # the inputs, and its result is a second expression, which picks a size by `retries`.
         return _tag(f"'{{' + '{{=' + toJson({texts}) + '{pick}}}' + '}}'")
 
     def text(self, text: Text, label: str, rule: TextRule) -> Tag:
@@ -136,7 +141,7 @@ class Tags:
         tags = {ref.name: f"{{{{inputs.parameters.{self._input_name(ref)}}}}}" for ref in text.refs}
         return Tag(text.fill(tags), bare=bare)
 
-    def _amount(self, size: Size) -> Chain:
+    def _amount(self, size: Size, subject: Hashable = None) -> Chain:
         """The size as a number. Notes how it was written, and adds its check."""
         amount = expressions.amount(size, self._input_name)
         if not size.refs:
@@ -151,8 +156,7 @@ class Tags:
         else:
             reason = "its formula has a bad operand, divides by zero or is out of range"
             refusal = f"'{_invalid(field.label)}: {reason}. '"
-        # A limit comes first and is the stricter, so its check serves a request of the same value.
-        key = f"{field.label.replace(' request', ' limit')} {written}"
+        key = subject or field.label, str(written)
         if key not in self._checks:
             self._checks[key] = _tag(str(amount.then(f"# < 0.0 ? {refusal} : ''"))).text
         return amount
@@ -162,7 +166,7 @@ def _invalid(label: str) -> str:
     return INVALID + re.sub("[^-./\\w ]", "", label, flags=re.ASCII)
 
 
-def to_json(value: Any) -> str:
+def to_json(value: object) -> str:
     """JSON with tags left exactly as they are; json.dumps would double their backslashes."""
     if isinstance(value, Tag):
         return value.as_json()

@@ -9,21 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import kfp
-import kfp.compiler
 from kfp import dsl
 
+from kfp_resources.adapters import compiler
+from kfp_resources.adapters.swaps import swapped
 from kfp_resources.argo.storage import warn_if_large
-from kfp_resources.collector import without_garbage_collection
-from kfp_resources.documents import encode_yaml
-from kfp_resources.kfp1 import literals, naming, private, scope, speedups, v2_compatible, vertex
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.files.packages import check_suffix, write_package
+from kfp_resources.files.writing import dump_yaml
+from kfp_resources.kfp1 import literals, naming, private, resources, scope, speedups, v2_compatible
 from kfp_resources.kfp1.data_passing import KEEP_INPUTS
 from kfp_resources.kfp1.job_step import check_job
-from kfp_resources.kfp1.steps import Step
+from kfp_resources.kfp1.steps import StepWriter
 from kfp_resources.kfp1.tree import Tree
-from kfp_resources.kfp1.values import PLACEHOLDER, Source, fill
+from kfp_resources.kfp1.values import PLACEHOLDER, JsonObject, ValueSource, fill
 from kfp_resources.kfp1.wiring import Wiring, pass_exit_parameters
-from kfp_resources.packages import check_suffix, write_package
-from kfp_resources.sizing.errors import ResourceError, blame, quote
 
 _V1 = dsl.PipelineExecutionMode.V1_LEGACY
 _V2_COMPATIBLE = dsl.PipelineExecutionMode.V2_COMPATIBLE
@@ -34,34 +34,25 @@ _COMPILED_AT = "pipelines.kubeflow.org/pipeline_compilation_time"
 _NO_RETRY = {"limit": 0, "retryPolicy": "OnTransientError"}
 
 
-class Compiler(private.StockCompiler):  # type: ignore[misc]
-    """Stands in for ``kfp.compiler.Compiler``, and compiles run-time sizes.
+class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
+    __doc__ = compiler.Compiler.__doc__
 
-    Args:
-        mode: ``V1_LEGACY`` or ``V2_COMPATIBLE``, from ``dsl.PipelineExecutionMode``.
-        launcher_image: The image with KFP's launcher, for v2-compatible mode.
-        guard: Whether the workflow checks and normalises each run-time value. Without guards, a
-            whole value or an f-string is a plain ``{{inputs.parameters.x}}`` tag.
-    """
-
-    def __init__(
-        self, mode: Any = _V1, launcher_image: str | None = None, guard: bool = True
-    ) -> None:
+    def _set_up(self) -> None:
+        mode = _V1 if self.options.mode is None else self.options.mode
         if mode not in (_V1, _V2_COMPATIBLE):
             raise ResourceError(
                 f"{quote(mode)} is not a mode that compiles to Argo",
                 "Use dsl.PipelineExecutionMode.V1_LEGACY or V2_COMPATIBLE",
             )
-        # KFP always believes it is in v1 mode; the other is ours to supply.
-        super().__init__(_V1, launcher_image)
+        # KFP's compiler stays in v1 mode, and `v2_compatible` adds what the other mode needs.
+        private.StockCompiler.__init__(self, _V1, self.options.launcher_image)
         self._v2 = mode == _V2_COMPATIBLE
-        self._guard = guard
         self._defaults: Mapping[str, str | None] = {}
         self._has_run_time_size = False
 
     def compile(
         self,
-        pipeline_func: Callable[..., Any],
+        pipeline_func: Callable[..., object],
         package_path: str | os.PathLike[str],
         type_check: bool = True,
         pipeline_conf: Any = None,
@@ -79,15 +70,14 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         """
         if package_path is not None:
             check_suffix(package_path)
-        type_checking = private.swapped([(kfp, "TYPE_CHECK", type_check)])
-        with scope.LOCK, type_checking, without_garbage_collection():
+        with scope.LOCK, swapped([(kfp, "TYPE_CHECK", type_check)]):
             self._create_and_write_workflow(
                 pipeline_func, pipeline_conf=pipeline_conf, package_path=package_path
             )
 
     def _create_and_write_workflow(
         self,
-        pipeline_func: Callable[..., Any],
+        pipeline_func: Callable[..., object],
         pipeline_name: str | None = None,
         pipeline_description: str | None = None,
         params_list: Sequence[Any] | None = None,
@@ -101,34 +91,34 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
 
     @staticmethod
     def _write_workflow(
-        workflow: dict[str, Any], package_path: str | os.PathLike[str] | None = None
+        workflow: JsonObject, package_path: str | os.PathLike[str] | None = None
     ) -> str | None:
-        content = encode_yaml(workflow)
-        if b"{{pipelineparam:" in content and (left := PLACEHOLDER.search(content.decode())):
+        text = dump_yaml(workflow)
+        if left := PLACEHOLDER.search(text):
             steps = (t["name"] for t in workflow["spec"]["templates"] if left[0] in str(t))
             raise ResourceError(
-                f"{Source.of(left[0])} is used where KFP takes no run-time value",
+                f"{ValueSource.of(left[0])} is used where KFP takes no run-time value",
                 "Use a literal there",
                 step=next(steps, None),
             )
-        warn_if_large(workflow, len(content))
+        warn_if_large(workflow, len(text))
         if package_path is None:
-            return content.decode()
-        write_package(content, package_path)
+            return text
+        write_package(text.encode(), package_path)
         return None
 
     def _create_workflow(
         self,
-        pipeline_func: Callable[..., Any],
+        pipeline_func: Callable[..., object],
         pipeline_name: str | None = None,
         pipeline_description: str | None = None,
         params_list: Sequence[Any] | None = None,
         pipeline_conf: Any = None,
-    ) -> dict[str, Any]:
+    ) -> JsonObject:
         naming.check_parameter_names(inspect.signature(pipeline_func).parameters)
         parameters = [*(params_list or []), *self._own_parameters(pipeline_func, pipeline_name)]
         with scope.LOCK, scope.compiling(self._v2):
-            workflow: dict[str, Any] = super()._create_workflow(
+            workflow: JsonObject = super()._create_workflow(
                 pipeline_func, pipeline_name, pipeline_description, parameters, pipeline_conf
             )
         metadata = workflow["metadata"]
@@ -138,7 +128,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
             metadata["annotations"][_COMPILED_AT] = _time_of(epoch)
         return workflow
 
-    def _own_parameters(self, function: Callable[..., Any], name: str | None) -> list[Any]:
+    def _own_parameters(self, function: Callable[..., object], name: str | None) -> list[Any]:
         values = {}
         root = getattr(function, "pipeline_root", None)
         if root is not None or self._v2:
@@ -163,10 +153,10 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
         pipeline: Any,
         op_transformers: Any = None,
         pipeline_conf: Any = None,
-    ) -> dict[str, Any]:
+    ) -> JsonObject:
         self._defaults = parameter_defaults
         literals.check_pipeline_conf(pipeline_conf)
-        workflow: dict[str, Any] = super()._create_pipeline_workflow(
+        workflow: JsonObject = super()._create_pipeline_workflow(
             parameter_defaults, pipeline, op_transformers, pipeline_conf
         )
         spec = workflow["spec"]
@@ -180,7 +170,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
                     template["retryStrategy"] = dict(_NO_RETRY)
         return workflow
 
-    def _workflow_tag(self, source: Source) -> str:
+    def _workflow_tag(self, source: ValueSource) -> str:
         if source.step or source.name not in self._defaults:
             raise ResourceError(
                 f"the default node selector cannot use {source}", "Use a pipeline parameter"
@@ -189,7 +179,7 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
 
     def _create_dag_templates(
         self, pipeline: Any, op_transformers: Any = None, op_to_templates_handler: Any = None
-    ) -> list[dict[str, Any]]:
+    ) -> list[JsonObject]:
         ops = list(pipeline.ops.values())
         for op in ops:
             with blame(step=op.name):
@@ -197,25 +187,22 @@ class Compiler(private.StockCompiler):  # type: ignore[misc]
                     transformer(op)
         tree = Tree(pipeline, self._defaults, self._v2)
         wiring = Wiring(tree)
-        with private.swapped(speedups.template_swaps()):
+        with swapped(speedups.template_swaps()):
             templates = [self._step_template(op, tree, wiring) for op in ops]
         self._has_run_time_size = any(template[KEEP_INPUTS] for template in templates)
         return wiring.dag_templates() + templates
 
-    def _step_template(self, op: Any, tree: Tree, wiring: Wiring) -> dict[str, Any]:
+    def _step_template(self, op: Any, tree: Tree, wiring: Wiring) -> JsonObject:
         with blame(step=op.name):
             if "importer_spec" in vars(op):
                 raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
             check_job(op, tree)
+            asked = resources.of_op(op)
+            if asked.shm is not None:
+                resources.mount_shm(op, asked.shm)
             if self._v2:
-                v2_compatible.wrap(op, self._launcher_image)
-            return Step(op, tree, wiring, self._guard).template()
-
-
-def install() -> None:
-    """Makes ``kfp.compiler.Compiler`` and ``Client.create_run_from_pipeline_func`` use ours."""
-    kfp.compiler.Compiler = private.compiler_module.Compiler = Compiler
-    vertex.install()
+                v2_compatible.wrap(op, self.options.launcher_image)
+            return StepWriter(op, tree, wiring, asked, self.options.guard).template()
 
 
 def _time_of(epoch: str) -> str:

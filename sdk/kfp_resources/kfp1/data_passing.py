@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from kfp_resources.kfp1 import private
+from kfp_resources.kfp1.values import JsonObject
 
-# KFP drops an input that no plain tag names. This key holds such tags until it has looked.
+# KFP drops an input that only an expression names. So each template has a plain tag for each such
+# input under this key, which is removed after KFP's pass.
 KEEP_INPUTS = "kfp-resources/keep"
 
 _TASK_OUTPUT = re.compile(r"\{\{tasks\.([^.]+)\.outputs\.(parameters|artifacts)\.([^.]+)\}\}")
 
 
-def prune_data_passing(workflow: dict[str, Any]) -> dict[str, Any]:
+def prune_data_passing(workflow: JsonObject) -> JsonObject:
     """Runs the pass, then puts back what it wrongly prunes: outputs that a group hands on."""
     templates = workflow["spec"]["templates"]
     declared = {t["name"]: t["outputs"].get("parameters", []) for t in templates if "outputs" in t}
-    pruned: dict[str, Any] = private.prune_data_passing(workflow)
+    pruned: JsonObject = private.prune_data_passing(workflow)
     by_name = {template["name"]: template for template in pruned["spec"]["templates"]}
 
     for template in by_name.values():
@@ -29,7 +30,7 @@ def prune_data_passing(workflow: dict[str, Any]) -> dict[str, Any]:
     return pruned
 
 
-def _restore(tag: str, templates: dict[str, Any], declared: dict[str, Any]) -> None:
+def _restore(tag: str, templates: JsonObject, declared: JsonObject) -> None:
     """Makes sure that the output which a tag names exists, down to the step that makes it."""
     [(name, kind, output_name)] = _TASK_OUTPUT.findall(tag)
     outputs = templates[name].setdefault("outputs", {}).setdefault(kind, [])

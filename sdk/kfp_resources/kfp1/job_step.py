@@ -7,53 +7,27 @@ from typing import Any
 import kfp
 from kfp import dsl
 
-from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.step import LauncherStep, launcher_step
+from kfp_resources.adapters.swaps import swapped
+from kfp_resources.errors import ResourceError
+from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.scope import LOCK, require_our_compiler
 from kfp_resources.kfp1.tree import Tree
-from kfp_resources.kfp1.values import Source
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kfp1.values import PLACEHOLDER, ValueSource
 from kfp_resources.sizing.text import Ref
 
 _UI_METADATA = "mlpipeline-ui-metadata"
 
 
-def job_op(
-    job: Job,
-    backend: str = "job",
-    *,
-    queue_timeout: object = None,
-    image: str | None = None,
-    embed_code: bool = True,
-) -> Any:
-    """Adds a step that submits a job, shows its logs, and ends as the job ends.
-
-    Args:
-        backend: ``job``, ``jobset``, ``volcano`` or ``pytorchjob``.
-        queue_timeout: Replaces the job's own.
-        image: The launcher's image. Any with ``python3``, 3.10 or later, will do.
-        embed_code: Whether the launcher's code travels in the step. If not, `image` must have
-            this package installed.
-
-    Returns:
-        The task. Its outputs are the job's ``name`` in the cluster and its final ``state``.
-
-    Example::
-
-        worker = Role("worker", IMAGE, ["torchrun", "train.py"], replicas=count.output, gpu=1)
-        job_op(Job("train", [worker], queue="research"), backend="volcano")
-    """
-    step = launcher_step(
-        job, backend, image=image, embed_code=embed_code, queue_timeout=queue_timeout
-    )
+def job_op(step: LauncherStep) -> Any:
+    """The op for a job's launcher."""
     if kfp.COMPILING_FOR_V2:
         require_our_compiler("job_op in v2-compatible mode", step.name)
     paths = {name: f"/tmp/outputs/{name}/data" for name in step.outputs}
     inputs = {ref: ref.name if ref.origin is None else ref.origin for ref in step.inputs}
-    # Not a component, so KFP neither repeats the command in an annotation nor puts its own
-    # launcher in front, which would keep the signal to stop from ours.
-    with LOCK, private.swapped([(*private.BARE_OP_WARNING, True)]):
+    # A component would have its long command repeated in an annotation. In v2-compatible mode it
+    # would also run under KFP's launcher, which does not pass on the signal to stop.
+    with LOCK, swapped([(*private.BARE_OP_WARNING, True)]):
         op = dsl.ContainerOp(
             name=step.name,
             image=step.image,
@@ -76,10 +50,10 @@ def check_job(op: Any, tree: Tree) -> None:
     step: LauncherStep | None = vars(op).get("launcher_step")
 
     def known(ref: Ref) -> list[str]:
-        if not ref.name.startswith("{{pipelineparam:"):
+        if not PLACEHOLDER.fullmatch(ref.name):
             return []
-        tree.check_size(op, Source.of(ref.name))
-        return tree.known_values(op, Source.of(ref.name))
+        tree.check_size(op, ValueSource.of(ref.name))
+        return tree.known_values(op, ValueSource.of(ref.name))
 
     try:
         if step:

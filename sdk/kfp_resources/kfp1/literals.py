@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,9 +13,9 @@ from typing import Any
 
 from kubernetes import client as k8s
 
+from kfp_resources.errors import ResourceError, TypeMismatch
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.values import is_run_time, leaves, misplaced_formula, plain
-from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.text import Text
 
@@ -39,11 +38,12 @@ _LITERAL_OP_ATTRIBUTES = (
     *("retry_policy", "enable_caching"),
     *("file_outputs", "input_artifact_paths", "output_artifact_paths"),
 )
+_TAKES_A_TAG = ("str", "object")  # The second is an integer or a string.
 _LIBRARIES = {"kfp", "kfp_resources", "kubernetes", *sys.stdlib_module_names}
 
 
-class LiteralNeeded(ResourceError, TypeError):
-    """A run-time value that KFP or Argo cannot take. It is a TypeError too, as KFP's was."""
+class _LiteralNeeded(TypeMismatch):
+    """A run-time value that KFP or Argo cannot take."""
 
     def __init__(self, value: object, field: str, why: str, step: str | None = None) -> None:
         found = next(leaf for leaf in leaves(plain(value)) if is_run_time(leaf))
@@ -52,16 +52,17 @@ class LiteralNeeded(ResourceError, TypeError):
         super().__init__(problem, remedy, step=step, field=field)
 
 
-def check_op(op: Any, fields: dict[str, Any]) -> None:
+def check_op(op: Any, fields: dict[str, object]) -> None:
     """Checks a step. `fields` holds its attributes as plain data."""
     literals = {name: getattr(op, name, None) for name in _LITERAL_OP_ATTRIBUTES}
     if options := getattr(op, "execution_options", None):
         literals["max_cache_staleness"] = options.caching_strategy.max_cache_staleness
     for name, value in literals.items():
         if value is not None and is_run_time(value):
-            raise LiteralNeeded(value, name.replace("_", " "), "KFP takes only a literal there")
+            raise _LiteralNeeded(value, name.replace("_", " "), "KFP takes only a literal there")
     for name, declared in _OP_TYPES.items():
-        _check_types(fields.get(name), declared, name.lstrip("_"))
+        if name in fields:
+            _check_types(fields[name], declared, name.lstrip("_"))
 
 
 def check_pipeline_conf(conf: Any) -> None:
@@ -69,7 +70,7 @@ def check_pipeline_conf(conf: Any) -> None:
     for name, value in vars(conf).items():
         if name != "default_pod_node_selector" and is_run_time(plain(value)):
             why = "the whole pipeline's setting takes only a literal"
-            raise LiteralNeeded(value, f"PipelineConf.{name.lstrip('_')}", why)
+            raise _LiteralNeeded(value, f"PipelineConf.{name.lstrip('_')}", why)
 
 
 def formula_as_text(formula: Formula) -> str:
@@ -103,7 +104,7 @@ def explaining_kfp_errors() -> Iterator[None]:
                         getattr(owner, "name", None) if isinstance(owner, private.BaseOp) else None
                     )
                     why = f"KFP reads it while compiling ({error})"
-                    raise LiteralNeeded(value, f"{name} of {call}()", why, step) from error
+                    raise _LiteralNeeded(value, f"{name} of {call}()", why, step) from error
         raise
 
 
@@ -120,13 +121,14 @@ def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _check_types(value: Any, declared: str, path: str) -> None:
+def _check_types(value: object, declared: str, path: str) -> None:
     """Argo decodes a template on submission, so a tag can stand only where a string does."""
-    if declared in ("str", "object") or (not value and not isinstance(value, Formula)):
+    if declared in _TAKES_A_TAG or (not value and not isinstance(value, Formula)):
         return
     if isinstance(value, list):
+        item_type = declared.removeprefix("list[").removesuffix("]")
         for i, item in enumerate(value):
-            _check_types(item, re.sub(r"list\[(.*)\]", r"\1", declared), f"{path}[{i}]")
+            _check_types(item, item_type, f"{path}[{i}]")
     elif isinstance(value, dict):
         model: Any = _KFP_MODELS.get(declared) or getattr(k8s, declared, None)
         for attribute, key in model.attribute_map.items() if model else ():
@@ -135,4 +137,4 @@ def _check_types(value: Any, declared: str, path: str) -> None:
                 inner = "quantity" if key == "divisor" else model.openapi_types[attribute]
                 _check_types(value[key], inner, f"{path}.{key}")
     elif is_run_time(value):
-        raise LiteralNeeded(value, path, "Argo reads this field when the workflow is submitted")
+        raise _LiteralNeeded(value, path, "Argo reads this field when the workflow is submitted")

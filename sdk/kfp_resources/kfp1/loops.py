@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 from kfp import dsl
 
+from kfp_resources.adapters.swaps import Swap
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.kfp1 import private
-from kfp_resources.kfp1.values import Source, plain
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.kfp1.values import ValueSource, plain
 
 # KFP and the Kubernetes models look for these to tell what an object is.
 _PROBES = frozenset(["attribute_map", "to_dict", "dependent_names"])
@@ -25,9 +26,9 @@ class Loop:
         fields: The item (as None) and each of its fields that the pipeline has asked for.
     """
 
-    over: list[Any] | Source
-    item: Source
-    fields: dict[Source, str | None] = field(default_factory=dict)
+    over: list[Any] | ValueSource
+    item: ValueSource
+    fields: dict[ValueSource, str | None] = field(default_factory=dict)
 
 
 def loop_of(group: Any) -> Loop | None:
@@ -46,7 +47,9 @@ class LoopItem(dsl.PipelineParam):  # type: ignore[misc]
     def __init__(self, loop: Loop, key: str | None = None) -> None:
         step, name = loop.item
         self.__loop, self.__key = loop, key
-        self.__source = Source.of(Source(step, f"{name}-subvar-{key}" if key else name).placeholder)
+        self.__source = ValueSource.of(
+            ValueSource(step, f"{name}-subvar-{key}" if key else name).placeholder
+        )
         if loop.fields.setdefault(self.__source, key) != key:
             other = loop.fields[self.__source]
             raise ResourceError(f"the item's fields {key!r} and {other!r} look alike", "Rename one")
@@ -83,7 +86,7 @@ class LoopItem(dsl.PipelineParam):  # type: ignore[misc]
         return hash((self.__source.step or None, self.__source.name))
 
 
-def swaps() -> list[private.Swap]:
+def swaps() -> list[Swap]:
     return [(dsl.ParallelFor, "__init__", _create), (dsl.ParallelFor, "__enter__", _enter)]
 
 
@@ -95,11 +98,11 @@ def _create(group: Any, loop_args: Any, parallelism: int | None = None) -> None:
         )
     private.OpsGroup.__init__(group, dsl.ParallelFor.TYPE_NAME, parallelism=parallelism or 0)
     if isinstance(loop_args, dsl.PipelineParam):
-        over = Source.of(loop_args)
-        group.loop = Loop(over, Source(over.step, f"{over.name}-loop-item"))
+        over = ValueSource.of(loop_args)
+        group.loop = Loop(over, ValueSource(over.step, f"{over.name}-loop-item"))
     elif isinstance(loop_args, list | tuple | range):
         number = private.Pipeline.get_default_pipeline().get_next_group_id()
-        group.loop = Loop(plain(list(loop_args)), Source("", f"loop-item-param-{number}"))
+        group.loop = Loop(plain(list(loop_args)), ValueSource("", f"loop-item-param-{number}"))
     else:
         raise ResourceError(
             f"ParallelFor cannot run over {quote(loop_args)}",
@@ -113,9 +116,9 @@ def _enter(group: Any) -> LoopItem:
     # KFP names an item after its list, so nested loops over one list would share an item.
     taken = {outer.item for outer in map(loop_of, pipeline.groups) if outer}
     if producer := pipeline.ops.get(loop.item.step):
-        taken |= {Source.of(output) for output in producer.outputs.values()}
+        taken |= {ValueSource.of(output) for output in producer.outputs.values()}
     while loop.item in taken:
-        loop.item = Source(loop.item.step, f"{loop.item.name}-{len(pipeline.groups)}")
+        loop.item = ValueSource(loop.item.step, f"{loop.item.name}-{len(pipeline.groups)}")
     private.OpsGroup.__enter__(group)
     group.loop_args = item = LoopItem(loop)
     return item

@@ -11,10 +11,10 @@ from kfp import dsl
 
 from kfp_resources.argo.manifests import Path, field_at
 from kfp_resources.argo.tags import Tag
-from kfp_resources.documents import is_misread_by_go
-from kfp_resources.kfp1.sizes import Sizes, as_typed
+from kfp_resources.errors import blame
+from kfp_resources.files.writing import is_misread_by_go
+from kfp_resources.kfp1.pod_patch import PodPatch, as_typed
 from kfp_resources.kfp1.values import is_run_time
-from kfp_resources.sizing.errors import blame
 from kfp_resources.sizing.fields import whole_field
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.text import Text
@@ -39,10 +39,10 @@ class JsonText(str):
 
     __slots__ = ()
 
-    def with_tags(self, sizes: Sizes) -> str:
+    def with_tags(self, patch: PodPatch) -> str:
         parts = Text.of(self).parts
-        texts = (p if isinstance(p, str) else sizes.writer.data(Text((p,))).text for p in parts)
-        return "".join(texts).replace("{{{=", "\\u007b{{=")  # As in `Tags.data`.
+        texts = (p if isinstance(p, str) else patch.writer.data(Text((p,))).text for p in parts)
+        return "".join(texts).replace("{{{=", "\\u007b{{=")  # As in `TagWriter.data`.
 
 
 class Manifest:
@@ -52,49 +52,52 @@ class Manifest:
         data: The manifest, with a token in place of each tag.
     """
 
-    def __init__(self, op: Any, manifest: Any, sizes: Sizes) -> None:
+    def __init__(self, op: Any, manifest: object, patch: PodPatch) -> None:
         self._op = op
-        self._sizes = sizes
+        self._patch = patch
         self._texts: list[str] = []
         self._kind = str(manifest.get("kind")) if isinstance(manifest, dict) else ""
-        with_sizes = self._lift(manifest, ())
+        with_sizes = self._with_sizes(manifest, ())
         self.is_sized = bool(self._texts)
         # A manifest with no run-time size stays as KFP writes it.
         escape = self.is_sized or isinstance(op, DataResourceOp)
-        self.data = self._protect(with_sizes, escape)
+        self.data = self._with_safe_text(with_sizes, escape)
 
     def finish(self, text: str) -> str:
-        """Puts the tags into the YAML that KFP made of `data`."""
+        """Replaces the tokens in the YAML that KFP made of `data`."""
         return re.sub(_TOKEN.format("([0-9]+)"), lambda m: self._texts[int(m[1])], text)
 
-    def _lift(self, value: Any, path: Path) -> Any:
+    def _with_sizes(self, value: object, path: Path) -> object:
         if isinstance(value, dict):
-            return {key: self._lift(item, (*path, key)) for key, item in value.items()}
+            return {key: self._with_sizes(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._lift(item, (*path, i)) for i, item in enumerate(value)]
+            return [self._with_sizes(item, (*path, i)) for i, item in enumerate(value)]
         if isinstance(value, CountAsText):
             count = whole_field(value.label, least=1)
-            return self._token(self._sizes.integer(value.count, count, bare=False))
+            return self._token(self._patch.integer(value.count, count, bare=False))
         is_volume_size = isinstance(self._op, dsl.VolumeOp) and path[-1:] == ("storage",)
         if not (is_volume_size or is_run_time(value)):
             return value
         field = field_at(self._kind, path)
         if field is None:
             return value
-        size = self._sizes.size(value, field)
+        size = self._patch.size(value, field)
         is_count = field.whole and path[-2:-1] not in (("limits",), ("requests",))
         if not size.refs:
             return size.amount() if is_count else as_typed(value, size)
         with blame(field=field.label):
-            return self._token(self._sizes.writer.size(size, bare=is_count))
+            return self._token(self._patch.writer.size(size, bare=is_count))
 
-    def _protect(self, value: Any, escape: bool) -> Any:
+    def _with_safe_text(self, value: object, escape: bool) -> object:
         if isinstance(value, dict):
-            return {self._protect(k, escape): self._protect(v, escape) for k, v in value.items()}
+            return {
+                self._with_safe_text(k, escape): self._with_safe_text(v, escape)
+                for k, v in value.items()
+            }
         if isinstance(value, list):
-            return [self._protect(item, escape) for item in value]
+            return [self._with_safe_text(item, escape) for item in value]
         if escape and isinstance(value, str | dsl.PipelineParam) and is_run_time(value):
-            return self._token(self._sizes.writer.data(Text.of(value)))
+            return self._token(self._patch.writer.data(Text.of(value)))
         if isinstance(value, str) and is_misread_by_go(value):
             return self._token(Tag(json.dumps(value), bare=True))
         return value

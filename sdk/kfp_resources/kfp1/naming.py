@@ -11,14 +11,14 @@ from typing import Any
 
 from kfp import dsl
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.kfp1 import private
-from kfp_resources.sizing.errors import ResourceError
 
 _LONGEST_NAME = 128  # Argo's limit for a template or a task.
 
 
 class Pipeline(private.Pipeline):  # type: ignore[misc]
-    """Gives KFP's names where they work. A counter for each name keeps that linear in time."""
+    """Names steps as KFP does wherever Argo accepts the result, and in linear time."""
 
     def __init__(self, name: str) -> None:
         super().__init__(_shorten(name, _LONGEST_NAME - 4))

@@ -1,4 +1,4 @@
-"""The state of KFP for the length of one compile."""
+"""Patches KFP until a compile ends, and keeps our features from KFP's own compiler."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ import kfp
 from kfp import dsl
 from kubernetes.client import V1EnvVar
 
-from kfp_resources import arithmetic
+from kfp_resources.adapters import early_python
+from kfp_resources.adapters.swaps import swapped
+from kfp_resources.errors import ResourceError, blame
 from kfp_resources.kfp1 import (
     literals,
     loops,
@@ -25,7 +27,6 @@ from kfp_resources.kfp1 import (
 )
 from kfp_resources.kfp1.data_passing import prune_data_passing
 from kfp_resources.kfp1.values import leaves, misplaced_formula, plain
-from kfp_resources.sizing.errors import ResourceError, blame
 from kfp_resources.sizing.formula import Formula
 
 # KFP keeps the pipeline that is being built in globals, and our swaps are process-wide too.
@@ -39,19 +40,20 @@ def compiling(v2: bool) -> Iterator[None]:
     swaps = [
         (kfp, "COMPILING_FOR_V2", v2),
         (dsl, "Pipeline", naming.Pipeline),
-        (*private.BARE_OP_WARNING, getattr(*private.BARE_OP_WARNING)),  # An error leaves it set.
+        # KFP sets this flag while it makes a task, and does not clear it after an error.
+        (*private.BARE_OP_WARNING, getattr(*private.BARE_OP_WARNING)),
         (*private.TASK_CONSTRUCTOR, _create_task),
         (*private.V2_SPECS, _name_component),
         (*private.DATA_PASSING, prune_data_passing),
         (private.Container, "set_env_variable", _set_env_variable),
         (dsl.ResourceOp, "delete", _delete_resource),
         (Formula, "__str__", literals.formula_as_text),
-        *arithmetic.swaps(dsl.PipelineParam),
+        *early_python.swaps(dsl.PipelineParam),
         *setters.swaps(),
         *loops.swaps(),
         *speedups.swaps(),
     ]
-    with private.swapped(swaps), literals.explaining_kfp_errors():
+    with swapped(swaps), literals.explaining_kfp_errors():
         yield
 
 
@@ -63,7 +65,7 @@ def require_our_compiler(feature: str, step: str | None = None) -> None:
 
 
 def keep_from_stock_compiler(op: Any, feature: str) -> None:
-    """Like `require_our_compiler`, also in an op transformer, when no pipeline is being built."""
+    """Like `require_our_compiler`, but also for an op transformer, which runs later."""
     require_our_compiler(feature, op.name)
     if dsl.Pipeline is not naming.Pipeline:
         op.tripwire = _Tripwire(_stock_compiler_error(feature, op.name))
@@ -103,16 +105,16 @@ def _create_task(component_spec: Any, arguments: Mapping[str, Any], **rest: Any)
 
 def _delete_resource(op: Any, flags: list[str] | None = None) -> Any:
     """KFP makes this step from a bare ContainerOp, which it then forbids in v2-compatible mode."""
-    with private.swapped([(*private.BARE_OP_WARNING, True)]):
+    with swapped([(*private.BARE_OP_WARNING, True)]):
         return _stock_delete(op, flags)
 
 
 def _name_component(task: Any, component_spec: Any, arguments: Any) -> None:
-    """All that an Argo workflow shows of the protocol buffers that KFP builds for each task."""
+    """Skips the KFP 2 spec that 1.8.22 builds for each task. Only this name reaches a workflow."""
     component_spec.name = component_spec.name or "Component"
 
 
 def _set_env_variable(container: Any, name: str, value: str) -> Any:
-    """KFP's version writes only to those protocol buffers, so the variable was never set."""
+    """KFP's version writes only to that KFP 2 spec, so the pod would not get the variable."""
     container.env = [variable for variable in container.env or [] if variable.name != name]
     return container.add_env_variable(V1EnvVar(name, value))

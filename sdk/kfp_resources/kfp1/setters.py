@@ -1,57 +1,40 @@
 """KFP's own setters, made to keep whatever they are given.
 
-Values are checked later, in `sizes`, where the step's name is known and one grammar serves all.
+Sizes are checked later, in `pod_patch`, where the step's name is known.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from kfp import dsl
 
+from kfp_resources.adapters.swaps import Swap
+from kfp_resources.errors import ResourceError
 from kfp_resources.kfp1 import private
-from kfp_resources.kfp1.values import Source, plain, sources
-from kfp_resources.sizing.names import GPU_VENDORS, gpu_resource
-from kfp_resources.sizing.text import Text
+from kfp_resources.kfp1.values import ValueSource, plain, sources
+from kfp_resources.sizing.resources import gpu_name
 
-_SIZE_FIELDS = ("affinity", "timeout", "backoff_duration", "backoff_factor", "backoff_max_duration")
+# Attributes of an op in which KFP does not look for run-time values.
+_UNSEARCHED = ("affinity", "timeout", "backoff_duration", "backoff_factor", "backoff_max_duration")
 _stock_volume_op = dsl.VolumeOp.__init__
 
 
-@dataclass(frozen=True)
-class Vendor:
-    """Stands in a container's resources for a GPU whose resource name is still to be worked out."""
-
-    text: Text
-
-    def __str__(self) -> str:
-        return self.text.fill({ref.name: ref.name for ref in self.text.refs})
-
-
-def gpu_key(vendor: object) -> str | Vendor:
-    """The key for a vendor's GPUs in a container's resources."""
-    text = Text.of(vendor)
-    name = str(text)
-    if not text.refs and (name.lower() in GPU_VENDORS or name.endswith(".com/gpu")):
-        return name if "/" in name else gpu_resource(name)
-    return Vendor(text)
-
-
-def swaps() -> list[private.Swap]:
+def swaps() -> list[Swap]:
     container = private.Container
+    request, limit = container.add_resource_request, container.add_resource_limit
+    disk = "ephemeral-storage"
     return [
-        (container, "set_cpu_request", lambda self, cpu: self.add_resource_request("cpu", cpu)),
-        (container, "set_cpu_limit", lambda self, cpu: self.add_resource_limit("cpu", cpu)),
-        (container, "set_memory_request", _set_memory_request),
-        (container, "set_memory_limit", _set_memory_limit),
-        (container, "set_ephemeral_storage_request", _set_ephemeral_storage_request),
-        (container, "set_ephemeral_storage_limit", _set_ephemeral_storage_limit),
+        (container, "set_cpu_request", lambda self, cpu: request(self, "cpu", cpu)),
+        (container, "set_cpu_limit", lambda self, cpu: limit(self, "cpu", cpu)),
+        (container, "set_memory_request", lambda self, memory: request(self, "memory", memory)),
+        (container, "set_memory_limit", lambda self, memory: limit(self, "memory", memory)),
+        (container, "set_ephemeral_storage_request", lambda self, size: request(self, disk, size)),
+        (container, "set_ephemeral_storage_limit", lambda self, size: limit(self, disk, size)),
         (container, "set_gpu_limit", _set_gpu_limit),
-        # KFP gives each op a proxy for every name that dir() finds on its container. One
-        # __getattr__ does the same at no cost, and returns a run-time value where KFP's
-        # `result == container` would mistake it for the container.
+        # KFP wraps each method that dir() finds on a container, again for every op, and its
+        # wrappers return the op in place of a run-time value. One __getattr__ replaces them.
         (container, "__dir__", lambda self: ()),
         (private.ContainerOp, "__getattr__", _container_method),
         (private.BaseOp, "inputs", private.BaseOp.inputs.getter(_inputs)),
@@ -59,24 +42,14 @@ def swaps() -> list[private.Swap]:
     ]
 
 
-def _set_memory_request(container: Any, memory: object) -> Any:
-    return container.add_resource_request("memory", memory)
-
-
-def _set_memory_limit(container: Any, memory: object) -> Any:
-    return container.add_resource_limit("memory", memory)
-
-
-def _set_ephemeral_storage_request(container: Any, size: object) -> Any:
-    return container.add_resource_request("ephemeral-storage", size)
-
-
-def _set_ephemeral_storage_limit(container: Any, size: object) -> Any:
-    return container.add_resource_limit("ephemeral-storage", size)
-
-
 def _set_gpu_limit(container: Any, gpu: object, vendor: object = "nvidia") -> Any:
-    return container.add_resource_limit(gpu_key(vendor), gpu)
+    try:
+        return container.add_resource_limit(gpu_name(vendor), gpu)
+    except ResourceError as error:
+        ops = getattr(private.Pipeline.get_default_pipeline(), "ops", {}).values()
+        owners = (op.name for op in ops if getattr(op, "container", None) is container)
+        error.step = next(owners, None)
+        raise
 
 
 def _container_method(op: Any, name: str) -> Callable[..., Any]:
@@ -96,8 +69,8 @@ def _inputs(op: Any) -> list[Any]:
     """The run-time values that an op uses now. KFP would keep its first answer for good."""
     inputs = private.declared_inputs(op)
     if op.attrs_with_pipelineparams:
-        found = {Source.of(value): value for value in inputs}
-        fields = [getattr(op, name) for name in (*op.attrs_with_pipelineparams, *_SIZE_FIELDS)]
+        found = {ValueSource.of(value): value for value in inputs}
+        fields = [getattr(op, name) for name in (*op.attrs_with_pipelineparams, *_UNSEARCHED)]
         for source in sources(plain(fields)):
             if source not in found:
                 found[source] = dsl.PipelineParam(source.name, source.step)

@@ -8,10 +8,10 @@ from typing import Any
 
 from kfp import dsl
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.kfp1 import v2_compatible
 from kfp_resources.kfp1.loops import Loop, loop_of
-from kfp_resources.kfp1.values import Source, is_run_time
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.kfp1.values import ValueSource, is_run_time
 
 Node = Any  # One of KFP's ops or groups.
 
@@ -39,10 +39,10 @@ class Tree:
             node = self.parents[node]
             yield node
 
-    def is_parameter(self, source: Source) -> bool:
+    def is_parameter(self, source: ValueSource) -> bool:
         return not source.step and source not in self._items
 
-    def producer(self, source: Source) -> Node | None:
+    def producer(self, source: ValueSource) -> Node | None:
         """The step that has this output; None for a parameter or a loop item."""
         if not source.step or source in self._items:
             return None
@@ -50,7 +50,7 @@ class Tree:
             raise ResourceError(f"{source} comes from a step that is not in this pipeline")
         return self.ops[source.step]
 
-    def check_use(self, op: Node, source: Source) -> None:
+    def check_use(self, op: Node, source: ValueSource) -> None:
         """Refuses a value that cannot reach a step."""
         if op not in self.parents and not self.is_parameter(source):
             raise ResourceError(
@@ -60,7 +60,7 @@ class Tree:
         if source in self._items:
             self.loop_for(op, source)
 
-    def check_size(self, op: Node, source: Source) -> None:
+    def check_size(self, op: Node, source: ValueSource) -> None:
         """Refuses a value that is not one size for this step."""
         self.check_use(op, source)
         producer = self.producer(source)
@@ -80,7 +80,7 @@ class Tree:
                     "Move this step into the Condition, or the producer out of it",
                 )
 
-    def loop_for(self, node: Node, item: Source) -> Node:
+    def loop_for(self, node: Node, item: ValueSource) -> Node:
         """The loop around a node that an item or an item's field belongs to."""
         for group in (node, *self.ancestors(node)):
             if (loop := loop_of(group)) and item in loop.fields:
@@ -89,13 +89,13 @@ class Tree:
             f"the loop item {item} is used outside its loop", "Move the step into the loop"
         )
 
-    def known_values(self, op: Node, source: Source) -> list[str]:
+    def known_values(self, op: Node, source: ValueSource) -> list[str]:
         """What a value is known to be before the run: a default, or a literal loop's items."""
         if source not in self._items:
             default = None if source.step else self._defaults.get(source.name)
             return [str(default)] if default else []
         for group in self.ancestors(op):
-            if group.type == "condition":  # It may be there to pass over some items.
+            if group.type == "condition":  # It may skip the items that would be refused.
                 break
             if (loop := loop_of(group)) and source in loop.fields:
                 values = literal_values(loop, source)
@@ -108,7 +108,7 @@ class Tree:
         for inner in group.groups:
             self._visit(inner)
 
-    def _check_not_artifact(self, producer: Node, source: Source) -> None:
+    def _check_not_artifact(self, producer: Node, source: ValueSource) -> None:
         if isinstance(producer, dsl.ResourceOp):
             return
         outputs = producer.outputs.values()
@@ -125,9 +125,9 @@ class Tree:
             )
 
 
-def literal_values(loop: Loop, item: Source) -> list[Any]:
+def literal_values(loop: Loop, item: ValueSource) -> list[Any]:
     """What an item, or a field of it, is in each round of a literal loop."""
-    if isinstance(loop.over, Source):
+    if isinstance(loop.over, ValueSource):
         return []
     key = loop.fields[item]
     for each in loop.over:

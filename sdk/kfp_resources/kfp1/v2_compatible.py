@@ -14,14 +14,14 @@ from typing import Any
 from kfp import dsl
 from kubernetes import client as k8s
 
+from kfp_resources.errors import ResourceError, TypeMismatch, quote
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.loops import LoopItem
-from kfp_resources.kfp1.values import Source
-from kfp_resources.sizing.errors import ResourceError, quote
+from kfp_resources.kfp1.values import ValueSource
 
 DEFAULT_LAUNCHER_IMAGE = "gcr.io/ml-pipeline/kfp-launcher:1.8.7"
-PIPELINE_NAME = Source("", "pipeline-name")
-PIPELINE_ROOT = Source("", "pipeline-root")
+PIPELINE_NAME = ValueSource("", "pipeline-name")
+PIPELINE_ROOT = ValueSource("", "pipeline-root")
 
 _VOLUME = "kfp-launcher"
 _LAUNCH = f"/{_VOLUME}/launch"
@@ -38,10 +38,6 @@ ARTIFACT_TYPES = {
         *("Metrics", "ClassificationMetrics", "SlicedClassificationMetrics"),
     )
 }
-
-
-class TypeMismatch(ResourceError, TypeError):
-    """A parameter where an artifact belongs, or the reverse. KFP raises a TypeError for it."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +140,7 @@ def _default(port: Any) -> object:
 
 def _check_argument(port: Any, argument: object) -> None:
     if isinstance(argument, dsl.PipelineParam) and not isinstance(argument, LoopItem):
-        source = Source.of(argument)
+        source = ValueSource.of(argument)
         producer = private.Pipeline.get_default_pipeline().ops.get(source.step)
         is_parameter = is_parameter_type(argument.param_type) or isinstance(
             producer, dsl.ResourceOp

@@ -10,22 +10,29 @@ from typing import Any, NamedTuple
 
 from kfp import dsl
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.kfp1 import private
-from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.formula import Formula
 
 PLACEHOLDER = re.compile(r"\{\{pipelineparam:op=([^;{}]*);name=([^{}]+)\}\}")
 _SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
-class Source(NamedTuple):
-    """A pipeline parameter, an output or a loop item, by its sanitised names."""
+JsonObject = dict[str, Any]
+"""Part of a workflow or of a Kubernetes object, as KFP or the user has written it."""
+
+
+class ValueSource(NamedTuple):
+    """Where a run-time value comes from: a pipeline parameter, an output or a loop item.
+
+    Both names are as Argo gets them, and `step` is empty for a parameter.
+    """
 
     step: str
     name: str
 
     @classmethod
-    def of(cls, value: object) -> Source:
+    def of(cls, value: object) -> ValueSource:
         """Takes one of KFP's objects, or its placeholder."""
         return _parse(str(value))
 
@@ -46,10 +53,13 @@ class Source(NamedTuple):
         return f"{self.step}.{self.name}" if self.step else self.name
 
 
+Source = ValueSource
+
+
 @lru_cache(maxsize=1024)
-def _parse(placeholder: str) -> Source:
+def _parse(placeholder: str) -> ValueSource:
     [(step, name)] = PLACEHOLDER.findall(placeholder)
-    return Source(private.sanitize_name(step), private.sanitize_name(name, True))
+    return ValueSource(private.sanitize_name(step), private.sanitize_name(name, True))
 
 
 def fixed_value(value: object) -> Any:
@@ -87,7 +97,7 @@ def plain(value: Any, seen: list[Any] | None = None) -> Any:
     }
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: object) -> Iterator[object]:
     """The keys and scalars of plain data."""
     if isinstance(value, dict):
         for key, item in value.items():
@@ -100,25 +110,27 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def sources(value: Any) -> Iterator[Source]:
+def sources(value: object) -> Iterator[ValueSource]:
     """Every run-time value in plain data."""
     for leaf in leaves(value):
         texts = [ref.name for ref in leaf.refs()] if isinstance(leaf, Formula) else [str(leaf)]
         for text in texts:
-            yield from (Source.of(match[0]) for match in PLACEHOLDER.finditer(text))
+            yield from (ValueSource.of(match[0]) for match in PLACEHOLDER.finditer(text))
 
 
-def fill(value: Any, tag: Callable[[Source], str]) -> Any:
+def fill(value: object, tag: Callable[[ValueSource], str]) -> Any:
     """Plain data with a tag in place of each run-time value."""
     if isinstance(value, str):
-        return PLACEHOLDER.sub(lambda m: tag(Source.of(m[0])), value) if "{{" in value else value
+        return (
+            PLACEHOLDER.sub(lambda m: tag(ValueSource.of(m[0])), value) if "{{" in value else value
+        )
     if isinstance(value, dict):
         return {fill(key, tag): fill(item, tag) for key, item in value.items()}
     if isinstance(value, list):
         return [fill(item, tag) for item in value]
     if isinstance(value, Formula):
         raise misplaced_formula(value)
-    return tag(Source.of(value)) if isinstance(value, dsl.PipelineParam) else value
+    return tag(ValueSource.of(value)) if isinstance(value, dsl.PipelineParam) else value
 
 
 def misplaced_formula(formula: Formula) -> ResourceError:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import Any
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.kfp1.values import plain, sources
-from kfp_resources.sizing.errors import ResourceError
 
 REMEDY = "For Vertex AI or KFP 2, install kfp 2 and kfp2-resources"
 _DROPPED = (

@@ -1,21 +1,20 @@
 """DAG templates: each value is handed from where it is made to where it is used.
 
-For a pipeline that KFP wires correctly the result is KFP's. KFP goes by names and parts of names,
-though, and this goes by what each value is.
+KFP's own wiring compares names and parts of names, and so confuses some values. This follows each
+value's source. Where KFP is right, the two give the same templates.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
+from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.loops import Loop, loop_of
 from kfp_resources.kfp1.naming import group_name
 from kfp_resources.kfp1.tree import Node, Tree, literal_values
-from kfp_resources.kfp1.values import Source, fill, fixed_value
-from kfp_resources.sizing.errors import ResourceError, blame, quote
+from kfp_resources.kfp1.values import JsonObject, ValueSource, fill, fixed_value
 
 
 class Wiring:
@@ -23,8 +22,8 @@ class Wiring:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._inputs: dict[Node, dict[Source, str]] = defaultdict(dict)
-        self._outputs: dict[Node, dict[Source, str]] = defaultdict(dict)
+        self._inputs: dict[Node, dict[ValueSource, str]] = defaultdict(dict)
+        self._outputs: dict[Node, dict[ValueSource, str]] = defaultdict(dict)
         self._input_names: dict[Node, set[str]] = defaultdict(set)
         self._arguments: dict[Node, dict[str, str]] = defaultdict(dict)
         self._results: dict[Node, dict[str, str]] = defaultdict(dict)
@@ -33,7 +32,7 @@ class Wiring:
         self._groups = {private.sanitize_name(group.name): group for group in tree.groups}
         self._names = self._name_groups()
 
-    def take(self, node: Node, source: Source) -> str:
+    def take(self, node: Node, source: ValueSource) -> str:
         """Makes a value an input of a step or group, and returns the input's name."""
         inputs = self._inputs[node]
         if source not in inputs:
@@ -49,7 +48,7 @@ class Wiring:
                 self._tree.loop_for(node, source)
         return inputs[source]
 
-    def repeat(self, op: Node, source: Source) -> str:
+    def repeat(self, op: Node, source: ValueSource) -> str:
         """Gives a step a value once more, under a new name, which is returned."""
         first = self.take(op, source)
         name = _unique(first, self._input_names[op])
@@ -72,7 +71,7 @@ class Wiring:
                 return
         raise ResourceError(f"it cannot run after {name!r}, which is an exit task or is around it")
 
-    def dag_templates(self) -> list[dict[str, Any]]:
+    def dag_templates(self) -> list[JsonObject]:
         """Call this last, once every step has taken its inputs."""
         controls = {}
         for group in self._tree.groups[1:]:
@@ -103,7 +102,7 @@ class Wiring:
                 return candidate
         return None
 
-    def _reference(self, node: Node, source: Source) -> str:
+    def _reference(self, node: Node, source: ValueSource) -> str:
         """The tag by which a node's task finds a value in its DAG."""
         producer = self._tree.producer(source)
         if producer is not None and producer not in self._tree.parents:
@@ -113,7 +112,7 @@ class Wiring:
             return self._output_tag(sibling, producer, source)
         return f"{{{{inputs.parameters.{self.take(self._tree.parents[node], source)}}}}}"
 
-    def _output_tag(self, node: Node, producer: Node, source: Source) -> str:
+    def _output_tag(self, node: Node, producer: Node, source: ValueSource) -> str:
         name = source.argo_name
         if node is not producer:
             outputs = self._outputs[node]
@@ -125,7 +124,7 @@ class Wiring:
             name = outputs[source]
         return f"{{{{tasks.{self._name(node)}.outputs.parameters.{name}}}}}"
 
-    def _control(self, group: Node) -> dict[str, Any]:
+    def _control(self, group: Node) -> JsonObject:
         """The fields that make a group's task conditional or repeated."""
         if loop := loop_of(group):
             return self._repetition(group, loop)
@@ -142,22 +141,22 @@ class Wiring:
         mark = '"' if operator in ("==", "!=") else ""
         return {"when": f"{mark}{left}{mark} {operator} {mark}{right}{mark}"}
 
-    def _repetition(self, group: Node, loop: Loop) -> dict[str, Any]:
-        def reference(source: Source) -> str:
+    def _repetition(self, group: Node, loop: Loop) -> JsonObject:
+        def reference(source: ValueSource) -> str:
             around = set(self._tree.ancestors(group))
             rebound = any(call.recursive_ref in around for call in self._calls_changing(source))
             if self._tree.is_parameter(source) and not rebound:
                 return source.workflow_tag
             return self._reference(group, source)
 
-        if isinstance(loop.over, Source):
+        if isinstance(loop.over, ValueSource):
             # KFP writes the key here even if it stays empty.
-            waits: dict[str, Any] = {"dependencies": []} if loop.over.step else {}
+            waits: JsonObject = {"dependencies": []} if loop.over.step else {}
             return waits | {"withParam": reference(loop.over)}
         # Argo takes an empty withItems for no loop at all, and runs the body once.
         return {"withItems": fill(loop.over, reference)} if loop.over else {"withParam": "[]"}
 
-    def _calls_changing(self, source: Source) -> list[Node]:
+    def _calls_changing(self, source: ValueSource) -> list[Node]:
         return [call for call in self._calls if _rebinding(call).get(source, source) != source]
 
     def _wire_recursive_calls(self) -> None:
@@ -175,8 +174,8 @@ class Wiring:
                 argument = _rebinding(call).get(source, source)
                 self._arguments[call][name] = self._reference(call, argument)
 
-    def _template(self, group: Node, controls: dict[Node, dict[str, Any]]) -> dict[str, Any]:
-        template: dict[str, Any] = {"name": self._name(group)}
+    def _template(self, group: Node, controls: dict[Node, JsonObject]) -> JsonObject:
+        template: JsonObject = {"name": self._name(group)}
         if group.parallelism is not None:
             template["parallelism"] = group.parallelism
         if inputs := self.inputs_of(group):
@@ -188,9 +187,9 @@ class Wiring:
         template["dag"] = {"tasks": [self._task(node, controls.get(node, {})) for node in nodes]}
         return template
 
-    def _task(self, node: Node, control: dict[str, Any]) -> dict[str, Any]:
+    def _task(self, node: Node, control: JsonObject) -> JsonObject:
         target = node.recursive_ref if isinstance(node, private.OpsGroup) else None
-        task: dict[str, Any] = {"name": self._name(node), "template": self._name(target or node)}
+        task: JsonObject = {"name": self._name(node), "template": self._name(target or node)}
         task |= control
         if dependencies := self._dependencies.get(node):
             task["dependencies"] = sorted(dependencies)
@@ -200,7 +199,7 @@ class Wiring:
         return task
 
 
-def pass_exit_parameters(spec: dict[str, Any]) -> None:
+def pass_exit_parameters(spec: JsonObject) -> None:
     """Puts the exit task in a DAG of its own if it takes a parameter that has no default.
 
     Argo validates an exit template against the defaults, and would find that input missing.
@@ -210,17 +209,17 @@ def pass_exit_parameters(spec: dict[str, Any]) -> None:
     inputs = templates[step].get("inputs", {}).get("parameters", [])
     names = [each["name"] for each in inputs if "value" not in each]
     if any({"name": name} in spec["arguments"]["parameters"] for name in names):
-        arguments = [{"name": name, "value": Source("", name).workflow_tag} for name in names]
+        arguments = [{"name": name, "value": ValueSource("", name).workflow_tag} for name in names]
         task = {"name": step, "template": step, "arguments": {"parameters": arguments}}
         spec["onExit"] = _unique("on-exit", templates)
         spec["templates"].append({"name": spec["onExit"], "dag": {"tasks": [task]}})
 
 
-def _rebinding(call: Node) -> dict[Source, Source]:
+def _rebinding(call: Node) -> dict[ValueSource, ValueSource]:
     """What a recursive call passes in place of each value that its graph was first given."""
-    rebinding: dict[Source, Source] = {}
+    rebinding: dict[ValueSource, ValueSource] = {}
     for name, first in call.recursive_ref.arguments.items():
-        old, new = Source.of(first), Source.of(call.arguments.get(name, first))
+        old, new = ValueSource.of(first), ValueSource.of(call.arguments.get(name, first))
         if rebinding.setdefault(old, new) != new:
             raise ResourceError(
                 f"{old} is passed for two arguments that the recursive call then tells apart",

@@ -1,0 +1,227 @@
+"""Takes a step's run-time sizes out of the fields where Argo allows no tag, and into its patch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kfp import dsl
+
+from kfp_resources.argo import tags
+from kfp_resources.argo.manifests import claim_field
+from kfp_resources.argo.tags import Tag, TagWriter, TextRule
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.kfp1 import private
+from kfp_resources.kfp1.literals import PATCHED_INTEGERS
+from kfp_resources.kfp1.tree import Tree
+from kfp_resources.kfp1.values import JsonObject, ValueSource, is_run_time
+from kfp_resources.sizing.fields import Field, volume_field, whole_field
+from kfp_resources.sizing.formula import Formula
+from kfp_resources.sizing.growth import CEILING, Grow
+from kfp_resources.sizing.names import gpu_resource
+from kfp_resources.sizing.resources import Place, ResourceName, Resources
+from kfp_resources.sizing.size import Size
+from kfp_resources.sizing.text import Text
+
+_SECTIONS = ("limits", "requests")
+
+
+class PodPatch:
+    """Builds one step's ``podSpecPatch``. Run-time values move there, and literals stay.
+
+    Attributes:
+        spec: The patch so far, with a `Tag` for each run-time value.
+    """
+
+    def __init__(self, op: Any, tree: Tree, writer: TagWriter) -> None:
+        self._op = op
+        self._tree = tree
+        self.writer = writer
+        self.spec: JsonObject = {}
+
+    def size(self, value: object, field: Field) -> Size:
+        """Checks a value as far as it can be before the run."""
+        _refuse_step(value, field)
+        return self._checked(Size(value, field))
+
+    def container(self, container: JsonObject, resources: Resources, pod_list: str) -> None:
+        """Gives a container its resources. `pod_list` is containers or initContainers."""
+        name = container.get("name", "main")
+        shown = str(Text.of(name))
+        for place, value in resources.items():
+            _refuse_step(value, place.field(shown))
+        sizes = {place: self._checked(size) for place, size in resources.sizes(shown).items()}
+        grow = resources.on_oom
+        ceiling = self._ceiling(grow, sizes) if grow else None
+        patched: dict[str, dict[str | Tag, object]] = {}
+        literal: dict[str, dict[str | Tag, object]] = {}
+        for place, typed in resources.items():
+            size, key, subject = sizes[place], self._key(place.resource), (shown, place.resource)
+            with blame(field=size.field.label):
+                if grow and key == "memory":
+                    result: object = self.writer.growing(size, grow, ceiling, subject)
+                elif size.refs:
+                    result = self.writer.size(size, subject=subject)
+                else:
+                    result = as_typed(typed, size)
+            has_tag = isinstance(result, Tag) or isinstance(key, Tag)
+            (patched if has_tag else literal).setdefault(place.section, {})[key] = result
+        if sizes:
+            others = container.get("resources", {}).items()
+            container["resources"] = {k: v for k, v in others if k not in _SECTIONS} | literal
+        if patched:
+            self.spec.setdefault(pod_list, []).append({"name": name, "resources": patched})
+
+    def volume(self, volume: JsonObject) -> None:
+        """Moves an emptyDir's size limit, or what an ephemeral volume claims."""
+        moved = []
+        for holder, key, field in _volume_sizes(volume):
+            size = self.size(holder[key], field)
+            holder[key] = self.writer.size(size) if size.refs else as_typed(holder[key], size)
+            if size.refs:
+                moved.append((holder, key))
+        if moved:
+            # All of it, since Argo leaves a volume out of the pod if no container mounts it.
+            self.spec.setdefault("volumes", []).append(self._escaped(volume))
+        for holder, key in moved:
+            del holder[key]
+
+    def node_selector(self, selector: dict[object, object]) -> dict[object, object]:
+        """Returns the labels that are literal."""
+        literal = {}
+        for key, value in selector.items():
+            if is_run_time([key, value]):
+                label = self.text(key, "node selector key", tags.LABEL_KEY)
+                text = self.text(value, f"node selector {Text.of(key)}", tags.LABEL_VALUE)
+                self.spec.setdefault("nodeSelector", {})[label] = text
+            else:
+                literal[key] = value
+        return literal
+
+    def placement(self, key: str, value: object) -> object:
+        """Moves tolerations or affinity, whole, if one of their integers is a run-time value.
+
+        Their text can stay in the template, where a value cannot change the structure.
+        """
+        integers = list(_run_time_integers(value))
+        if not integers:
+            return value
+        for holder, name in integers:
+            holder[name] = self.integer(holder[name], whole_field(PATCHED_INTEGERS[name]))
+        self.spec[key] = self._escaped(value)
+        return None
+
+    def timeout(self, seconds: object) -> object:
+        """Returns the timeout if it is literal: the template's field takes no expression."""
+        if seconds is None or (type(seconds) is int and seconds == 0):
+            return None
+        value = self.integer(seconds, whole_field("timeout", least=1))
+        if not isinstance(value, Tag):
+            return value
+        self.spec["activeDeadlineSeconds"] = value
+        return None
+
+    def integer(self, value: object, field: Field, *, bare: bool = True) -> Any:
+        size = self.size(value, field)
+        with blame(field=field.label):
+            if size.refs:
+                return self.writer.size(size, bare=bare)
+        return value if type(value) is str and value == size.resolve() else size.amount()
+
+    def text(self, value: object, label: str, rule: TextRule) -> object:
+        with blame(field=label):
+            if isinstance(value, Formula):
+                raise ResourceError(f"the formula {value!s} is not text", f"Write {rule.example}")
+            text = Text.of(value)
+            known = self._known_text(text)
+            if known is not None and not re.fullmatch(rule.pattern, known):
+                raise ResourceError(f"{quote(known)} does not fit here", f"Write {rule.example}")
+            return self.writer.text(text, label, rule) if text.refs else value
+
+    def _known_text(self, text: Text) -> str | None:
+        """The text with defaults put in, if each of its values has one."""
+        values = {}
+        for ref in text.refs:
+            source = ValueSource.of(ref.name)
+            self._tree.check_size(self._op, source)
+            if known := self._tree.known_values(self._op, source):
+                values[ref.name] = known[0]
+        return text.fill(values, trim=True) if len(values) == len(set(text.refs)) else None
+
+    def _checked(self, size: Size) -> Size:
+        """Checks that its values can reach the step, and those that are already known."""
+        with blame(field=size.field.label):
+            for ref in size.refs:
+                self._tree.check_size(self._op, ValueSource.of(ref.name))
+            size.check_known(
+                lambda ref: self._tree.known_values(self._op, ValueSource.of(ref.name))
+            )
+        return size
+
+    def _key(self, resource: ResourceName) -> str | Tag:
+        if isinstance(resource, str):
+            return resource
+        with blame(field="gpu vendor"):
+            if (known := self._known_text(resource.text)) is not None:
+                gpu_resource(known)  # Refuses a bad default.
+        return self.writer.device(resource.text)
+
+    def _ceiling(self, grow: Grow, sizes: dict[Place, Size]) -> Size | None:
+        memory = [size for place, size in sizes.items() if place.resource == "memory"]
+        if not memory:
+            raise ResourceError("there is no memory size to grow", "Set one", field="on_oom")
+        if grow.up_to is None:
+            return None
+        ceiling = self.size(grow.up_to, CEILING)
+        for size in memory:
+            if not size.refs and not ceiling.refs and size.amount() > ceiling.amount():
+                raise ResourceError(
+                    f"{ceiling.resolve()} is below the {size.field.label}, {size.resolve()}",
+                    "Raise up_to or start smaller",
+                    field=CEILING.label,
+                )
+        return ceiling
+
+    def _escaped(self, value: object) -> object:
+        """A copy in which run-time text cannot change the structure of the patch."""
+        if isinstance(value, dict):
+            return {self._escaped(key): self._escaped(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._escaped(item) for item in value]
+        if isinstance(value, str | dsl.PipelineParam) and is_run_time(value):
+            return self.writer.data(Text.of(value))
+        return value
+
+
+def as_typed(value: object, size: Size) -> object:
+    """A literal as it was typed where Kubernetes reads it alike, and rewritten where not."""
+    resolved = size.resolve()
+    return value if type(value) in (int, float) and str(value) == resolved else resolved
+
+
+def _volume_sizes(volume: JsonObject) -> Iterator[tuple[JsonObject, str, Field]]:
+    """Each size of a volume: the mapping and the key that hold it, and its field."""
+    name = str(Text.of(volume.get("name")))
+    match volume:
+        case {"emptyDir": {"sizeLimit": limit} as empty_dir} if limit is not None:
+            yield empty_dir, "sizeLimit", volume_field(name)
+        case {"ephemeral": {"volumeClaimTemplate": {"spec": {"resources": dict(resources)}}}}:
+            for section in _SECTIONS:
+                for key in resources.get(section) or {}:
+                    yield resources[section], key, claim_field(name, section)
+
+
+def _refuse_step(value: object, field: Field) -> None:
+    if isinstance(value, private.BaseOp):
+        problem = f"the step {value.name} is not a size"
+        raise ResourceError(problem, "Pass one of its outputs", field=field.label)
+
+
+def _run_time_integers(value: object) -> Iterator[tuple[JsonObject, str]]:
+    """The mapping and the key that hold each run-time integer of tolerations or an affinity."""
+    if isinstance(value, dict):
+        yield from ((value, key) for key in PATCHED_INTEGERS if is_run_time(value.get(key)))
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _run_time_integers(item)

@@ -1,0 +1,68 @@
+"""Between a `Resources` and the fields of KFP's op and of its containers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from kubernetes import client as k8s
+
+from kfp_resources.errors import ResourceError
+from kfp_resources.kfp1.values import JsonObject, plain
+from kfp_resources.sizing.resources import SHM_PATH, Resources, resource_name
+
+_NOTHING = Resources()
+
+
+def keep_on_op(op: Any, resources: Resources) -> None:
+    """Remembers the parts of `resources` that KFP's container has no field for."""
+    op.kept_resources = _kept(op).updated(replace(resources, requests={}, limits={}))
+
+
+def of_op(op: Any) -> Resources:
+    """All that KFP's setters and `set_resources` have asked for a step's main container."""
+    if not hasattr(op, "container"):
+        return _NOTHING
+    return of_container({"resources": plain(op.container.resources)}).updated(_kept(op))
+
+
+def of_container(container: JsonObject) -> Resources:
+    given = container.get("resources") or {}
+    requests, limits = (
+        {resource_name(name): size for name, size in (given.get(section) or {}).items()}
+        for section in ("requests", "limits")
+    )
+    return Resources(requests, limits)
+
+
+def mount_shm(op: Any, size: object) -> None:
+    """Puts a volume in memory at /dev/shm, or resizes the emptyDir that is there."""
+    volumes = {volume["name"]: volume for volume in plain(op.volumes)}
+    mounts = plain(op.container.volume_mounts or [])
+    name = next((m["name"] for m in mounts if str(m["mountPath"]).rstrip("/") == SHM_PATH), None)
+    if name is None:
+        name = "shm"
+        while name in volumes:
+            name += "-2"
+        op.container.add_volume_mount(k8s.V1VolumeMount(name=name, mount_path=SHM_PATH))
+    elif "emptyDir" not in volumes.get(name, {}):
+        raise ResourceError(
+            f"{SHM_PATH} is already mounted from the volume {name}", "Remove that", field="shm"
+        )
+    op.volumes = [volume for key, volume in volumes.items() if key != name]
+    op.add_volume({"emptyDir": {"medium": "Memory", "sizeLimit": size}, "name": name})
+
+
+def expose(container: JsonObject, resources: Resources) -> None:
+    """Has Kubernetes' downward API fill in the variables that tell a container its size."""
+    own = container.get("env", [])
+    variables = []
+    for name, (place, divisor) in resources.exposed({str(each["name"]) for each in own}).items():
+        selector = {"resource": f"{place.section}.{place.resource}", "divisor": divisor}
+        variables.append({"name": name, "valueFrom": {"resourceFieldRef": selector}})
+    container["env"] = [*variables, *own]
+
+
+def _kept(op: Any) -> Resources:
+    kept: Resources = vars(op).get("kept_resources", _NOTHING)
+    return kept
