@@ -53,9 +53,6 @@ class ValueSource(NamedTuple):
         return f"{self.step}.{self.name}" if self.step else self.name
 
 
-Source = ValueSource
-
-
 @lru_cache(maxsize=1024)
 def _parse(placeholder: str) -> ValueSource:
     [(step, name)] = PLACEHOLDER.findall(placeholder)

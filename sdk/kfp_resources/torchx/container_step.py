@@ -19,7 +19,7 @@ from kfp_resources.jobs.writer import as_mapping, without_empty
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.manifests import CountAsText, JsonText
 from kfp_resources.kfp1.scope import require_our_compiler
-from kfp_resources.kfp1.values import Source, is_run_time, leaves, misplaced_formula, sources
+from kfp_resources.kfp1.values import ValueSource, is_run_time, leaves, misplaced_formula, sources
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing.text import Text
 from kfp_resources.torchx import counts
@@ -87,7 +87,7 @@ class _Pod:
         self.container: Data = self._template["spec"]["containers"][0]
         env = self.container.get("env", [])
         self.late_env = [each for each in env if "valueFrom" in each or is_run_time(each)]
-        self.inputs: dict[Source, str] = {}
+        self.inputs: dict[ValueSource, str] = {}
         # Variables count too, since v2-compatible mode caches a step by its inputs.
         for source in sources([self.container.get(key) for key in ("command", "args", "env")]):
             name = private.pythonic_name(f"in {source}")
@@ -166,7 +166,9 @@ class _Pod:
 
     def _word(self, word: str) -> Any:
         parts = [
-            part if isinstance(part, str) else {"inputValue": self.inputs[Source.of(part.name)]}
+            part
+            if isinstance(part, str)
+            else {"inputValue": self.inputs[ValueSource.of(part.name)]}
             for part in Text.of(word).parts
         ]
         return word if not parts else parts[0] if len(parts) == 1 else {"concat": parts}
