@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Iterator
+from itertools import chain
 from types import CodeType
 from typing import Any
 
@@ -21,7 +21,7 @@ def may_branch(function: Any) -> bool:
         if not inspect.isfunction(function := waiting.pop()) or function in seen:
             continue
         seen.add(function)
-        codes = list(_code_in(function.__code__))
+        codes = _code_in(function.__code__)
         if any(map(_tests_truth, codes)):
             return True
         named = [function.__globals__.get(name) for code in codes for name in code.co_names]
@@ -33,11 +33,9 @@ def may_branch(function: Any) -> bool:
     return False
 
 
-def _code_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_in(constant)
+def _code_in(code: CodeType) -> list[CodeType]:
+    nested = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [code, *chain.from_iterable(map(_code_in, nested))]
 
 
 def _tests_truth(code: CodeType) -> bool:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from kfp import dsl
 
+from kfp_resources.adapters.compiler import Options
+from kfp_resources.adapters.swaps import swapped
 from kfp_resources.kfp2 import identity, private, refusals, wiring
 from kfp_resources.kfp2.channels import Channels
 from kfp_resources.kfp2.ir import write_sizes
 from kfp_resources.kfp2.sizes import prepare_task
-from kfp_resources.swaps import swapped
 
 
-def build(pipeline: Any, component_spec: Any, guard: bool, **arguments: Any) -> tuple[Any, Any]:
+def build(
+    pipeline: Any, component_spec: Any, options: Options, **arguments: Any
+) -> tuple[Any, Any]:
     """Returns a pipeline's spec and platform spec. `arguments` go to KFP's builder."""
     refusals.check_groups(pipeline)
     channels = Channels(pipeline, component_spec.inputs or {})
     tasks = pipeline.tasks.values()
-    sized = [sizes for task in tasks if (sizes := prepare_task(task, channels, guard))]
+    sized = [sizes for task in tasks if (sizes := prepare_task(task, channels, options.guard))]
     groups = private.all_groups(pipeline.groups[0])
     if sized or any(task.launcher_step for task in tasks):
         _declare_mixed_items_as_text(groups)
@@ -35,7 +38,8 @@ def build(pipeline: Any, component_spec: Any, guard: bool, **arguments: Any) -> 
     with swapped(swaps):
         spec, platform = private.create_pipeline_spec(pipeline, component_spec, **arguments)
 
-    # The editor needs sound inputs. Settings come later, since they may move a task.
+    # Sizes are written onto connected inputs. Kubernetes settings wait until `repair`, because
+    # connecting them may move a task away from where its sizes expect it.
     wiring.connect_inputs(spec, private.pb.PlatformSpec())
     for sizes in sized:
         write_sizes(spec, sizes, channels)
@@ -69,7 +73,7 @@ def _merge_inner(reserved: list[str], **specs: Any) -> Any:
     return private.merge_inner_pipeline(**specs)
 
 
-def _with_any_input(function: Any, *args: Any, **kwargs: Any) -> Any:
+def _with_any_input(function: Callable[..., object], *args: object, **kwargs: Any) -> object:
     """Lets KFP write an input that it has failed to hand down, where it would raise."""
     if (inputs := kwargs.get("parent_component_inputs")) is not None:
         kwargs["parent_component_inputs"] = SimpleNamespace(

@@ -8,20 +8,14 @@ from typing import Any
 
 from kfp import dsl
 
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.kfp2 import private
-from kfp_resources.kfp2.sizer import as_text
-from kfp_resources.sizing.errors import ResourceError, quote
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.programs.sizing_step import as_text
+from kfp_resources.sizing.text import Ref
 
 _TYPES = private.pb.ParameterType
-_PATTERN = re.compile(r"\{\{channel:task=(?P<task>[^;]*);name=(?P<name>[^;]*);")
+_PLACEHOLDER = re.compile(r"\{\{channel:task=(?P<task>[^;]*);name=(?P<name>[^;]*);")
 _NOT_SIZES = {_TYPES.BOOLEAN: "a bool", _TYPES.LIST: "a list", _TYPES.STRUCT: "a dict"}
-
-
-def as_operand(value: object) -> object:
-    """What `Text.of` can read. ``str()`` fails on a ``dsl.OneOf``."""
-    is_channel = isinstance(value, private.Channel)
-    return Text((Ref(value.pattern, value),)) if is_channel else value  # type: ignore[attr-defined]
 
 
 def groups_around(task: Any) -> Iterator[Any]:
@@ -81,7 +75,7 @@ class Channels:
         return channel
 
     def find_size(self, ref: Ref, task: Any) -> Any:
-        """Like `find`, for a value that has to be a quantity."""
+        """Like `find`, but also refuses a type that cannot be a size."""
         channel = self.find(ref, task)
         if kind := _NOT_SIZES.get(self.type_of(channel)):
             raise ResourceError(f"{ref} is {kind}, not a size", "Use a str, an int or a float")
@@ -95,12 +89,12 @@ class Channels:
         return declared is not None and declared.optional and declared.default is None
 
     def type_of(self, channel: Any) -> Any:
-        """The type to declare for it. KFP guesses at a loop item's, and any value can be text."""
+        """The type to declare for a channel. A loop item is a string, since KFP only guesses."""
         is_item = item_of(channel) is not None
         return _TYPES.STRING if is_item else private.parameter_type(channel.channel_type)
 
     def is_text(self, channel: Any) -> bool:
-        """Whether it is sure to be a string."""
+        """Whether a channel is sure to hold a string."""
         if item_of(channel) is None:
             return bool(self.type_of(channel) == _TYPES.STRING) and not self.may_be_unset(channel)
         if channel.is_with_items_loop_argument:
@@ -108,13 +102,13 @@ class Channels:
         return bool(channel.channel_type == "str")  # KFP says "String" where it does not know.
 
     def known_values(self, channel: Any, task: Any) -> list[str]:
-        """What it is known to be before the run: a default, or a literal loop's items."""
+        """A channel's values as far as they are known: a default, or a literal loop's items."""
         if item_of(channel) is None:
             declared = self._parameters.get(channel.name) if self.is_parameter(channel) else None
             default = None if declared is None else declared.default
             return [] if default in (None, "") else [as_text(default)]
         for group in groups_around(task):
-            if group.group_type == "condition":  # It may be there to pass over some items.
+            if group.group_type == "condition":  # The condition may skip the items that are bad.
                 break
             if _loops_over(group, channel):
                 return self.literal_items(channel)
@@ -127,9 +121,9 @@ class Channels:
 
     def _named(self, ref: Ref) -> Any:
         """The channel for a placeholder in an f-string."""
-        match = _PATTERN.match(ref.name)
+        match = _PLACEHOLDER.match(ref.name)
         task, name = match.groups() if match else ("", "")
-        whole, _, field = name.rpartition(private.LoopField.SUBVAR_NAME_DELIMITER)
+        whole, _, field = name.rpartition(private.FIELD_DELIMITER)
         if (task, name) in self._items:
             return self._items[task, name]
         if (task, whole) in self._items:
@@ -138,11 +132,11 @@ class Channels:
             return self._tasks[task].outputs[name]
         if not task and name in self._parameters:
             return private.create_channel(name, self._parameters[name].type)
-        raise _foreign(ref)
+        raise _not_of_this_pipeline(ref)
 
     def _check_reach(self, ref: Ref, channel: Any, task: Any) -> None:
         if channel.task_name not in self._tasks:
-            raise _foreign(ref)
+            raise _not_of_this_pipeline(ref)
         if channel.task_name == task.name:
             raise ResourceError(f"{ref} is the step's own output", "Use an earlier step's")
         around = list(groups_around(task))
@@ -155,7 +149,7 @@ class Channels:
                 )
 
 
-def _foreign(ref: Ref) -> ResourceError:
+def _not_of_this_pipeline(ref: Ref) -> ResourceError:
     return ResourceError(f"{ref} is not a value of this pipeline", "Pass it in as a parameter")
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from google.protobuf import json_format
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.kfp2 import private
-from kfp_resources.sizing.errors import ResourceError
 
 INTERFACE_VARIABLE = "KFP_RESOURCES_INTERFACE"
 

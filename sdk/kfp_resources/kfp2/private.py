@@ -2,39 +2,22 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import partial
 from inspect import signature
 from typing import Any
 
-from kfp_resources.sizing.errors import ResourceError
-from kfp_resources.swaps import Swap
+from kfp_resources.adapters.private_names import find
+from kfp_resources.adapters.swaps import Swap
 
+pb = find("pipeline_spec.pipeline_spec_pb2")
+kubernetes = find("kubernetes")
+compiler_module = find("compiler.compiler")
+builder = find("compiler.pipeline_spec_builder")
 
-def _find(module: str, *attributes: str) -> Any:
-    """The first attribute of a module of KFP, or the module, after checking the others on it."""
-    try:
-        found = importlib.import_module(f"kfp.{module}")
-        found = getattr(found, attributes[0]) if attributes else found
-        for attribute in attributes[1:]:
-            getattr(found, attribute)
-    except (ImportError, AttributeError) as error:
-        raise ResourceError(
-            f"the installed kfp is not one that kfp2-resources can extend ({error})",
-            "Install 'kfp>=2.13,<3' and kfp-kubernetes",
-        ) from error
-    return found
-
-
-pb = _find("pipeline_spec.pipeline_spec_pb2")
-kubernetes = _find("kubernetes")
-compiler_module = _find("compiler.compiler")
-builder = _find("compiler.pipeline_spec_builder")
-
-StockCompiler = _find("compiler.compiler", "Compiler")
-Pipeline = _find("dsl.pipeline_context", "Pipeline", "add_task", "_default_pipeline")
-GraphComponent = _find("dsl.graph_component", "GraphComponent")
-PipelineTask = _find(
+StockCompiler = find("compiler.compiler", "Compiler")
+Pipeline = find("dsl.pipeline_context", "Pipeline", "add_task", "_default_pipeline")
+GraphComponent = find("dsl.graph_component", "GraphComponent")
+PipelineTask = find(
     "dsl.pipeline_task",
     "PipelineTask",
     "channel_inputs",
@@ -42,27 +25,26 @@ PipelineTask = _find(
     "_validate_memory_request_limit",
     "_ensure_container_spec_exists",
 )
-TasksGroup = _find("dsl.tasks_group", "TasksGroup")
-ResourceSpec = _find("dsl.structures", "ResourceSpec")
-Channel = _find("dsl.pipeline_channel", "PipelineChannel")
-ArtifactChannel = _find("dsl.pipeline_channel", "PipelineArtifactChannel")
-OneOf = _find("dsl.pipeline_channel", "OneOfMixin")
-LoopItem = _find("dsl.for_loop", "LoopParameterArgument")
-LoopField = _find("dsl.for_loop", "LoopArgumentVariable", "SUBVAR_NAME_DELIMITER")
+TasksGroup = find("dsl.tasks_group", "TasksGroup")
+ResourceSpec = find("dsl.structures", "ResourceSpec")
+Channel = find("dsl.pipeline_channel", "PipelineChannel")
+ArtifactChannel = find("dsl.pipeline_channel", "PipelineArtifactChannel")
+OneOf = find("dsl.pipeline_channel", "OneOfMixin")
+LoopItem = find("dsl.for_loop", "LoopParameterArgument")
+LoopField = find("dsl.for_loop", "LoopArgumentVariable", "SUBVAR_NAME_DELIMITER")
 
-create_channel = _find("dsl.pipeline_channel", "create_pipeline_channel")
-parameter_type = _find("dsl.types.type_utils", "get_parameter_type")
-all_groups = _find("compiler.compiler_utils", "get_all_groups")
-unique_name = partial(_find("dsl.utils", "make_name_unique_by_adding_index"), delimiter="-")
-component_name = _find("dsl.utils", "sanitize_component_name")
-CHANNEL_PREFIX: str = _find(
-    "compiler.compiler_utils", "additional_input_name_for_pipeline_channel"
-)("")
+create_channel = find("dsl.pipeline_channel", "create_pipeline_channel")
+parameter_type = find("dsl.types.type_utils", "get_parameter_type")
+all_groups = find("compiler.compiler_utils", "get_all_groups")
+unique_name = partial(find("dsl.utils", "make_name_unique_by_adding_index"), delimiter="-")
+component_name = find("dsl.utils", "sanitize_component_name")
+_input_name = find("compiler.compiler_utils", "additional_input_name_for_pipeline_channel")
+CHANNEL_PREFIX: str = _input_name("")  # Starts the name of each value that a group hands down.
 FIELD_DELIMITER: str = LoopField.SUBVAR_NAME_DELIMITER
-EXECUTOR_MODULE: str = _find("dsl.component_factory", "EXECUTOR_MODULE")
+EXECUTOR_MODULE: str = find("dsl.component_factory", "EXECUTOR_MODULE")
 
 # The builder's functions that we stand in for while a pipeline is built or written.
-_builder_function = partial(_find, "compiler.pipeline_spec_builder")
+_builder_function = partial(find, "compiler.pipeline_spec_builder")
 create_pipeline_spec = _builder_function("create_pipeline_spec")
 build_task = _builder_function("build_task_spec_for_task")
 build_platform_spec = _builder_function("platform_config_to_platform_spec")
@@ -71,9 +53,8 @@ write_file = _builder_function("write_pipeline_spec_to_file")
 header_comment = _builder_function("extract_comments_from_pipeline_spec")
 
 # Older releases look a group's component up by its first name, also after renaming it.
-CAN_RENAME_GROUPS = (
-    "group_name_to_component_name" in signature(_builder_function("build_spec_by_group")).parameters
-)
+_build_group = _builder_function("build_spec_by_group")
+CAN_RENAME_GROUPS = "group_name_to_component_name" in signature(_build_group).parameters
 CURRENT_PIPELINE = Pipeline, "_default_pipeline"
 
 

@@ -1,23 +1,26 @@
-"""Takes over a pipeline while its function runs, and has the last word on its IR.
+"""Takes over a pipeline while its function runs, so that `building` can write its IR.
 
-That pipeline and its tasks become instances of our subclasses. A takeover can come in the middle
-of the function, so KFP has to be followed from there with nothing but those objects.
+The pipeline and its tasks become instances of our subclasses. That can happen in the middle of the
+function, at the first call of ours, when it is too late to wrap the function or its ``with``.
 """
 
 from __future__ import annotations
 
+import copy
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
-from kfp_resources import arithmetic
+from kfp_resources.adapters import early_python
+from kfp_resources.adapters.compiler import Options
+from kfp_resources.adapters.swaps import swapped
 from kfp_resources.kfp2 import building, claims, item_fields, private, refusals
-from kfp_resources.kfp2.task import Task as Task
-from kfp_resources.swaps import swapped
+from kfp_resources.kfp2.task import Task
 
 # KFP keeps the pipeline that is being built in a global, and our swaps are process-wide too.
 LOCK = threading.RLock()
@@ -28,21 +31,22 @@ class Trace:
     """What we saw of one run of a pipeline's function, and of the pipelines that it calls.
 
     Attributes:
-        guard: The compiler's option that the IR was built with.
+        options: The compiler's options that the IR was built with.
         is_built: Whether we built the IR.
-        is_whole: Whether we saw the function from its first line.
+        is_seen_from_start: Whether we saw the function from its first line.
         warned: The file and line of each decision that has had its warning.
     """
 
-    guard: bool = True
+    options: Options = field(default_factory=Options)
     is_built: bool = False
-    is_whole: bool = False
+    is_seen_from_start: bool = False
     warned: set[tuple[str, int]] = field(default_factory=set)
 
 
 _TRACE = "kfp_resources_trace"  # The attribute of KFP's component spec that holds a `Trace`.
 _next_trace: ContextVar[Trace | None] = ContextVar("next_trace", default=None)
-# A stock pipeline keeps only the IR of an inner one, so such a one is known by its root.
+# The root DAGs of the pipelines that may have misread a loop item. A pipeline that KFP builds
+# without us keeps nothing of an inner pipeline but its IR, so a mark on the object would be lost.
 _misread_roots: set[bytes] = set()
 _stock_enter = private.Pipeline.__enter__
 
@@ -52,28 +56,58 @@ def take_over(is_at_start: bool = False) -> bool:
     pipeline = private.Pipeline.get_default_pipeline()
     if pipeline is not None and not isinstance(pipeline, _Pipeline):
         pipeline.__class__ = _Pipeline
-        pipeline.begin(_next_trace.get() or Trace(), is_at_start)
+        pipeline.begin(replace(_next_trace.get() or Trace(), is_seen_from_start=is_at_start))
     return pipeline is not None
 
 
-def take_over_all() -> None:
-    """Takes over every pipeline from its start, from now on."""
-    private.Pipeline.__enter__ = _enter
+def enter_and_take_over(pipeline: Any) -> Any:
+    """Stands in for the ``__enter__`` of KFP's pipelines, to see each function from its start."""
+    _stock_enter(pipeline)
+    take_over(is_at_start=True)
+    return pipeline
 
 
 @contextmanager
 def taking_over_all(trace: Trace | None = None) -> Iterator[None]:
     """Takes over every pipeline from its start, until the block ends.
 
-    A pipeline that is being built waits meanwhile.
+    A pipeline that is already being built is set aside, since KFP builds one at a time.
     """
     token = _next_trace.set(trace)
-    swaps = [(private.Pipeline, "__enter__", _enter), (*private.CURRENT_PIPELINE, None)]
+    swaps = [
+        (private.Pipeline, "__enter__", enter_and_take_over),
+        (*private.CURRENT_PIPELINE, None),
+    ]
     try:
         with LOCK, swapped(swaps):
             yield
     finally:
         _next_trace.reset(token)
+
+
+def rebuild(pipeline: Any, options: Options, defaults: Mapping[str, object]) -> Any:
+    """Runs a pipeline's function again under our control, and those of its inner pipelines."""
+    stock_call = private.GraphComponent.__call__
+
+    def run_again(old: Any, new_defaults: Mapping[str, object]) -> Any:
+        described = copy.copy(old.component_spec)
+        described.implementation = copy.copy(described.implementation)
+        described.inputs = copy.deepcopy(described.inputs)
+        for name in new_defaults.keys() & (described.inputs or {}).keys():
+            described.inputs[name].default = new_defaults[name]
+        display_name = old.pipeline_spec.pipeline_info.display_name or None
+        with taking_over_all(Trace(options, warned=trace_of(described).warned)):
+            return private.GraphComponent(
+                described, old.pipeline_func, display_name, old.pipeline_config
+            )
+
+    rebuilt_inner = cache(lambda inner: run_again(inner, {}))
+
+    def call(inner: Any, *args: Any, **kwargs: Any) -> Any:
+        return stock_call(rebuilt_inner(inner), *args, **kwargs)
+
+    with LOCK, swapped([(private.GraphComponent, "__call__", call)]):
+        return run_again(pipeline, defaults)
 
 
 def trace_of(component_spec: Any) -> Trace:
@@ -86,25 +120,15 @@ def may_have_lost_a_size(spec: Any) -> bool:
     return any(dag.SerializeToString(deterministic=True) in _misread_roots for dag in dags)
 
 
-def _enter(pipeline: Any) -> Any:
-    _stock_enter(pipeline)
-    take_over(is_at_start=True)
-    return pipeline
-
-
 class _Pipeline(private.Pipeline):  # type: ignore[misc]
-    def begin(self, trace: Trace, is_at_start: bool) -> None:
-        self._trace, self._is_at_start = trace, is_at_start
+    def begin(self, trace: Trace) -> None:
+        self._trace = trace
         self._may_be_misread = item_fields.may_have_been_misread(self)
         for task in self.tasks.values():
             task.__class__ = Task
         self._swaps = ExitStack()
-        swaps = [
-            *item_fields.swaps(),
-            *claims.swaps(),
-            *arithmetic.swaps(private.Channel, trace.warned),
-        ]
-        self._swaps.enter_context(swapped(swaps))
+        decisions = early_python.swaps(private.Channel, trace.warned)
+        self._swaps.enter_context(swapped([*item_fields.swaps(), *claims.swaps(), *decisions]))
 
     def add_task(self, task: Any, add_to_group: bool) -> Any:
         task.__class__ = Task
@@ -112,31 +136,31 @@ class _Pipeline(private.Pipeline):  # type: ignore[misc]
 
     @property
     def _old_register_task_handler(self) -> Any:
-        """Our ``__exit__``. ``with`` has already looked up KFP's, which reads this last."""
+        """Runs when the function ends, also by raising, because KFP's ``__exit__`` reads it.
+
+        Overriding ``__exit__`` would not do: ``with`` has looked it up before the takeover.
+        """
         handler = vars(self)["_old_register_task_handler"]
         private.PipelineTask._register_task_handler = handler
         self._swaps.close()
         _, error, traceback = sys.exc_info()
-        # An error that is being handled further out has not come through this `with`.
+        # exc_info() may also hold an error that the caller of the decorator is handling.
         if error and traceback and traceback.tb_frame is sys._getframe(2):
             refusals.explain(error)
         else:
             self.groups[0].__class__ = _RootGroup
-            self.groups[0].on_rename = self._swap_in_builder
+            builder = swapped([private.in_place_of(private.create_pipeline_spec, self._build)])
+            self.groups[0].on_rename = lambda: self._swaps.enter_context(builder)
         return handler
-
-    def _swap_in_builder(self) -> None:
-        swap = private.in_place_of(private.create_pipeline_spec, self._build)
-        self._swaps.enter_context(swapped([swap]))
 
     def _build(self, pipeline: Any, component_spec: Any, **arguments: Any) -> tuple[Any, Any]:
         self._swaps.close()
         trace = self._trace
-        spec, platform = building.build(pipeline, component_spec, trace.guard, **arguments)
+        spec, platform = building.build(pipeline, component_spec, trace.options, **arguments)
         inner = [task for task in self.tasks.values() if task.pipeline_spec]
         traces = [trace_of(task.component_spec) for task in inner]
         trace.is_built = all(each.is_built for each in traces)
-        trace.is_whole = self._is_at_start and all(each.is_whole for each in traces)
+        trace.is_seen_from_start &= all(each.is_seen_from_start for each in traces)
         setattr(component_spec, _TRACE, trace)
         if self._may_be_misread or any(may_have_lost_a_size(t.pipeline_spec) for t in inner):
             _misread_roots.add(spec.root.SerializeToString(deterministic=True))
@@ -144,7 +168,10 @@ class _Pipeline(private.Pipeline):  # type: ignore[misc]
 
 
 class _RootGroup(private.TasksGroup):  # type: ignore[misc]
-    """KFP renames this group right before it calls its builder, when nothing more can raise."""
+    """Tells when KFP is about to call its builder: it renames this group just before.
+
+    A builder that was swapped in any earlier would stay in place if one of KFP's checks raised.
+    """
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)

@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 from google.protobuf import json_format, struct_pb2
 
+from kfp_resources.errors import ResourceError, blame
 from kfp_resources.kfp2 import private
 from kfp_resources.kfp2.private import CHANNEL_PREFIX, pb
-from kfp_resources.sizing.errors import ResourceError, blame
 
 Kind = Literal["parameter", "artifact"]
 _KINDS: tuple[Kind, ...] = ("parameter", "artifact")
@@ -82,11 +82,11 @@ class _Dag:
     def connect_tasks(self) -> None:
         for name, task in sorted(self._component.dag.tasks.items()):
             with blame(step=name):
-                if any(_field_of(_value_name("parameter", s)) for s in self._loose_settings(task)):
-                    # Settings cannot pick a field from a loop item, but a DAG around them can.
+                if self._loop.item_input and self._has_setting_from_a_field(task):
+                    # A setting cannot pick a field from a loop item, but a DAG around it can.
                     enclose(self._spec, self._component, name)
                 self._connect_task(task)
-                self._check_item(task)
+                self._refuse_ambiguous_item(task)
             component = self._component_of(task)
             if component.HasField("dag"):
                 _Dag(self._spec, self._platform, component, task, self).connect_tasks()
@@ -94,7 +94,7 @@ class _Dag:
     def _connect_task(self, task: Any) -> None:
         for kind in _KINDS:
             if self._component_of(task).HasField("dag"):
-                self._drop_loose_relays(kind, task)
+                self._drop_dangling_inputs(kind, task)
             for _, source in sorted(_ports(task.inputs, kind).items()):
                 if not self._is_connected(kind, source):
                     self._connect(kind, source, task)
@@ -108,23 +108,24 @@ class _Dag:
                     del setting[old]
                 setting.update(json_format.MessageToDict(source))
 
-    def _drop_loose_relays(self, kind: Kind, task: Any) -> None:
-        """Takes out what a group fails to hand down. Any task inside that needs it asks again."""
+    def _drop_dangling_inputs(self, kind: Kind, task: Any) -> None:
+        """Takes out the inputs that a group cannot get. Those that are needed are added again."""
         sources = _ports(task.inputs, kind)
         declared = _ports(self._component_of(task).input_definitions, kind)
         iterator = getattr(task, f"{kind}_iterator")
-        own = {
+        read_by_group = {
             iterator.item_input,
             getattr(iterator.items, f"input_{kind}"),
             *_OPERAND.findall(task.trigger_policy.condition),
         }
         for name in [name for name in declared if name.startswith(CHANNEL_PREFIX)]:
             is_sound = name in sources and self._is_connected(kind, sources[name])
-            if name not in own and (not is_sound or (iterator.item_input and _field_of(name))):
+            is_field_of_loop = iterator.item_input and _field_of(name)  # See `_add_input`.
+            if name not in read_by_group and (is_field_of_loop or not is_sound):
                 del declared[name]
                 sources.pop(name, None)
 
-    def _check_item(self, task: Any) -> None:
+    def _refuse_ambiguous_item(self, task: Any) -> None:
         """Refuses a task that reads this loop's item, where a loop around it has the same one."""
         sources = [*task.inputs.parameters.values(), *(s for *_, s in self._settings(task))]
         if not any(each.component_input_parameter == self._loop.item_input for each in sources):
@@ -206,10 +207,8 @@ class _Dag:
             if label in platform.deployment_spec.executors:
                 yield from _sources_in("", platform.deployment_spec.executors[label])
 
-    def _loose_settings(self, task: Any) -> list[Any]:
-        """The sources that dangle among those, if the task is directly in a loop."""
-        sources = (source for *_, source in self._settings(task) if self._loop.item_input)
-        return [source for source in sources if not self._is_connected("parameter", source)]
+    def _has_setting_from_a_field(self, task: Any) -> bool:
+        return any(_field_of(_value_name("parameter", s)) for *_, s in self._settings(task))
 
     def _inputs(self, kind: Kind) -> Any:
         return _ports(self._component.input_definitions, kind)
