@@ -10,10 +10,12 @@ INSTALL_demo := -e .
 INSTALL_kfp-1.8.24 := -e '.[dev]' kfp==1.8.24 pip torchx-nightly
 INSTALL_kfp-1.8.22 := -e '.[dev,torchx]' kfp==1.8.22 pip
 INSTALL_kfp-2 := -e 'packaging/kfp2[dev]' kfp==2.18.2 kfp-kubernetes==2.18.2 build setuptools
+INSTALL_kfp-2.13 := -e 'packaging/kfp2[dev]' kfp==2.13.0 kfp-kubernetes==1.5.0 build setuptools
 INSTALL_hera := 'hera[yaml]'
 BIN := $(VENVS)/kfp-1.8.24/bin
 OLD_BIN := $(VENVS)/kfp-1.8.22/bin
 KFP2_BIN := $(VENVS)/kfp-2/bin
+OLD_KFP2_BIN := $(VENVS)/kfp-2.13/bin
 
 .PHONY: demo test lint test-kfp1 test-kfp2 test-cluster goldens bench clean
 demo: $(VENVS)/demo/ready
@@ -33,11 +35,16 @@ test-kfp1: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready tools
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not node"
 	$(OLD_BIN)/pytest -q -n 2 --dist loadfile -m "not node"
 
-test-kfp2: $(VENVS)/kfp-2/ready
-	$(KFP2_BIN)/pytest -q -n 2 tests/kfp2
+test-kfp2: $(VENVS)/kfp-2/ready $(VENVS)/kfp-2.13/ready
+	$(KFP2_BIN)/pytest -q -n 2 tests/kfp2 tests/both
+	$(OLD_KFP2_BIN)/pytest -q -n 2 tests/kfp2 tests/both
 
-test-cluster: $(VENVS)/kfp-1.8.24/ready node-tools
+# Without KFP's own programs its tests skip, so their databases are not installed.
+HAS_BACKEND := $(and $(KFP_RESOURCES_TEST_BIN),$(wildcard $(KFP_RESOURCES_TEST_BIN)/apiserver))
+
+test-cluster: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-2/ready node-tools $(if $(HAS_BACKEND),backend-tools)
 	$(BIN)/pytest -q -m node tests/cluster
+	$(KFP2_BIN)/pytest -q -m node tests/cluster/backend
 
 goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready $(VENVS)/kfp-2/ready
 	$(BIN)/pytest -q tests/test_goldens.py --update-goldens
@@ -59,6 +66,6 @@ $(VENVS)/%/ready: pyproject.toml Makefile | $(UV)
 	$(UV) pip install --quiet --python $(@D) $(INSTALL_$*)
 	@touch $@
 
-$(VENVS)/kfp-2/ready: packaging/kfp2/pyproject.toml
+$(VENVS)/kfp-2/ready $(VENVS)/kfp-2.13/ready: packaging/kfp2/pyproject.toml
 
 include tests/cluster/tools.mk

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import pytest
 
 from tests.cluster.harness import argo as argo_harness
-from tests.cluster.harness import job_systems
+from tests.cluster.harness import job_systems, kfp_servers
 from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.control_plane import running_api
+from tests.cluster.harness.kfp_runs import Kfp
 from tests.cluster.harness.node import Node, running_node
 from tests.cluster.harness.programs import controller
 
@@ -47,6 +48,14 @@ def argo(request: pytest.FixtureRequest) -> argo_harness.Argo:
 def launcher_image(argo: argo_harness.Argo) -> str:
     """The image to give the compiler as `launcher_image` in v2-compatible mode."""
     return argo_harness.add_launcher_image(argo.node)
+
+
+@pytest.fixture(scope="session")
+def kfp() -> Iterator[Kfp]:
+    """KFP's backend. It has a node of its own, because it needs Argo with other settings."""
+    kfp_servers.require_programs()
+    with running_node() as cluster:
+        yield Kfp(kfp_servers.start_backend(cluster))
 
 
 @pytest.fixture(scope="session")

@@ -9,12 +9,20 @@ PACKAGES_control := argo-cli etcd kubernetes-server=$(KUBERNETES)
 PACKAGES_node := coredns kubernetes-client=$(KUBERNETES) kubernetes-node=$(KUBERNETES) minio-server
 PACKAGES_python := python=3.11
 PACKAGES_torch := python=3.11 numpy pytorch-cpu
+PACKAGES_mysql := mysql-server=9
+PACKAGES_metadata := ml-metadata==1.17.1
 PACKAGES_debian := bash-static busybox-static containerd containernetworking-plugins runc \
 	$(if $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v ip),,iproute2 libbpf1 libbsd0 libcap2 libelf1 libmd0 libmnl0)
 
-.PHONY: tools node-tools
+.PHONY: tools node-tools backend-tools
 tools: $(TOOLS)/control.stamp
 node-tools: tools $(foreach group,node python torch debian,$(TOOLS)/$(group).stamp)
+backend-tools: node-tools $(TOOLS)/mysql.stamp $(TOOLS)/metadata.stamp
+
+# MySQL takes longer to make its first tables than to start, so each node gets a copy of them.
+SETUP_mysql = && $(TOOLS)/mysql/bin/mysqld --no-defaults --initialize-insecure \
+	--datadir="$(abspath $(TOOLS)/mysql/empty)" --innodb-redo-log-capacity=8M \
+	--log-error="$(abspath $(TOOLS)/mysql/initialize.log)"
 
 $(TOOLS)/%.stamp:
 ifeq ($(CONDA),)
@@ -24,8 +32,15 @@ else
 	@rm -rf $(TOOLS)/$* && mkdir -p $(TOOLS)
 	@$(CONDA) create --quiet --yes --prefix "$(abspath $(TOOLS)/$*)" \
 		--override-channels --channel conda-forge $(PACKAGES_$*) > /dev/null \
-		&& touch $@ || echo "Not installed: $(PACKAGES_$*). $(notdir $(CONDA)) failed."
+		$(SETUP_$*) && touch $@ || echo "Not installed: $(PACKAGES_$*). $(notdir $(CONDA)) failed."
 endif
+
+# ML Metadata has no build for Python 3.12 or later, so it gets the node's Python.
+$(TOOLS)/metadata.stamp: $(TOOLS)/python.stamp | $(UV)
+	@echo "Installing $(PACKAGES_metadata) in $(TOOLS)/metadata"
+	@$(UV) venv --quiet --clear --python $(TOOLS)/python/bin/python3 $(TOOLS)/metadata \
+		&& $(UV) pip install --quiet --python $(TOOLS)/metadata $(PACKAGES_metadata) \
+		&& touch $@ || echo "Not installed: $(PACKAGES_metadata). uv failed."
 
 # apt gets package lists of its own, which needs no root and works where the system's are empty.
 APT_STATE = $(abspath $(TOOLS)/apt)

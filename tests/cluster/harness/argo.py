@@ -1,4 +1,4 @@
-"""Argo's workflow controller on the test node, set up as Kubeflow Pipelines sets it up."""
+"""Argo's workflow controller on the test node, with an artifact store."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from tests.cluster.harness.cluster import manifest, rule
+from tests.cluster.harness.cluster import Rules, manifest, rule
 from tests.cluster.harness.crds import schemaless
 from tests.cluster.harness.images import Image, Link
 from tests.cluster.harness.node import Node
@@ -22,10 +22,20 @@ from tests.cluster.harness.waiting import wait_until
 PROGRAMS = ("workflow-controller", "argoexec")
 SERVICE_ACCOUNT = "pipeline-runner"
 LAUNCHER_IMAGE = "launcher.invalid/launcher:test"
+# KFP's driver and launcher look for the artifact store under these names.
+BUCKET = "mlpipeline"
+STORE_SECRET = "mlpipeline-minio-artifact"
+STORE_PORT = 9000
+ARTIFACT_STORE = {
+    "endpoint": f"{NODE_IP}:{STORE_PORT}",
+    "bucket": BUCKET,
+    "insecure": True,
+    "accessKeySecret": {"name": STORE_SECRET, "key": "accesskey"},
+    "secretKeySecret": {"name": STORE_SECRET, "key": "secretkey"},
+}
 
 _EXECUTOR_IMAGE = "argo.invalid/argoexec:test"
 _API_VERSION = "argoproj.io/v1alpha1"
-_STORE = f"{NODE_IP}:9000"
 _EXECUTOR_RULES = [
     rule("argoproj.io", "workflowtaskresults", "create patch"),
     rule("", "pods", "get watch patch"),  # Up to 3.3, results may travel as annotations.
@@ -40,17 +50,23 @@ class Argo:
 
     Attributes:
         node: The cluster underneath.
+        store_keys: The artifact store's `accesskey` and `secretkey`.
         version: The controller's version, as in `(4, 0, 5)`.
     """
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self._store_keys = {"access": "pipelines", "secret": secrets.token_hex(16)}
+        self.store_keys = {"accesskey": "pipelines", "secretkey": secrets.token_hex(16)}
         printed = node.sandbox.run(controller("workflow-controller"), "version", "--short")
         self.version = tuple(map(int, re.search(r"v(\d+)\.(\d+)\.(\d+)", printed).groups()))
 
-    def start(self) -> None:
-        """Starts the artifact store and the controller, and returns when a workflow would run."""
+    def start(self, settings: Manifest | None = None, **env: str) -> None:
+        """Starts the artifact store and the controller, and returns when a workflow would run.
+
+        Args:
+            settings: Entries for the controller's ConfigMap.
+            **env: More of the controller's environment.
+        """
         self._start_store()
         self._add_definitions()
         executor = {
@@ -60,13 +76,14 @@ class Argo:
             "/usr/local/bin/tar": '#!/bin/sh\nexec busybox tar -z "$@"\n',
         }
         self.node.add_image(Image(executor), _EXECUTOR_IMAGE)
-        self._start_controller()
+        self._start_controller(settings or {}, env)
 
-    def namespace(self) -> str:
-        """Creates a namespace that is ready for workflows, and returns its name."""
-        namespace = self.node.namespace()
-        self.node.service_account(SERVICE_ACCOUNT, namespace, _EXECUTOR_RULES)
-        self.node.create(manifest("v1", "Secret", "store", stringData=self._store_keys), namespace)
+    def namespace(self, name: str = "", rules: Rules = _EXECUTOR_RULES) -> str:
+        """Creates a namespace whose workflows have the rights in `rules`, and returns its name."""
+        namespace = self.node.namespace(name)
+        self.node.service_account(SERVICE_ACCOUNT, namespace, rules)
+        secret = manifest("v1", "Secret", STORE_SECRET, stringData=self.store_keys)
+        self.node.create(secret, namespace)
         return namespace
 
     def submit(
@@ -145,12 +162,12 @@ class Argo:
 
     def _start_store(self) -> None:
         data = self.node.sandbox.folder / "store"
-        (data / "artifacts").mkdir(parents=True)  # A folder is a bucket.
+        (data / BUCKET).mkdir(parents=True)  # A folder is a bucket.
         self.node.sandbox.start(
             tool("node", "minio"),
-            *("server", f"--address={_STORE}", data),
-            MINIO_ROOT_USER=self._store_keys["access"],
-            MINIO_ROOT_PASSWORD=self._store_keys["secret"],
+            *("server", f"--address={ARTIFACT_STORE['endpoint']}", data),
+            MINIO_ROOT_USER=self.store_keys["accesskey"],
+            MINIO_ROOT_PASSWORD=self.store_keys["secretkey"],
             MINIO_BROWSER="off",
             MINIO_UPDATE="off",
         )
@@ -165,15 +182,8 @@ class Argo:
             schemaless(_API_VERSION, "ClusterWorkflowTemplate", scope="Cluster"),
         )
 
-    def _start_controller(self) -> None:
-        store = {
-            "endpoint": _STORE,
-            "bucket": "artifacts",
-            "insecure": True,
-            "accessKeySecret": {"name": "store", "key": "access"},
-            "secretKeySecret": {"name": "store", "key": "secret"},
-        }
-        config = {"config": json.dumps({"artifactRepository": {"s3": store}})}
+    def _start_controller(self, settings: Manifest, env: Mapping[str, str]) -> None:
+        config = {"config": json.dumps({"artifactRepository": {"s3": ARTIFACT_STORE}, **settings})}
         self.node.create(manifest("v1", "ConfigMap", "workflow-controller-configmap", data=config))
         sandbox = self.node.sandbox
         sandbox.start(
@@ -186,6 +196,7 @@ class Argo:
             ),
             LEADER_ELECTION_DISABLE="true",
             DEFAULT_REQUEUE_TIME="1s",
+            **env,
         )
         sandbox.wait_until(lambda: "API: " in sandbox.log("minio"), "the artifact store")
 

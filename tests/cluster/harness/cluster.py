@@ -140,9 +140,9 @@ class Cluster:
             f"{each['involvedObject']['name']}: {each.get('message')}" for each in warnings
         )
 
-    def namespace(self) -> str:
+    def namespace(self, name: str = "") -> str:
         """Creates a namespace that is ready for pods, and returns its name."""
-        name = f"test-{secrets.token_hex(4)}"
+        name = name or f"test-{secrets.token_hex(4)}"
         self.create(manifest("v1", "Namespace", name))
         self.ensure(manifest("v1", "ServiceAccount", "default"), name)
         self.sandbox.wait_until(

@@ -22,6 +22,7 @@ PAUSE = "pause.invalid/pause:test"
 BUSYBOX = "busybox:1.36"
 PYTHON = "python:3.11-slim"
 TORCH = "torch.invalid/torch:test"
+PYTHON_NAMES = (PYTHON, "python:3.12-slim", "python:3.9", "python:3.7")
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _C_LIBRARIES = (
@@ -48,11 +49,13 @@ class Image:
         files: For each path, a file to copy, the text of a file or a link. All are executable.
         env: The environment, to which PATH is added.
         command: What a container runs if its pod names nothing.
+        user: Whom a container runs as if its pod names nobody.
     """
 
     files: Files = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     command: Sequence[str] = ("sh",)
+    user: int = 0
 
     def with_files(self, files: Files) -> Image:
         """Returns this image with more files."""
@@ -88,12 +91,12 @@ def torch_image() -> Image:
     return python_image("torch").with_files({"/usr/local/bin/torchrun": torchrun})
 
 
-def stock_images() -> list[tuple[Image, list[str]]]:
+def stock_images() -> list[tuple[Image, Sequence[str]]]:
     """Returns the images that every node starts with, and their names."""
     return [
         (Image(command=["sleep", "2147483647"]), [PAUSE]),
         (Image(), [BUSYBOX]),
-        (python_image(), [PYTHON, "python:3.12-slim", "python:3.9", "python:3.7"]),
+        (python_image(), PYTHON_NAMES),
         (torch_image(), [TORCH, "pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime"]),
     ]
 
@@ -121,7 +124,11 @@ def _config(image: Image, layers: Sequence[str]) -> dict[str, object]:
     return {
         "os": "linux",
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
-        "config": {"Env": [f"{key}={value}" for key, value in env.items()], "Cmd": image.command},
+        "config": {
+            "Env": [f"{key}={value}" for key, value in env.items()],
+            "Cmd": image.command,
+            "User": str(image.user),
+        },
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{layer}" for layer in layers]},
     }
 

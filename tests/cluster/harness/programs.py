@@ -12,6 +12,8 @@ TOOLS = Path(__file__).resolve().parents[3] / ".tools"
 CONTROLLERS_VARIABLE = "KFP_RESOURCES_TEST_BIN"
 CRDS_VARIABLE = "KFP_RESOURCES_TEST_CRDS"
 
+_TARGETS = {"control": "tools", "mysql": "backend-tools", "metadata": "backend-tools"}
+
 
 def unavailable(reason: str) -> NoReturn:
     """Skips the test, except in CI, where a skip would pass for success."""
@@ -23,13 +25,13 @@ def unavailable(reason: str) -> NoReturn:
 def installed(group: str) -> Path:
     """Returns the folder of one of tools.mk's groups of packages."""
     if not (TOOLS / f"{group}.stamp").exists():
-        target = "tools" if group == "control" else "node-tools"
+        target = _TARGETS.get(group, "node-tools")
         unavailable(f"{TOOLS / group} is not installed: run `make {target}`")
     return TOOLS / group
 
 
 def tool(group: str, name: str) -> Path:
-    """Returns a program that tools.mk installs from conda-forge."""
+    """Returns a program that tools.mk installs."""
     return installed(group) / "bin" / name
 
 

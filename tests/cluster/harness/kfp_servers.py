@@ -1,0 +1,221 @@
+"""Starts KFP's backend on a node, as its standalone installation sets it up."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from importlib.metadata import distribution
+from pathlib import Path
+
+from tests.cluster.harness import argo, images
+from tests.cluster.harness.cluster import has_condition, manifest, rule
+from tests.cluster.harness.crds import schemaless
+from tests.cluster.harness.images import Image, Link
+from tests.cluster.harness.node import Node
+from tests.cluster.harness.programs import controller, installed, tool
+from tests.cluster.harness.runtime import NODE_IP, import_images
+from tests.cluster.harness.sandbox import Sandbox, flags
+
+PROGRAMS = (*argo.PROGRAMS, "apiserver", "persistence", "driver", "launcher-v2")
+NAMESPACE = "kubeflow"
+
+_NOT_ROOT = 65532
+_KFP_IMAGE = "kfp.invalid/driver-and-launcher:test"
+_METADATA_PORT = 8080
+_SERVICES = {
+    "ml-pipeline": {"http": 8888, "grpc": 8887},
+    "metadata-grpc-service": {"grpc": _METADATA_PORT},
+    "seaweedfs": {"s3": argo.STORE_PORT},  # KFP's name for its object store, here MinIO.
+}
+
+# These change what a run does: above all, every template is tried three times on an Error.
+_ARGO_SETTINGS = {
+    "artifactRepository": {
+        "archiveLogs": True,
+        "s3": {
+            **argo.ARTIFACT_STORE,
+            "keyFormat": "private-artifacts/{{workflow.namespace}}/{{workflow.name}}/"
+            "{{workflow.creationTimestamp.Y}}/{{workflow.creationTimestamp.m}}/"
+            "{{workflow.creationTimestamp.d}}/{{pod.name}}",
+        },
+    },
+    "executor": {
+        "imagePullPolicy": "IfNotPresent",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _NOT_ROOT,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    },
+    "workflowDefaults": {
+        "spec": {
+            "ttlStrategy": {"secondsAfterCompletion": 3600},
+            "templateDefaults": {"retryStrategy": {"limit": "2", "retryPolicy": "OnError"}},
+        }
+    },
+}
+_TRANSIENT_ERRORS = (
+    "(?i)(imminent node shutdown|node is shutting down|preempt|evict|spot|pod deleted)"
+)
+
+# What KFP lets a step do, less the kinds that no test has.
+_RUNNER_RULES = [
+    rule("", "secrets", "get"),
+    rule("", "configmaps", "get list watch"),
+    rule("", "persistentvolumeclaims pods pods/exec pods/log services", "*"),
+    rule("argoproj.io", "workflows", "get list watch update patch"),
+    rule("argoproj.io", "workflowtaskresults", "create patch"),
+    rule("batch", "jobs", "*"),
+    rule("kubeflow.org", "*", "*"),
+]
+
+
+def require_programs() -> None:
+    """Skips the test unless all of the backend is at hand."""
+    for name in PROGRAMS:
+        controller(name)
+    for group in ("mysql", "metadata"):
+        installed(group)
+
+
+def start_backend(node: Node) -> argo.Argo:
+    """Starts the backend, and returns the Argo underneath when a run could be submitted."""
+    sandbox = node.sandbox
+    _start_databases(sandbox)
+    engine = argo.Argo(node)
+    engine.namespace(NAMESPACE, _RUNNER_RULES)
+    _add_services(node)
+    node.define(schemaless("kubeflow.org/v1beta1", "ScheduledWorkflow"))
+    engine.start(_ARGO_SETTINGS, TRANSIENT_ERROR_PATTERN=_TRANSIENT_ERRORS)
+    sandbox.wait_until(lambda: "ready for connections" in sandbox.log("mysqld"), "MySQL")
+    _start_api_server(engine)
+    _add_images(node)
+    sandbox.wait_until(lambda: "Starting Http Proxy" in sandbox.log("apiserver"), "KFP's server")
+    _start_persistence_agent(node)
+    sandbox.wait_until(lambda: "serving" in sandbox.log("metadata_server.py"), "ML Metadata")
+    sandbox.wait_until(lambda: _services_are_ready(node), "KFP's Services")
+    return engine
+
+
+def _start_databases(sandbox: Sandbox) -> None:
+    sandbox.start(
+        Path(__file__).with_name("metadata_server.py"),
+        f"{NODE_IP}:{_METADATA_PORT}",
+        prefix=[str(tool("metadata", "python")), "-I"],
+    )
+    data = shutil.copytree(installed("mysql") / "empty", sandbox.folder / "mysql")
+    sandbox.start(
+        tool("mysql", "mysqld"),
+        "--no-defaults",
+        *flags(datadir=data, user="root", bind_address="127.0.0.1", socket=data / "socket"),
+        *flags(mysqlx="off", performance_schema="off", innodb_flush_log_at_trx_commit=0),
+        "--skip-log-bin",
+    )
+
+
+def _add_services(node: Node) -> None:
+    """Gives the servers their names. They listen on the node's address, as an idle pod seems to."""
+    labels = {"app": "kfp"}
+    spec = {"hostNetwork": True, "containers": [{"name": "idle", "image": images.PAUSE}]}
+    pod = manifest("v1", "Pod", "servers", spec=spec)
+    pod["metadata"]["labels"] = labels
+    node.create(pod, NAMESPACE)
+    for name, numbers in _SERVICES.items():
+        ports = [{"name": key, "port": number} for key, number in numbers.items()]
+        spec = {"clusterIP": "None", "selector": labels, "ports": ports}
+        node.create(manifest("v1", "Service", name, spec=spec), NAMESPACE)
+    address = {
+        "METADATA_GRPC_SERVICE_HOST": "metadata-grpc-service",
+        "METADATA_GRPC_SERVICE_PORT": str(_METADATA_PORT),
+    }
+    node.create(manifest("v1", "ConfigMap", "metadata-grpc-configmap", data=address), NAMESPACE)
+
+
+def _services_are_ready(node: Node) -> bool:
+    return has_condition(node.get("Pod", "servers", NAMESPACE), "Ready") and all(
+        subset.get("addresses")
+        for name in _SERVICES
+        for subset in node.get("Endpoints", name, NAMESPACE).get("subsets", [{}])
+    )
+
+
+def _start_api_server(engine: argo.Argo) -> None:
+    # KFP's own config.json would turn on a plugin that calls an MLflow server.
+    config = {
+        "DBDriverName": "mysql",
+        "DBConfig": {
+            "MySQLConfig": {
+                "Host": "127.0.0.1",
+                "Port": "3306",
+                "DBName": "mlpipeline",
+                "GroupConcatMaxLen": "4194304",
+            },
+            "ConMaxLifeTime": "120s",
+        },
+        "ObjectStoreConfig": {
+            "Host": NODE_IP,
+            "Port": str(argo.STORE_PORT),
+            "AccessKey": engine.store_keys["accesskey"],
+            "SecretAccessKey": engine.store_keys["secretkey"],
+            "BucketName": argo.BUCKET,
+            "PipelinePath": "pipelines",
+        },
+        "InitConnectionTimeout": "2m",
+        "DEFAULTPIPELINERUNNERSERVICEACCOUNT": argo.SERVICE_ACCOUNT,
+        "CacheEnabled": "true",
+        "ARCHIVE_CONFIG_LOG_FILE_NAME": "main.log",
+        "ARCHIVE_CONFIG_LOG_PATH_PREFIX": "/artifacts",
+    }
+    sandbox = engine.node.sandbox
+    sandbox.start(
+        controller("apiserver"),
+        *flags(config=sandbox.write("kfp/config.json", config).parent, logtostderr="true"),
+        KUBECONFIG=engine.node.inner_kubeconfig,
+        POD_NAMESPACE=NAMESPACE,
+        V2_DRIVER_IMAGE=_KFP_IMAGE,
+        V2_LAUNCHER_IMAGE=_KFP_IMAGE,
+        PUBLISH_LOGS="true",
+        AWS_EC2_METADATA_DISABLED="true",
+        # It does not start without these, and never uses them.
+        ML_PIPELINE_VISUALIZATIONSERVER_SERVICE_HOST="127.0.0.1",
+        ML_PIPELINE_VISUALIZATIONSERVER_SERVICE_PORT=1,
+    )
+
+
+def _start_persistence_agent(node: Node) -> None:
+    # With one user, any text will do as its token. The node has a /run of its own.
+    token = node.sandbox.write("kfp/token", "unchecked")
+    node.sandbox.run(
+        "install", "-D", token, "/run/secrets/kubeflow/tokens/persistenceagent-sa-token"
+    )
+    node.sandbox.start(
+        controller("persistence"),
+        *flags(
+            kubeconfig=node.inner_kubeconfig,
+            namespace=NAMESPACE,
+            mlPipelineAPIServerName="127.0.0.1",
+            logtostderr="true",
+        ),
+        KUBECONFIG=node.inner_kubeconfig,
+    )
+
+
+def _add_images(node: Node) -> None:
+    links = {f"/bin/{name}": Link(f"/opt/controllers/{name}") for name in ("driver", "launcher-v2")}
+    python_names = [*images.PYTHON_NAMES, "python:3.11"]
+    import_images(
+        node.sandbox,
+        [(Image(links, user=_NOT_ROOT), [_KFP_IMAGE]), (_python_with_kfp(), python_names)],
+    )
+    argo.add_launcher_image(node)
+
+
+def _python_with_kfp() -> Image:
+    """Returns an image where a component's `pip install kfp` finds that there is nothing to do."""
+    kfp = {f"/kfp/{file}": file.locate() for file in distribution("kfp").files}
+    wanted = {path: file for path, file in kfp.items() if path.endswith((".py", "/METADATA"))}
+    pip = '#!/bin/sh\nexec python -m pip "$@"\n'
+    image = images.python_image().with_files({**wanted, "/usr/local/bin/pip": pip})
+    return replace(image, env={**image.env, "PYTHONPATH": "/kfp", "PIP_NO_INDEX": "1"})
