@@ -7,12 +7,12 @@ from kfp_resources.kfp2 import claims, private, refusals, volumes
 from kfp_resources.kfp2.channels import Channels
 from kfp_resources.kfp2.inner import sized_f_strings
 from kfp_resources.kfp2.job_step import wire_job
-from kfp_resources.kfp2.programs import IMAGE_INPUT, parameter
+from kfp_resources.kfp2.programs import FIELDS, IMAGE_INPUT, parameter
 from kfp_resources.kfp2.routes import SizeRoutes
 from kfp_resources.kfp2.task import KEY_OF, Task
 from kfp_resources.programs.sizing_step import CLAIM, COUNT, TYPE, VENDOR, TaskFormulas
 from kfp_resources.sizing.formula import Formula, quantity
-from kfp_resources.sizing.resources import Resources, RunTimeDevice
+from kfp_resources.sizing.resources import Place, ResourceName, Resources, RunTimeDevice
 from kfp_resources.sizing.text import Text
 
 
@@ -52,19 +52,27 @@ def _key_for_input(task: Task, name: str) -> str:
 
 
 def _formulas(task: Task, resources: Resources) -> dict[str, Formula]:
-    given = {KEY_OF.get(place, COUNT): (place, value) for place, value in resources.items()}
     formulas = {}
-    for key in (key for key in (*KEY_OF.values(), COUNT) if key in given):
-        place, value = given[key]
+    for place, value in sorted(resources.items(), key=lambda item: FIELDS.index(_key(item[0]))):
         if isinstance(value, private.PipelineTask):
             problem = f"the step {value.name} is not a size"
-            raise ResourceError(problem, "Pass one of its outputs", field=key.replace("_", " "))
-        formulas[key] = quantity(value)
-        if key == COUNT and isinstance(place.resource, RunTimeDevice):
-            formulas[VENDOR if task.device else TYPE] = quantity(place.resource.text)
-        elif key == COUNT:
-            formulas[TYPE] = quantity(place.resource)
+            field = _key(place).replace("_", " ")
+            raise ResourceError(problem, "Pass one of its outputs", field=field)
+        formulas[_key(place)] = quantity(value)
+        if place not in KEY_OF:
+            formulas |= _device_name(task, place.resource)
     return formulas
+
+
+def _key(place: Place) -> str:
+    return KEY_OF.get(place, COUNT)
+
+
+def _device_name(task: Task, device: ResourceName) -> dict[str, Formula]:
+    kind = task.container_spec.resources.accelerator_type
+    if isinstance(device, RunTimeDevice):
+        return {VENDOR if isinstance(kind, RunTimeDevice) else TYPE: quantity(device.text)}
+    return {TYPE: quantity("nvidia" if kind is None else device)}
 
 
 def _variables(task: Task, resources: Resources) -> dict[str, tuple[str, str]]:
