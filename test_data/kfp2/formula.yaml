@@ -45,6 +45,22 @@ components:
           parameterType: NUMBER_INTEGER
     outputDefinitions:
       parameters:
+        KFP_RESOURCES_CPU:
+          parameterType: STRING
+        KFP_RESOURCES_MEMORY:
+          parameterType: STRING
+        KFP_RESOURCES_MILLICPU:
+          parameterType: STRING
+        MKL_NUM_THREADS:
+          parameterType: STRING
+        NUMEXPR_NUM_THREADS:
+          parameterType: STRING
+        OMP_NUM_THREADS:
+          parameterType: STRING
+        OPENBLAS_NUM_THREADS:
+          parameterType: STRING
+        RAYON_NUM_THREADS:
+          parameterType: STRING
         cpu_limit:
           parameterType: STRING
         cpu_request:
@@ -52,22 +68,6 @@ components:
         memory_limit:
           parameterType: STRING
         memory_request:
-          parameterType: STRING
-        variable_KFP_RESOURCES_CPU:
-          parameterType: STRING
-        variable_KFP_RESOURCES_MEMORY:
-          parameterType: STRING
-        variable_KFP_RESOURCES_MILLICPU:
-          parameterType: STRING
-        variable_MKL_NUM_THREADS:
-          parameterType: STRING
-        variable_NUMEXPR_NUM_THREADS:
-          parameterType: STRING
-        variable_OMP_NUM_THREADS:
-          parameterType: STRING
-        variable_OPENBLAS_NUM_THREADS:
-          parameterType: STRING
-        variable_RAYON_NUM_THREADS:
           parameterType: STRING
 deploymentSpec:
   executors:
@@ -110,14 +110,14 @@ deploymentSpec:
         - index
         command:
         - env
-        - '{{$.inputs.parameters[''resources--variable_KFP_RESOURCES_CPU'']}}'
-        - '{{$.inputs.parameters[''resources--variable_KFP_RESOURCES_MILLICPU'']}}'
-        - '{{$.inputs.parameters[''resources--variable_KFP_RESOURCES_MEMORY'']}}'
-        - '{{$.inputs.parameters[''resources--variable_OMP_NUM_THREADS'']}}'
-        - '{{$.inputs.parameters[''resources--variable_MKL_NUM_THREADS'']}}'
-        - '{{$.inputs.parameters[''resources--variable_OPENBLAS_NUM_THREADS'']}}'
-        - '{{$.inputs.parameters[''resources--variable_NUMEXPR_NUM_THREADS'']}}'
-        - '{{$.inputs.parameters[''resources--variable_RAYON_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--KFP_RESOURCES_CPU'']}}'
+        - '{{$.inputs.parameters[''resources--KFP_RESOURCES_MILLICPU'']}}'
+        - '{{$.inputs.parameters[''resources--KFP_RESOURCES_MEMORY'']}}'
+        - '{{$.inputs.parameters[''resources--OMP_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--MKL_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--OPENBLAS_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--NUMEXPR_NUM_THREADS'']}}'
+        - '{{$.inputs.parameters[''resources--RAYON_NUM_THREADS'']}}'
         - sh
         - -c
         - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
@@ -208,6 +208,38 @@ root:
                 outputArtifactKey: data
                 producerTask: download
           parameters:
+            resources--KFP_RESOURCES_CPU:
+              taskOutputParameter:
+                outputParameterKey: KFP_RESOURCES_CPU
+                producerTask: sizes-for-index
+            resources--KFP_RESOURCES_MEMORY:
+              taskOutputParameter:
+                outputParameterKey: KFP_RESOURCES_MEMORY
+                producerTask: sizes-for-index
+            resources--KFP_RESOURCES_MILLICPU:
+              taskOutputParameter:
+                outputParameterKey: KFP_RESOURCES_MILLICPU
+                producerTask: sizes-for-index
+            resources--MKL_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: MKL_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--NUMEXPR_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: NUMEXPR_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--OMP_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: OMP_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--OPENBLAS_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: OPENBLAS_NUM_THREADS
+                producerTask: sizes-for-index
+            resources--RAYON_NUM_THREADS:
+              taskOutputParameter:
+                outputParameterKey: RAYON_NUM_THREADS
+                producerTask: sizes-for-index
             resources--cpu_limit:
               taskOutputParameter:
                 outputParameterKey: cpu_limit
@@ -223,38 +255,6 @@ root:
             resources--memory_request:
               taskOutputParameter:
                 outputParameterKey: memory_request
-                producerTask: sizes-for-index
-            resources--variable_KFP_RESOURCES_CPU:
-              taskOutputParameter:
-                outputParameterKey: variable_KFP_RESOURCES_CPU
-                producerTask: sizes-for-index
-            resources--variable_KFP_RESOURCES_MEMORY:
-              taskOutputParameter:
-                outputParameterKey: variable_KFP_RESOURCES_MEMORY
-                producerTask: sizes-for-index
-            resources--variable_KFP_RESOURCES_MILLICPU:
-              taskOutputParameter:
-                outputParameterKey: variable_KFP_RESOURCES_MILLICPU
-                producerTask: sizes-for-index
-            resources--variable_MKL_NUM_THREADS:
-              taskOutputParameter:
-                outputParameterKey: variable_MKL_NUM_THREADS
-                producerTask: sizes-for-index
-            resources--variable_NUMEXPR_NUM_THREADS:
-              taskOutputParameter:
-                outputParameterKey: variable_NUMEXPR_NUM_THREADS
-                producerTask: sizes-for-index
-            resources--variable_OMP_NUM_THREADS:
-              taskOutputParameter:
-                outputParameterKey: variable_OMP_NUM_THREADS
-                producerTask: sizes-for-index
-            resources--variable_OPENBLAS_NUM_THREADS:
-              taskOutputParameter:
-                outputParameterKey: variable_OPENBLAS_NUM_THREADS
-                producerTask: sizes-for-index
-            resources--variable_RAYON_NUM_THREADS:
-              taskOutputParameter:
-                outputParameterKey: variable_RAYON_NUM_THREADS
                 producerTask: sizes-for-index
         taskInfo:
           name: index
@@ -294,7 +294,12 @@ root:
                   ["value", ["128Mi"], ""], ["value", ["64Gi"], ""]], "memory_limit":
                   ["clamp", ["round_up", ["+", ["*", ["value", [["size_of_bytes"]],
                   ""], ["value", ["3"], ""]], ["value", ["100Mi"], ""]], ["value",
-                  ["64Mi"], ""]], ["value", ["128Mi"], ""], ["value", ["64Gi"], ""]]}}'
+                  ["64Mi"], ""]], ["value", ["128Mi"], ""], ["value", ["64Gi"], ""]]},
+                  "variables": {"KFP_RESOURCES_CPU": ["cpu_limit", "1"], "KFP_RESOURCES_MILLICPU":
+                  ["cpu_limit", "1m"], "KFP_RESOURCES_MEMORY": ["memory_limit", "1"],
+                  "OMP_NUM_THREADS": ["cpu_limit", "1"], "MKL_NUM_THREADS": ["cpu_limit",
+                  "1"], "OPENBLAS_NUM_THREADS": ["cpu_limit", "1"], "NUMEXPR_NUM_THREADS":
+                  ["cpu_limit", "1"], "RAYON_NUM_THREADS": ["cpu_limit", "1"]}}'
             size_of_bytes:
               taskOutputParameter:
                 outputParameterKey: bytes

@@ -12,6 +12,50 @@ components:
         status:
           isOptional: true
           parameterType: TASK_FINAL_STATUS
+  comp-around-archive:
+    dag:
+      tasks:
+        archive:
+          componentRef:
+            name: comp-archive
+          dependentTasks:
+          - sizes-for-archive
+          inputs:
+            parameters:
+              resources--memory_limit:
+                taskOutputParameter:
+                  outputParameterKey: memory_limit
+                  producerTask: sizes-for-archive
+              resources--memory_request:
+                taskOutputParameter:
+                  outputParameterKey: memory_request
+                  producerTask: sizes-for-archive
+              status:
+                componentInputParameter: status
+          taskInfo:
+            name: archive
+        sizes-for-archive:
+          cachingOptions: {}
+          componentRef:
+            name: comp-sizes-for-archive
+          inputs:
+            parameters:
+              archive_gibibytes:
+                componentInputParameter: pipelinechannel--archive_gibibytes
+              order:
+                runtimeValue:
+                  constant: '{"step": "archive", "sizes": {"memory_request": ["value",
+                    [["archive_gibibytes"], "Gi"], ""], "memory_limit": ["value",
+                    [["archive_gibibytes"], "Gi"], ""]}}'
+          taskInfo:
+            name: sizes-for-archive
+    inputDefinitions:
+      parameters:
+        pipelinechannel--archive_gibibytes:
+          parameterType: NUMBER_DOUBLE
+        status:
+          isOptional: true
+          parameterType: TASK_FINAL_STATUS
   comp-condition-3:
     dag:
       tasks:
@@ -143,52 +187,6 @@ components:
           parameterType: NUMBER_INTEGER
         pipelinechannel--vendor:
           parameterType: STRING
-  comp-sized-archive:
-    dag:
-      tasks:
-        archive:
-          componentRef:
-            name: comp-archive
-          dependentTasks:
-          - sizes-for-archive
-          inputs:
-            parameters:
-              resources--memory_limit:
-                taskOutputParameter:
-                  outputParameterKey: memory_limit
-                  producerTask: sizes-for-archive
-              resources--memory_request:
-                taskOutputParameter:
-                  outputParameterKey: memory_request
-                  producerTask: sizes-for-archive
-              status:
-                componentInputParameter: resources--input-status
-          taskInfo:
-            name: archive
-        sizes-for-archive:
-          cachingOptions: {}
-          componentRef:
-            name: comp-sizes-for-archive
-          inputs:
-            parameters:
-              archive_gibibytes:
-                componentInputParameter: archive_gibibytes
-              order:
-                runtimeValue:
-                  constant: '{"step": "archive", "sizes": {"memory_request": ["value",
-                    [["archive_gibibytes"], "Gi"], ""], "memory_limit": ["value",
-                    [["archive_gibibytes"], "Gi"], ""]}}'
-          taskInfo:
-            name: sizes-for-archive
-    inputDefinitions:
-      parameters:
-        archive_gibibytes:
-          defaultValue: 1.5
-          isOptional: true
-          parameterType: NUMBER_DOUBLE
-        resources--input-status:
-          isOptional: true
-          parameterType: TASK_FINAL_STATUS
   comp-sizes-for-archive:
     executorLabel: exec-sizes-for-archive
     inputDefinitions:
@@ -383,14 +381,14 @@ root:
     tasks:
       archive:
         componentRef:
-          name: comp-sized-archive
+          name: comp-around-archive
         dependentTasks:
         - exit-handler-1
         inputs:
           parameters:
-            archive_gibibytes:
+            pipelinechannel--archive_gibibytes:
               componentInputParameter: archive_gibibytes
-            resources--input-status:
+            status:
               taskFinalStatus:
                 producerTask: exit-handler-1
         taskInfo:
