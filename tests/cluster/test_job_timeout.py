@@ -118,7 +118,7 @@ def test_job_that_changed_since_the_poll_is_not_deleted(api, submit):
     polled = handle.manifest()
     api.patch("Job", handle.name, {"metadata": {"labels": {"a": "b"}}}, handle.api.namespace)
 
-    assert not handle.delete_if_unchanged(polled)
+    assert not handle.delete(if_still=polled)
     assert handle.status().state == "Pending"
 
 

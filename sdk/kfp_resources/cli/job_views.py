@@ -34,7 +34,7 @@ def describe(handle: JobHandle) -> Data:
     }
     if manifest := status.manifest:
         view["created"] = manifest["metadata"]["creationTimestamp"]
-        view["replicas"] = sum(int(count) for count, _ in handle.backend.templates(manifest))
+        view["replicas"] = handle.backend.replicas(manifest)
         if elastic := read_record(manifest)["elastic"]:
             bounds = {key: elastic[key] for key in ("min_replicas", "max_replicas")}
             view["scaling"] = bounds | asdict(load_state(handle, manifest))

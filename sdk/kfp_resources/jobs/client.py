@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -123,13 +124,25 @@ def choose_workers(
 
 
 def read_logs(
-    handle: JobHandle, chosen: Callable[[Worker], bool] = lambda worker: True
+    handle: JobHandle, chosen: Callable[[Worker], bool], since: str = "", *, follow: bool = False
 ) -> Iterator[tuple[Worker, str]]:
-    """What the workers have printed so far, one worker after another."""
-    for worker in filter(chosen, handle.status().workers):
-        if "containerID" in worker.container_status:
-            with suppress(NotFound):
-                yield from ((worker, line) for line in LogCursor().read(handle.api, worker))
+    """What some workers have printed, one pod after another. `follow` waits until one succeeds."""
+    cursors: dict[str, LogCursor] = {}
+    while True:
+        status = handle.status()
+        workers = list(filter(chosen, status.workers))
+        is_last = not follow or status.is_final or any(w.phase == "Succeeded" for w in workers)
+        for worker in (each for each in workers if "containerID" in each.container_status):
+            cursor = cursors.setdefault(worker.pod["metadata"]["uid"], LogCursor(since))
+            try:
+                for line in cursor.read(handle.api, worker, follow=not is_last):
+                    yield worker, line
+            except ApiError as error:
+                if not isinstance(error, NotFound) and (is_last or not error.is_transient):
+                    raise
+        if is_last:
+            return
+        time.sleep(1)
 
 
 def with_long_retries(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:

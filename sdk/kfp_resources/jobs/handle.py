@@ -56,17 +56,15 @@ class JobHandle:
     def manifest(self) -> Data:
         return self.api.call("get", self.backend.resource, self.name)
 
-    def delete(self) -> None:
-        """Deletes the job with its pods and companions, if it is there."""
-        with suppress(NotFound, NotInstalled):
-            self.api.call(
-                "delete", self.backend.resource, self.name, propagationPolicy="Background"
-            )
+    def delete(self, if_still: Data | None = None) -> bool:
+        """Deletes the job with its pods and companions, and tells whether it did.
 
-    def delete_if_unchanged(self, manifest: Data) -> bool:
-        """Deletes the job unless it has changed since `manifest`, and tells whether it did."""
-        unchanged = {"resourceVersion": manifest["metadata"]["resourceVersion"]}
-        options = {"propagationPolicy": "Background", "preconditions": unchanged}
+        Args:
+            if_still: The job's manifest. If it has changed since, the job is kept.
+        """
+        options: Data = {"propagationPolicy": "Background"}
+        if if_still:
+            options["preconditions"] = {"resourceVersion": if_still["metadata"]["resourceVersion"]}
         try:
             self.api.call("delete", self.backend.resource, self.name, options)
         except ApiError as error:
@@ -84,6 +82,7 @@ class JobHandle:
             return Status("Deleted", "it was deleted before its end was seen")
         roles = read_record(manifest)["roles"]
         pods = self.api.items(PODS, labelSelector=f"{JOB_LABEL}={self.name}")
+        pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"])
         workers = sorted(map(self._worker, pods), key=lambda w: (roles.index(w.role), w.index))
         status = self.backend.status(manifest)
         try:
@@ -111,7 +110,9 @@ class JobHandle:
         if status is None:
             started = {worker.label for worker in workers if worker.has_started}
             counted = self.backend.progress(manifest).started
-            if max(len(started), counted) >= read_record(manifest)["workers"]:
+            # Kueue may have admitted fewer workers than the job was submitted with.
+            needed = min(read_record(manifest)["workers"], self.backend.replicas(manifest))
+            if max(len(started), counted) >= needed:
                 return Status("Running")
             return waiting.pending_status(self.api, self.backend, manifest, workers)
         if status.state == "Queued" and KUEUE_QUEUE in manifest["metadata"]["labels"]:

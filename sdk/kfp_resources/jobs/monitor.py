@@ -88,7 +88,7 @@ class Monitor:
 
     def _give_up_unless_started(self, status: Status, queue_timeout: float) -> None:
         # The job may start between the poll and the deletion, above all during an outage.
-        if not self._has_started and self._handle.delete_if_unchanged(status.manifest):
+        if not self._has_started and self._handle.delete(if_still=status.manifest):
             raise ResourceError(
                 f"the job did not start within {queue_timeout:g}s. It was {status}".rstrip("."),
                 "Ask for less, or allow longer",

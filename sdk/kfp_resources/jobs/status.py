@@ -102,6 +102,7 @@ class Status:
     Attributes:
         state: Queued is held back by a queue, as after an eviction. Pending is waiting for pods.
         reason: Why it waits, or why it failed.
+        workers: By role and index; of the pods that one worker has had, the oldest first.
         manifest: The job as the API server has it. Empty once it is deleted.
     """
 

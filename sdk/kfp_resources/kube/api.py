@@ -51,6 +51,15 @@ class Resource(NamedTuple):
     def full_name(self) -> str:
         return f"{self.plural}.{self.group}".strip(".")
 
+    def path(self, namespace: str, name: str) -> str:
+        root = (
+            ["apis" if self.group else "api", quote(self.api_version)] if self.api_version else []
+        )
+        scope = ["namespaces", namespace] if self.is_namespaced else []
+        plural, _, subresource = self.plural.partition("/")
+        steps = [quote(step, safe="") for step in (*scope, plural, name, subresource) if step]
+        return "/".join(["", *root, *steps])
+
     def manifest(self, metadata: Data) -> Data:
         return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
 
@@ -58,7 +67,8 @@ class Resource(NamedTuple):
 PODS = Resource("v1", "Pod", "pods")
 LOGS = Resource("v1", "Pod", "pods/log")
 EVENTS = Resource("v1", "Event", "events")
-_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "", "selfsubjectaccessreviews", "", False)
+VERSION = Resource("", "", "version", is_namespaced=False)
 
 
 @dataclass(frozen=True)
@@ -86,9 +96,7 @@ class Api:
         deadline, pause = time.monotonic() + self.patience, _FIRST_PAUSE
         while True:
             try:
-                if reply := _decode(
-                    self.stream(verb, resource, name, body, REPLY_SECONDS, **query)
-                ):
+                if reply := decode(self.stream(verb, resource, name, body, REPLY_SECONDS, **query)):
                     return reply
                 raise Unreachable(f"the answer from {self.transport.host} is not a JSON object")
             except ApiError as error:
@@ -121,10 +129,6 @@ class Api:
             if "/" not in each["name"]  # A subresource, such as pods/log.
         }
 
-    def version(self, timeout: float) -> str | None:
-        """The server's version; None if what answers has none."""
-        return _decode(self._send("GET", "/version", None, timeout)).get("gitVersion")
-
     def stream(
         self,
         verb: Verb,
@@ -135,50 +139,38 @@ class Api:
         **query: object,
     ) -> Iterator[bytes]:
         """Makes one attempt, and yields the answer as it arrives."""
-        plural, _, subresource = resource.plural.partition("/")
-        scope = ["namespaces", self.namespace] if resource.is_namespaced else []
-        steps = [quote(step, safe="") for step in (*scope, plural, name, subresource) if step]
-        path = "/".join(
-            ["/apis" if resource.group else "/api", quote(resource.api_version), *steps]
-        )
-        path += f"?{urlencode(query)}" if query else ""
-        try:
-            yield from self._send(_WRITES.get(verb, "GET"), path, body, timeout)
-        except Unreachable:
-            raise
-        except ApiError as refusal:
-            error = self._explain(refusal, verb, resource, name)
-            error.status, error.message = refusal.status, refusal.message
-            error.details = refusal.details
-            raise error from None
-
-    def _send(self, method: str, path: str, body: object, timeout: float) -> Iterator[bytes]:
+        path = resource.path(self.namespace, name) + (f"?{urlencode(query)}" if query else "")
         data = None if body is None else json.dumps(body).encode()
-        kind = "application/json-patch+json" if method == "PATCH" else "application/json"
-        request = self.transport.send(method, path, data, {"Content-Type": kind}, timeout)
+        kind = "application/json-patch+json" if verb == "patch" else "application/json"
+        method, headers = _WRITES.get(verb, "GET"), {"Content-Type": kind}
         try:
-            with request as (status, pieces):
-                if status >= 300:
-                    raise self._refusal(status, _decode(pieces))
-                yield from pieces
-        except self.transport.errors as error:
+            with self.transport.send(method, path, data, headers, timeout) as (status, pieces):
+                if status < 300:
+                    yield from pieces
+                    return
+                answer = decode(pieces)
+        except self.transport.errors as failure:
             raise Unreachable(
-                f"cannot reach the cluster at {self.transport.host}: {self._cause(error)}",
+                f"cannot reach the cluster at {self.transport.host}: {self._cause(failure)}",
                 "Check the network and the kubeconfig, or choose another --context",
             ) from None
+        answer["message"] = answer.get("message") or f"the server answered with status {status}"
+        error = self._refusal(status, answer, verb, resource, name)
+        error.status, error.message, error.details = (
+            status,
+            answer["message"],
+            answer.get("details"),
+        )
+        raise error
 
-    def _refusal(self, status: int, answer: Data) -> ApiError:
-        message = str(answer.get("message") or f"the server answered with status {status}")
-        error = ApiError(message)
+    def _refusal(
+        self, status: int, answer: Data, verb: Verb, resource: Resource, name: str
+    ) -> ApiError:
+        action, message = f"{verb} {resource.full_name}", answer["message"]
         if status == 401:
-            problem = f"the cluster at {self.transport.host} refuses your credentials"
-            error = Unreachable(problem, "Log in again")
-        error.status, error.message, error.details = status, message, answer.get("details")
-        return error
-
-    def _explain(self, refusal: ApiError, verb: Verb, resource: Resource, name: str) -> ApiError:
-        action, status, message = f"{verb} {resource.full_name}", refusal.status, refusal.message
-        if status == 404 and not refusal.details and resource.provider:
+            host = self.transport.host
+            return Unreachable(f"the cluster at {host} refuses your credentials", "Log in again")
+        if status == 404 and not answer.get("details") and resource.provider:
             return NotInstalled(
                 f"the cluster has no CRD {resource.full_name} ({resource.api_version})",
                 f"Install {resource.provider}",
@@ -186,7 +178,8 @@ class Api:
         if status == 404:
             return NotFound(message)
         # Admission refuses a write, such as one over quota, with the same status.
-        if status == 403 and not (verb in _WRITES and self._is_allowed(verb, resource, name)):
+        may_be_admission = verb in _WRITES and resource != _ACCESS_REVIEWS
+        if status == 403 and not (may_be_admission and self._is_allowed(verb, resource, name)):
             return Forbidden(
                 f"the permission to {action} is missing: {message}",
                 "Grant the Role that `kfp-resources job rbac` prints",
@@ -199,8 +192,8 @@ class Api:
         action["namespace"] = self.namespace if resource.is_namespaced else ""
         review = {"spec": {"resourceAttributes": action}}
         with suppress(ApiError):
-            reply = self._send("POST", f"{_ACCESS_REVIEWS}?dryRun=All", review, REPLY_SECONDS)
-            return bool(_decode(reply).get("status", {}).get("allowed"))
+            verdict = self.call("create", _ACCESS_REVIEWS, body=review, dryRun="All")
+            return bool(verdict.get("status", {}).get("allowed"))
         return False
 
     def _cause(self, error: BaseException) -> str:
@@ -211,7 +204,7 @@ class Api:
         return str(reason or str(error) or repr(error)).rstrip(".")
 
 
-def _decode(pieces: Iterator[bytes]) -> Data:
+def decode(pieces: Iterator[bytes]) -> Data:
     """The JSON object in a body. One from a proxy may hold none."""
     try:
         body = json.loads(b"".join(pieces))

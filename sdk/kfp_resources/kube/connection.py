@@ -6,7 +6,7 @@ import os
 import re
 
 from kfp_resources.errors import ApiError, ResourceError, Unreachable, quote
-from kfp_resources.kube.api import Api
+from kfp_resources.kube.api import VERSION, Api, decode
 from kfp_resources.kube.transports import Kubeconfig, ServiceAccount
 
 FIRST_REPLY_SECONDS = 5
@@ -32,7 +32,7 @@ def connect(context: str | None = None, namespace: str | None = None) -> Api:
     api = find_cluster(context).in_namespace(namespace)
     status = 200
     try:
-        if api.version(FIRST_REPLY_SECONDS):
+        if "gitVersion" in decode(api.stream("get", VERSION, timeout=FIRST_REPLY_SECONDS)):
             return api
     except Unreachable:
         raise

@@ -33,17 +33,17 @@ def describe(app_id: str, backend: Backend, status: Status) -> DescribeAppRespon
     retries = min(counters.get("failed", 0), status.manifest["spec"].get("backoffLimit", 0))
     return DescribeAppResponse(
         app_id=app_id,
-        state=_state(backend, status),
+        state=_STATES[status.state],
         num_restarts=counters.get("restarts", retries),
-        msg=_message(backend, status),
+        msg=_message(status),
         roles=[_role(int(count), template) for count, template in roles],
         roles_statuses=[_role_status(status, int(count), template) for count, template in roles],
     )
 
 
-def list_entry(app_id: str, backend: Backend, status: Status) -> ListAppResponse:
+def list_entry(app_id: str, status: Status) -> ListAppResponse:
     """A line of ``torchx list``."""
-    entry = ListAppResponse(app_id=app_id, state=_state(backend, status))
+    entry = ListAppResponse(app_id=app_id, state=_STATES[status.state])
     if "name" in (field.name for field in fields(entry)):  # TorchX 0.7 lists no names.
         entry.name = status.manifest["metadata"]["labels"][APP_NAME]
     return entry
@@ -61,21 +61,7 @@ def cluster_role(backend: Backend, manifest: Data, role: str, index: int) -> str
     raise ResourceError(f"the app has no replica {index} of {quote(role)}", f"Use {choices}")
 
 
-def pods_of(status: Status, label: str) -> list[Worker]:
-    """The pods that one replica has had, oldest first."""
-    pods = (worker for worker in status.workers if worker.label == label)
-    return sorted(pods, key=lambda worker: worker.pod["metadata"]["creationTimestamp"])
-
-
-def _state(backend: Backend, status: Status) -> specs.AppState:
-    # Kueue may have admitted fewer workers than the job was submitted with.
-    admitted = sum(int(count) for count, _ in backend.templates(status.manifest))
-    started = {worker.label for worker in status.workers if worker.has_started}
-    is_up = status.state == "Pending" and len(started) >= admitted
-    return _STATES["Running" if is_up else status.state]
-
-
-def _message(backend: Backend, status: Status) -> str:
+def _message(status: Status) -> str:
     if status.state == "Queued":
         return f"Suspended: {status.reason}"
     if status.state == "Failed":
@@ -83,11 +69,8 @@ def _message(backend: Backend, status: Status) -> str:
         return "; ".join([status.reason, *map(str, failures[:1])])
     if status.is_final:
         return status.state
-    resumed = (
-        f"Resumed: admitted from the queue '{status.manifest['metadata']['labels'][KUEUE_QUEUE]}'"
-    )
-    is_pending = _state(backend, status) == specs.AppState.PENDING
-    return f"{resumed}; {status.reason}" if is_pending else resumed
+    queue = status.manifest["metadata"]["labels"][KUEUE_QUEUE]
+    return "; ".join(filter(None, [f"Resumed: admitted from the queue '{queue}'", status.reason]))
 
 
 def _role(count: int, template: Data) -> specs.Role:
@@ -111,7 +94,7 @@ def _role_status(status: Status, count: int, template: Data) -> specs.RoleStatus
     labels = template["metadata"]["labels"]
     replicas = []
     for index in range(count):
-        if pods := pods_of(status, f"{labels[ROLE_LABEL]}-{index}"):
+        if pods := [w for w in status.workers if (w.role, w.index) == (labels[ROLE_LABEL], index)]:
             state = _STATES.get(pods[-1].phase, specs.AppState.UNKNOWN)
             spec = pods[-1].pod["spec"]
             host = ".".join(filter(None, [spec.get("hostname"), spec.get("subdomain")]))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import builtins
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cached_property
@@ -21,14 +19,13 @@ from torchx.schedulers.api import (
     filter_regex,
 )
 
-from kfp_resources.errors import ApiError, NotFound, ResourceError, quote
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.handle import JobHandle
-from kfp_resources.jobs.logs import LogCursor
 from kfp_resources.jobs.slots import read
 from kfp_resources.kube.api import Api, Data
 from kfp_resources.kube.connection import connect
@@ -41,7 +38,6 @@ NAME = "kueue_job"
 
 _BACKENDS = ("job", "jobset")
 _OURS = f"{APP_NAME},{KUEUE_QUEUE}"
-_POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,7 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
         config.apply(NAME, settings)  # TorchX 0.7 does not read .torchxconfig for a list.
         handles = client.list_jobs(self._in(settings.get("namespace")), _BACKENDS, _OURS)
         found = [(handle, handle.status()) for handle in handles]
-        return [reports.list_entry(_app_id(h), h.backend, s) for h, s in found if s.manifest]
+        return [reports.list_entry(_app_id(h), s) for h, s in found if s.manifest]
 
     def log_iter(
         self,
@@ -108,7 +104,10 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
             raise ResourceError(f"there is no app {quote(app_id)}", f"See `torchx list -s {NAME}`")
         role = reports.cluster_role(handle.backend, handle.manifest(), role_name, k)
         start = f"{since.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}" if since else ""
-        lines = (f"{line}\n" for line in _log_lines(handle, f"{role}-{k}", start, should_tail))
+        log = client.read_logs(
+            handle, lambda w: w.label == f"{role}-{k}", start, follow=should_tail
+        )
+        lines = (f"{line}\n" for _, line in log)
         return filter_regex(regex, lines) if regex else lines
 
     def _run_opts(self) -> specs.runopts:
@@ -187,25 +186,3 @@ def _partial_admission(app: specs.AppDef) -> dict[str, str]:
         f"{KUEUE}/job-min-parallelism": str(bounds[0].fewest),
         f"{KUEUE}/job-completions-equal-parallelism": "true",
     }
-
-
-def _log_lines(handle: JobHandle, label: str, since: str, follow: bool) -> Iterator[str]:
-    """One replica's log, through each pod that it has had. `follow` waits for its end."""
-    cursors: dict[str, LogCursor] = {}
-    while True:
-        status = handle.status()
-        pods = reports.pods_of(status, label)
-        is_last = not follow or status.is_final or any(p.phase == "Succeeded" for p in pods)
-        for pod in pods:
-            if "containerID" not in pod.container_status:
-                continue
-            cursor = cursors.setdefault(pod.pod["metadata"]["uid"], LogCursor(since))
-            try:
-                with suppress(NotFound):
-                    yield from cursor.read(handle.api, pod, follow=not is_last)
-            except ApiError as error:
-                if is_last or not error.is_transient:
-                    raise
-        if is_last:
-            return
-        time.sleep(_POLL_SECONDS)

@@ -28,6 +28,8 @@ class Backend(ABC):
     Attributes:
         name: What users call it.
         resource: The kind of object that it makes.
+        index_keys: The labels or annotations of a pod whose sum is its index within its role.
+        success_condition: The type of the condition that a job has once it has succeeded.
         companions: The other kinds that it makes, which the job then owns.
         uses_kueue: Whether a queue is Kueue's.
         size_paths: JSON pointers to the fields that hold an elastic job's number of workers.
@@ -35,6 +37,8 @@ class Backend(ABC):
 
     name: str
     resource: Resource
+    index_keys: Sequence[str]
+    success_condition = "Complete"
     companions: tuple[Resource, ...] = ()
     uses_kueue = True
     size_paths: Sequence[str] = ()
@@ -73,16 +77,32 @@ class Backend(ABC):
         """Each role's number of workers and pod template."""
 
     @abstractmethod
-    def status(self, manifest: Data) -> Status | None:
-        """The job's state if it has ended or is held back; None if its pods tell."""
-
-    @abstractmethod
     def progress(self, manifest: Data) -> Progress:
         """What the job's own status says of its workers."""
 
-    @abstractmethod
+    def status(self, manifest: Data) -> Status | None:
+        """The job's state if it has ended or is held back; None if its pods tell."""
+        held, spec = conditions(manifest), manifest["spec"]
+        if "Failed" in held:
+            return Status("Failed", explain(held["Failed"]))
+        if self.success_condition in held:
+            return Status("Succeeded")
+        is_suspended = spec.get("runPolicy", spec).get("suspend")
+        return Status("Queued", "it is suspended") if is_suspended else None
+
+    def replicas(self, manifest: Data) -> int:
+        """How many workers the job is to have now."""
+        return sum(int(count) for count, _ in self.templates(manifest))
+
     def index(self, pod: Data) -> int:
         """A worker's index within its role."""
+        marks = pod["metadata"]["labels"] | pod["metadata"].get("annotations", {})
+        return sum(int(marks[key]) for key in self.index_keys)
+
+    def run_policy(self, job: Blueprint) -> Data:
+        """Two fields that the backends spell alike. Kueue lifts the suspension on admission."""
+        fields: Data = {"suspend": True} if job.queue and self.uses_kueue else {}
+        return fields | ({"ttlSecondsAfterFinished": job.ttl} if job.ttl else {})
 
     def refuse(self, field: str, problem: str, remedy: str) -> ResourceError:
         return ResourceError(f"the backend '{self.name}' {problem}", remedy, field=field)
@@ -90,12 +110,6 @@ class Backend(ABC):
     def pod_priority(self, job: Blueprint) -> str:
         """Under Kueue the priority class is the workload's, which a pod would not find."""
         return "" if job.queue and self.uses_kueue else job.priority_class
-
-
-def run_policy(job: Blueprint, *, suspend: bool) -> Data:
-    """Two fields that the backends spell alike. Kueue lifts the suspension on admission."""
-    fields: Data = {"suspend": True} if suspend and job.queue else {}
-    return fields | ({"ttlSecondsAfterFinished": job.ttl} if job.ttl else {})
 
 
 def conditions(manifest: Data, value: str = "True") -> dict[str, Data]:
@@ -111,12 +125,3 @@ def count(counters: Data, *keys: str) -> int:
 
 def explain(condition: Data) -> str:
     return ": ".join(filter(None, [condition.get("reason"), condition.get("message")]))
-
-
-def status_by_conditions(manifest: Data, success: str, is_suspended: bool | None) -> Status | None:
-    held = conditions(manifest)
-    if "Failed" in held:
-        return Status("Failed", explain(held["Failed"]))
-    if success in held:
-        return Status("Succeeded")
-    return Status("Queued", "it is suspended") if is_suspended else None

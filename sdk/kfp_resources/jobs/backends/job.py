@@ -7,12 +7,10 @@ from kfp_resources.jobs.backends.base import (
     KUEUE,
     Backend,
     count,
-    run_policy,
-    status_by_conditions,
 )
 from kfp_resources.jobs.backends.workers import annotation, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count
-from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.jobs.status import Progress
 from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
@@ -22,6 +20,7 @@ _SERVICES = Resource("v1", "Service", "services")
 class IndexedJob(Backend):
     name = "job"
     resource = Resource("batch/v1", "Job", "jobs")
+    index_keys = (_INDEX,)
     companions = (_SERVICES,)
     size_paths = ("/spec/parallelism", "/spec/completions")
 
@@ -41,7 +40,7 @@ class IndexedJob(Backend):
             "completions": group.replicas,
             "parallelism": group.replicas,
             "backoffLimit": job.retries,
-            **run_policy(job, suspend=True),
+            **self.run_policy(job),
             "template": template,
         }
         if job.elastic:
@@ -63,16 +62,10 @@ class IndexedJob(Backend):
     def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
         return [(manifest["spec"]["parallelism"], manifest["spec"]["template"])]
 
-    def status(self, manifest: Data) -> Status | None:
-        return status_by_conditions(manifest, "Complete", manifest["spec"].get("suspend"))
-
     def progress(self, manifest: Data) -> Progress:
         status = manifest.get("status", {})
         has_history = status.get("failed") or status.get("uncountedTerminatedPods")
         return Progress(count(status, "ready", "succeeded"), bool(has_history))
-
-    def index(self, pod: Data) -> int:
-        return int(pod["metadata"]["annotations"][_INDEX])
 
 
 BACKEND = IndexedJob()

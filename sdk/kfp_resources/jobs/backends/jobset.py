@@ -6,12 +6,10 @@ from kfp_resources.jobs.backends.base import (
     JOB_LABEL,
     Backend,
     count,
-    run_policy,
-    status_by_conditions,
 )
 from kfp_resources.jobs.backends.workers import annotation, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
-from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.jobs.status import Progress
 from kfp_resources.kube.api import Data, Resource
 
 _POD_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -22,6 +20,8 @@ _GLOBAL_JOB_INDEX = "jobset.sigs.k8s.io/job-global-index"
 class JobSet(Backend):
     name = "jobset"
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", "JobSet")
+    index_keys = (_JOB_INDEX, _POD_INDEX)
+    success_condition = "Completed"
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
         if job.elastic:
@@ -33,7 +33,7 @@ class JobSet(Backend):
         manifest["spec"] = {
             "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
             "failurePolicy": {"maxRestarts": job.retries},
-            **run_policy(job, suspend=True),
+            **self.run_policy(job),
             "replicatedJobs": [self._replicated(job, group, name) for group in job.groups],
         }
         return [manifest]
@@ -41,12 +41,9 @@ class JobSet(Backend):
     def _replicated(self, job: Blueprint, group: WorkerGroup, name: str) -> Data:
         # JobSet numbers Jobs across roles, but not pods. So for a rank that runs across roles,
         # each worker is a Job of its own.
-        jobs: Count
-        pods: Count
-        if len(job.groups) == 1:
-            jobs, pods, index, rank = 1, group.replicas, _POD_INDEX, _POD_INDEX
-        else:
-            jobs, pods, index, rank = group.replicas, 1, _JOB_INDEX, _GLOBAL_JOB_INDEX
+        is_alone = len(job.groups) == 1
+        jobs, pods = (1, group.replicas) if is_alone else (group.replicas, 1)
+        index, rank = (_POD_INDEX, _POD_INDEX) if is_alone else (_JOB_INDEX, _GLOBAL_JOB_INDEX)
         host = f"{name}-{job.groups[0].name}-0-0.{name}"
         spec = {
             "completionMode": "Indexed",
@@ -64,9 +61,6 @@ class JobSet(Backend):
         roles = [(r["replicas"], r["template"]["spec"]) for r in manifest["spec"]["replicatedJobs"]]
         return [(s["parallelism"] if jobs == 1 else jobs, s["template"]) for jobs, s in roles]
 
-    def status(self, manifest: Data) -> Status | None:
-        return status_by_conditions(manifest, "Completed", manifest["spec"].get("suspend"))
-
     def progress(self, manifest: Data) -> Progress:
         status = manifest.get("status", {})
         roles = status.get("replicatedJobsStatus") or []
@@ -75,9 +69,6 @@ class JobSet(Backend):
         pods = manifest["spec"]["replicatedJobs"][0]["template"]["spec"]["parallelism"]
         has_history = status.get("restarts") or any(role.get("failed") for role in roles)
         return Progress(jobs * pods, bool(has_history))
-
-    def index(self, pod: Data) -> int:
-        return sum(int(pod["metadata"]["annotations"][key]) for key in (_JOB_INDEX, _POD_INDEX))
 
 
 BACKEND = JobSet()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import Backend, count, run_policy, status_by_conditions
+from kfp_resources.jobs.backends.base import Backend, count
 from kfp_resources.jobs.backends.workers import PORT, RENDEZVOUS_PORT, rendezvous, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
-from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.jobs.status import Progress
 from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "training.kubeflow.org/replica-index"
@@ -15,13 +15,15 @@ _ETCD_PORT = 2379
 class PyTorchJob(Backend):
     name = "pytorchjob"
     resource = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs", "the Training Operator")
+    index_keys = (_INDEX,)
+    success_condition = "Succeeded"
     size_paths = ("/spec/pytorchReplicaSpecs/Worker/replicas",)
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
         self._check(job)
         kinds = ["Master", "Worker"][-len(job.groups) :]
         host = f"{name}-{kinds[0].lower()}-0"
-        policy = {"cleanPodPolicy": "Running", **run_policy(job, suspend=True)}
+        policy = {"cleanPodPolicy": "Running", **self.run_policy(job)}
         if job.retries:  # The job fails as soon as this many restarts have begun.
             policy["backoffLimit"] = total([job.retries, 1])
         replicas = {
@@ -76,10 +78,6 @@ class PyTorchJob(Backend):
         specs = manifest["spec"]["pytorchReplicaSpecs"]
         return [(specs[kind]["replicas"], specs[kind]["template"]) for kind in sorted(specs)]
 
-    def status(self, manifest: Data) -> Status | None:
-        is_suspended = manifest["spec"].get("runPolicy", {}).get("suspend")
-        return status_by_conditions(manifest, "Succeeded", is_suspended)
-
     def progress(self, manifest: Data) -> Progress:
         status = manifest.get("status", {})
         roles = (status.get("replicaStatuses") or {}).values()
@@ -88,9 +86,6 @@ class PyTorchJob(Backend):
             sum(count(role, "active", "succeeded") for role in roles),
             bool(past & {"Running", "Restarting"}) or any(role.get("failed") for role in roles),
         )
-
-    def index(self, pod: Data) -> int:
-        return int(pod["metadata"]["labels"][_INDEX])
 
 
 def _env(template: Data) -> dict[str, str]:
@@ -104,10 +99,8 @@ def _elastic_policy(elastic: Data, name: str, first_host: str) -> Data:
     endpoint, settings = rendezvous(elastic, first_host)
     host, _, port = endpoint.rpartition(":")
     if not port.isdecimal():
-        host, port = (
-            endpoint,
-            str(RENDEZVOUS_PORT if elastic["rdzv_backend"] == "c10d" else _ETCD_PORT),
-        )
+        host = endpoint
+        port = str(RENDEZVOUS_PORT if elastic["rdzv_backend"] == "c10d" else _ETCD_PORT)
     policy = {
         "minReplicas": elastic["min_replicas"],
         "maxReplicas": elastic["max_replicas"],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import Backend, count, explain, run_policy
+from kfp_resources.jobs.backends.base import Backend, count, explain
 from kfp_resources.jobs.backends.workers import annotation, rank_offset, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress, Status
@@ -15,6 +15,7 @@ _ADD_OFFSET = 'export RANK=$((RANK_OFFSET + REPLICA_INDEX)); PET_NODE_RANK=$RANK
 class VolcanoJob(Backend):
     name = "volcano"
     resource = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs", "Volcano")
+    index_keys = (_INDEX,)
     uses_kueue = False
     size_paths = ("/spec/tasks/0/replicas",)
 
@@ -25,7 +26,7 @@ class VolcanoJob(Backend):
             "minAvailable": job.elastic["min_replicas"] if job.elastic else job.workers,
             "maxRetry": total([job.retries, 1]),  # It counts attempts.
             "plugins": {"env": [], "svc": ["--publish-not-ready-addresses"]},
-            **run_policy(job, suspend=False),
+            **self.run_policy(job),
         }
         if job.priority_class:
             spec["priorityClassName"] = job.priority_class
@@ -90,9 +91,6 @@ class VolcanoJob(Backend):
         past = {each["status"] for each in status.get("conditions") or []}
         has_history = "Running" in past or count(status, "failed", "retryCount") > 0
         return Progress(count(status, "running", "succeeded"), has_history)
-
-    def index(self, pod: Data) -> int:
-        return int(pod["metadata"]["annotations"][_INDEX])
 
 
 BACKEND = VolcanoJob()

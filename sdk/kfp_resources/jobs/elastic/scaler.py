@@ -22,7 +22,7 @@ _QUIET_SECONDS = 30  # How long to go without a latency before saying so.
 
 
 def load_state(handle: JobHandle, manifest: Data) -> Scaling:
-    size = int(handle.backend.templates(manifest)[0][0])
+    size = handle.backend.replicas(manifest)
     if STATE not in manifest["metadata"]["annotations"]:
         return Scaling(size)
     kept = read_record(manifest, STATE)
@@ -109,9 +109,8 @@ class Scaler:
     def _measure(self, running: list[Worker], status: Status) -> float | None:
         containers = [w.container_status.get("containerID", "") for w in running]
         # Lines are fresh if they came after this very set of workers, and no other, was seen.
-        is_whole = sum(w.phase in ("Running", "Terminating") for w in status.workers) == len(
-            running
-        )
+        alive = [w for w in status.workers if w.phase in ("Running", "Terminating")]
+        is_whole = len(alive) == len(running)
         is_fresh = containers == self._sampled and (is_whole or bool(self._sampler.joined))
         if not is_fresh:
             self._sampler.restart()
