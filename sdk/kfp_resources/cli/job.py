@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -71,28 +72,18 @@ def render(
 @_name
 @click.option("-w", "--wait", is_flag=True, help="Stay with the job as a pipeline step would.")
 @_format("text")
-def submit(
-    file: Path,
-    backend: str | None,
-    namespace: str | None,
-    context: str | None,
-    name: str | None,
-    wait: bool,
-    output: str,
-) -> None:
+def submit(file: Path, name: str | None, wait: bool, output: str, **where: str | None) -> None:
     """Create the job in a job file, and print its name."""
-    definition, backend = _read(file, backend, namespace)
+    definition, backend = _read(file, where["backend"], where["namespace"])
     client.render(definition, backend, name)  # A mistake in the file needs no cluster.
     blueprint = client.literal_blueprint(definition)
-    handle = client.submit(connect(context, blueprint.namespace), definition, backend, name)
+    api = connect(where["context"], blueprint.namespace)
+    handle = client.submit(api, definition, backend, name)
     identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
     click.echo(json.dumps(identity) if output == "json" else handle.name)
     if wait:
-        _report_end(
-            client.supervise(
-                handle, lambda line: click.echo(line, err=output == "json"), blueprint.queue_timeout
-            )
-        )
+        say = partial(click.echo, err=output == "json")
+        _report_end(client.supervise(handle, say, blueprint.queue_timeout))
         return
     if blueprint.queue_timeout:
         click.echo("Warning: queue_timeout holds only with --wait", err=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import read_document
 from kfp_resources.jobs.backends import NAMES
+from kfp_resources.jobs.client import literal_blueprint
 from kfp_resources.jobs.model import Elastic, Job, Role
-from kfp_resources.jobs.outline import Outline
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.template import construct, one_of
 from kfp_resources.jobs.writer import as_list, as_mapping, without_empty
@@ -49,8 +49,7 @@ def _job(fields: Data) -> tuple[Job, str | None]:
     if fields.get("elastic") is not None:
         fields["elastic"] = construct(Elastic, fields["elastic"], "elastic")
     job = construct(Job, _keep_text(fields), "")
-    for ref in Outline(job).inputs:
-        raise ResourceError(f"{ref.name} has a value only in a pipeline", "Write the value itself")
+    literal_blueprint(job)  # Refuses a placeholder, such as {{workflow.uid}}.
     return job, backend
 
 

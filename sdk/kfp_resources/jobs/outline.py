@@ -45,7 +45,7 @@ class Outline:
     def __init__(self, job: JobSpec) -> None:
         if not isinstance(job, JobSpec):
             raise ResourceError(f"{quote(job)} is not a Job", "Pass Job(name, roles)")
-        self.step = slug("".join(x for x in Text.of(job.name).parts if isinstance(x, str)))
+        self.step = slug(literal_part(job.name))
         self._writer = Writer()
         with blame(step=self.step):
             self.data = _job(self._writer, job)
@@ -75,6 +75,11 @@ class Outline:
                     except ResourceError as error:
                         error.problem += f" (from {', '.join(map(str, refs))})"
                         raise
+
+
+def literal_part(name: object) -> str:
+    """A name without the run-time values in it."""
+    return "".join(part for part in Text.of(name).parts if isinstance(part, str))
 
 
 def role_name(name: object) -> str:

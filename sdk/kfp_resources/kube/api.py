@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, Unreachable
+from kfp_resources.kube.transports import Transport
 
 Data = dict[str, Any]
 """A JSON object, such as a manifest."""
@@ -20,18 +21,6 @@ REPLY_SECONDS = 35  # An admission webhook may take 30.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
 _PAGE = 250
 _WRITES = {"create": "POST", "patch": "PATCH", "delete": "DELETE"}
-
-
-class Transport(Protocol):
-    """A way to the API server at `host`. `errors` are what it raises when the connection fails."""
-
-    host: str
-    errors: tuple[type[Exception], ...]
-
-    def send(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float
-    ) -> AbstractContextManager[tuple[int, Iterator[bytes]]]:
-        """Opens a request, and gives its status and its body as that arrives."""
 
 
 class Resource(NamedTuple):

@@ -7,7 +7,7 @@ import re
 
 from kfp_resources.errors import ApiError, ResourceError, Unreachable, quote
 from kfp_resources.kube.api import VERSION, Api, decode
-from kfp_resources.kube.transports import Kubeconfig, ServiceAccount
+from kfp_resources.kube.transports import Kubeconfig, ServiceAccount, Transport
 
 FIRST_REPLY_SECONDS = 5
 
@@ -54,7 +54,7 @@ def find_cluster(context: str | None = None, *, prefer_pod: bool = False) -> Api
     named = os.environ.get("KUBECONFIG")
     usual = os.path.expanduser("~/.kube/config")  # noqa: PTH111 (Path's raises with no home)
     in_pod = ServiceAccount.is_mounted()
-    transport: Kubeconfig | ServiceAccount
+    transport: Transport
     if named or context or (not (in_pod and prefer_pod) and os.access(usual, os.F_OK)):
         transport = Kubeconfig(named or usual, context)
     elif in_pod:

@@ -1,4 +1,8 @@
-"""The two ways to an API server: a kubeconfig, and a pod's own service account."""
+"""The two ways to an API server: a kubeconfig, and a pod's own service account.
+
+Each has the server's `host`, its own `namespace`, and the `errors` that it raises when the
+connection fails. `send` opens a request, and gives its status and its body as that arrives.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _PIECE = 2**16
 
 
 class ServiceAccount:
-    """A `Transport` that needs only the standard library. `namespace` is the pod's."""
+    """Needs only the standard library."""
 
     errors: tuple[type[Exception], ...] = (OSError, http.client.HTTPException)
 
@@ -51,11 +55,7 @@ class ServiceAccount:
 
 
 class Kubeconfig:
-    """A `Transport` with the certificates and credentials that `kubernetes` loads.
-
-    Attributes:
-        namespace: That of the context.
-    """
+    """Uses the certificates and credentials that the `kubernetes` package loads."""
 
     def __init__(self, paths: str, context: str | None = None) -> None:
         try:
@@ -97,6 +97,9 @@ class Kubeconfig:
         )
         with closing(reply):
             yield reply.status, reply.stream(_PIECE)
+
+
+Transport = ServiceAccount | Kubeconfig
 
 
 def _choose_context(config: dict[str, Any], wanted: str | None) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from torchx import specs
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.model import Elastic, Job, Mount, Role
-from kfp_resources.jobs.outline import role_name
+from kfp_resources.jobs.outline import literal_part, role_name
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.spec import Value
 from kfp_resources.jobs.template import one_of
@@ -23,7 +23,6 @@ from kfp_resources.kube.api import Data
 from kfp_resources.sizing.dimensions import type_formula
 from kfp_resources.sizing.fields import resource_field
 from kfp_resources.sizing.formula import Formula, SizeValue, quantity
-from kfp_resources.sizing.text import Text
 from kfp_resources.torchx import counts, torchrun
 from kfp_resources.torchx.macros import IN_A_JOB, RANK0_ENV, Macros
 from kfp_resources.torchx.shell import values_as_arguments
@@ -88,7 +87,7 @@ def checking(app: specs.AppDef) -> Iterator[None]:
         raise ResourceError(
             f"{quote(app)} is not an AppDef", "Call the TorchX component, and pass its result"
         )
-    with blame(step=slug(_literal_part(app.name))):
+    with blame(step=slug(literal_part(app.name))):
         roles = as_list(app.roles, "roles")
         if not roles or not all(isinstance(role, specs.Role) for role in roles):
             raise ResourceError(
@@ -105,11 +104,7 @@ def label_value(name: object) -> str:
     >>> label_value("my app (v2)")
     'my-app-v2'
     """
-    return re.sub(r"[^-.\w]+", "-", _literal_part(name), flags=re.ASCII)[:63].strip("-._")
-
-
-def _literal_part(name: object) -> str:
-    return "".join(part for part in Text.of(name).parts if isinstance(part, str))
+    return re.sub(r"[^-.\w]+", "-", literal_part(name), flags=re.ASCII)[:63].strip("-._")
 
 
 def _in_role(role: specs.Role) -> AbstractContextManager[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import kfp
@@ -131,7 +132,7 @@ class _Pod:
         self._apply_to_container(op.container)
         spec = self._template["spec"]
         for volume in spec.get("volumes", []):
-            op.add_volume(_volume(volume))
+            op.add_volume(_as_model(volume, "V1Volume"))
         for key, value in spec.get("nodeSelector", {}).items():
             op.add_node_selector_constraint(key, value)
         if self.deferred.blueprint.retries:
@@ -149,20 +150,13 @@ class _Pod:
         for resource, size in own["resources"].get("limits", {}).items():
             container.add_resource_limit(resource, size)
         if self.late_env:  # All of them anew, since one may refer to those before it.
-            container.env = [
-                k8s.V1EnvVar(each["name"], each.get("value"), each.get("valueFrom"))
-                for each in own["env"]
-            ]
+            container.env = _as_model(own["env"], "list[V1EnvVar]")
         for port in own.get("ports", []):
-            container.add_port(k8s.V1ContainerPort(port["containerPort"], name=port["name"]))
+            container.add_port(_as_model(port, "V1ContainerPort"))
         for mount in own.get("volumeMounts", []):
-            container.add_volume_mount(
-                k8s.V1VolumeMount(
-                    mount["mountPath"], name=mount["name"], read_only=mount.get("readOnly")
-                )
-            )
+            container.add_volume_mount(_as_model(mount, "V1VolumeMount"))
         if "securityContext" in own:
-            container.set_security_context(k8s.V1SecurityContext(privileged=True))
+            container.set_security_context(_as_model(own["securityContext"], "V1SecurityContext"))
 
     def _word(self, word: str) -> Any:
         parts = [
@@ -191,12 +185,9 @@ def _check_is_one_pod(app: specs.AppDef) -> None:
         )
 
 
-def _volume(volume: Data) -> Any:
-    if "hostPath" in volume:
-        source = k8s.V1HostPathVolumeSource(volume["hostPath"]["path"])
-        return k8s.V1Volume(name=volume["name"], host_path=source)
-    claim = k8s.V1PersistentVolumeClaimVolumeSource(volume["persistentVolumeClaim"]["claimName"])
-    return k8s.V1Volume(name=volume["name"], persistent_volume_claim=claim)
+def _as_model(data: object, model: str) -> object:
+    """Part of a manifest as an object of the `kubernetes` package, which is what KFP takes."""
+    return k8s.ApiClient().deserialize(SimpleNamespace(data=json.dumps(data)), model)
 
 
 def _as_json(ui_metadata: Mapping[str, object]) -> JsonText:

@@ -90,9 +90,8 @@ class Sampler:
 @contextmanager
 def _time_limit() -> Iterator[None]:
     """`re` has no timeout, but it does let a signal interrupt it."""
-    if threading.current_thread() is not threading.main_thread() or not hasattr(
-        signal, "SIGVTALRM"
-    ):
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or not hasattr(signal, "SIGVTALRM"):
         yield
         return
     previous = signal.signal(signal.SIGVTALRM, _give_up)
