@@ -5,8 +5,10 @@ The Job controller is real. For the other backends the tests write the status to
 
 from __future__ import annotations
 
-import time
+import subprocess
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import pytest
 
@@ -37,13 +39,18 @@ class Survived(Exception):
     """The monitor has passed the timeout without deleting the job."""
 
 
+@cache
+def load_crds(api, backend):
+    api.load_crds("kubeflow" if backend == "pytorchjob" else backend)
+
+
 @pytest.fixture
 def submit(api, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(api.kubeconfig))
 
     def submit(backend="job"):
         if backend != "job":
-            api.load_crds()
+            load_crds(api, backend)
         return client.submit(connect(namespace=api.namespace()), PAIR, backend)
 
     return submit
@@ -135,8 +142,9 @@ def test_restarted_launcher_spares_a_job_that_may_have_run(api, was_suspended):
 
     with launch(kubeconfig, replace(PAIR, queue_timeout=0.001)) as second:
         assert "Resumed" in second.stdout.readline()
-        second.stdout.readline()
-        time.sleep(2)
+        assert f"Job {name} is " in second.stdout.readline()
+        with suppress(subprocess.TimeoutExpired):
+            second.wait(2 if was_suspended else 60)
         is_kept = bool(api.find("Job", name, namespace))
         second.kill()
 
