@@ -263,6 +263,10 @@ def test_a_wrong_call(arguments, status, expected):
     assert (result.exit_code, expected in result.stderr) == (status, True), result.stderr
 
 
+def test_a_package_for_kfp_2_needs_no_kfp_2():
+    assert json.loads(plan_json(ROOT / "test_data/kfp2/gpus.yaml").stdout)["pods"]
+
+
 def test_an_ambiguous_output_is_refused(package):
     def pipeline():
         producer({"b-c": "2"}, "a")()
@@ -271,7 +275,10 @@ def test_an_ambiguous_output_is_refused(package):
     assert "Write a.b-c or a-b.c" in cli("plan", package(pipeline), "--set-output=a-b-c=1").stderr
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["plan", ROOT / "test_data/v1/gpus.yaml"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["--help"], *(["plan", ROOT / f"test_data/{each}/gpus.yaml"] for each in ("v1", "kfp2"))],
+)
 def test_kfp_is_imported_only_to_compile(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "kfp_resources", *arguments]
 

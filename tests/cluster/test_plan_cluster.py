@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import json
 import socket
-import time
-from pathlib import Path
 
-import kubernetes
 import pytest
 
-from kfp_resources import connection
-from kfp_resources.connection import connect
-from kfp_resources.plan.cluster import check_cluster, limits, quotas, server
-from kfp_resources.plan.model import Object, Plan, Pod, Workers, unknown
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.kube import api as kube_api
+from kfp_resources.plan.cluster import check_cluster, limits, quotas
+from kfp_resources.plan.model import Object, Plan, Pod, Workers
+from kfp_resources.plan.values import join, unknown
 from tests.cluster.harness.cluster import Cluster, manifest, rule
 from tests.cluster.harness.waiting import wait_until
 
@@ -397,7 +392,7 @@ class TestNodes:
         ],
     )
     def test_one_node_on_any_page_is_enough(self, namespace, pod_spec, monkeypatch):
-        monkeypatch.setattr(server, "_PAGE", 1)
+        monkeypatch.setattr(kube_api, "_PAGE", 1)
 
         assert namespace.check(pod_spec) == []
 
@@ -426,7 +421,7 @@ class TestNotYetKnown:
                 {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": later}},
             ],
         )
-        pod_spec["containers"][0].update(image=later, args=[f"--size={later}"])
+        pod_spec["containers"][0].update(image=later, args=[join(["--size=", later])])
 
         lines = namespace.check(pod_spec)
 
@@ -445,7 +440,9 @@ class TestNotYetKnown:
     def test_a_job_of_unknown_size_counts_as_one_worker(self, namespace):
         namespace.quota({"cpu": "4"})
 
-        lines = namespace.check(job(spec({"cpu": "5"}), unknown("n"), name=f"j-{unknown('run')}"))
+        lines = namespace.check(
+            job(spec({"cpu": "5"}), unknown("n"), name=join(["j-", unknown("run")]))
+        )
 
         assert [line for line in lines if line.startswith("error")] == [TestQuota.NEVER]
         assert lines[-1].endswith("parallelism, completions, number of pods in role worker")
@@ -480,90 +477,3 @@ class TestRights:
         namespace.become(rule("", "resourcequotas", "list"))
 
         assert [line for line in namespace.check(spec()) if "[train]" in line] == []
-
-
-class TestConnect:
-    @pytest.fixture
-    def use(self, monkeypatch):
-        return lambda *paths: monkeypatch.setenv("KUBECONFIG", ":".join(map(str, paths)))
-
-    def test_the_namespace_is_the_contexts_unless_given(self, api, use):
-        use("/absent", api.write_kubeconfig(server=api.server, token=api.token, namespace="team"))
-
-        client, namespace = connect()
-
-        assert (namespace, connect("test", "other").namespace) == ("team", "other")
-        assert kubernetes.client.CoreV1Api(client).read_namespace("default").kind == "Namespace"
-
-    def test_in_a_pod_it_is_the_service_account(self, api, monkeypatch, tmp_path):
-        (tmp_path / "token").write_text(api.token)
-        (tmp_path / "namespace").write_text("pods-own")
-        in_cluster = kubernetes.config.incluster_config
-        monkeypatch.setattr(in_cluster, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-        monkeypatch.setattr(in_cluster, "SERVICE_CERT_FILENAME", str(api.certificate))
-        monkeypatch.delenv("KUBECONFIG", raising=False)
-        monkeypatch.setenv("HOME", str(tmp_path))
-        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", api.server.rpartition(":")[2])
-
-        connected = connect()
-
-        assert connected.namespace == "pods-own"
-        assert connected.request("GET", "/api/v1/nodes").ok
-
-    @pytest.mark.parametrize(
-        ("content", "problem"),
-        [
-            (None, "there is no kubeconfig at"),
-            ("", "cannot use the kubeconfig"),
-            ("a: [", "cannot use the kubeconfig"),
-            ("- a list", "cannot use the kubeconfig"),
-            ("kind: Config", "has no current context"),
-        ],
-    )
-    def test_a_bad_kubeconfig_gets_one_line(self, use, tmp_path: Path, content, problem):
-        if content is not None:
-            (tmp_path / "config").write_text(content)
-        use(tmp_path / "config")
-
-        with pytest.raises(ResourceError, match=problem) as raised:
-            connect()
-
-        assert "\n" not in str(raised.value)
-
-    def test_wrong_names_and_credentials(self, api, use):
-        use(api.write_kubeconfig(server=api.server, token="expired"))
-
-        with pytest.raises(ResourceError, match=r"no context 'prod'\. Give --context one of test"):
-            connect("prod")
-        with pytest.raises(ResourceError, match="'a/b' is not the name of a namespace"):
-            connect(namespace="a/b")
-        with pytest.raises(ResourceError, match="refuses your credentials"):
-            connect()
-
-    def test_an_untrusted_certificate(self, api, use, tmp_path: Path):
-        config = json.loads(api.kubeconfig.read_text())
-        del config["clusters"][0]["cluster"]["certificate-authority"]
-        (tmp_path / "config").write_text(json.dumps(config))
-        use(tmp_path / "config")
-
-        with pytest.raises(ResourceError, match=r"cannot reach .*: self.signed certificate\. "):
-            connect()
-
-    @pytest.mark.parametrize(("listens", "cause"), [(False, "refused"), (True, "timed out")])
-    def test_an_unreachable_server_fails_in_seconds(self, api, use, listens, cause):
-        with socket.socket() as silent:
-            silent.bind(("127.0.0.1", 0))
-            if listens:
-                silent.listen()
-            address = f"https://127.0.0.1:{silent.getsockname()[1]}"
-            use(api.write_kubeconfig(server=address, token="unused"))
-            started = time.monotonic()
-
-            with pytest.raises(
-                ResourceError, match=f"cannot reach .*{address}: .*{cause}"
-            ) as raised:
-                connect()
-
-        assert time.monotonic() - started < 2 * connection.FIRST_REPLY_SECONDS
-        assert len(str(raised.value)) < 200

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import click
 
+from kfp_resources.adapters.pipeline_files import PipelineFile
 from kfp_resources.cli.compile import mode_option
-from kfp_resources.pipeline_files import PipelineFile
-from kfp_resources.plan.given import WrongCall, read_parameters
+from kfp_resources.errors import ResourceError, WrongCall, quote
+from kfp_resources.plan.given import read_parameters
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.package import plan_package
 from kfp_resources.plan.report import as_json, as_table, printable
-from kfp_resources.sizing.errors import ResourceError, quote
 
 _DEFAULT_TIMEOUT = 120
 

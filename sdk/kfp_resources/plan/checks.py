@@ -1,80 +1,60 @@
-"""What Kubernetes would say to a finished pod."""
+"""What Kubernetes would say to a finished pod or object."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from kfp_resources.plan.model import Problem, is_unknown
+from kfp_resources.errors import ResourceError, quote
+from kfp_resources.plan.model import Object, Pod, Problem
+from kfp_resources.plan.settings import (
+    CLAIM_SIZE,
+    Json,
+    containers,
+    dig,
+    resource_setting,
+    volume_settings,
+)
+from kfp_resources.plan.values import is_unknown
 from kfp_resources.sizing import names
-from kfp_resources.sizing.errors import ResourceError, quote
-from kfp_resources.sizing.fields import Field
-from kfp_resources.sizing.grammar import BYTES, MEBIBYTE
+from kfp_resources.sizing.fields import volume_field
+from kfp_resources.sizing.grammar import MEBIBYTE
 from kfp_resources.sizing.rules import parse_quantity, resource_errors
 
 _LEAST_MEMORY = 4 * MEBIBYTE  # A container runtime cannot start a process in less.
 _DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_ARGO_TAG = re.compile(r"\{\{[^$]")
 _LABEL_REMEDY = "Use up to 63 letters, digits, dots, dashes or underscores"
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
-def check_pod(step: str, spec: Mapping[str, Any]) -> Iterator[Problem]:
+def check(made: Pod | Object) -> Iterator[Problem]:
     """Errors for what would be refused or could never run, and warnings for likely mistakes."""
-    containers = [*(spec.get("containers") or []), *(spec.get("initContainers") or [])]
-    errors = [*_container_errors(containers), *_placement_errors(spec), *_volume_errors(spec)]
-    yield from (Problem.of(step, error) for error in errors)
-    yield from (Problem.of(step, warning, "warning") for warning in _warnings(spec, containers))
+    errors: list[ResourceError] = []
+    if isinstance(made, Pod):
+        specs = [made.spec]
+        for key, value in made.labels.items():
+            errors += _label_errors("label", key, [value])
+    else:
+        specs = [workers.spec for workers in made.pods if made.action != "patch"]
+        if made.manifest.get("kind") == "PersistentVolumeClaim" and made.action == "create":
+            errors += _storage_errors("storage request", dig(made.manifest, *CLAIM_SIZE))
+    yield from (Problem.of(made.step, error) for error in errors)
+    for spec in specs:
+        errors = [*_container_errors(spec), *_placement_errors(spec), *_volume_errors(spec)]
+        yield from (Problem.of(made.step, error) for error in errors)
+        yield from (Problem.of(made.step, each, "warning") for each in _warnings(spec))
 
 
-def check_labels(step: str, labels: Mapping[str, Any]) -> Iterator[Problem]:
-    """Errors for a pod's labels. One that holds a tag is left to the engine that fills it in."""
-    for key, value in labels.items():
-        if not _ARGO_TAG.search(str(value)):
-            yield from (Problem.of(step, error) for error in _label_errors("label", key, [value]))
-
-
-def claim_field(volume: str) -> Field:
-    """The field for an ephemeral volume's size."""
-    return Field(f"claim size of volume {volume}", BYTES)
-
-
-def claim_requests(volume: Mapping[str, Any]) -> dict[str, Any]:
-    """The requests of an ephemeral volume's claim; empty for any other volume."""
-    claim = (volume.get("ephemeral") or {}).get("volumeClaimTemplate") or {}
-    return ((claim.get("spec") or {}).get("resources") or {}).get("requests") or {}
-
-
-def check_claim(size: object, label: str) -> Iterator[ResourceError]:
-    """Why the API server would refuse a claim of this size."""
-    if not is_unknown(size) and (parse_quantity(size) or 0) <= 0:
-        yield ResourceError(f"{quote(size)} is not a size", "Write one like 1Gi", field=label)
-
-
-def leaves(data: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each text in plain data, keys too, with the keys that lead to it."""
-    if isinstance(data, str):
-        yield path, data
-    elif isinstance(data, list):
-        for item in data:
-            yield from leaves(item, path)
-    elif isinstance(data, dict):
-        for key, item in data.items():
-            yield (*path, "key"), str(key)
-            yield from leaves(item, (*path, str(key)))
-
-
-def _container_errors(containers: list[Any]) -> Iterator[ResourceError]:
-    for name, count in Counter(str(container.get("name")) for container in containers).items():
+def _container_errors(spec: Json) -> Iterator[ResourceError]:
+    for name, count in Counter(str(each.get("name")) for each in containers(spec)).items():
         if count > 1:
             yield ResourceError(f"{count} containers are named {name}", "Rename them")
         elif not _DNS_LABEL.fullmatch(name) and not is_unknown(name):
             yield ResourceError(
                 f"{quote(name)} is not a name for a container", "Use a-z, 0-9 and dashes"
             )
-    for container in containers:
+    for container in containers(spec):
         name = str(container.get("name"))
         if not container.get("image"):
             yield ResourceError(f"the container {name} has no image", "Check the patch's names")
@@ -82,19 +62,19 @@ def _container_errors(containers: list[Any]) -> Iterator[ResourceError]:
             yield from _size_errors(resources, name)
 
 
-def _size_errors(resources: Mapping[str, Any], container: str) -> Iterator[ResourceError]:
+def _size_errors(resources: Json, container: str) -> Iterator[ResourceError]:
     sections = {section: resources.get(section) or {} for section in ("requests", "limits")}
     pending = {k for each in sections.values() for k, v in each.items() if is_unknown((k, v))}
     known = {name: {k: v for k, v in s.items() if k not in pending} for name, s in sections.items()}
-    for error in resource_errors(known, container):
-        if not (pending and str(error.field).startswith("hugepages") and "beside" in error.problem):
-            yield error
+    if pending and not any("cpu" in sizes for sizes in known.values()):
+        known["requests"]["cpu"] = "0"  # Huge pages need a CPU or memory size, which may yet come.
+    yield from resource_errors(known, container)
     for resource in ("cpu", "memory", "ephemeral-storage"):
         if resource not in known["limits"]:
             continue
         value = known["limits"][resource]
         amount = parse_quantity(value)
-        label = f"{resource} limit" + ("" if container == "main" else f" of {container}")
+        label = resource_setting(resource, "limits", container).label
         if amount == 0 and not re.search("[0-9]", str(value)):
             problem = f"Kubernetes reads {quote(value)} as zero, which means no limit"
             yield ResourceError(problem, "Put a number in it", field=label)
@@ -103,19 +83,19 @@ def _size_errors(resources: Mapping[str, Any], container: str) -> Iterator[Resou
             yield ResourceError(problem, "You probably meant Mi or Gi", field=label)
 
 
-def _volume_errors(spec: Mapping[str, Any]) -> Iterator[ResourceError]:
+def _volume_errors(spec: Json) -> Iterator[ResourceError]:
     for volume in spec.get("volumes") or []:
-        size = (volume.get("emptyDir") or {}).get("sizeLimit")
-        amount = parse_quantity(size)
-        if (amount is None or amount < 0) and not is_unknown(size):
-            field = f"size limit of volume {volume.get('name')}"
-            yield ResourceError(f"{quote(size)} is not a size", "Write one like 1Gi", field=field)
-        if volume.get("ephemeral"):
-            size = claim_requests(volume).get("storage")
-            yield from check_claim(size, claim_field(volume["name"]).label)
+        for setting, path in volume_settings(volume):
+            yield from _storage_errors(setting.label, dig(volume, *path), "emptyDir" in path)
 
 
-def _placement_errors(spec: Mapping[str, Any]) -> Iterator[ResourceError]:
+def _storage_errors(label: str, size: object, may_be_zero: bool = False) -> Iterator[ResourceError]:
+    amount = parse_quantity(size)
+    if not is_unknown(size) and (amount is None or amount < 0 or not (amount or may_be_zero)):
+        yield ResourceError(f"{quote(size)} is not a size", "Write one like 1Gi", field=label)
+
+
+def _placement_errors(spec: Json) -> Iterator[ResourceError]:
     for key, value in (spec.get("nodeSelector") or {}).items():
         yield from _label_errors("node selector", key, [value])
     for toleration in spec.get("tolerations") or []:
@@ -134,7 +114,7 @@ def _placement_errors(spec: Mapping[str, Any]) -> Iterator[ResourceError]:
         yield ResourceError(f"{quote(seconds)} is no time", "Give whole seconds", field="timeout")
 
 
-def _label_errors(field: str, key: object, values: list[Any]) -> Iterator[ResourceError]:
+def _label_errors(field: str, key: object, values: list[object]) -> Iterator[ResourceError]:
     if key is not None and not is_unknown(key) and not names.is_label_key(str(key)):
         yield ResourceError(f"{quote(key)} is not a label name", _LABEL_REMEDY, field=field)
     for value in values:
@@ -143,7 +123,7 @@ def _label_errors(field: str, key: object, values: list[Any]) -> Iterator[Resour
             yield ResourceError(problem, _LABEL_REMEDY, field=f"{field} {key}")
 
 
-def _match_expressions(value: Any) -> Iterator[Any]:
+def _match_expressions(value: object) -> Iterator[Json]:
     if isinstance(value, dict):
         yield from value.get("matchExpressions") or []
         value = list(value.values())
@@ -151,8 +131,8 @@ def _match_expressions(value: Any) -> Iterator[Any]:
         yield from _match_expressions(item)
 
 
-def _warnings(spec: Mapping[str, Any], containers: list[Any]) -> Iterator[ResourceError]:
-    limits = [((c.get("resources") or {}).get("limits") or {}) for c in containers]
+def _warnings(spec: Json) -> Iterator[ResourceError]:
+    limits = [dig(container, "resources", "limits") or {} for container in containers(spec)]
     for each in limits:
         for resource in {"cpu", "memory"} & each.keys():
             value = each[resource]
@@ -169,5 +149,5 @@ def _warnings(spec: Mapping[str, Any], containers: list[Any]) -> Iterator[Resour
             yield ResourceError(
                 f"{empty_dir['sizeLimit']} is above the memory limit, {limits[0]['memory']}, that"
                 " its contents count towards",
-                field=f"size limit of volume {volume.get('name')}",
+                field=volume_field(str(volume.get("name"))).label,
             )

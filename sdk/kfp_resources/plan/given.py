@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from kfp_resources.documents import read_document, to_json
-from kfp_resources.sizing.errors import ResourceError, quote
-
-
-class WrongCall(ResourceError):
-    """A value was given for something that the pipeline does not have."""
+from kfp_resources.errors import ResourceError, quote
+from kfp_resources.errors import WrongCall as WrongCall
+from kfp_resources.files.documents import read_document, to_json
 
 
 def read_parameters(path: Path) -> dict[str, str]:
@@ -35,22 +32,17 @@ def match_parameters(given: Mapping[str, str], declared: Iterable[str]) -> dict[
     return {_only("parameter", name, _like(name, names), names): v for name, v in given.items()}
 
 
-def match_outputs(
-    given: Mapping[str, str], declared: Iterable[tuple[str, str]]
-) -> dict[tuple[str, str], str]:
-    """The given outputs by step and output. Each is named STEP.OUTPUT, or as Argo names it."""
-    if not given:
-        return {}
-    outputs = {f"{step}.{output}": (step, output) for step, output in declared}
-    loosely: dict[str, list[str]] = {}
-    for name in outputs:
-        loosely.setdefault(_loose(name), []).append(name)
+def match_outputs(given: Mapping[str, str], declared: Collection[str]) -> dict[str, str]:
+    """The given outputs by their declared names, STEP.OUTPUT. Argo's STEP-OUTPUT matches too."""
+    by_loose_name: dict[str, list[str]] = {}
+    for name in declared:
+        by_loose_name.setdefault(_loose(name), []).append(name)
     matched = {}
     for name, value in given.items():
-        found = [name] if name in outputs else loosely.get(_loose(name), [])
+        found = [name] if name in declared else by_loose_name.get(_loose(name), [])
         exact = [each for each in found if each.replace(".", "-") == name]
         # Argo drops one newline from the end of an output's file.
-        matched[outputs[_only("output", name, exact or found, outputs)]] = value.removesuffix("\n")
+        matched[_only("output", name, exact or found, declared)] = value.removesuffix("\n")
     return matched
 
 

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
-from kfp_resources.plan.model import Object, Source, Workers, is_unknown
-from kfp_resources.plan.scope import Scope, Value, argument
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.plan.model import Object, Source, Workers
+from kfp_resources.plan.settings import Json, Setting
+from kfp_resources.plan.values import Scope, Value, is_unknown
 from kfp_resources.sizing.formula import Formula
 
 
-def is_job_step(template: Mapping[str, Any]) -> bool:
-    return ((template.get("container") or {}).get("args") or [])[2:3] == [JOB_OPTION]
+def is_job_step(container: Json) -> bool:
+    return (container.get("args") or [])[2:3] == [JOB_OPTION]
 
 
-def job_objects(template: Mapping[str, Any], scope: Scope, items: Sequence[Any]) -> list[Object]:
-    """A job step's job and its companions; nothing for any other step."""
-    if not is_job_step(template):
-        return []
+def job_objects(
+    step: str, container: Json, value_of: Callable[[str], Value], items: Sequence[object]
+) -> list[Object]:
+    """The job that a job step would create, and its companions.
+
+    Args:
+        value_of: Gives the value that one of the container's arguments stands for.
+        items: The item of each loop around the step.
+
+    Raises:
+        ResourceError: For what the launcher would refuse.
+    """
     try:
-        call = Invocation.parse(template["container"]["args"])
-        inputs = {name: argument(tag, scope) for name, tag in call.inputs.items()}
-        return objects_of(template["name"], call, inputs, items)
+        call = Invocation.parse(container["args"])
+        return _objects(step, call, {k: value_of(word) for k, word in call.inputs.items()}, items)
     except ResourceError:
         raise
     except (LookupError, ValueError, TypeError, AttributeError):
@@ -34,14 +41,7 @@ def job_objects(template: Mapping[str, Any], scope: Scope, items: Sequence[Any])
         ) from None
 
 
-def objects_of(
-    step: str, call: Invocation, inputs: Mapping[str, Value], items: Sequence[Any]
-) -> list[Object]:
-    """What the launcher would create from these inputs.
-
-    Raises:
-        ResourceError: For what it would refuse.
-    """
+def _objects(step: str, call: Invocation, inputs: Scope, items: Sequence[object]) -> list[Object]:
     sizes = [(slot, _inputs_of(slot, inputs)) for slot in _sizing_slots(call.outline)]
     for _, used in sizes:
         for value in used:
@@ -62,7 +62,7 @@ def objects_of(
     ]
     sources = [
         Source(
-            slot[slots.SLOT][1],
+            _setting(*slot[slots.SLOT][:2]),
             str(slots.fill(slot, known, unknown)),
             ", ".join(dict.fromkeys(value.origin for value in used)),
         )
@@ -72,7 +72,13 @@ def objects_of(
     return [job_object, *(Object(step, companion) for companion in companions)]
 
 
-def _sizing_slots(data: Any) -> Iterator[dict[str, Any]]:
+def _setting(kind: str, label: str) -> Setting:
+    section = kind.split()[0]  # A size has a kind such as "limits cpu".
+    subject = label.removesuffix(f" {section[:-1]}") if section in ("requests", "limits") else ""
+    return Setting(label, subject=subject, is_limit=section == "limits")
+
+
+def _sizing_slots(data: object) -> Iterator[Json]:
     """The slots other than free text, such as arguments."""
     if isinstance(data, dict) and slots.SLOT in data:
         if data[slots.SLOT][0] not in ("argument", "text"):
@@ -82,5 +88,5 @@ def _sizing_slots(data: Any) -> Iterator[dict[str, Any]]:
             yield from _sizing_slots(item)
 
 
-def _inputs_of(slot: Mapping[str, Any], inputs: Mapping[str, Value]) -> list[Value]:
+def _inputs_of(slot: Json, inputs: Scope) -> list[Value]:
     return [inputs[ref.name] for ref in Formula.from_data(slot[slots.SLOT][2]).refs()]

@@ -7,7 +7,6 @@ import itertools
 import os
 import re
 import shlex
-import shutil
 import signal
 import site
 import subprocess
@@ -15,12 +14,9 @@ import sysconfig
 import venv
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-from kfp_resources.plan.model import is_unknown
-from kfp_resources.plan.scope import Scope, substitute
-from kfp_resources.plan.v2_launcher import LAUNCHER, Launch
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
+from kfp_resources.plan.settings import Json
 
 _LONGEST_OUTPUT = 2**20  # A parameter has to fit into the workflow's status.
 _LOG_TAIL = 2000
@@ -42,34 +38,6 @@ class LocalRunner:
         self._announce = announce
         self._numbers = itertools.count(1)
 
-    def run(self, template: Mapping[str, Any], scope: Scope) -> dict[str, str]:
-        """Each parameter's text and each artifact's path; nothing if an input is unknown."""
-        container = template["container"]
-        words = [*(container.get("command") or []), *(container.get("args") or [])]
-        variables = {v["name"]: v["value"] for v in container.get("env") or [] if "value" in v}
-        if not container.get("command"):
-            raise ResourceError("it has no command but its image's, so it cannot run", _GIVE_IT)
-        words, variables = substitute([list(map(str, words)), variables], scope, needed=True)
-        artifacts = (template.get("inputs") or {}).get("artifacts") or []
-        files = {each["path"]: scope[f"inputs.artifacts.{each['name']}"] for each in artifacts}
-        if is_unknown([words, variables, [file.read(needed=True) for file in files.values()]]):
-            return {}
-
-        root = self.new_folder()
-        outputs = _output_paths(template)
-        local = {path: _inside(root, path) for path in (*files, *outputs.values())}
-        for path, file in files.items():
-            _place(file.read(), local[path], is_path=file.kind == "file")
-        launch = Launch(words, variables, local, root) if words[0] == LAUNCHER else None
-        command = launch.command if launch else _relocate(words, local)
-        variables = dict(zip(variables, _relocate(list(variables.values()), local), strict=True))
-        self.execute(
-            template["name"], [expand(word, variables) for word in command], variables, root
-        )
-        if launch:
-            launch.collect()
-        return {name: _read_output(name, local[path]) for name, path in outputs.items()}
-
     def new_folder(self) -> Path:
         """An empty folder for one step."""
         folder = self._folder / str(next(self._numbers))
@@ -80,7 +48,7 @@ class LocalRunner:
         self, step: str, command: list[str], variables: Mapping[str, str], cwd: Path
     ) -> None:
         """Runs one command to its end, and ends whatever it leaves running."""
-        cwd.mkdir(exist_ok=True)
+        command = [_expand(word, variables) for word in command]
         self._announce(f"Running {step}: {shlex.join(map(_one_line, command))}")
         log = self._folder / "log"
         environment = {**os.environ, **variables, "TMPDIR": str(cwd), "PATH": self._path()}
@@ -121,53 +89,26 @@ class LocalRunner:
         return os.pathsep.join([str(home / "bin"), os.environ.get("PATH", os.defpath)])
 
 
-def expand(word: str, variables: Mapping[str, str]) -> str:
+def _expand(word: str, variables: Mapping[str, str]) -> str:
     """Expands ``$(NAME)`` and ``$$`` as the kubelet does."""
     pattern = r"\$\$|\$\(([^()]*)\)"
     return re.sub(pattern, lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), word)
 
 
-def _output_paths(template: Mapping[str, Any]) -> dict[str, str]:
-    outputs = template.get("outputs") or {}
-    paths = {
-        f"parameters.{p['name']}": p["valueFrom"]["path"] for p in outputs.get("parameters", [])
-    }
-    return paths | {f"artifacts.{a['name']}": a["path"] for a in outputs.get("artifacts", [])}
-
-
-def _inside(root: Path, path: str) -> Path:
-    local = root / os.path.normpath(f"/{path}").lstrip("/")
-    local.parent.mkdir(parents=True, exist_ok=True)
-    return local
-
-
-def _place(content: str, target: Path, *, is_path: bool) -> None:
-    if not is_path:
-        target.write_text(content, encoding="utf-8")
-    elif Path(content).is_dir():
-        shutil.copytree(content, target, symlinks=True)
-    elif Path(content).exists():
-        shutil.copy(content, target)
-
-
-def _relocate(words: list[str], local: Mapping[str, Path]) -> list[str]:
-    """Points the container's paths into the temporary folder, also inside a script."""
-    if not local:
-        return words
-    paths = "|".join(map(re.escape, sorted(local, key=len, reverse=True)))
-    pattern = re.compile(rf"(?<![\w./-])({paths})(?![\w.-])")
-    return [pattern.sub(lambda match: str(local[match[1]]), word) for word in words]
-
-
-def _read_output(name: str, path: Path) -> str:
-    kind, _, port = name.partition(".")
-    if kind == "artifacts":
-        return str(path)
+def read_output(port: str, path: Path) -> str:
+    """The text that a step has written for an output parameter."""
     if not path.is_file():
         raise ResourceError(f"it ran here but wrote no output {port}", _GIVE_IT)
     if path.stat().st_size > _LONGEST_OUTPUT:
         raise ResourceError(f"its output {port} is over 1 MiB, too much for a parameter")
-    return path.read_bytes().decode(errors="replace").removesuffix("\n")
+    return path.read_bytes().decode(errors="replace")
+
+
+def command_of(container: Json) -> list[str]:
+    """A container's command, without its arguments."""
+    if not container.get("command"):
+        raise ResourceError("it has no command but its image's, so it cannot run", _GIVE_IT)
+    return list(map(str, container["command"]))
 
 
 def _one_line(word: str) -> str:

@@ -5,19 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
+from kfp_resources.plan.settings import Setting
 
-_UNKNOWN = " not yet known>"
-
-
-def unknown(name: str) -> str:
-    """The text that stands in a plan for a value that only the run will tell."""
-    return f"<{name}{_UNKNOWN}"
-
-
-def is_unknown(value: object) -> bool:
-    """Whether a value, or any part of it, is not yet known."""
-    return _UNKNOWN in str(value)
+Severity = Literal["error", "warning"]
 
 
 class CompilerFault(ResourceError):
@@ -26,17 +17,16 @@ class CompilerFault(ResourceError):
 
 @dataclass
 class Source:
-    """Where one of a step's sizes came from.
+    """What a setting came to, and its origin, such as ``parameter memory``."""
 
-    Attributes:
-        field: Its name, such as ``memory limit``.
-        value: What it came to.
-        origin: Such as ``parameter memory`` or ``literal``.
-    """
-
-    field: str
+    setting: Setting
     value: str
-    origin: str
+    origin: str = "literal"
+
+    @property
+    def field(self) -> str:
+        """The setting's name, such as ``memory limit``."""
+        return self.setting.label
 
 
 @dataclass
@@ -51,16 +41,17 @@ class Pod:
 
     step: str
     spec: dict[str, Any]
-    items: list[Any] = field(default_factory=list)
+    items: list[object] = field(default_factory=list)
     attempt: int = 0
     sources: list[Source] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
     retry_strategy: dict[str, Any] | None = None
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Workers:
-    """The like pods that one role of a job has. `replicas` is text while it is not known."""
+    """The identical pods of one role of a job. `replicas` is text while it is not known."""
 
     role: str
     replicas: int | str
@@ -73,7 +64,7 @@ class Object:
 
     step: str
     manifest: dict[str, Any]
-    items: list[Any] = field(default_factory=list)
+    items: list[object] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     pods: list[Workers] = field(default_factory=list)
     action: str = "create"
@@ -81,21 +72,23 @@ class Object:
 
 @dataclass(frozen=True)
 class Problem:
+    """An error or a warning. `step` is empty if it is about the run as a whole."""
+
     step: str
-    severity: Literal["error", "warning"]
+    severity: Severity
     message: str
     is_compiler_fault: bool = False
 
     @classmethod
-    def of(
-        cls, step: str, error: ResourceError, severity: Literal["error", "warning"] = "error"
-    ) -> Problem:
+    def of(cls, step: str, error: ResourceError, severity: Severity = "error") -> Problem:
         message = f"{error.field}: {error.advice}" if error.field else error.advice
         return cls(step, severity, message, isinstance(error, CompilerFault))
 
 
 @dataclass
 class Plan:
+    """What a run would create, and what would go wrong."""
+
     pods: list[Pod] = field(default_factory=list)
     objects: list[Object] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)

@@ -2,47 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kfp_resources.collector import without_garbage_collection
-from kfp_resources.documents import parse_documents
-from kfp_resources.frontend import is_kfp2
-from kfp_resources.packages import read_package
-from kfp_resources.plan.given import WrongCall
+from kfp_resources.errors import ResourceError, WrongCall
+from kfp_resources.files.documents import parse_documents
+from kfp_resources.files.packages import read_package
+from kfp_resources.plan.argo.workflow import Workflow
+from kfp_resources.plan.ir.pipeline import IrPipeline, is_ir
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Plan
-from kfp_resources.plan.walk import plan_workflow
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.plan.walker import Walker
 
-_RECOMPILE = "If another compiler wrote the package, use this version's kfp_resources.Compiler"
-
-
-def _workflow(documents: list[Any], path: Path) -> dict[str, Any]:
-    if len(documents) > 1:
-        raise ResourceError(f"in {path}, a second document starts", "Keep one in each file")
-    document = documents[0] if documents else None
-    if isinstance(document, dict) and "pipelineSpec" in document:
-        raise ResourceError(
-            f"{path} is a job for Vertex AI from the kfp.v2 compiler of KFP 1.8, which leaves"
-            " run-time sizes out",
-            "Move the pipeline to KFP 2 and install kfp2-resources",
-        )
-    if not isinstance(document, dict) or document.get("kind") != "Workflow":
-        raise ResourceError(
-            f"{path} is not a compiled pipeline", "Give a package or a pipeline's .py file"
-        )
-    return document
+_RECOMPILE = "If another compiler wrote the package, use this version's kfp_resources.Compiler."
 
 
-def mode_of(workflow: Mapping[str, Any]) -> str:
-    is_v2 = "pipelines.kubeflow.org/v2_pipeline" in str(workflow.get("metadata"))
-    return "v2-compatible" if is_v2 else "v1"
-
-
-@without_garbage_collection()
 def plan_package(
     path: Path,
     parameters: Mapping[str, str] | None = None,
@@ -61,53 +36,41 @@ def plan_package(
         mode: The mode that the caller takes the package to be in.
         just_compiled: Whether our compiler has just written it, so that compiling is no remedy.
     """
-    plan = _plan(path, parameters or {}, outputs or {}, runner, mode)
-    for i, problem in enumerate(plan.problems):
-        if problem.is_compiler_fault and not just_compiled:
-            plan.problems[i] = replace(problem, message=f"{problem.message} {_RECOMPILE}.")
-    return plan
-
-
-def _plan(
-    path: Path,
-    parameters: Mapping[str, str],
-    outputs: Mapping[str, str],
-    runner: LocalRunner | None,
-    mode: str | None,
-) -> Plan:
     documents = parse_documents(read_package(path), str(path))
-    if any(map(_is_ir, documents)):
-        return _planner_for_ir(path, mode)(documents, path, parameters, outputs, runner)
-    workflow = _workflow(documents, path)
-    if mode not in (None, mode_of(workflow)):
-        raise WrongCall(f"{path} was compiled in {mode_of(workflow)} mode", "Leave --mode out")
+    for_kfp2 = any(map(is_ir, documents))
+    if for_kfp2 and mode is not None:
+        raise WrongCall(f"{path} was compiled for KFP 2, which has no modes", "Leave --mode out")
     try:
-        return plan_workflow(workflow, parameters, outputs, runner)
+        pipeline = IrPipeline(documents) if for_kfp2 else _workflow(documents, path, mode)
+        walker = Walker(pipeline, outputs or {}, runner, "" if just_compiled else _RECOMPILE)
+        return walker.walk(parameters or {})
     except ResourceError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
-        # A package can hold anything; Argo's schema is too large to check it against first.
+        # A package can hold anything, and the schemas are too large to check it against first.
         raise ResourceError(
-            f"{path} is not a well-formed workflow ({type(error).__name__}: {error})",
-            "Check it with `argo lint`",
+            f"{path} is not {'well-formed IR' if for_kfp2 else 'a well-formed workflow'}"
+            f" ({type(error).__name__}: {error})",
+            "Compile it again" if for_kfp2 else "Check it with `argo lint`",
         ) from error
 
 
-def _is_ir(document: object) -> bool:
-    """Whether it is a pipeline for KFP 2, bare or inside a Kubernetes object."""
-    if not isinstance(document, dict):
-        return False
-    return "pipelineInfo" in document or document.get("kind") == "PipelineVersion"
-
-
-def _planner_for_ir(path: Path, mode: str | None) -> Callable[..., Plan]:
-    if mode is not None:
-        raise WrongCall(f"{path} was compiled for KFP 2, which has no modes", "Leave --mode out")
-    if not is_kfp2():
-        raise ResourceError(
-            f"{path} was compiled for KFP 2, and this is KFP 1.8",
-            "Install kfp2-resources, in an environment of its own",
-        )
-    from kfp_resources.kfp2.plan import plan_ir  # It imports kfp.
-
-    return plan_ir
+def _workflow(documents: list[Any], path: Path, mode: str | None) -> Workflow:
+    match documents:
+        case [{"kind": "Workflow"} as document]:
+            workflow = Workflow(document)
+        case [{"pipelineSpec": _}]:
+            raise ResourceError(
+                f"{path} is a job for Vertex AI from the kfp.v2 compiler of KFP 1.8, which leaves"
+                " run-time sizes out",
+                "Move the pipeline to KFP 2 and install kfp2-resources",
+            )
+        case [_, _, *_]:
+            raise ResourceError(f"in {path}, a second document starts", "Keep one in each file")
+        case _:
+            raise ResourceError(
+                f"{path} is not a compiled pipeline", "Give a package or a pipeline's .py file"
+            )
+    if mode not in (None, workflow.mode):
+        raise WrongCall(f"{path} was compiled in {workflow.mode} mode", "Leave --mode out")
+    return workflow

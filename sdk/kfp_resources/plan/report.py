@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import json
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
 
-from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source, is_unknown
+from tabulate import tabulate
+
+from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source
+from kfp_resources.plan.values import Unknown, is_unknown
 from kfp_resources.sizing.rules import format_quantity, pod_totals
 
 _HEADER = ("STEP", "RESOURCE", "REQUEST", "LIMIT", "FROM")
-_REQUEST_OR_LIMIT = re.compile(r"(.+?) (request|limit)( of .+)?")
-_NOT_YET_KNOWN = "not yet known"
+_NOT_YET_KNOWN = Unknown("not yet known")
 _LONGEST_ITEM = 40
 
-Row = tuple[str, str, str, str]
+Row = tuple[str, ...]
 
 
 def as_json(plan: Plan) -> str:
-    document = {
+    """The plan for programs to read."""
+    document: dict[str, list[object]] = {
         "pods": [_entry(pod) for pod in plan.pods],
         "objects": [_entry(each) for each in plan.objects],
         "problems": [
@@ -34,28 +35,24 @@ def as_json(plan: Plan) -> str:
 
 
 def as_table(plan: Plan) -> str:
+    """The plan for people to read, with its problems below it."""
     retried = {pod.step for pod in plan.pods if pod.attempt}
-    rows: list[tuple[str, ...]] = [_HEADER]
+    rows: list[Row] = []
     for pod in plan.pods:
         title = _title(pod) + (f", attempt {pod.attempt}" if pod.step in retried else "")
         notes = [("only if", "", "", condition) for condition in pod.conditions]
-        rows += _titled(title, [*_size_rows(pod.sources), *notes] or [("no sizes set", "", "", "")])
+        rows += _titled(title, [*_size_rows(pod.sources), *notes] or [("no sizes set",)])
     for each in plan.objects:
-        kind = (f"{each.action}s {each.manifest.get('kind')}", "", "", "")
+        kind = (f"{each.action}s {each.manifest.get('kind')}",)
         rows += _titled(_title(each), [kind, *_size_rows(each.sources), *_total_rows(each)])
-    rows = [tuple(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    if len(rows) == 1:
-        lines = ["No step would start."]
-    if any(_NOT_YET_KNOWN in row for row in rows):
-        lines += ["", "Give what is not yet known with -p or --set-output, or find it with --run."]
+    cells = [list(map(printable, row)) for row in (_HEADER, *rows)]
+    table = tabulate(cells, tablefmt="plain", disable_numparse=True)
+    parts = [table if rows else "No step would start."]
+    if is_unknown([row[2:4] for row in rows]):  # The request and the limit.
+        parts.append("Give what is not yet known with -p or --set-output, or find it with --run.")
     if plan.problems:
-        lines += [
-            "",
-            *(_problem(p) for p in plan.problems),
-        ]
-    return "\n".join(lines)
+        parts.append("\n".join(map(_problem, plan.problems)))
+    return "\n\n".join(parts)
 
 
 def _problem(problem: Problem) -> str:
@@ -72,18 +69,18 @@ def printable(text: str) -> str:
 
 def totals(each: Object, section: str = "requests") -> dict[str, str]:
     """What all the pods of an object ask for together, where that is known."""
-    total: Counter[str] = Counter()
+    total: dict[str, Fraction] = defaultdict(Fraction)
     for workers in each.pods:
         sizes = [container.get("resources") for container in workers.spec.get("containers", [])]
         if not isinstance(workers.replicas, int) or is_unknown(sizes):
             return {}
         for resource, amount in pod_totals(workers.spec, section).items():
-            total[resource] += amount * workers.replicas  # type: ignore[assignment]
-    return {name: format_quantity(name, Fraction(amount)) for name, amount in total.items()}
+            total[resource] += amount * workers.replicas
+    return {name: format_quantity(name, amount) for name, amount in total.items()}
 
 
-def _entry(each: Pod | Object) -> dict[str, Any]:
-    entry: dict[str, Any] = {"step": each.step, "items": each.items}
+def _entry(each: Pod | Object) -> dict[str, object]:
+    entry: dict[str, object] = {"step": each.step, "items": each.items}
     if isinstance(each, Pod):
         entry |= {"attempt": each.attempt, "spec": each.spec, "conditions": each.conditions}
         if each.retry_strategy:
@@ -92,7 +89,8 @@ def _entry(each: Pod | Object) -> dict[str, Any]:
         entry |= {"action": each.action, "manifest": each.manifest}
         if each.pods:
             entry["totals"] = totals(each)
-    return entry | {"sources": [vars(source) for source in each.sources]}
+    sources = [{"field": s.field, "value": s.value, "origin": s.origin} for s in each.sources]
+    return entry | {"sources": sources}
 
 
 def _title(each: Pod | Object) -> str:
@@ -108,28 +106,24 @@ def _item(item: object) -> str:
     return text if len(text) <= _LONGEST_ITEM else text[: _LONGEST_ITEM - 3] + "..."
 
 
-def _titled(title: str, rows: list[Row]) -> list[tuple[str, ...]]:
+def _titled(title: str, rows: list[Row]) -> list[Row]:
     return [(title if i == 0 else "", *row) for i, row in enumerate(rows)]
 
 
 def _size_rows(sources: list[Source]) -> Iterator[Row]:
-    """A row for each resource, with its request and limit side by side."""
-    rows: list[tuple[str, dict[str, Source]]] = []
-    latest: dict[str, dict[str, Source]] = {}
+    """A row for each subject, with its request and limit side by side."""
+    rows: list[tuple[str, dict[bool, Source]]] = []
+    latest: dict[str, dict[bool, Source]] = {}
     for source in sources:
-        match = _REQUEST_OR_LIMIT.fullmatch(source.field)
-        name, side = (match[1] + (match[3] or ""), match[2]) if match else (source.field, "request")
-        side = "limit" if name == "timeout" else side
-        if name not in latest or side in latest[name]:
-            latest[name] = {}
-            rows.append((name, latest[name]))
-        latest[name][side] = source
-    for name, sides in rows:
-        request, limit = (_value(sides.get(side)) for side in ("request", "limit"))
-        origins = dict.fromkeys(
-            sides[side].origin for side in ("request", "limit") if side in sides
-        )
-        yield name, request, limit, " / ".join(origins)
+        subject, is_limit = source.setting.subject or source.field, source.setting.is_limit
+        if subject not in latest or is_limit in latest[subject]:
+            latest[subject] = {}
+            rows.append((subject, latest[subject]))
+        latest[subject][is_limit] = source
+    for subject, sides in rows:
+        request, limit = sides.get(False), sides.get(True)
+        origins = dict.fromkeys(each.origin for each in (request, limit) if each)
+        yield subject, _value(request), _value(limit), " / ".join(origins)
 
 
 def _value(source: Source | None) -> str:
@@ -143,7 +137,7 @@ def _total_rows(each: Object) -> Iterator[Row]:
         return
     counts = [workers.replicas for workers in each.pods]
     known = [count for count in counts if isinstance(count, int)]
-    yield "total pods", str(sum(known)) if known == counts else _NOT_YET_KNOWN, "", ""
+    yield "total pods", str(sum(known)) if known == counts else _NOT_YET_KNOWN
     limits = totals(each, "limits")
     for resource, amount in totals(each).items():
-        yield f"total {resource}", amount, limits.get(resource, "-"), ""
+        yield f"total {resource}", amount, limits.get(resource, "-")

@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
 
-from kfp_resources.connection import Reply, connect
-from kfp_resources.plan.cluster import limits, nodes, quotas
+from kfp_resources.errors import ApiError, quote
+from kfp_resources.kube.api import Data
+from kfp_resources.kube.connection import connect
+from kfp_resources.plan.cluster import limits, quotas
 from kfp_resources.plan.cluster.findings import Finding, Topic
-from kfp_resources.plan.cluster.server import Server
+from kfp_resources.plan.cluster.nodes import why_none_fits
+from kfp_resources.plan.cluster.server import LIMIT_RANGES, NODES, QUOTAS, Server
 from kfp_resources.plan.cluster.unknowns import Draft
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
-from kfp_resources.sizing.errors import quote
+from kfp_resources.plan.settings import Json, dig
 
-Json = Mapping[str, Any]
-
+# Admission plugins all refuse with one status, so only the server's words tell them apart.
 _NO_ACCOUNT = re.compile(r'serviceaccount "([^"]+)" not found')
 _ABOUT_LIMITS = re.compile("(usage|ratio) per (Container|Pod) is|must be less than or equal to")
 _KFP_ACCOUNT = "pipeline-runner"
@@ -35,9 +36,8 @@ def check_cluster(plan: Plan, *, context: str | None, namespace: str | None) -> 
     Raises:
         ResourceError: The cluster cannot be reached.
     """
-    connection = connect(context, namespace)
-    with connection.client:
-        return _Check(Server(connection), connection.namespace).run(plan)
+    api = connect(context, namespace)
+    return _Check(Server(api), api.namespace).run(plan)
 
 
 class _Check:
@@ -47,7 +47,7 @@ class _Check:
         self._problems: list[Problem] = []
 
     def run(self, plan: Plan) -> list[Problem]:
-        if self._server.lacks_namespace(self._namespace):
+        if self._server.lacks_namespace():
             return [_no_namespace(self._namespace)]
         pods = _largest_attempts(plan.pods)
         demands = {}
@@ -75,10 +75,10 @@ class _Check:
 
     def _check_object(self, obj: Object, own_pod: quotas.Demand | None) -> None:
         draft, labels = Draft(obj.manifest), _item_labels(obj.items)
-        namespace = _own_namespace(draft.value) or self._namespace
+        namespace = str(dig(draft.value, "metadata", "namespace") or self._namespace)
         is_typed = not {"apiVersion", "kind"}.intersection(draft.omitted)
         reply = self._server.dry_run(draft.value, namespace) if is_typed else None
-        is_update = obj.action == "apply" and reply is not None and reply.status == 409
+        is_update = obj.action == "apply" and isinstance(reply, ApiError) and reply.status == 409
         refusals = [] if is_update else self._read_refusal(reply, draft)
 
         # The step's own pod waits for the job, so both hold quota at once.
@@ -102,31 +102,32 @@ class _Check:
     ) -> tuple[quotas.Demand, list[Finding], list[Finding]]:
         """Returns what a pod counts for, our findings apart from quota, and the server's."""
         reply = self._dry_run_pod(draft.value, namespace)
-        ranges = self._server.items("limitranges", namespace, check="the LimitRange check")
+        ranges = self._server.items(LIMIT_RANGES, namespace)
         ours = list(limits.check_limits(draft.value, ranges or [], draft.unknown_sizes))
-        if reply and reply.ok:  # The server's copy also has what webhooks and plugins add.
-            demand = quotas.Demand(reply.body["spec"], 1, draft.unknown_sizes)
+        if isinstance(reply, dict):  # The server's copy also has what webhooks and plugins add.
+            demand = quotas.Demand(reply["spec"], 1, draft.unknown_sizes)
         else:
             spec = limits.with_defaults(draft.value, ranges or [])
             demand = quotas.Demand(spec, 1, draft.unknown_sizes, has_defaults=ranges is not None)
-        cluster_nodes = self._server.items("nodes", None, check="the node check")
-        if cluster_nodes:
-            ours += nodes.check_nodes(demand.spec, cluster_nodes, draft.unknown_sizes)
-        elif cluster_nodes is not None:
+        nodes = self._server.items(NODES, self._namespace)
+        if nodes == []:
             self._problems.append(Problem("", "warning", "the cluster has no nodes at present"))
+        elif nodes and (why := why_none_fits(demand.spec, nodes, draft.unknown_sizes)):
+            # Only a warning, since an autoscaler may add a node.
+            ours.append(Finding("warning", f"no node could run it: {why}", "nodes"))
         return demand, ours, self._read_refusal(reply, draft)
 
     def _check_quotas(self, demands: Sequence[quotas.Demand], namespace: str) -> list[Finding]:
         if not demands:
             return []
-        found = self._server.items("resourcequotas", namespace, check="the ResourceQuota check")
+        found = self._server.items(QUOTAS, namespace)
         return list(quotas.check_quotas(demands, found or []))
 
-    def _dry_run_pod(self, spec: Json, namespace: str) -> Reply | None:
+    def _dry_run_pod(self, spec: Json, namespace: str) -> Data | ApiError | None:
         """Dry-runs a PodSpec. A missing service account is reported once, and hides nothing."""
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "plan-"}}
         reply = self._server.dry_run({**pod, "spec": spec}, namespace)
-        if reply is None or not (match := _NO_ACCOUNT.search(reply.message)):
+        if not isinstance(reply, ApiError) or not (match := _NO_ACCOUNT.search(reply.message)):
             return reply
         self._problems.append(_no_account(match[1], namespace))
         if match[1] == "default":
@@ -135,15 +136,17 @@ class _Check:
         as_default = {**spec, "serviceAccountName": "default", "serviceAccount": "default"}
         return self._dry_run_pod(as_default, namespace)
 
-    def _read_refusal(self, reply: Reply | None, draft: Draft) -> list[Finding]:
-        if reply is None or reply.ok:
+    def _read_refusal(self, reply: Data | ApiError | None, draft: Draft) -> list[Finding]:
+        if not isinstance(reply, ApiError):
             return []
-        details = reply.body.get("details") or {}
+        details = reply.details or {}
         if reply.status == 404 and details.get("kind") == "namespaces":
-            self._problems.append(_no_namespace(details["name"]))
+            self._problems.append(_no_namespace(str(details["name"])))
             return []
         # The name in the message is ours, or the server's own invention.
-        reason = re.sub(r'^\S+ "[^"]*" is (forbidden|invalid): ', "", reply.message)
+        reason = re.sub(
+            r'^\S+ "[^"]*" is (forbidden|invalid): ', "", reply.message or reply.problem
+        )
         if exceeded := quotas.read_refusal(reason):
             return [finding for finding in exceeded if not draft.may_explain(finding.message)]
         topic: Topic = "other"
@@ -164,13 +167,10 @@ class _Check:
 def _largest_attempts(pods: Sequence[Pod]) -> list[Pod]:
     """Of each series of attempts, the first of those with the most memory, then CPU."""
     series: list[list[Pod]] = []
-    latest: dict[tuple[str, str], list[Pod]] = {}
-    for pod in pods:
-        key = (pod.step, repr(pod.items))
-        if pod.attempt == 0 or key not in latest:
-            latest[key] = []
-            series.append(latest[key])
-        latest[key].append(pod)
+    for pod in pods:  # A plan lists a step's attempts together, from the first.
+        if pod.attempt == 0 or not series:
+            series.append([])
+        series[-1].append(pod)
 
     def size(pod: Pod) -> list[Fraction | int]:
         amounts = limits.sizes(pod.spec)
@@ -183,17 +183,12 @@ def _largest_attempts(pods: Sequence[Pod]) -> list[Pod]:
 def _identity(step: str, value: Json) -> tuple[str, str]:
     """What makes a pod or object distinct: the items of a loop mostly differ only in arguments."""
 
-    def essence(part: Any) -> Any:
+    def essence(part: object) -> object:
         if isinstance(part, Mapping):
             return {k: essence(v) for k, v in part.items() if k not in ("command", "args", "env")}
         return [essence(item) for item in part] if isinstance(part, list) else part
 
     return step, repr(essence(value))
-
-
-def _own_namespace(manifest: Json) -> str:
-    metadata = manifest.get("metadata")
-    return str(metadata.get("namespace") or "") if isinstance(metadata, Mapping) else ""
 
 
 def _merge(ours: Sequence[Finding], servers: Sequence[Finding]) -> list[Finding]:
@@ -203,7 +198,7 @@ def _merge(ours: Sequence[Finding], servers: Sequence[Finding]) -> list[Finding]
     return [*(f for f in servers if (f.topic, f.severity) not in said), *ours]
 
 
-def _item_labels(items: Sequence[Any]) -> list[str]:
+def _item_labels(items: Sequence[object]) -> list[str]:
     return [f"item {quote(item)}" for item in items]
 
 

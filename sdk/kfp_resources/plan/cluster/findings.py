@@ -1,8 +1,10 @@
-"""What one check has to say, before it is laid at a step's door."""
+"""What one check has found, before it is reported for a step."""
 
 from __future__ import annotations
 
 from typing import Literal, NamedTuple
+
+from kfp_resources.plan.model import Severity
 
 Topic = Literal["limits", "quota", "nodes", "other"]
 
@@ -14,6 +16,6 @@ class Finding(NamedTuple):
         topic: The rule behind it. The server and we can both find the same fault.
     """
 
-    severity: Literal["error", "warning"]
+    severity: Severity
     message: str
     topic: Topic = "other"

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
 from kfp_resources.plan.cluster.findings import Finding
+from kfp_resources.plan.settings import Json, containers, dig
 from kfp_resources.sizing.rules import format_quantity, parse_quantity, pod_totals
 
-Json = Mapping[str, Any]
 Sizes = dict[str, Fraction]
-
-
-def containers(spec: Json) -> list[dict[str, Any]]:
-    return [*(spec.get("containers") or []), *(spec.get("initContainers") or [])]
 
 
 def sizes(spec: Json) -> Sizes:
@@ -57,15 +53,12 @@ def check_limits(
         for name, rule in _rules(limit_ranges, "Container"):
             faults = [*_bounds(amounts, rule), *_default_too_low(given, amounts, rule)]
             for size, fault in faults:
-                yield _finding(f"the {size}{of} {fault} in LimitRange {name!r}")
+                yield Finding("error", f"the {size}{of} {fault} in LimitRange {name!r}", "limits")
     totals = sizes(filled)
     for name, rule in _rules(limit_ranges, "Pod"):
         for size, fault in _bounds(_known(totals, unknown), rule):
-            yield _finding(f"the pod's total {size} {fault} in LimitRange {name!r}")
-
-
-def _finding(message: str) -> Finding:
-    return Finding("error", message, "limits")
+            message = f"the pod's total {size} {fault} in LimitRange {name!r}"
+            yield Finding("error", message, "limits")
 
 
 def _known(amounts: Sizes, unknown: Collection[str]) -> Sizes:
@@ -100,7 +93,7 @@ def _bounds(amounts: Sizes, rule: Json) -> Iterator[tuple[str, str]]:
 
 
 def _default_too_low(given: Json, amounts: Sizes, rule: Json) -> Iterator[tuple[str, str]]:
-    own_limits = (given.get("resources") or {}).get("limits") or {}
+    own_limits = dig(given, "resources", "limits") or {}
     for resource, default in rule.get("default", {}).items():
         request, limit = amounts.get(f"requests.{resource}"), amounts.get(f"limits.{resource}")
         if resource not in own_limits and request and limit is not None and request > limit:

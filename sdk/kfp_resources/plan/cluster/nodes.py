@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
 
-from kfp_resources.plan.cluster.findings import Finding
+from kfp_resources.plan.settings import Json
 from kfp_resources.sizing.rules import format_quantity, parse_quantity, pod_totals
-
-Json = Mapping[str, Any]
 
 # Kubernetes' own taints tell of a passing state, such as a cordon or disk pressure.
 _PASSING_TAINTS = "node.kubernetes.io/"
-
-
-def check_nodes(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -> Iterator[Finding]:
-    """Why no node fits, if none does. It is only a warning, since an autoscaler may add one."""
-    if reason := _why_none_fits(spec, nodes, unknown):
-        yield Finding("warning", f"no node could run it: {reason}", "nodes")
 
 
 def requirement_holds(requirement: Json, value: str | None) -> bool:
@@ -42,7 +33,7 @@ def requirement_holds(requirement: Json, value: str | None) -> bool:
     return False
 
 
-def _why_none_fits(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -> str | None:
+def why_none_fits(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -> str | None:
     """Narrows the nodes down rule by rule, and names the rule that leaves none."""
     selector = spec.get("nodeSelector") or {}
     nodes = [node for node in nodes if selector.items() <= _labels(node).items()]

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kfp_resources.plan.cluster.findings import Finding
-from kfp_resources.plan.cluster.limits import containers, sizes
+from kfp_resources.plan.cluster.limits import sizes
 from kfp_resources.plan.cluster.nodes import requirement_holds
+from kfp_resources.plan.settings import Json, containers
 from kfp_resources.sizing.rules import format_quantity, parse_quantity
-
-Json = Mapping[str, Any]
 
 # A quota on one of these refuses every container that does not state it.
 _MUST_BE_STATED = {"requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
@@ -20,7 +19,7 @@ _EXCEEDED = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), l
 
 
 class Demand(NamedTuple):
-    """Like pods that run at once.
+    """Identical pods that run at once.
 
     Attributes:
         unknown: The sizes that are not to be counted.

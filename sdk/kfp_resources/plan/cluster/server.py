@@ -2,93 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-from urllib.parse import quote
+from functools import cache
 
-from kfp_resources.connection import Connection, Reply
+from kfp_resources.errors import ApiError, Forbidden, NotFound, Unreachable
+from kfp_resources.kube.api import Api, Data, Resource
+from kfp_resources.plan.settings import Json
 
-Json = dict[str, Any]
-
-_PAGE = 250
+NODES = Resource("v1", "Node", "nodes", is_namespaced=False)
+LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
+QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+_NAMESPACES = Resource("v1", "Namespace", "namespaces", is_namespaced=False)
+# The server marks these failures only by its words.
+_NO_VERDICT = ("does not support dry run", "status unknown for quota")
 
 
 class Server:
-    """Asks each question once.
+    """Asks each question once, and raises `Unreachable` if the cluster stops answering.
 
     Attributes:
         not_made: For each check that could not be made, the reason.
     """
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._replies: dict[str, Reply] = {}
+    def __init__(self, api: Api) -> None:
+        self._api = api
         self.not_made: dict[str, str] = {}
+        self.items = cache(self._items)
+        self._kinds = cache(api.discover)
 
-    def lacks_namespace(self, namespace: str) -> bool:
-        """Whether a namespace is known to be missing. Few users may read one, so it may be not."""
-        return self._get(f"/api/v1/namespaces/{quote(namespace, safe='')}").status == 404
+    def lacks_namespace(self) -> bool:
+        """Whether the namespace is known to be missing. Few users have the right to find out."""
+        try:
+            self._api.call("get", _NAMESPACES, self._api.namespace)
+        except Unreachable:
+            raise
+        except ApiError as error:
+            return isinstance(error, NotFound)
+        return False
 
-    def items(self, plural: str, namespace: str | None, *, check: str) -> list[Json] | None:
-        """All objects of a core kind, or None if they cannot be had for `check`."""
-        path = f"/api/v1{_scope(namespace)}/{plural}"
-        items: list[Json] = []
-        token = ""
-        while (page := self._get(path, limit=_PAGE, **{"continue": token})).ok:
-            items += page.body.get("items") or []
-            if not (token := page.body.get("metadata", {}).get("continue")):
-                return items
-        self.excuse(check, page, f"list {plural}", namespace)
-        return None
-
-    def dry_run(self, manifest: Mapping[str, Any], namespace: str) -> Reply | None:
-        """The verdict on creating an object, or None if the server gives none."""
-        api_version, kind = str(manifest.get("apiVersion")), manifest.get("kind")
-        root = f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
-        check = f"the dry run of each {kind}"
+    def dry_run(self, manifest: Json, namespace: str) -> Data | ApiError | None:
+        """The object as the server would store it, or its refusal; None if it gives no verdict."""
+        api_version, kind = str(manifest.get("apiVersion")), str(manifest.get("kind"))
+        check, resource = f"the dry run of each {kind}", None
         if kind == "List":  # kubectl takes one apart; the server has no such kind.
             self.not_made.setdefault(check, "its items are not checked one by one")
             return None
-        discovery = self._get(root)
-        if not discovery.ok and discovery.status != 404:
-            self.excuse(check, discovery, f"read {root}", None)
+        try:
+            if (resource := self._kinds(api_version).get(kind)) is None:
+                problem = f"the cluster has no kind {kind} in {api_version}"
+                return NotFound(f"{problem}. Install its CustomResourceDefinition")
+            api = self._api.in_namespace(namespace)
+            return api.call(
+                "create", resource, "", manifest, dryRun="All", fieldValidation="Strict"
+            )
+        except ApiError as error:
+            is_excuse = error.is_transient or any(each in error.message for each in _NO_VERDICT)
+            if resource and not is_excuse and not isinstance(error, Forbidden | Unreachable):
+                return error
+            action = _action("create", resource, namespace) if resource else f"read {api_version}"
+            self._excuse(check, error, action)
             return None
-        kinds = {r["kind"]: r for r in discovery.body.get("resources", []) if "/" not in r["name"]}
-        if kind not in kinds:
-            lack = f"the cluster has no kind {kind} in {api_version}"
-            return Reply(404, {"message": f"{lack}. Install its CustomResourceDefinition"})
-        plural = kinds[kind]["name"]
-        scope = namespace if kinds[kind]["namespaced"] else None
-        query = {"dryRun": "All", "fieldValidation": "Strict"}
-        reply = self._connection.request("POST", f"{root}{_scope(scope)}/{plural}", manifest, query)
-        if _is_no_verdict(reply):
-            self.excuse(check, reply, f"create {plural}", scope)
-            return None
-        return reply
 
-    def excuse(self, check: str, reply: Reply, action: str, namespace: str | None) -> None:
-        """Notes why a check was not made."""
-        where = f" in namespace {namespace!r}" if namespace else ""
-        reason = f"you may not {action}{where}" if _is_forbidden(reply) else reply.message
+    def _items(self, resource: Resource, namespace: str) -> list[Data] | None:
+        """All objects of a kind, or None if they cannot be had."""
+        try:
+            return self._api.in_namespace(namespace).items(resource)
+        except ApiError as error:
+            check = f"the {'node' if resource is NODES else resource.kind} check"
+            self._excuse(check, error, _action("list", resource, namespace))
+            return None
+
+    def _excuse(self, check: str, error: ApiError, action: str) -> None:
+        if isinstance(error, Unreachable):
+            raise error
+        reason = f"you may not {action}" if isinstance(error, Forbidden) else error.message
         self.not_made.setdefault(check, reason)
 
-    def _get(self, path: str, **query: object) -> Reply:
-        key = f"{path} {query}"
-        if key not in self._replies:
-            self._replies[key] = self._connection.request("GET", path, query=query)
-        return self._replies[key]
 
-
-def _scope(namespace: str | None) -> str:
-    return f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-
-
-def _is_forbidden(reply: Reply) -> bool:
-    """Whether the user was refused. Admission refuses an object with the same status."""
-    return reply.status == 403 and ('" cannot ' in reply.message or "message" not in reply.body)
-
-
-def _is_no_verdict(reply: Reply) -> bool:
-    excuses = ("does not support dry run", "status unknown for quota")
-    busy = reply.status == 429 or reply.status >= 500
-    return busy or _is_forbidden(reply) or any(excuse in reply.message for excuse in excuses)
+def _action(verb: str, resource: Resource, namespace: str) -> str:
+    where = f" in namespace {namespace!r}" if resource.is_namespaced else ""
+    return f"{verb} {resource.plural}{where}"

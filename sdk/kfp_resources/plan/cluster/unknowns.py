@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from kfp_resources.plan.model import is_unknown
+from kfp_resources.plan.settings import Json
+from kfp_resources.plan.values import is_unknown
 
 _STAND_IN = "not-yet-known"
 # Free text and names: one valid value gets the same verdict as another.
@@ -26,7 +27,7 @@ class Draft:
         unknown_sizes: The sizes among those, spelt as in a quota: ``limits.memory``.
     """
 
-    def __init__(self, original: Mapping[str, Any]) -> None:
+    def __init__(self, original: Json) -> None:
         self.omitted: list[str] = []
         self.unknown_sizes: set[str] = set()
         self._words: set[str] = set()
@@ -50,7 +51,7 @@ class Draft:
             return [self._copy(item, any_text) for item in value]
         return _STAND_IN
 
-    def _mapping(self, mapping: Mapping[str, Any], any_text: bool) -> dict[str, Any]:
+    def _mapping(self, mapping: Json, any_text: bool) -> dict[str, Any]:
         copy = {}
         for key, value in mapping.items():
             is_text = any_text or key in _ANY_TEXT_WILL_DO
@@ -71,7 +72,7 @@ class Draft:
                 copy[key] = self._copy(value, is_text)
         return copy
 
-    def _resources(self, resources: Mapping[str, Any]) -> dict[str, Any]:
+    def _resources(self, resources: Json) -> dict[str, Any]:
         known: dict[str, dict[str, Any]] = {"requests": {}, "limits": {}}
         for section, amounts in known.items():
             for name, amount in (resources.get(section) or {}).items():

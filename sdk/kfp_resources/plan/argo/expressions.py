@@ -7,22 +7,24 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from kfp_resources.plan.builtins import FUNCTIONS, OPERATORS
+from kfp_resources.plan.argo.builtins import FUNCTIONS, OPERATORS
 
 _INPUT = re.compile(r"inputs\.parameters\['([^']*)'\]")
 _RETRIES = re.compile(r"retries(?=\), [0-9]+\)\]$)")  # At the end, so not inside a string.
-ESCAPE = "sprig.regexReplaceAll('^.|.$'"  # How the one expression that is no guard opens.
-_OUR_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ", ESCAPE)
+# How our compiler's expressions open. Any other may use a part of the language that we lack.
+GUARD_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ")
+_OUR_OPENINGS = (*GUARD_OPENINGS, "sprig.regexReplaceAll('^.|.$'")  # It escapes text for JSON.
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>[0-9]+(?:[.][0-9]+)?(?:e[-+]?[0-9]+)?)
     |(?P<string>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")
     |(?P<word>\$[0-9]+|[A-Za-z][A-Za-z.]*|\*\*|[<>=]=|&&|\|\||\S))""",
     re.VERBOSE | re.DOTALL,
 )
-_POWERS = {
+_PRECEDENCE = {
     "||": 1,
     "&&": 2,
     **dict.fromkeys(["==", "<", "<=", ">", ">=", "in", "matches", "endsWith"], 3),
@@ -33,7 +35,7 @@ _POWERS = {
     "%": 5,
     "**": 7,
 }
-_UNARY_POWER = 6
+_UNARY_PRECEDENCE = 6
 _MAX_NESTING = 1500
 _MAX_ROUNDS = 100_000  # Of map() bodies in one evaluation.
 
@@ -42,13 +44,13 @@ class UnsupportedExpression(Exception):
     """Not an expression that our compiler writes."""
 
 
-class _Run:
-    def __init__(self, values: Sequence[str]) -> None:
-        self.values = values
-        self.rounds = 0
+@dataclass
+class _Evaluation:
+    values: Sequence[str]
+    rounds: int = 0
 
 
-_Node = Callable[[_Run, Any], Any]  # The second argument is "#".
+_Node = Callable[[_Evaluation, Any], Any]  # The second is "#", the item in a map() body.
 
 
 def split_variables(expression: str) -> tuple[str, list[str]]:
@@ -72,7 +74,7 @@ def evaluate(expression: str, values: tuple[str, ...]) -> str:
         raise UnsupportedExpression
     try:
         with _deep_stack():
-            result = _parse(expression)(_Run(values), None)
+            result = _parse(expression)(_Evaluation(values), None)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error) as error:
         raise UnsupportedExpression from error
     if not isinstance(result, str):
@@ -108,15 +110,16 @@ class _Parser:
         self._depth = 0
         self._advance()
 
-    def expression(self, power: int = 0) -> _Node:
+    def expression(self, above: int = 0) -> _Node:
         depth = self._depth
         self._deepen()
         node = self._postfix(self._primary())
-        while _POWERS.get(self._text, 0) > power:
+        while _PRECEDENCE.get(self._text, 0) > above:
             self._deepen()
             operator = self._advance()
-            node = _binary(operator, node, self.expression(_POWERS[operator] - (operator == "**")))
-        if power == 0 and self._accept("?"):
+            right = self.expression(_PRECEDENCE[operator] - (operator == "**"))
+            node = _binary(operator, node, right)
+        if above == 0 and self._accept("?"):
             chosen = self.expression()
             self.expect(":")
             node = _choice(node, chosen, self.expression())
@@ -141,7 +144,7 @@ class _Parser:
             index = int(text[1:])
             return lambda run, it: run.values[index]
         if text in ("!", "-"):
-            operand = self.expression(_UNARY_POWER)
+            operand = self.expression(_UNARY_PRECEDENCE)
             return lambda run, it: not operand(run, it) if text == "!" else -operand(run, it)
         if text in ("(", "[", "{"):
             return self._bracketed(text)
@@ -160,9 +163,9 @@ class _Parser:
             return lambda run, it: [item(run, it) for item in items]
         table = {}
         while not self._accept("}"):
-            key = self._primary()(_Run(()), None)
+            key = self._primary()(_Evaluation(()), None)
             self.expect(":")
-            table[key] = self.expression()(_Run(()), None)
+            table[key] = self.expression()(_Evaluation(()), None)
             self._accept(",")
         return _constant(table)
 
@@ -174,7 +177,7 @@ class _Parser:
         self.expect("}")
         self.expect(")")
 
-        def mapped(run: _Run, it: Any) -> Any:
+        def mapped(run: _Evaluation, it: Any) -> Any:
             values = items(run, it)
             run.rounds += len(values)
             if run.rounds > _MAX_ROUNDS:

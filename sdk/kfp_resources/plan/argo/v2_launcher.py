@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 LAUNCHER = "/kfp-launcher/launch"
 _VALUE_KEYS = {"INT": "intValue", "DOUBLE": "doubleValue", "STRING": "stringValue"}
@@ -52,8 +51,8 @@ class Launch:
         port = self._info[section][name]
         return str(self._local[port.get("path") or port["metadataPath"]])
 
-    def _executor_input(self) -> dict[str, Any]:
-        def artifacts(section: str) -> dict[str, Any]:
+    def _executor_input(self) -> dict[str, object]:
+        def artifacts(section: str) -> dict[str, object]:
             return {
                 name: {"artifacts": [{"uri": self._path(section, name), "type": port}]}
                 for name, port in self._info[section].items()

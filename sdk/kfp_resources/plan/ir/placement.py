@@ -2,37 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
-from google.protobuf import json_format
-
-from kfp_resources.kfp2.plan.values import Scope, Typed
-from kfp_resources.kfp2.private import pb
-from kfp_resources.plan.model import Pod, Source, is_unknown
+from kfp_resources.plan.ir.values import find
+from kfp_resources.plan.model import Pod, Source
+from kfp_resources.plan.settings import TIMEOUT, Json, Setting, present
+from kfp_resources.plan.values import Scope, is_unknown
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-def placement(pod: Pod, settings: Mapping[str, Any], scope: Scope) -> None:
+def add_placement(pod: Pod, settings: Json, scope: Scope) -> None:
     """Adds the node selector, tolerations, node affinity and timeout to a pod."""
 
-    def given(holder: Mapping[str, Any], key: str, label: str) -> tuple[Any, str]:
+    def given(holder: Json, key: str, label: str) -> tuple[Any, str]:
         """A setting that is a whole JSON value, and its origin. Empty if it is not known."""
-        value = _find(holder[key], scope)
+        value = find(scope, holder[key])
         data = {} if value.is_unset else value.data(needed=True)
         if is_unknown(data):
-            pod.sources.append(Source(label, str(data), value.origin))
+            pod.sources.append(Source(Setting(label), str(data), value.origin))
         return {} if is_unknown(data) else data, value.origin
 
     selector = settings.get("nodeSelector", {})
     labels, origin = selector.get("labels", {}), "literal"
     if "nodeSelectorJson" in selector:
         labels, origin = given(selector, "nodeSelectorJson", "node selector")
-    pod.sources += (Source(f"node selector {key}", str(v), origin) for key, v in labels.items())
+    for key, value in labels.items():
+        pod.sources.append(Source(Setting(f"node selector {key}"), str(value), origin))
 
-    tolerations: list[Any] = []
+    tolerations: list[Json] = []
     for each in settings.get("tolerations", []):
         data = given(each, "tolerationJson", "toleration")[0] if "tolerationJson" in each else each
         tolerations += map(_with_seconds, filter(None, data if isinstance(data, list) else [data]))
@@ -48,30 +47,14 @@ def placement(pod: Pod, settings: Mapping[str, Any], scope: Scope) -> None:
             preferred.append({"weight": int(term["weight"]), "preference": matches})
         else:
             required.append(term)
-    affinity = _present(
-        {_REQUIRED: required and {"nodeSelectorTerms": required}, _PREFERRED: preferred}
-    )
+    affinity = present(**{_REQUIRED: present(nodeSelectorTerms=required), _PREFERRED: preferred})
 
     if seconds := int(settings.get("activeDeadlineSeconds", 0)):
-        pod.sources.append(Source("timeout", str(seconds), "literal"))
-    pod.spec |= _present(
-        {
-            "nodeSelector": labels,
-            "tolerations": tolerations,
-            "affinity": affinity and {"nodeAffinity": affinity},
-            "activeDeadlineSeconds": seconds,
-        }
-    )
+        pod.sources.append(Source(TIMEOUT, str(seconds)))
+    pod.spec |= present(nodeSelector=labels, tolerations=tolerations)
+    pod.spec |= present(affinity=present(nodeAffinity=affinity), activeDeadlineSeconds=seconds)
 
 
-def _find(source: Mapping[str, Any], scope: Scope) -> Typed:
-    return scope.find(json_format.ParseDict(source, pb.TaskInputsSpec.InputParameterSpec()), "")
-
-
-def _with_seconds(toleration: Mapping[str, Any]) -> dict[str, Any]:
+def _with_seconds(toleration: Json) -> Json:
     """Protocol buffers write a 64-bit integer as a string."""
     return {k: int(v) if k == "tolerationSeconds" else v for k, v in toleration.items()}
-
-
-def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value}

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-import operator
 import re
-from typing import Any
 
-from kfp_resources.kfp2.plan.values import Inputs, Scope
-from kfp_resources.plan.model import is_unknown
-from kfp_resources.sizing.errors import ResourceError
+from kfp_resources.errors import ResourceError
+from kfp_resources.plan.ir.values import find_input
+from kfp_resources.plan.values import COMPARISONS, Scope, Unknown, is_unknown
 
 _INPUT = r"inputs\.parameter_values\['([^']+)'\]"
 _LITERAL = r"""'[^']*'|"(?:\\.|[^"\\])*"|true|false|-?[0-9][-+.e0-9]*"""
@@ -17,17 +15,9 @@ _OPERAND = rf"(?:(?:int|double)\()*(?:{_INPUT}|{_LITERAL})\)*"
 _COMPARISON = re.compile(
     rf"(?P<not>!\()?(?P<left>{_OPERAND}) (?P<sign>[=!<>]=|[<>]) (?P<right>{_OPERAND})(?: && |$)"
 )
-_SIGNS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
-def decide(condition: str, inputs: Inputs, needed: bool) -> bool | str:
+def decide(condition: str, inputs: Scope, needed: bool) -> bool | Unknown:
     """Whether a condition holds, or its text if only the run will tell."""
     comparisons = list(_COMPARISON.finditer(condition))
     is_understood = "".join(each[0] for each in comparisons) == condition
@@ -39,23 +29,23 @@ def decide(condition: str, inputs: Inputs, needed: bool) -> bool | str:
     if is_understood and None not in verdicts:
         return True
     bare = re.sub(rf"int\(({_INPUT})\)", r"\1", condition)
-    return re.sub(_INPUT, lambda match: Scope(inputs).input(match[1]).name, bare)
+    return Unknown(re.sub(_INPUT, lambda match: find_input(inputs, match[1]).name, bare))
 
 
-def _holds(comparison: re.Match[str], inputs: Inputs, needed: bool) -> bool | None:
+def _holds(comparison: re.Match[str], inputs: Scope, needed: bool) -> bool | None:
     sides = [_operand(comparison[side], inputs, needed) for side in ("left", "right")]
     if is_unknown(sides):
         return None
     try:
-        return bool(_SIGNS[comparison["sign"]](*sides)) != bool(comparison["not"])
+        return COMPARISONS[comparison["sign"]](*sides) != bool(comparison["not"])
     except TypeError:
         problem = f"its condition cannot compare {sides[0]!r} with {sides[1]!r}"
         raise ResourceError(problem, "Give both the same type") from None
 
 
-def _operand(text: str, inputs: Inputs, needed: bool) -> Any:
+def _operand(text: str, inputs: Scope, needed: bool) -> object:
     bare = re.sub(r"^((int|double)\()+|\)+$", "", text)
     if match := re.fullmatch(_INPUT, bare):
-        value = Scope(inputs).input(match[1]).data(needed)
+        value = find_input(inputs, match[1]).data(needed)
         return int(value) if isinstance(value, float) and "int(" in text else value
     return bare[1:-1] if bare.startswith("'") else json.loads(bare)

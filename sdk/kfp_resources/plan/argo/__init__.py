@@ -1,0 +1,1 @@
+"""How Argo reads a workflow from KFP 1.8."""

@@ -1,0 +1,134 @@
+"""The pods of a container template."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kfp_resources.plan.argo.documents import Document
+from kfp_resources.plan.argo.guards import Guards, RunTimeSetting, retry_settings
+from kfp_resources.plan.argo.tags import substitute
+from kfp_resources.plan.model import Pod, Source
+from kfp_resources.plan.settings import CONTAINER_LISTS, Json, Setting, dig, present, settings_in
+from kfp_resources.plan.values import Scope, Value
+from kfp_resources.sizing.growth import MAX_RETRIES
+
+# Where the compiler's first release put the reasons for its guards' refusals.
+_REASONS_FIELD = "subdomain"
+_MERGED_BY_NAME = (*CONTAINER_LISTS, "volumes", "env")
+# Fields of the pod that a template has, and falls back to the workflow's for.
+_INHERITED = (
+    *("nodeSelector", "tolerations", "affinity", "serviceAccountName", "priorityClassName"),
+    *("schedulerName", "securityContext", "imagePullSecrets", "dnsConfig", "hostAliases"),
+)
+
+
+def pods_of(template: Json, workflow: Json, scope: Scope) -> Iterator[Pod]:
+    """One pod for each attempt, where attempts differ. `workflow` is the workflow's ``spec``."""
+    limit = str(dig(template, "retryStrategy", "limit"))
+    varies = limit.isdecimal() and re.search(r"\bretries\b", template.get("podSpecPatch", ""))
+    for attempt in range(min(int(limit), MAX_RETRIES) + 1 if varies else 1):
+        retries = Value("constant", "retries", str(attempt))
+        yield _pod(template, workflow, {**scope, "retries": retries}, attempt)
+
+
+def _pod(template: Json, workflow: Json, scope: Scope, attempt: int) -> Pod:
+    texts = filter(None, (workflow.get("podSpecPatch"), template.get("podSpecPatch")))
+    patches = [Document(text, "the pod patch", scope, lambda path: True) for text in texts]
+    run_time = list(retry_settings(template, scope))
+    selector = {"nodeSelector": template.get("nodeSelector") or workflow.get("nodeSelector")}
+    for setting, path in settings_in(selector):
+        run_time.append(RunTimeSetting.read(setting, path, dig(selector, *path), scope))
+    for patch in patches:
+        run_time += _patched_settings(patch)
+    guards = Guards(template)
+    guards.check(run_time)
+
+    spec = _base_spec(template, workflow, scope)
+    for patch in patches:
+        spec = _merge(spec, patch.data())
+    if spec.get(_REASONS_FIELD) == "":
+        del spec[_REASONS_FIELD]
+    sources = [*_sources(spec, run_time, guards), *_placement_sources(template, scope)]
+    pod = Pod(template["name"], spec, attempt=attempt, sources=sources)
+    pod.retry_strategy = substitute(template.get("retryStrategy"), scope)
+    labels = substitute(dig(template, "metadata", "labels") or {}, scope)
+    # Argo has variables that a plan lacks, such as the node's name.
+    pod.labels = {key: value for key, value in labels.items() if "{{" not in str(value)}
+    return pod
+
+
+def _patched_settings(patch: Document) -> Iterator[RunTimeSetting]:
+    for tag in patch.tags.pop((_REASONS_FIELD,), []):
+        if tag.is_guard:  # It repeats another guard, whose refusal we can explain at more length.
+            tag.text = ""
+    known = {path: setting for setting, path in settings_in(patch.outline())}
+    for path, tags in patch.tags.items():
+        yield RunTimeSetting(known.get(path) or Setting(".".join(map(str, path))), path, tags)
+
+
+def _sources(spec: Json, run_time: list[RunTimeSetting], guards: Guards) -> Iterator[Source]:
+    """Where each of a pod's settings came from. On the way, each is respelled as it is stored."""
+    pending = {each.setting.label: each for each in run_time if each.tags}
+    for setting, path in settings_in(spec):
+        if each := pending.pop(setting.label, None):
+            each.path = path  # Merging may have moved its container or volume in the list.
+            yield guards.source(each, each.store(spec))
+        else:
+            yield Source(setting, str(dig(spec, *path)))
+    yield from map(guards.source, pending.values())
+
+
+def _placement_sources(template: Json, scope: Scope) -> Iterator[Source]:
+    """Run-time text in tolerations and affinity, which stays in the template."""
+    for key, label in (("tolerations", "toleration"), ("affinity", "affinity")):
+        for tag in re.findall(r"\{\{(inputs\.[^{}]+)\}\}", str(template.get(key, ""))):
+            yield Source(Setting(label), scope[tag].read(), scope[tag].origin)
+
+
+def _base_spec(template: Json, workflow: Json, scope: Scope) -> dict[str, Any]:
+    main = {"name": "main", **(template.get("container") or template["script"])}
+    main.pop("source", None)
+    sidecars, inits = (
+        [_user_container(each, main) for each in template.get(key) or []]
+        for key in ("sidecars", "initContainers")
+    )
+    mounts = [each.get("volumeMounts") or [] for each in (main, *sidecars, *inits)]
+    mounted = {mount["name"] for each in mounts for mount in each}
+    volumes = {v["name"]: v for owner in (workflow, template) for v in owner.get("volumes") or []}
+    used = [volume for name, volume in volumes.items() if name in mounted]
+    parts = present(containers=[main, *sidecars], initContainers=inits, volumes=used)
+    spec: dict[str, Any] = substitute(parts | {"restartPolicy": "Never"}, scope)
+    spec["containers"][0].setdefault("resources", {})
+    for key in _INHERITED:
+        if value := template.get(key) or workflow.get(key):
+            spec[key] = substitute(value, scope, needed=True)
+    if seconds := substitute(template.get("activeDeadlineSeconds"), scope, needed=True):
+        spec["activeDeadlineSeconds"] = int(seconds) if str(seconds).isdecimal() else seconds
+    return spec
+
+
+def _user_container(container: Json, main: Json) -> dict[str, Any]:
+    copy = dict(container)
+    if copy.pop("mirrorVolumeMounts", False):
+        own = copy.get("volumeMounts") or []
+        names = {mount["name"] for mount in own}
+        mirrored = [mount for mount in main.get("volumeMounts") or [] if mount["name"] not in names]
+        copy["volumeMounts"] = own + mirrored
+    return copy
+
+
+def _merge(base: Any, patch: Any, key: str = "") -> Any:
+    """Kubernetes' strategic merge, as far as a PodSpec's sizes and placement need it."""
+    if isinstance(patch, dict):
+        merged = dict(base) if isinstance(base, dict) else {}
+        for name, value in patch.items():
+            merged[name] = _merge(merged.get(name), value, name)
+        return {name: value for name, value in merged.items() if value is not None}
+    if isinstance(patch, list) and key in _MERGED_BY_NAME:
+        by_name = {item["name"]: item for item in base or []}
+        for item in patch:
+            by_name[item["name"]] = _merge(by_name.get(item["name"]), item)
+        return list(by_name.values())
+    return patch

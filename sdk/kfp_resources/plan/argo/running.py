@@ -1,0 +1,74 @@
+"""Runs a container template as a local process, doing for it what Argo's executor does."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from kfp_resources.plan.argo.tags import substitute
+from kfp_resources.plan.argo.v2_launcher import LAUNCHER, Launch
+from kfp_resources.plan.local import LocalRunner, command_of, read_output
+from kfp_resources.plan.settings import Json, dig
+from kfp_resources.plan.values import Scope, is_unknown
+
+
+class _LocalPath(str):
+    """Where a step that ran here has left an artifact. Any other artifact is its own content."""
+
+    __slots__ = ()
+
+
+def run(runner: LocalRunner, template: Json, scope: Scope) -> dict[str, str]:
+    """Each parameter's text and each artifact's path; nothing if an input is unknown."""
+    container = template["container"]
+    words = [*command_of(container), *map(str, container.get("args") or [])]
+    variables = {v["name"]: v["value"] for v in container.get("env") or [] if "value" in v}
+    words, variables = substitute([words, variables], scope, needed=True)
+    files = {
+        each["path"]: scope[f"inputs.artifacts.{each['name']}"].read(needed=True)
+        for each in dig(template, "inputs", "artifacts") or []
+    }
+    if is_unknown([words, variables, files]):
+        return {}
+
+    root, outputs = runner.new_folder(), template.get("outputs") or {}
+    parameters = {each["name"]: each["valueFrom"]["path"] for each in outputs.get("parameters", [])}
+    artifacts = {each["name"]: each["path"] for each in outputs.get("artifacts", [])}
+    local = {p: _inside(root, p) for p in (*files, *parameters.values(), *artifacts.values())}
+    for path, content in files.items():
+        _place(content, local[path])
+    launch = Launch(words, variables, local, root) if words[0] == LAUNCHER else None
+    command = launch.command if launch else [_relocate(word, local) for word in words]
+    variables = {name: _relocate(value, local) for name, value in variables.items()}
+    runner.execute(template["name"], command, variables, root)
+    if launch:
+        launch.collect()
+    return {
+        f"parameters.{name}": read_output(name, local[path]).removesuffix("\n")
+        for name, path in parameters.items()
+    } | {f"artifacts.{name}": _LocalPath(local[path]) for name, path in artifacts.items()}
+
+
+def _inside(root: Path, path: str) -> Path:
+    local = root / os.path.normpath(f"/{path}").lstrip("/")
+    local.parent.mkdir(parents=True, exist_ok=True)
+    return local
+
+
+def _place(content: str, target: Path) -> None:
+    if not isinstance(content, _LocalPath):
+        target.write_text(content, encoding="utf-8")
+    elif Path(content).is_dir():
+        shutil.copytree(content, target, symlinks=True)
+    elif Path(content).exists():
+        shutil.copy(content, target)
+
+
+def _relocate(word: str, local: Mapping[str, Path]) -> str:
+    """Points the container's paths into the temporary folder, also inside a script."""
+    paths = "|".join(map(re.escape, sorted(local, key=len, reverse=True)))
+    pattern = rf"(?<![\w./-])({paths})(?![\w.-])"
+    return re.sub(pattern, lambda match: str(local[match[1]]), word) if local else word

@@ -1,0 +1,97 @@
+"""The substitution of Argo's tags."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from kfp_resources.errors import quote
+from kfp_resources.plan.argo import expressions
+from kfp_resources.plan.model import CompilerFault
+from kfp_resources.plan.values import (
+    Scope,
+    Unknown,
+    Value,
+    is_unknown,
+    join,
+    missing_field,
+    unknown,
+)
+
+_TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?" is slower.
+# Argo refuses a workflow in which one of these stays unresolved, and leaves any other tag alone.
+_MUST_RESOLVE = re.compile(r"(inputs|tasks|workflow\.parameters|item)\..*|item|pipelineparam:.*")
+
+
+class ForeignResult(Unknown):
+    """The result of an expression that our compiler did not write."""
+
+    __slots__ = ()
+
+
+@dataclass
+class ResolvedTag:
+    """What one tag came to, and the values that went into it, by their names in Argo."""
+
+    text: str
+    values: dict[str, Value] = field(default_factory=dict)
+    is_guard: bool = False
+
+
+def resolve(tag: str, scope: Scope, needed: bool = False) -> ResolvedTag:
+    """Resolves what stands between a pair of double braces."""
+    if not tag.startswith("="):
+        name = tag.strip()
+        if name not in scope and not _MUST_RESOLVE.fullmatch(name):
+            return ResolvedTag(unknown(name) if name.startswith("workflow.") else f"{{{{{tag}}}}}")
+        value = _look_up(name, scope)
+        return ResolvedTag(value.read(needed), {name: value})
+    expression, names = expressions.split_variables(tag[1:])
+    values = {name: _look_up(name, scope) for name in names}
+    texts = tuple(value.read(needed) for value in values.values())
+    try:
+        result = next(filter(is_unknown, texts), None) or expressions.evaluate(expression, texts)
+    except expressions.UnsupportedExpression:
+        return ResolvedTag(ForeignResult(unknown("expression")), values)
+    if result.startswith("{{=") and "retries" in scope:  # Written for Argo's pass over retries.
+        result = resolve(result[2:-2], scope).text
+    return ResolvedTag(result, values, expression.startswith(expressions.GUARD_OPENINGS))
+
+
+def substitute(data: Any, scope: Scope, needed: bool = False) -> Any:
+    """Plain data with every tag resolved."""
+    if isinstance(data, str) and "{{" in data:
+        pieces = split_tags(data)
+        pieces[1::2] = [resolve(tag, scope, needed).text for tag in pieces[1::2]]
+        return join(pieces)
+    if isinstance(data, dict):
+        return {substitute(k, scope, needed): substitute(v, scope, needed) for k, v in data.items()}
+    if isinstance(data, list):
+        return [substitute(item, scope, needed) for item in data]
+    return data
+
+
+def split_tags(text: str) -> list[str]:
+    """Text and the insides of tags, by turns."""
+    end = text.rfind("}}") + 2  # Unclosed braces after it would make the search quadratic.
+    pieces = _TAG.split(text[:end])
+    pieces[-1] += text[end:]
+    return pieces
+
+
+def argument(text: object, scope: Scope) -> Value:
+    """What a task passes. A lone tag hands its value on as it is, so its origin is kept."""
+    match = _TAG.fullmatch(str(text))
+    if match and match[1].strip() in scope:
+        return scope[match[1].strip()]
+    return Value("argument", quote(text), substitute(str(text), scope))
+
+
+def _look_up(name: str, scope: Scope) -> Value:
+    if name in scope:
+        return scope[name]
+    if name.startswith("item.") and "item" in scope:
+        raise missing_field(scope["item"].text, name.removeprefix("item."))
+    problem = f"Argo would fail to resolve {{{{{name}}}}}"
+    raise CompilerFault(problem, "Pass it to the step as an argument too")

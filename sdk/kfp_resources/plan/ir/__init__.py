@@ -1,0 +1,1 @@
+"""How KFP 2's open-source backend reads the IR."""

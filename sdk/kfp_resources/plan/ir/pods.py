@@ -1,0 +1,197 @@
+"""The pod that the driver would make of a container task, and the claim of ``CreatePVC``."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.plan.ir.placement import add_placement
+from kfp_resources.plan.ir.values import PARAMETER, STRING, Inputs, TypedValue, dangling
+from kfp_resources.plan.model import CompilerFault, Object, Pod, Source
+from kfp_resources.plan.settings import (
+    Json,
+    Setting,
+    dig,
+    present,
+    resource_setting,
+    volume_settings,
+)
+from kfp_resources.plan.tasks import Stopped
+from kfp_resources.plan.values import Scope, Unknown, is_unknown, join
+from kfp_resources.programs.sizing_step import is_resource
+from kfp_resources.sizing.fields import Field, resource_field
+from kfp_resources.sizing.rules import parse_quantity
+
+_ANY_GPU = "nvidia.com/gpu"
+_RANDOM_NAME = "00000000-0000-0000-0000-000000000000"
+_NO_ACCELERATOR = "drop it, and start the pod with no accelerator"
+
+
+def pod_of(step: str, container: Json, settings: Json, inputs: Inputs, scope: Scope) -> Pod:
+    """The pod, less KFP's launcher.
+
+    Args:
+        settings: What kfp-kubernetes has set.
+        scope: The DAG around the task, from which those settings read their values.
+    """
+    resources: dict[str, dict[str, str]] = {}
+    sources = []
+    for section, resource, source in _sizes(container.get("resources", {}), inputs):
+        resources.setdefault(section, {})[resource] = source.value
+        sources.append(source)
+    if not PARAMETER.fullmatch(container["image"]):
+        _read(Setting("image"), container["image"], inputs)  # Refuses text around a placeholder.
+    main = present(
+        name="main",
+        image=fill(container["image"], inputs),
+        command=command_line(container.get("command", []), inputs),
+        args=command_line(container.get("args", []), inputs),
+        env=[{"name": v["name"], "value": v.get("value", "")} for v in container.get("env", [])],
+    )
+    main["resources"] = resources
+    pod = Pod(step, {"containers": [main], "restartPolicy": "Never"}, sources=sources)
+    pod.labels = dig(settings, "podMetadata", "labels") or {}
+    for mount, kind in _volumes(settings):
+        volume = {"name": mount["volumeName"], **kind}
+        pod.spec.setdefault("volumes", []).append(volume)
+        place = {"name": mount["volumeName"], "mountPath": mount["mountPath"]}
+        main.setdefault("volumeMounts", []).append(place)
+        for setting, path in volume_settings(volume):
+            size = Source(setting, dig(volume, *path))
+            sources.append(_checked(size) if "ephemeral" in volume else size)
+    add_placement(pod, settings, scope)
+    return pod
+
+
+def claim_of(step: str, inputs: Inputs) -> Object:
+    """The PersistentVolumeClaim that the driver would create."""
+    size = _source(resource_setting("storage", "requests"), inputs["size"])
+    size.origin = "literal" if inputs["size"].kind == "argument" else size.origin
+    given = {port: value.data() for port, value in inputs.items() if not value.is_unset}
+    name = given.get("pvc_name") or join([_RANDOM_NAME, given.get("pvc_name_suffix", "")])
+    storage_class = given.get("storage_class_name", "standard")
+    spec = _claim_spec(given.get("access_modes"), _checked(size).value, storage_class)
+    manifest = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
+    return Object(step, {**manifest, "spec": spec}, sources=[size])
+
+
+def passes_sizes_on(component: Json) -> bool:
+    """Whether a component takes its sizes as a ``dsl.TaskConfig`` and not for its own pod."""
+    passed = component.get("taskConfigPassthroughs", [])
+    return any(each.get("field") == "RESOURCES" and not each.get("applyToTask") for each in passed)
+
+
+def command_line(words: list[str], inputs: Inputs) -> list[str]:
+    """A command's words with its parameters filled in, as far as they are known."""
+    return [fill(word, inputs) for word in chosen_words(words, inputs)]
+
+
+def fill(text: str, inputs: Inputs) -> str:
+    """Text with its parameters filled in, as far as they are known."""
+    filled = PARAMETER.sub(lambda m: inputs[m[1]].read() if m[1] in inputs else m[0], text)
+    used = [inputs[port].read() for port in PARAMETER.findall(text) if port in inputs]
+    return Unknown(filled) if is_unknown(used) else filled
+
+
+def chosen_words(word: Any, inputs: Inputs) -> list[str]:
+    """Resolves ``IfPresentPlaceholder`` and ``ConcatPlaceholder``."""
+    if isinstance(word, list):
+        return [part for each in word for part in chosen_words(each, inputs)]
+    if isinstance(word, str):
+        is_choice = word.startswith(('{"IfPresent":', '{"Concat":'))
+        return chosen_words(json.loads(word), inputs) if is_choice else [word]
+    if "Concat" in word:
+        return ["".join(chosen_words(word["Concat"], inputs))]
+    choice = word["IfPresent"]
+    is_present = choice["InputName"] in inputs and not inputs[choice["InputName"]].is_unset
+    return chosen_words(choice.get("Then" if is_present else "Else", []), inputs)
+
+
+def _sizes(resources: Json, inputs: Inputs) -> Iterator[tuple[str, str, Source]]:
+    """The section, the resource and the source of each size."""
+    for resource, old_unit in (("cpu", ""), ("memory", "G")):
+        for side in ("Request", "Limit"):
+            section, old = f"{side.lower()}s", float(resources.get(resource + side, 0))
+            text = resources.get(f"resource{resource.title()}{side}")
+            if text := text or (f"{old:.15g}{old_unit}" if old else ""):
+                source = _read(resource_setting(resource, section), str(text), inputs)
+                yield section, resource, _checked(source)
+    device = resources.get("accelerator", {})
+    if count := device.get("resourceCount") or int(device.get("count", 0)):
+        text = device.get("resourceType") or device.get("type", "")
+        kind = _read(Setting("accelerator type"), text, inputs, _NO_ACCELERATOR).value
+        setting = resource_setting(kind or "accelerator", "limits")
+        source = _read(setting, str(count), inputs, _NO_ACCELERATOR)
+        if kind:
+            field = resource_field(kind if is_resource(kind) else _ANY_GPU, "limits")
+            yield "limits", kind, _checked(source, field)
+        elif source.value not in ("", "0") and not is_unknown(source.value):
+            raise CompilerFault(
+                f"the count {source.value} has no accelerator type, so the driver would"
+                f" {_NO_ACCELERATOR}",
+                "Give it one with set_accelerator_type",
+                field=source.field,
+            )
+
+
+def _read(setting: Setting, text: str, inputs: Inputs, outcome: str = "") -> Source:
+    """A field as the driver reads it; `outcome` is what it does with an empty one."""
+    if not (match := PARAMETER.search(text)):
+        return Source(setting, text)
+    with blame(field=setting.label):
+        if match[1] not in inputs:
+            raise dangling(match[1])
+        source = _source(setting, inputs[match[1]], outcome)
+        if match[0] != text:
+            shown = quote(text.replace(match[0], f"{{{inputs[match[1]].name}}}"))
+            problem = f"the driver would drop the text around {shown}"
+            raise CompilerFault(problem, "Pass the whole text as one value")
+        return source
+
+
+def _source(setting: Setting, value: TypedValue, outcome: str = "") -> Source:
+    if value.has_failed:
+        raise Stopped
+    if value.type != STRING:
+        raise CompilerFault(
+            f"{value.origin} is not a string, so the driver would read it as empty and"
+            f" {outcome or 'fail to parse it'}",
+            "Pass a string; in an inner pipeline, declare the type that is passed",
+            field=setting.label,
+        )
+    return Source(setting, value.read(needed=True), value.origin)
+
+
+def _checked(size: Source, field: Field | None = None) -> Source:
+    """Refuses what the driver cannot parse, and what it would parse as something else."""
+    text, origin = size.value, "" if size.origin == "literal" else f" (from {size.origin})"
+    field = field or size.setting.accepts
+    amount = parse_quantity(text) if text == text.strip() else None
+    if field is None or is_unknown(text) or (amount == 0 and any(map(str.isdigit, text))):
+        return size  # The checks of the finished pod or claim say what a zero means.
+    try:
+        meant = field.format(field.read(text))
+    except ResourceError as error:
+        raise ResourceError(error.problem + origin, error.remedy, field=size.field) from None
+    if amount is None:
+        problem = f"KFP 2's driver cannot parse {quote(text)}{origin}"
+        raise ResourceError(problem, f"Write {meant}", field=size.field)
+    return size
+
+
+def _volumes(settings: Json) -> Iterator[tuple[Json, Json]]:
+    """Each mount of a volume that has a size, and that volume as Kubernetes writes it."""
+    for mount in settings.get("emptyDirMounts", []):
+        empty_dir = present(medium=mount.get("medium"), sizeLimit=mount.get("sizeLimit"))
+        yield mount, {"emptyDir": empty_dir}
+    for mount in settings.get("genericEphemeralVolume", []):
+        name = None if mount.get("defaultStorageClass") else mount.get("storageClassName", "")
+        spec = _claim_spec(mount.get("accessModes"), mount.get("size", ""), name)
+        yield mount, {"ephemeral": {"volumeClaimTemplate": {"spec": spec}}}
+
+
+def _claim_spec(access_modes: object, size: str, storage_class: str | None) -> Json:
+    spec = {"accessModes": access_modes, "resources": {"requests": {"storage": size}}}
+    return spec if storage_class is None else {**spec, "storageClassName": storage_class}

@@ -1,0 +1,110 @@
+"""What the walker needs to know of a package. `argo` and `ir` each answer by their own rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from kfp_resources.plan.local import LocalRunner
+from kfp_resources.plan.model import Object, Pod, Problem
+from kfp_resources.plan.values import Scope, Unknown, Value
+
+
+class Stopped(Exception):
+    """A task cannot start, for a reason that is reported elsewhere."""
+
+
+class Round(NamedTuple):
+    """One round of a loop, and the variables that it adds to the scope."""
+
+    item: object
+    variables: Scope
+
+
+@dataclass
+class Call:
+    """One call of a step.
+
+    Attributes:
+        scope: The scope of the DAG around it.
+        items: The item of each loop around it, outermost first.
+        outputs: Unknown, unless the step can work them out without being run.
+    """
+
+    inputs: Scope
+    scope: Scope
+    items: tuple[object, ...]
+    outputs: dict[str, Value]
+
+
+class Task(Protocol):
+    """A task in a DAG, which calls a step or another DAG.
+
+    Where a method takes `needed`, a size depends on its answer, so producers may be run for it.
+
+    Attributes:
+        name: Its name in its DAG.
+        step: Its name in the plan.
+        callee: The name of the template or component that it calls.
+        waits_for: The tasks of its DAG that must end first.
+        has_run_time_size: Whether it is a step with a size that only the run decides.
+        takes_given_outputs: Whether the user may say what it will output.
+    """
+
+    name: str
+    step: str
+    callee: str
+    waits_for: Sequence[str]
+    has_run_time_size: bool
+    takes_given_outputs: bool
+
+    def subtasks(self) -> Sequence[Task] | None:
+        """The tasks of the DAG that it calls; None if it calls a step."""
+
+    def rounds(self, scope: Scope, needed: bool) -> list[Round] | None:
+        """The rounds of its loop, or None. A loop over an unknown list has one unknown round."""
+
+    def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
+        """Whether it runs, or its condition as text if only the run will tell."""
+
+    def faults_if_skipped(self) -> Iterable[Problem]:
+        """Warnings of what would go wrong if its condition held."""
+        return ()
+
+    def inputs(self, scope: Scope) -> Scope:
+        """What its callee can read."""
+
+    def unknown_outputs(self) -> dict[str, Value]:
+        """A new unknown value for each output that its callee declares."""
+
+    def dag_outputs(self, scope: Scope, skipped: set[str]) -> Scope:
+        """What its DAG hands on from the tasks inside."""
+
+    def loop_outputs(self, rounds: list[Scope]) -> Scope:
+        """What its loop hands on, given the outputs of each round."""
+        return {}
+
+    def create(self, call: Call) -> Iterable[Pod | Object | Problem]:
+        """What its step would create, and what only this engine would find wrong."""
+
+    def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
+        """Runs its step here and gives the outputs; none if it cannot be run yet."""
+
+
+class Pipeline(Protocol):
+    """A compiled pipeline.
+
+    Attributes:
+        parameters: Each with its default, if it has one.
+        roots: The tasks that a run starts by itself, in order.
+    """
+
+    parameters: Scope
+    roots: Sequence[Task]
+
+    def faults(self) -> Iterable[Problem]:
+        """What is wrong whatever the run's values are."""
+
+    def scope(self) -> Scope:
+        """What the roots can read, once the parameters have been given."""
