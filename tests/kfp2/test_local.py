@@ -77,7 +77,7 @@ def test_distributed_job_gets_as_far_as_looking_for_a_cluster(sized, capsys):
     with pytest.raises(RuntimeError, match="train"):
         load_sample("distributed_job")()
 
-    assert "no kubeconfig that can be used" in capsys.readouterr().out
+    assert "there is no kubeconfig at" in capsys.readouterr().out
 
 
 @has_groups
