@@ -83,6 +83,9 @@ def serve_isolated(folder: Path) -> None:
             for setting in ("cpuset.cpus", "cpuset.mems"):  # An empty cpuset admits no process.
                 if (cgroup / setting).exists():
                     (cgroup / setting).write_text((cgroup.parent / setting).read_text())
+            # On a busy machine the whole node would otherwise get the share of one process.
+            if (cgroup / "cpu.shares").exists():
+                (cgroup / "cpu.shares").write_text(str(8 * 1024))
         command = [*UNSHARE.split(), sys.executable, "-I", __file__, "serve", str(folder)]
         subprocess.run(command, preexec_fn=join, close_fds=False, check=False)
     finally:
