@@ -82,6 +82,7 @@ LITERAL_PLACES = [
             (lambda v: k8s("add_node_affinity", selector(v)), "add_node_affinity_json"),
             (lambda v: k8s("add_node_affinity", selector("a"), weight=v), "add_node_affinity_json"),
             (lambda v: k8s("add_init_container", "a", "b", resource_limits={"cpu": v}), "dsl.If"),
+            (lambda v: train().set_debug_pause(before=v), "dsl.If"),
             (lambda v: k8s("add_resource_claim", v), "add_resource_claim_json"),
             (lambda v: k8s("set_security_context", run_as_user=v), "dsl.If"),
         ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from kfp_resources import measuring
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.kfp2 import private, programs, tracing, volumes
@@ -13,6 +12,7 @@ from kfp_resources.kfp2.compiler import Compiler, install
 from kfp_resources.kfp2.files import collect_pipelines, compiler_for
 from kfp_resources.kfp2.job_step import add_job_step
 from kfp_resources.kfp2.task import Task
+from kfp_resources.programs.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Text
 
@@ -74,4 +74,4 @@ def job_op(step: LauncherStep) -> Any:
 def _size_of_component(image: str) -> Any:
     args = [programs.artifact_path("inputs", "artifact"), programs.output_file("bytes")]
     ports = {"inputs": {"artifact": "Artifact"}, "outputs": {"bytes": "Integer"}}
-    return programs.component("Size of", image, measuring.COMMAND, args, **ports)
+    return programs.component("Size of", image, SIZE_OF_COMMAND, args, **ports)

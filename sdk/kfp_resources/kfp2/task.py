@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import ResourceError, blame
 from kfp_resources.jobs.step import LauncherStep
-from kfp_resources.kfp2 import private
+from kfp_resources.kfp2 import private, refusals
 from kfp_resources.programs.sizing_step import CPU_AND_MEMORY
 from kfp_resources.sizing.formula import Formula, SizeValue, quantity
 from kfp_resources.sizing.names import DEFAULT_GPU
@@ -85,6 +85,11 @@ class Task(private.PipelineTask):  # type: ignore[misc]
             self._kept.accelerator_count = 1
         self._kept.accelerator_type = accelerator
         return self
+
+    def set_debug_pause(self, *flags: object, **named: object) -> Any:
+        with blame(step=self.name):  # KFP would take any run-time value for True.
+            refusals.check_literal([flags, named], "set_debug_pause")
+        return super().set_debug_pause(*flags, **named)
 
     # KFP's CPU and memory setters call these, also if they were looked up before the takeover.
     def _validate_cpu_request_limit(self, size: object) -> object:
