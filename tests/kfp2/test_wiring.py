@@ -130,6 +130,20 @@ def _items_of(ir):
     ], groups
 
 
+def test_a_loop_over_an_items_field_gets_its_list_from_a_dag_around_it():
+    @dsl.pipeline
+    def pipeline(n: int = 1):
+        with dsl.ParallelFor([{"names": ["a", "b"]}]) as item, dsl.If(n > 0):  # noqa: SIM117
+            with dsl.ParallelFor(item.names) as name:
+                echo(text=name)
+
+    selector = 'parseJson(string_value)["names"]'
+
+    assert "parameterExpressionSelector" not in _items_of(compiled(pipeline))[0]
+    assert origin(*_items_of(compiled(pipeline))) == ("item", selector)
+    assert echoed(pipeline) == ["a", "b"]
+
+
 def test_a_step_in_a_loop_can_read_the_whole_list():
     @dsl.container_component
     def count(names: list):

@@ -46,15 +46,17 @@ def enclose(spec: Any, dag: Any, name: str) -> Any:
     inner = enclosure.dag.tasks[name]
     inner.CopyFrom(outer)
     outer.component_ref.name = enclosure_name
-    for field in ("inputs", "retry_policy", "caching_options"):
+    for field in ("inputs", "retry_policy", "caching_options", "iterator", "iterator_policy"):
         outer.ClearField(field)
     for field in ("dependent_tasks", "trigger_policy"):
         inner.ClearField(field)
     for port, source in inner.inputs.parameters.items():
-        if source.HasField("task_final_status"):  # It is of a task that `outer` depends on.
+        # A final status is that of a task which `outer` depends on.
+        if source.HasField("task_final_status") or port in _selected_by_loop(inner):
             outer.inputs.parameters[port].CopyFrom(source)
             declared = component.input_definitions.parameters[port]
             enclosure.input_definitions.parameters[port].CopyFrom(declared)
+            source.Clear()
             source.component_input_parameter = port
 
     if component.HasField("output_definitions"):
@@ -87,6 +89,8 @@ class _Dag:
                     enclose(self._spec, self._component, name)
                 self._connect_task(task)
                 self._refuse_ambiguous_item(task)
+                if _selected_by_loop(task):
+                    enclose(self._spec, self._component, name)
             component = self._component_of(task)
             if component.HasField("dag"):
                 _Dag(self._spec, self._platform, component, task, self).connect_tasks()
@@ -120,8 +124,7 @@ class _Dag:
         }
         for name in [name for name in declared if name.startswith(CHANNEL_PREFIX)]:
             is_sound = name in sources and self._is_connected(kind, sources[name])
-            is_field_of_loop = iterator.item_input and _field_of(name)  # See `_add_input`.
-            if name not in read_by_group and (is_field_of_loop or not is_sound):
+            if name not in read_by_group and (not is_sound or name in _selected_by_loop(task)):
                 del declared[name]
                 sources.pop(name, None)
 
@@ -131,7 +134,8 @@ class _Dag:
         if not any(each.component_input_parameter == self._loop.item_input for each in sources):
             return
         items, dag = self._loop.items.input_parameter, self._parent
-        while dag and items in dag._task.inputs.parameters:
+        relays = {items, items.removesuffix(private.FIELD_DELIMITER + _field_of(items))}
+        while dag and relays.intersection(dag._task.inputs.parameters):
             if dag._loop.item_input == self._loop.item_input:
                 raise ResourceError(
                     f"two loops around it go over {items.removeprefix(CHANNEL_PREFIX)}, and KFP 2"
@@ -176,8 +180,8 @@ class _Dag:
             )
         sources, declared = _ports(self._task.inputs, kind), self._inputs(kind)
         setattr(sources[name], f"component_input_{kind}", name)
-        # The driver would apply a loop's selector twice: for the loop, and again for each round.
-        found = self._parent._connect(kind, sources[name], self._task, not self._loop.item_input)
+        can_select = not self._loop.item_input  # See `_selected_by_loop`.
+        found = self._parent._connect(kind, sources[name], self._task, can_select)
         if kind == "parameter":
             declared[name].parameter_type = found.parameter_type
         else:
@@ -237,6 +241,12 @@ def _field_of(name: str) -> str:
     """The field of a loop item that a name stands for, or "" for any other value."""
     item, _, field = name.rpartition(private.FIELD_DELIMITER)
     return field if item and field.isidentifier() else ""
+
+
+def _selected_by_loop(task: Any) -> list[str]:
+    """A loop's inputs that have a selector. The driver fails on them, in each round."""
+    sources = task.inputs.parameters.items() if task.HasField("parameter_iterator") else ()
+    return [name for name, source in sources if source.parameter_expression_selector]
 
 
 def _run_after(task: Any, producer: str) -> None:
