@@ -8,7 +8,7 @@ import pytest
 import yaml
 from kfp import components, dsl, kubernetes
 
-from kfp_resources import ResourceError
+from kfp_resources import ResourceError, set_resources
 from tests.kfp2.support import (
     STOCK_COMPILER,
     compile_text,
@@ -135,7 +135,7 @@ def test_a_loop_over_an_items_field_gets_its_list_from_a_dag_around_it():
     def pipeline(n: int = 1):
         with dsl.ParallelFor([{"names": ["a", "b"]}]) as item, dsl.If(n > 0):  # noqa: SIM117
             with dsl.ParallelFor(item.names) as name:
-                echo(text=name)
+                set_resources(echo(text=name), cpu=n)
 
     selector = 'parseJson(string_value)["names"]'
 

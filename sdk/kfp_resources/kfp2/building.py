@@ -38,9 +38,7 @@ def build(
     with swapped(swaps):
         spec, platform = private.create_pipeline_spec(pipeline, component_spec, **arguments)
 
-    # Sizes are written onto connected inputs. Kubernetes settings wait until `repair`, because
-    # connecting them may move a task away from where its sizes expect it.
-    wiring.connect_inputs(spec, private.pb.PlatformSpec())
+    wiring.connect_inputs(spec)  # Sizes need connected inputs, and each task where KFP put it.
     for sizes in sized:
         write_sizes(spec, sizes, channels)
     refusals.check_package(spec, platform)

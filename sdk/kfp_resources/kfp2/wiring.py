@@ -25,8 +25,10 @@ _ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
 _SOURCE_KEYS = ("componentInputParameter", "taskOutputParameter")
 
 
-def connect_inputs(spec: Any, platform: Any) -> None:
+def connect_inputs(spec: Any, platform: Any = None) -> None:
     """Repairs the inputs of a pipeline's tasks and of their Kubernetes settings, in place.
+
+    With no `platform`, it leaves out the settings and each repair that would move a task.
 
     Raises:
         ResourceError: For a value that cannot reach the task that reads it.
@@ -89,7 +91,7 @@ class _Dag:
                     enclose(self._spec, self._component, name)
                 self._connect_task(task)
                 self._refuse_ambiguous_item(task)
-                if _selected_by_loop(task):
+                if self._platform is not None and _selected_by_loop(task):
                     enclose(self._spec, self._component, name)
             component = self._component_of(task)
             if component.HasField("dag"):
@@ -207,7 +209,7 @@ class _Dag:
     def _settings(self, task: Any) -> Iterator[tuple[str, Any, Any]]:
         """Each place where a task's platform settings read a value: its key, itself, its source."""
         label = self._component_of(task).executor_label
-        for _, platform in sorted(self._platform.platforms.items()):
+        for _, platform in sorted(self._platform.platforms.items()) if self._platform else ():
             if label in platform.deployment_spec.executors:
                 yield from _sources_in("", platform.deployment_spec.executors[label])
 
