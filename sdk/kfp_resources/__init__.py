@@ -5,15 +5,14 @@ Importing this package changes nothing in KFP, and does not import it until a na
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from kfp_resources.adapters.installed import adapter
+from kfp_resources.api import install, job_op, quantity, set_resources, size_of
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job, Mount, Role
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.growth import Grow
-
-if TYPE_CHECKING:
-    from kfp_resources.kfp1 import Compiler, install, job_op, quantity, set_resources, size_of
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,10 +31,11 @@ __all__ = [
     "size_of",
 ]
 
+if TYPE_CHECKING:
+    from kfp_resources.adapters.compiler import Compiler
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from kfp_resources.adapters.installed import frontend
-
-    return getattr(frontend(), name)
+    def __getattr__(name: str) -> object:
+        if name != "Compiler":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return adapter().Compiler  # A subclass of the installed KFP's, so it needs that imported.

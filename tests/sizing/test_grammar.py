@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from kfp_resources.argo.tags import TagWriter
 from kfp_resources.errors import ResourceError
-from kfp_resources.plan.scope import Value, substitute
+from kfp_resources.plan.argo.tags import substitute
+from kfp_resources.plan.values import Value
 from kfp_resources.sizing.fields import resource_field, whole_field
 from kfp_resources.sizing.formula import quantity
 from kfp_resources.sizing.rules import parse_quantity

@@ -70,11 +70,6 @@ _KFP1 = _Edition("kfp-resources", "kfp_resources.kfp1", "kfp>=1.8.22,<2")
 _KFP2 = _Edition("kfp2-resources", "kfp_resources.kfp2", "kfp>=2.13,<3")
 
 
-def frontend() -> Any:
-    return importlib.import_module(_edition().package)
-
-
-@cache
 def adapter() -> Adapter:
     """The adapter for the installed KFP. This is what first imports kfp."""
     return cast(Adapter, importlib.import_module(f"{_edition().package}.adapter"))

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kfp_resources.adapters.installed import frontend
-from kfp_resources.errors import ResourceError
-from kfp_resources.plan.given import WrongCall
+from kfp_resources.adapters.installed import adapter
+from kfp_resources.errors import ResourceError, WrongCall
 
 _MODULE = "kfp_resources_pipeline_file"
 
@@ -42,7 +41,7 @@ class PipelineFile:
     ) -> None:
         if not self.path.is_file():
             raise WrongCall(f"there is no file {self.path}")
-        compiler = frontend().compiler_for(mode, guard, launcher_image)
+        compiler = adapter().compiler_for(mode, guard, launcher_image)
         with self._as_script():
             compiler.compile(self._load(), str(output))
 
@@ -51,7 +50,7 @@ class PipelineFile:
         if spec is None or spec.loader is None:
             raise WrongCall(f"{self.path} is not a Python file")
         module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
-        with frontend().collect_pipelines() as decorated:
+        with adapter().collect_pipelines() as decorated:
             spec.loader.exec_module(module)
         found = {name: v for name, v in vars(module).items() if any(v is d for d in decorated)}
         names = ", ".join(found) or "none"

@@ -11,8 +11,7 @@ from kfp_resources import __version__
 from kfp_resources.cli.compile import compile_command
 from kfp_resources.cli.job import job
 from kfp_resources.cli.plan import plan_command
-from kfp_resources.errors import ResourceError
-from kfp_resources.plan.given import WrongCall
+from kfp_resources.errors import ResourceError, WrongCall
 from kfp_resources.plan.report import printable
 
 

@@ -44,10 +44,6 @@ def dump_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=_Dumper, width=2**30, allow_unicode=True, sort_keys=False)
 
 
-def encode_yaml(data: object) -> bytes:
-    return dump_yaml(data).encode()
-
-
 def is_misread_by_go(text: str) -> bool:
     """Whether PyYAML writes a string without quotes although Go reads a number or a boolean."""
     if not _GO_SCALAR.fullmatch(text.replace("_", "") if text[:1] != "_" else text):

@@ -4,7 +4,7 @@ import kfp
 import pytest
 
 from kfp_resources import ResourceError
-from kfp_resources.adapters import installed as frontend
+from kfp_resources.adapters import installed as editions
 from tests.support import ROOT, cli
 
 
@@ -12,14 +12,14 @@ from tests.support import ROOT, cli
 def environment(monkeypatch):
     def make(version, *distributions):
         installed = property(lambda edition: edition.distribution in distributions)
-        monkeypatch.setattr(frontend._Edition, "is_installed", installed)
+        monkeypatch.setattr(editions._Edition, "is_installed", installed)
         monkeypatch.setattr(kfp, "__version__", version)
         if version is None:
             monkeypatch.delattr(kfp, "__version__")
-        frontend._edition.cache_clear()
+        editions._edition.cache_clear()
 
     yield make
-    frontend._edition.cache_clear()
+    editions._edition.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def environment(monkeypatch):
 def test_the_installed_kfp_decides(environment, installed, is_kfp2):
     environment(*installed)
 
-    assert frontend.is_kfp2() == is_kfp2
+    assert editions.is_kfp2() == is_kfp2
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_wrong_install_is_named(environment, installed, message):
     environment(*installed)
 
     with pytest.raises(ResourceError, match=message):
-        frontend.frontend()
+        editions.adapter()
 
 
 def test_a_package_for_kfp_2_says_what_to_install():

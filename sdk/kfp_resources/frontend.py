@@ -1,3 +1,0 @@
-"""Moved to `adapters.installed`."""
-
-from kfp_resources.adapters.installed import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to `files.packages`."""
-
-from kfp_resources.files.packages import *  # noqa: F403
