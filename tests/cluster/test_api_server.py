@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.walk import plan_workflow
-from kfp_resources.sizing.errors import ResourceError
 from kfp_resources.sizing.fields import resource_field
 from kfp_resources.sizing.rules import parse_quantity, resource_errors
 from kfp_resources.sizing.size import Size

@@ -13,7 +13,7 @@ from kfp import dsl
 
 from kfp_resources import Compiler, ResourceError, install, quantity, set_resources
 from kfp_resources.argo.storage import LargeWorkflowWarning
-from kfp_resources.packages import read_package
+from kfp_resources.files.packages import read_package
 from tests.support import (
     MODES,
     ROOT,

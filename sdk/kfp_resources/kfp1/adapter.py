@@ -10,7 +10,6 @@ from typing import Any
 import kfp.compiler
 from kfp import components, dsl
 
-from kfp_resources import measuring
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.writing import dump_yaml
@@ -20,6 +19,7 @@ from kfp_resources.kfp1.job_step import job_op as job_op
 from kfp_resources.kfp1.resources import keep_on_op
 from kfp_resources.kfp1.scope import keep_from_stock_compiler, require_our_compiler
 from kfp_resources.kfp1.values import PLACEHOLDER, ValueSource
+from kfp_resources.programs.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Text
 
@@ -101,7 +101,7 @@ def _is_file(value: object) -> bool:
 
 @cache
 def _size_of_component(image: str) -> Any:
-    command = [*measuring.COMMAND, {"inputPath": "artifact"}, {"outputPath": "bytes"}]
+    command = [*SIZE_OF_COMMAND, {"inputPath": "artifact"}, {"outputPath": "bytes"}]
     component = {
         "name": "Size of",
         "inputs": [{"name": "artifact"}],
