@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from kfp import dsl
-
 from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.kfp2 import identity, private, refusals, wiring
-from kfp_resources.kfp2.channels import Channels
+from kfp_resources.kfp2.channels import Channels, loops_in
 from kfp_resources.kfp2.ir import write_sizes
 from kfp_resources.kfp2.sizes import prepare_task
 
@@ -27,7 +25,7 @@ def build(
     sized = [sizes for task in tasks if (sizes := prepare_task(task, channels, options.guard))]
     groups = private.all_groups(pipeline.groups[0])
     if sized or any(task.launcher_step for task in tasks):
-        _declare_mixed_items_as_text(groups)
+        _declare_mixed_items_as_text(pipeline)
     for task in filter(private.is_exit_task, tasks):
         task.channel_inputs.clear()  # KFP stumbles over an output here, which `wiring` refuses.
 
@@ -52,13 +50,13 @@ def repair(spec: Any, platform: Any) -> None:
     identity.separate_containers(spec)
 
 
-def _declare_mixed_items_as_text(groups: list[Any]) -> None:
+def _declare_mixed_items_as_text(pipeline: Any) -> None:
     """KFP declares the first item's type for all of [1, "500m"], and the driver checks that."""
-    for group in groups:
-        if isinstance(group, dsl.ParallelFor) and not group.items_is_pipeline_channel:
-            item = group.loop_argument
-            if len({isinstance(each, str) for each in item.items_or_pipeline_channel}) > 1:
-                item.channel_type = "String"
+    for loop in loops_in(pipeline):
+        item = loop.loop_argument
+        items = [] if loop.items_is_pipeline_channel else item.items_or_pipeline_channel
+        if len({isinstance(each, str) for each in items}) > 1:
+            item.channel_type = "String"
 
 
 def _merge_inner(reserved: list[str], **specs: Any) -> Any:
@@ -80,11 +78,8 @@ def _with_any_input(function: Callable[..., object], *args: object, **kwargs: An
     return function(*args, **kwargs)
 
 
-class _OrHandedDown:
+class _OrHandedDown(frozenset[str]):
     """The names of a DAG's inputs, and those of all values that could be handed down to it."""
 
-    def __init__(self, names: Container[str]) -> None:
-        self._names = names
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._names or name.startswith(private.CHANNEL_PREFIX)
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or str(name).startswith(private.CHANNEL_PREFIX)

@@ -26,6 +26,10 @@ def groups_around(task: Any) -> Iterator[Any]:
         group = group.parent_task_group
 
 
+def loops_in(pipeline: Any) -> list[Any]:
+    return [g for g in private.all_groups(pipeline.groups[0]) if isinstance(g, dsl.ParallelFor)]
+
+
 def item_of(channel: Any) -> Any:
     """The loop item that a channel is, or is a field of; None if it has none."""
     if isinstance(channel, private.LoopField):
@@ -51,8 +55,7 @@ class Channels:
     def __init__(self, pipeline: Any, parameters: Mapping[str, Any]) -> None:
         self._tasks = pipeline.tasks
         self._parameters = parameters
-        groups = private.all_groups(pipeline.groups[0])
-        items = [group.loop_argument for group in groups if isinstance(group, dsl.ParallelFor)]
+        items = [loop.loop_argument for loop in loops_in(pipeline)]
         self._items = {(item.task_name or "", item.name): item for item in items}
 
     def find(self, ref: Ref, task: Any) -> Any:

@@ -16,7 +16,6 @@ from kfp_resources.programs import packing, sizing_step
 from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, FORMULAS_INPUT, TYPE, VENDOR
 
 _STRING = pb.ParameterType.STRING
-_ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
 # For each key, the IR's field that takes a placeholder and the older one that takes only a literal.
 IR_FIELDS = {
     "cpu_request": ("resourceCpuRequest", "cpuRequest"),
@@ -37,7 +36,7 @@ def write_sizes(spec: Any, routes: SizeRoutes, channels: Channels) -> None:
     _write_placeholders(spec, dag.dag.tasks[name], routes)
     if not routes.computed:
         return
-    if not routes.at_root and dag.dag.tasks[name].trigger_policy.strategy == _ALWAYS_RUNS:
+    if not routes.at_root and dag.dag.tasks[name].trigger_policy.strategy == wiring.ALWAYS_RUNS:
         # The backend runs such a task after each one that it depends on, so it would run twice.
         dag = wiring.enclose(spec, dag, name)
         # A run's enable_caching=False reaches only top-level tasks, so this one is never cached.

@@ -8,8 +8,6 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from kfp import dsl
-
 from kfp_resources.adapters.swaps import Swap
 from kfp_resources.kfp2 import private
 
@@ -19,12 +17,6 @@ _OWN_PACKAGES = ("kfp", "kfp_resources")
 
 def swaps() -> list[Swap]:
     return [(private.LoopItem, "__getattribute__", _get), (private.LoopItem, "__setattr__", _set)]
-
-
-def may_have_been_misread(pipeline: Any) -> bool:
-    """Whether ``item.value`` may already have given KFP's own data, with no error."""
-    groups = private.all_groups(pipeline.groups[0])
-    return any(isinstance(g, dsl.ParallelFor) and g.items_is_pipeline_channel for g in groups)
 
 
 def _get(item: Any, key: str) -> Any:

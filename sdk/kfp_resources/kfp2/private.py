@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from inspect import signature
+from operator import attrgetter
 from typing import Any
 
 from kfp_resources.adapters.private_names import find
@@ -55,6 +56,7 @@ header_comment = _builder_function("extract_comments_from_pipeline_spec")
 # Older releases look a group's component up by its first name, also after renaming it.
 _build_group = _builder_function("build_spec_by_group")
 CAN_RENAME_GROUPS = "group_name_to_component_name" in signature(_build_group).parameters
+task_spec = attrgetter("_task_spec")
 CURRENT_PIPELINE = Pipeline, "_default_pipeline"
 
 
@@ -65,10 +67,6 @@ def in_place_of(function: Any, replacement: object) -> Swap:
 
 def is_exit_task(task: Any) -> bool:
     return bool(getattr(task, "is_exit_handler", False))
-
-
-def task_spec(task: Any) -> Any:
-    return task._task_spec
 
 
 def require_container(task: Any) -> None:

@@ -12,7 +12,7 @@ from kfp_resources.kfp2.routes import SizeRoutes
 from kfp_resources.kfp2.task import KEY_OF, Task
 from kfp_resources.programs.sizing_step import CLAIM, COUNT, TYPE, VENDOR, TaskFormulas
 from kfp_resources.sizing.formula import Formula, quantity
-from kfp_resources.sizing.resources import Place, ResourceName, Resources, RunTimeDevice
+from kfp_resources.sizing.resources import Resources, RunTimeDevice
 from kfp_resources.sizing.text import Text
 
 
@@ -29,7 +29,9 @@ def prepare_task(task: Task, channels: Channels, guard: bool) -> SizeRoutes | No
             resources, inputs = task.resources, claims.formulas_in(task) | _image_as_input(task)
         else:
             return None
-        own_inputs = {_key_for_input(task, name): name for name in inputs}
+        own_inputs = {f"argument_{name}": name for name in inputs}
+        if task.container_spec and task.container_spec.image == claims.CREATE_IMAGE:
+            own_inputs[CLAIM] = own_inputs.pop(f"argument_{claims.SIZE_INPUT}")
         formulas = _formulas(task, resources) | {k: inputs[name] for k, name in own_inputs.items()}
         wanted = TaskFormulas(task.name, formulas, _variables(task, resources))
         routes = SizeRoutes(task, wanted, own_inputs, channels, guard)
@@ -46,33 +48,20 @@ def _image_as_input(task: Task) -> dict[str, Formula]:
     return {IMAGE_INPUT: quantity(image)}
 
 
-def _key_for_input(task: Task, name: str) -> str:
-    is_claim = task.container_spec and task.container_spec.image == claims.CREATE_IMAGE
-    return CLAIM if is_claim and name == claims.SIZE_INPUT else f"argument_{name}"
-
-
 def _formulas(task: Task, resources: Resources) -> dict[str, Formula]:
     formulas = {}
-    for place, value in sorted(resources.items(), key=lambda item: FIELDS.index(_key(item[0]))):
+    given = {KEY_OF.get(place, COUNT): (place, value) for place, value in resources.items()}
+    for key in filter(given.__contains__, FIELDS):
+        place, value = given[key]
         if isinstance(value, private.PipelineTask):
             problem = f"the step {value.name} is not a size"
-            field = _key(place).replace("_", " ")
-            raise ResourceError(problem, "Pass one of its outputs", field=field)
-        formulas[_key(place)] = quantity(value)
-        if place not in KEY_OF:
-            formulas |= _device_name(task, place.resource)
+            raise ResourceError(problem, "Pass one of its outputs", field=key.replace("_", " "))
+        formulas[key] = quantity(value)
+        if key == COUNT:
+            kind = task.container_spec.resources.accelerator_type
+            name = "nvidia" if kind is None else getattr(place.resource, "text", place.resource)
+            formulas[VENDOR if isinstance(kind, RunTimeDevice) else TYPE] = quantity(name)
     return formulas
-
-
-def _key(place: Place) -> str:
-    return KEY_OF.get(place, COUNT)
-
-
-def _device_name(task: Task, device: ResourceName) -> dict[str, Formula]:
-    kind = task.container_spec.resources.accelerator_type
-    if isinstance(device, RunTimeDevice):
-        return {VENDOR if isinstance(kind, RunTimeDevice) else TYPE: quantity(device.text)}
-    return {TYPE: quantity("nvidia" if kind is None else device)}
 
 
 def _variables(task: Task, resources: Resources) -> dict[str, tuple[str, str]]:

@@ -12,7 +12,6 @@ from kfp_resources.sizing.formula import Formula, SizeValue, quantity
 from kfp_resources.sizing.names import DEFAULT_GPU
 from kfp_resources.sizing.resources import Place, ResourceName, Resources, resource_name
 from kfp_resources.sizing.rules import pair_error
-from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Text
 
 KEY_OF = {Place(*place): key for key, place in CPU_AND_MEMORY.items()}
@@ -117,17 +116,13 @@ class Task(private.PipelineTask):  # type: ignore[misc]
 
 def _check_device_request(place: Place, request: SizeValue, limit: SizeValue | None) -> None:
     """KFP 2 keeps one number for a device, so a request has to be the same as its limit."""
-    field = place.field()
-    name = place.resource if isinstance(place.resource, str) else DEFAULT_GPU
-    if limit is None:
-        error = pair_error(name, str(quantity(request)), None)
-    elif quantity(request).to_data(str) == quantity(limit).to_data(str):
-        return
-    elif (low := Size(request, field)).refs or (high := Size(limit, field)).refs:
-        problem = f"the request {low.formula!s} may differ from the limit {quantity(limit)!s}"
-        error = ResourceError(problem, "Give one value for both")
-    else:
-        error = pair_error(name, low.resolve(), high.resolve())
-    if error:
-        error.field = field.label
-        raise error
+    low, name = quantity(request), place.resource
+    with blame(field=place.field().label):
+        if limit is None:
+            if error := pair_error(name if isinstance(name, str) else DEFAULT_GPU, str(low), None):
+                raise error
+        elif low.to_data(str) != (high := quantity(limit)).to_data(str):
+            if [*low.refs(), *high.refs()]:
+                problem = f"the request {low!s} may differ from the limit {high!s}"
+                raise ResourceError(problem, "Give one value for both")
+            Resources({name: request}, {name: limit}).sizes()

@@ -20,6 +20,7 @@ from kfp_resources.adapters import early_python
 from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.kfp2 import building, claims, item_fields, private, refusals
+from kfp_resources.kfp2.channels import loops_in
 from kfp_resources.kfp2.task import Task
 
 # KFP keeps the pipeline that is being built in a global, and our swaps are process-wide too.
@@ -123,7 +124,8 @@ def may_have_lost_a_size(spec: Any) -> bool:
 class _Pipeline(private.Pipeline):  # type: ignore[misc]
     def begin(self, trace: Trace) -> None:
         self._trace = trace
-        self._may_be_misread = item_fields.may_have_been_misread(self)
+        # `item.value` may already have given KFP's own data, with no error.
+        self._may_be_misread = any(loop.items_is_pipeline_channel for loop in loops_in(self))
         for task in self.tasks.values():
             task.__class__ = Task
         self._swaps = ExitStack()

@@ -21,7 +21,7 @@ from kfp_resources.kfp2.private import CHANNEL_PREFIX, pb
 Kind = Literal["parameter", "artifact"]
 _KINDS: tuple[Kind, ...] = ("parameter", "artifact")
 _OPERAND = re.compile(r"inputs\.parameter_values\['(.+?)'\]")
-_ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
+ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
 _SOURCE_KEYS = ("componentInputParameter", "taskOutputParameter")
 
 
@@ -254,7 +254,7 @@ def _selected_by_loop(task: Any) -> list[str]:
 def _run_after(task: Any, producer: str) -> None:
     if producer in task.dependent_tasks:
         return
-    if task.trigger_policy.strategy == _ALWAYS_RUNS:
+    if task.trigger_policy.strategy == ALWAYS_RUNS:
         raise ResourceError(
             f"it runs whether or not {producer} succeeds, so it cannot use that step's output",
             "Use a pipeline parameter or a literal",
