@@ -70,7 +70,8 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         """
         if package_path is not None:
             check_suffix(package_path)
-        with scope.LOCK, swapped([(kfp, "TYPE_CHECK", type_check)]):
+        type_checking = swapped([(kfp, "TYPE_CHECK", type_check)])
+        with scope.LOCK, type_checking, speedups.garbage_collector_paused():
             self._create_and_write_workflow(
                 pipeline_func, pipeline_conf=pipeline_conf, package_path=package_path
             )
@@ -187,22 +188,24 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
                     transformer(op)
         tree = Tree(pipeline, self._defaults, self._v2)
         wiring = Wiring(tree)
-        with swapped(speedups.template_swaps()):
-            templates = [self._step_template(op, tree, wiring) for op in ops]
+        components = speedups.ComponentAnnotations()
+        templates = []
+        for op in ops:
+            with blame(step=op.name):
+                templates.append(self._step_writer(op, tree, wiring).template(components))
         self._has_run_time_size = any(template[KEEP_INPUTS] for template in templates)
         return wiring.dag_templates() + templates
 
-    def _step_template(self, op: Any, tree: Tree, wiring: Wiring) -> JsonObject:
-        with blame(step=op.name):
-            if "importer_spec" in vars(op):
-                raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
-            check_job(op, tree)
-            asked = resources.of_op(op)
-            if asked.shm is not None:
-                resources.mount_shm(op, asked.shm)
-            if self._v2:
-                v2_compatible.wrap(op, self.options.launcher_image)
-            return StepWriter(op, tree, wiring, asked, self.options.guard).template()
+    def _step_writer(self, op: Any, tree: Tree, wiring: Wiring) -> StepWriter:
+        if "importer_spec" in vars(op):
+            raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
+        check_job(op, tree)
+        asked = resources.of_op(op)
+        if asked.shm is not None:
+            resources.mount_shm(op, asked.shm)
+        if self._v2:
+            v2_compatible.wrap(op, self.options.launcher_image)
+        return StepWriter(op, tree, wiring, asked, self.options.guard)
 
 
 def _time_of(epoch: str) -> str:

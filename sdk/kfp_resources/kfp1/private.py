@@ -23,8 +23,6 @@ ContainerOp = find("dsl._container_op", "ContainerOp", "_DISABLE_REUSABLE_COMPON
 Container = find("dsl._container_op", "Container", "add_resource_limit", "add_resource_request")
 UserContainer = find("dsl._container_op", "UserContainer", "openapi_types")
 Resource = find("dsl._resource_op", "Resource", "openapi_types")
-ComponentSpec = find("components._structures", "ComponentSpec", "to_dict")
-ComponentReference = find("components._structures", "ComponentReference", "to_dict")
 InputValuePlaceholder = find("components._structures", "InputValuePlaceholder")
 ExtraPlaceholderResolver = find("dsl._component_bridge", "ExtraPlaceholderResolver")
 
@@ -66,6 +64,16 @@ def declared_inputs(op: Any) -> list[Any]:
 
 def component_of(op: Any) -> Any:
     return getattr(op, "_metadata", None)
+
+
+def take_component(op: Any) -> dict[str, Any]:
+    """Removes the models that KFP would write as annotations, and returns them by those names."""
+    models = {
+        "component_spec": None if getattr(op, "is_v2", True) else op._metadata,
+        "component_ref": vars(op).pop("_component_ref", None),
+    }
+    op._metadata = None
+    return {name: model for name, model in models.items() if model}
 
 
 def pipeline_name_of(function: Any) -> str:

@@ -1,12 +1,15 @@
-"""Patches that spare KFP's compiler repeated work. None of them changes the output.
+"""Spares KFP's compiler repeated work, without changing its output.
 
 Each saves a tenth or more of a compile of 300 steps. So does the ``__getattr__`` in `setters`.
 """
 
 from __future__ import annotations
 
+import gc
 import inspect
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -17,8 +20,19 @@ from kfp_resources.adapters.swaps import Swap
 from kfp_resources.kfp1 import private
 
 
+@contextmanager
+def garbage_collector_paused() -> Iterator[None]:
+    """Nearly all that a compile makes lives to its end, so collecting would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def swaps() -> Iterator[Swap]:
-    """The patches for the whole of a compile."""
     # Each Kubernetes model makes a Configuration, which sets up logging again. These two models
     # are the ones that every step has.
     configuration = cache(k8s.Configuration)
@@ -28,22 +42,18 @@ def swaps() -> Iterator[Swap]:
     yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=lambda workflow: workflow)
 
 
-def template_swaps() -> Iterator[Swap]:
-    """The patches for writing templates, when the user's code can no longer change a component."""
-    # KFP converts a component to plain data again for each step that uses it.
-    for model in (private.ComponentSpec, private.ComponentReference):
-        yield model, "to_dict", _cached_by_fields(model.to_dict)
+class ComponentAnnotations:
+    """Describes each component once, where KFP would do so for every step that uses it."""
 
+    def __init__(self) -> None:
+        self._texts: dict[tuple[int, ...], tuple[str, object]] = {}
 
-def _cached_by_fields(to_dict: Callable[[Any], object]) -> Callable[[Any], object]:
-    """Shares one result among shallow copies of a model."""
-    results: dict[tuple[int, ...], tuple[object, object]] = {}
-
-    def shared(model: Any) -> object:
-        fields = tuple(vars(model).values())
-        key = tuple(map(id, fields))
-        if key not in results:
-            results[key] = to_dict(model), fields  # While the fields live, their ids are unique.
-        return results[key][0]
-
-    return shared
+    def add_to(self, op: Any) -> None:
+        """Annotates an op, and takes its component away so that KFP does not do the same."""
+        for name, model in private.take_component(op).items():
+            # Each step has a shallow copy of the model. While its fields live, so do their ids.
+            fields = tuple(vars(model).values())
+            key = tuple(map(id, fields))
+            if key not in self._texts:
+                self._texts[key] = json.dumps(model.to_dict(), sort_keys=True), fields
+            op.add_pod_annotation(f"pipelines.kubeflow.org/{name}", self._texts[key][0])

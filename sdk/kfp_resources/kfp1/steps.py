@@ -15,6 +15,7 @@ from kfp_resources.kfp1 import literals, private, resources
 from kfp_resources.kfp1.data_passing import KEEP_INPUTS
 from kfp_resources.kfp1.manifests import JsonText, Manifest
 from kfp_resources.kfp1.pod_patch import PodPatch
+from kfp_resources.kfp1.speedups import ComponentAnnotations
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import (
     PLACEHOLDER,
@@ -51,7 +52,7 @@ class StepWriter:
         self._size_inputs: set[str] = set()
         self._patch = PodPatch(op, tree, TagWriter(self._size_input, guard))
 
-    def template(self) -> JsonObject:
+    def template(self, components: ComponentAnnotations) -> JsonObject:
         op, fields = self._op, self._fields
         grow = self._asked.on_oom
         manifest = None
@@ -73,6 +74,7 @@ class StepWriter:
         for name, value in fields.items():
             setattr(op, name, value if _is_empty(value) else fill(value, self._plain_tag))
         op.attrs_with_pipelineparams, op.inputs = [], []  # Nothing is left for KFP to replace.
+        components.add_to(op)
         template: JsonObject = private.op_to_template(op)
 
         self._declare_inputs(template)
@@ -91,6 +93,7 @@ class StepWriter:
                 annotations["pipelines.kubeflow.org/max_cache_staleness"] = "P0D"
         if annotations:
             template["metadata"].setdefault("annotations", {}).update(annotations)
+        del self._patch  # It refers back to us, and the garbage collector is paused.
         return template
 
     def _fill_patch(self) -> None:
