@@ -24,7 +24,6 @@ from kfp_resources.sizing.text import Text
 INVALID = "invalid "
 # How each size was written, so that a preview can show it and explain a refusal.
 FORMULAS_ANNOTATION = "kfp-resources/formulas"
-CHECK_FIELD = "subdomain"
 RETRY_ON_KILL = "lastRetry.exitCode == '137'"
 
 _MAX_EXPRESSION_NODES = 10_000  # What expr 1.17 (Argo 3.6 and later) compiles at most.

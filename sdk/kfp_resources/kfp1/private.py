@@ -66,14 +66,14 @@ def component_of(op: Any) -> Any:
     return getattr(op, "_metadata", None)
 
 
-def take_component(op: Any) -> dict[str, Any]:
-    """Removes the models that KFP would write as annotations, and returns them by those names."""
-    models = {
-        "component_spec": None if getattr(op, "is_v2", True) else op._metadata,
-        "component_ref": vars(op).pop("_component_ref", None),
-    }
-    op._metadata = None
-    return {name: model for name, model in models.items() if model}
+def replace_component(op: Any, stand_in: object) -> dict[str, Any]:
+    """Replaces the models that KFP would write as annotations, and returns them by those names."""
+    models = {}
+    if component_of(op) and not op.is_v2:
+        models["component_spec"], op._metadata = op._metadata, stand_in
+    if "_component_ref" in vars(op):
+        models["component_ref"], op._component_ref = op._component_ref, stand_in
+    return models
 
 
 def pipeline_name_of(function: Any) -> str:

@@ -48,12 +48,14 @@ class ComponentAnnotations:
     def __init__(self) -> None:
         self._texts: dict[tuple[int, ...], tuple[str, object]] = {}
 
-    def add_to(self, op: Any) -> None:
-        """Annotates an op, and takes its component away so that KFP does not do the same."""
-        for name, model in private.take_component(op).items():
+    def take_from(self, op: Any) -> dict[str, str]:
+        """An op's annotations about its component. KFP is left an empty one to describe."""
+        annotations = {}
+        for name, model in private.replace_component(op, SimpleNamespace(to_dict=dict)).items():
             # Each step has a shallow copy of the model. While its fields live, so do their ids.
             fields = tuple(vars(model).values())
             key = tuple(map(id, fields))
             if key not in self._texts:
                 self._texts[key] = json.dumps(model.to_dict(), sort_keys=True), fields
-            op.add_pod_annotation(f"pipelines.kubeflow.org/{name}", self._texts[key][0])
+            annotations[f"pipelines.kubeflow.org/{name}"] = self._texts[key][0]
+        return annotations

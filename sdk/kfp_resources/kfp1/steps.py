@@ -74,11 +74,10 @@ class StepWriter:
         for name, value in fields.items():
             setattr(op, name, value if _is_empty(value) else fill(value, self._plain_tag))
         op.attrs_with_pipelineparams, op.inputs = [], []  # Nothing is left for KFP to replace.
-        components.add_to(op)
+        annotations = components.take_from(op)
         template: JsonObject = private.op_to_template(op)
 
         self._declare_inputs(template)
-        annotations = {}
         if patch:
             template["podSpecPatch"] = patch
         if checks := self._patch.writer.checks():
