@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 
 import click
@@ -17,7 +17,6 @@ from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.jobfile import read_job
 from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.monitor import Monitor
 from kfp_resources.jobs.rbac import launcher_role, role_binding
 from kfp_resources.jobs.status import Status
 from kfp_resources.kube.api import Data
@@ -40,6 +39,17 @@ def _format(default: str) -> Callable[[Command], Command]:
 def _cluster(command: Command) -> Command:
     context = click.option("--context", help="A context of the kubeconfig.")
     return _backend(_namespace(context(command)))
+
+
+def _named_job(command: Command) -> Command:
+    """Takes a NAME and the cluster's options, and gives the command that job's handle."""
+
+    @wraps(command)
+    def found(name: str, backend: str, namespace: str, context: str, **options: object) -> None:
+        api = connect(context, namespace)
+        command(client.find_job(api, name, [backend] if backend else NAMES), **options)
+
+    return click.argument("name")(_cluster(found))
 
 
 @click.group()
@@ -92,31 +102,26 @@ def submit(file: Path, name: str | None, wait: bool, output: str, **where: str |
 
 
 @job.command()
-@click.argument("name")
-@_cluster
+@_named_job
 @_format("table")
-def status(name: str, output: str, **where: str | None) -> None:
+def status(handle: JobHandle, output: str) -> None:
     """Show a job's state, its workers and its scaling. Exits with 1 if it has failed."""
-    view = job_views.describe(_find(name, **where))
+    view = job_views.describe(handle)
     click.echo(json.dumps(view, indent=2) if output == "json" else job_views.status_text(view))
     if view["state"] == "Failed":
         raise SystemExit(1)
 
 
 @job.command()
-@click.argument("name")
-@_cluster
+@_named_job
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @click.option("--role", help="Only this role's workers.")
 @click.option("--index", type=click.IntRange(0), help="Only the workers with this index.")
-def logs(name: str, follow: bool, role: str | None, index: int | None, **where: str | None) -> None:
+def logs(handle: JobHandle, follow: bool, role: str | None, index: int | None) -> None:
     """Print the workers' logs."""
-    handle = _find(name, **where)
     chosen = client.choose_workers(handle, role, index)
     if follow:
-        _report_end(
-            Monitor(client.with_long_retries(handle, click.echo), click.echo, chosen).wait()
-        )
+        _report_end(client.supervise(handle, click.echo, show_logs=chosen, resize=False))
         return
     for worker, line in client.read_logs(handle, chosen):
         click.echo(f"[{worker.label}] {line}")
@@ -133,25 +138,21 @@ def list_(backend: str | None, namespace: str | None, context: str | None, outpu
 
 
 @job.command()
-@click.argument("name")
-@_cluster
-def cancel(name: str, **where: str | None) -> None:
+@_named_job
+def cancel(handle: JobHandle) -> None:
     """Delete a job and its pods."""
-    handle = _find(name, **where)
     handle.delete()
     click.echo(f"Deleted {handle.name}")
 
 
 @job.command()
-@click.argument("name")
-@_cluster
+@_named_job
 @click.option("--replicas", type=int, help="Set this size, and hold it until `scale` runs again.")
-def scale(name: str, replicas: int | None, **where: str | None) -> None:
+def scale(handle: JobHandle, replicas: int | None) -> None:
     """Run an elastic job's scaling loop until the job ends, or set its size by hand."""
-    handle = _find(name, **where)
     client.set_size(handle, replicas)
     if replicas is None:
-        _report_end(client.supervise(handle, click.echo, show_logs=False))
+        _report_end(client.supervise(handle, click.echo, show_logs=lambda worker: False))
     else:
         click.echo(f"Set {handle.name} to {replicas} workers")
 
@@ -194,11 +195,6 @@ def rbac(
 def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Job, str]:
     definition, own_backend = read_job(file, namespace)
     return definition, backend or own_backend or "job"
-
-
-def _find(name: str, backend: str | None, namespace: str | None, context: str | None) -> JobHandle:
-    api = connect(context, namespace)
-    return client.find_job(api, name, [backend] if backend else NAMES)
 
 
 def _report_end(final: Status) -> None:

@@ -145,22 +145,18 @@ def read_logs(
         time.sleep(1)
 
 
-def with_long_retries(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:
-    """The same job, with requests that are retried through minutes of outage."""
-    return replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
-
-
 def supervise(
     handle: JobHandle,
     say: Callable[[str], None],
     queue_timeout: float | None = None,
+    show_logs: Callable[[Worker], bool] = lambda worker: True,
     *,
-    show_logs: bool = True,
+    resize: bool = True,
 ) -> Status:
     """Stays with a job until it ends, and resizes it if it is elastic. See `Monitor.wait`."""
-    handle = with_long_retries(handle, say)
-    monitor = Monitor(handle, say, lambda worker: show_logs)
-    if not (elastic := read_record(handle.manifest())["elastic"]):
+    handle = replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
+    monitor = Monitor(handle, say, show_logs)
+    if not (elastic := resize and read_record(handle.manifest())["elastic"]):
         return monitor.wait(queue_timeout)
     scaler = Scaler(handle, elastic, say)
     try:

@@ -108,7 +108,7 @@ class JobHandle:
 
     def _explained(self, status: Status | None, manifest: Data, workers: list[Worker]) -> Status:
         if status is None:
-            started = {worker.label for worker in workers if worker.has_started}
+            started = {w.label for w in workers if w.phase in ("Running", "Succeeded", "Failed")}
             counted = self.backend.progress(manifest).started
             # Kueue may have admitted fewer workers than the job was submitted with.
             needed = min(read_record(manifest)["workers"], self.backend.replicas(manifest))

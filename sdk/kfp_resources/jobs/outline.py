@@ -62,16 +62,16 @@ class Outline:
         Args:
             known: Gives the values that a run-time value is known to take, if any.
         """
-        for each in self._writer.run_time_fields:
-            refs = list(dict.fromkeys(each.formula.refs()))
-            with blame(step=self.step), slots.within(each.label):
-                if field := slots.size_field(each.kind):
-                    Size(each.formula, field).check_known(known)
+        for kind, label, formula in self._writer.run_time_fields:
+            refs = list(dict.fromkeys(formula.refs()))
+            with blame(step=self.step), slots.within(label):
+                if field := slots.size_field(kind):
+                    Size(formula, field).check_known(known)
                     continue
                 for row in islice(product(*map(known, refs)), _MOST_COMBINATIONS):
                     values = {ref.name: value for ref, value in zip(refs, row, strict=True)}
                     try:
-                        slots.read(each.kind, each.formula, values)
+                        slots.read(kind, formula, values)
                     except ResourceError as error:
                         error.problem += f" (from {', '.join(map(str, refs))})"
                         raise

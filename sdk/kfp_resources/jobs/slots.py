@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
@@ -81,21 +82,29 @@ def fill(data: Any, values: Values, unknown: Callable[[list[str]], str] | None =
         values: The run-time values by name.
         unknown: Gives the text for a slot that lacks the named values, which is else an error.
     """
+
+    def value(kind: str, label: str, formula: Formula) -> Any:
+        missing = [ref.name for ref in formula.refs() if ref.name not in values]
+        if missing and unknown:
+            return Unknown(unknown(missing))
+        with within(label):
+            return read(kind, formula, values)
+
+    return replace_slots(data, value)
+
+
+def replace_slots(data: Any, value: Callable[[str, str, Formula], Any]) -> Any:
+    """Puts in each slot's place what `value` makes of its kind, label and formula."""
     if isinstance(data, list):
-        return [fill(item, values, unknown) for item in data]
+        return [replace_slots(item, value) for item in data]
     if not isinstance(data, dict):
         return data
     if PAIRS in data:
-        return mapping(fill(data[PAIRS], values, unknown))
+        return mapping(replace_slots(data[PAIRS], value))
     if SLOT not in data:
-        return {key: fill(item, values, unknown) for key, item in data.items()}
+        return {key: replace_slots(item, value) for key, item in data.items()}
     kind, label, stored = data[SLOT]
-    formula = Formula.from_data(stored)
-    missing = [ref.name for ref in formula.refs() if ref.name not in values]
-    if missing and unknown:
-        return Unknown(unknown(missing))
-    with within(label):
-        return read(kind, formula, values)
+    return value(kind, label, Formula.from_data(stored))
 
 
 def mapping(pairs: list[Any]) -> dict[str, Any]:
@@ -111,8 +120,7 @@ def size_field(kind: str) -> Field | None:
     section, _, resource = kind.partition(" ")
     if not resource:
         return _NUMBERS.get(kind)
-    field = resource_field(resource, section)
-    return Field("", field.grammar, field.least, field.most, field.least_computed)
+    return replace(resource_field(resource, section), label="")
 
 
 def read(kind: str, formula: Formula, values: Values) -> Any:

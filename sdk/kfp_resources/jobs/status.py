@@ -41,10 +41,6 @@ class Worker:
         listed = self.pod.get("status", {}).get("containerStatuses", [])
         return next((each for each in listed if each["name"] == self.container), {})
 
-    @property
-    def has_started(self) -> bool:
-        return self.phase in ("Running", "Succeeded", "Failed")
-
     def why_pending(self) -> str:
         """What holds it up; empty if it is just starting."""
         if gates := self.pod["spec"].get("schedulingGates"):

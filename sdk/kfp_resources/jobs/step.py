@@ -19,11 +19,7 @@ from kfp_resources.sizing.text import Ref
 
 @dataclass(frozen=True)
 class LauncherStep:
-    """What a pipeline needs in order to run a job. The container needs no variables or volumes.
-
-    Attributes:
-        outline: The job.
-    """
+    """What a pipeline needs in order to run a job. The container needs no variables or volumes."""
 
     outline: Outline
     backend: str

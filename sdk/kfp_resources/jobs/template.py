@@ -18,6 +18,7 @@ from kfp_resources.sizing.resources import SHM_PATH, Place, Resources, RunTimeDe
 
 Model = TypeVar("Model", bound=Mount | PodSettings | Elastic)
 
+_SIZES = ("cpu", "memory", "gpu", "gpu_vendor", "ephemeral_storage")
 _ENV_NAME = "[-._a-zA-Z][-._a-zA-Z0-9]*"
 _ENV_SOURCES = ("secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")
 _PORT_NAME = "(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*"
@@ -122,15 +123,8 @@ def _merge(job: JobSpec, role: Role) -> PodSettings:
 
 
 def _resources_of(role: Role) -> Resources:
-    sized = partial(
-        Resources.of,
-        cpu=role.cpu,
-        memory=role.memory,
-        gpu=role.gpu,
-        gpu_vendor=role.gpu_vendor,
-        ephemeral_storage=role.ephemeral_storage,
-        shm=None if role.shm is False else role.shm,
-    )
+    given = {name: getattr(role, name) for name in _SIZES}
+    sized = partial(Resources.of, **given, shm=None if role.shm is False else role.shm)
     named = {place: str(value) for place, value in sized().items()}
 
     def others(section: str) -> Data:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Number
 from os import PathLike
@@ -26,25 +25,17 @@ _RUN_PLACEHOLDER = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class RunTimeField:
-    """A field whose value comes with the run. `kind` says how `slots.read` reads it."""
-
-    kind: str
-    label: str
-    formula: Formula
-
-
 class Writer:
     """Writes one job's values, and remembers which run-time values they use.
 
     Attributes:
         inputs: The name that each run-time value has in the outline.
+        run_time_fields: The kind, label and formula of each slot.
     """
 
     def __init__(self) -> None:
         self.inputs: dict[Ref, str] = {}
-        self.run_time_fields: list[RunTimeField] = []
+        self.run_time_fields: list[tuple[str, str, Formula]] = []
         self._places: list[str] = []
 
     @contextmanager
@@ -64,18 +55,16 @@ class Writer:
             if not any(formula.refs()):
                 return slots.read(kind, formula, {})
             _check_type(kind, formula)
-            field = RunTimeField(kind, ", ".join(filter(None, self._places)), formula)
-        self.run_time_fields.append(field)
-        return {slots.SLOT: [kind, field.label, formula.to_data(self._name)]}
+            place = ", ".join(filter(None, self._places))
+        self.run_time_fields.append((kind, place, formula))
+        stored = formula.to_data(lambda ref: self.inputs.setdefault(ref, str(len(self.inputs))))
+        return {slots.SLOT: [kind, place, stored]}
 
     def optional(self, kind: str, label: str, value: object) -> Any:
         return None if value is None else self.value(kind, label, value)
 
     def each(self, kind: str, label: str, values: object) -> list[Any]:
         return [self.value(kind, label, value) for value in as_list(values, label)]
-
-    def _name(self, ref: Ref) -> str:
-        return self.inputs.setdefault(ref, str(len(self.inputs)))
 
 
 def pairs(items: list[list[Any]]) -> dict[str, Any]:

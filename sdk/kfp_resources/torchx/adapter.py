@@ -24,8 +24,7 @@ def component_spec_from_app(app: specs.AppDef) -> tuple[str, specs.Role]:
     A component cannot state resources, ports, mounts or retries; `component_from_app` adds those.
     Each run-time value in the role's arguments becomes an input.
     """
-    spec: str = _on_kfp1("container_step").component_text(app)
-    return spec, app.roles[0]
+    return _on_kfp1("container_step").component_text(app), app.roles[0]
 
 
 def component_from_app(

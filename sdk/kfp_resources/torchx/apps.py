@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import fields
 from numbers import Real
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from torchx import specs
 
 from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.jobs.backends.workers import SERVE_A_STORE
 from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.model import Elastic, Job, Mount, Role
 from kfp_resources.jobs.outline import literal_part, role_name
@@ -66,7 +67,7 @@ def translate(app: specs.AppDef, macros: Macros, settings: dict[str, Any]) -> Jo
             bounds = [Nodes(elastic.min_replicas, elastic.max_replicas) for _ in bounds]
         roles = []
         for index, (role, nodes) in enumerate(zip(app.roles, bounds, strict=True)):
-            with _in_role(role):
+            with within(f"role '{role_name(role.name)}'"):
                 roles.append(_role(role, index, nodes, macros, is_elastic=elastic is not None))
         retries = counts.greatest([role.max_retries for role in app.roles], "max_retries")
         labels = {
@@ -107,12 +108,8 @@ def label_value(name: object) -> str:
     return re.sub(r"[^-.\w]+", "-", literal_part(name), flags=re.ASCII)[:63].strip("-._")
 
 
-def _in_role(role: specs.Role) -> AbstractContextManager[None]:
-    return within(f"role '{role_name(role.name)}'")
-
-
 def _nodes(role: specs.Role) -> Nodes:
-    with _in_role(role):
+    with within(f"role '{role_name(role.name)}'"):
         as_list(role.args, "args")
         return torchrun.nodes_of(role)
 
@@ -134,7 +131,7 @@ def _role(role: specs.Role, index: int, nodes: Nodes, macros: Macros, *, is_elas
     args, env = torchrun.fit_to_nodes(role, nodes)
     env |= macros.variables(as_mapping(role.env, "env"), args)
     if RANK0_ENV in env and macros is IN_A_JOB and not is_elastic:  # An elastic job has it anyway.
-        env.setdefault("PET_RDZV_CONF", torchrun.EVERY_WORKER_SERVES)
+        env.setdefault("PET_RDZV_CONF", f"{SERVE_A_STORE}=1")
     args = [macros.expand(word) for word in args]
     has_entrypoint = str(role.entrypoint) not in (specs.api.MISSING, "", "None")
     mounts = [_mount(mount) for mount in as_list(role.mounts, "mounts")]

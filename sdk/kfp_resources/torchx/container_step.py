@@ -169,8 +169,6 @@ class _Pod:
 
 
 def _check_is_one_pod(app: specs.AppDef) -> None:
-    if is_run_time(app.name):
-        raise ResourceError("it also names the step", "Use a literal", field="name")
     if len(app.roles) != 1:
         raise ResourceError(
             f"a step is one pod, so it cannot run {len(app.roles)} roles", _USE_A_JOB, field="roles"

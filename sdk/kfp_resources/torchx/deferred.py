@@ -14,8 +14,8 @@ from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint, Count
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline
-from kfp_resources.jobs.writer import RunTimeField
 from kfp_resources.kfp1.manifests import CountAsText
+from kfp_resources.kfp1.values import is_run_time
 from kfp_resources.sizing.formula import ROUND_UP, VALUE, Formula, quantity
 
 
@@ -29,12 +29,14 @@ class Deferred:
     """
 
     def __init__(self, job: Job) -> None:
+        if is_run_time(job.name):
+            raise ResourceError("it also names the step", "Use a literal", field="name")
         outline = Outline(job)
         self._placeholders = {name: ref.name for ref, name in outline.inputs.items()}
-        self._fields: dict[str, RunTimeField] = {}  # By the text of its Unknown.
+        self._fields: dict[str, tuple[str, str, Formula]] = {}  # By the text of its Unknown.
         self.step = outline.step
-        self.blueprint = Blueprint.of(self._set_aside(outline.data), {})
-        self.is_sized = any(slots.size_field(each.kind) for each in self._fields.values())
+        self.blueprint = Blueprint.of(slots.replace_slots(outline.data, self._set_aside), {})
+        self.is_sized = any(slots.size_field(kind) for kind, _, _ in self._fields.values())
 
     def restore(self, data: Any, key: str = "") -> Any:
         """Something made from `blueprint`, with KFP's placeholders and formulas back in it."""
@@ -45,32 +47,24 @@ class Deferred:
         if not isinstance(data, slots.Unknown):
             return data
         first, *addends = _terms(data)
-        field = self._fields[str(first)]
-        if not slots.size_field(field.kind):
-            return _as_text(field)
-        formula = field.formula
+        kind, label, formula = self._fields[str(first)]
+        if not slots.size_field(kind):
+            return _as_text(formula, label)
         for addend in addends:  # Each count is rounded up by itself, as it is in its own field.
-            term = quantity(addend) if isinstance(addend, int) else self._fields[addend].formula
+            term = quantity(addend) if isinstance(addend, int) else self._fields[addend][-1]
             formula = _whole(formula) + _whole(term)
-        return CountAsText(formula, field.label) if key == "value" else formula
+        return CountAsText(formula, label) if key == "value" else formula
 
-    def _set_aside(self, data: Any) -> Any:
-        if isinstance(data, list):
-            return [self._set_aside(item) for item in data]
-        if not isinstance(data, dict):
-            return data
-        if slots.SLOT not in data:
-            return {key: self._set_aside(item) for key, item in data.items()}
-        kind, label, stored = data[slots.SLOT]
+    def _set_aside(self, kind: str, label: str, formula: Formula) -> slots.Unknown:
         if kind in ("port", "seconds"):
             raise ResourceError(
                 "this step takes no run-time value here",
                 "Use a literal, or job_op(job_from_app(app))",
                 field=label,
             )
-        named = Formula.from_data(stored).to_data(lambda ref: self._placeholders[ref.name])
+        named = formula.to_data(lambda ref: self._placeholders[ref.name])
         unknown = slots.Unknown(f"<value {len(self._fields)}>")
-        self._fields[unknown] = RunTimeField(kind, label, Formula.from_data(named))
+        self._fields[unknown] = kind, label, Formula.from_data(named)
         return unknown
 
 
@@ -84,14 +78,13 @@ def _whole(count: Formula) -> Formula:
     return count if count.operator == VALUE else count.round_up(1)
 
 
-def _as_text(field: RunTimeField) -> str | CountAsText:
-    formula = field.formula
+def _as_text(formula: Formula, label: str) -> str | CountAsText:
     if formula.operator == VALUE and not formula.unit:
         return formula.text.fill({ref.name: ref.name for ref in formula.refs()})
     if formula.operator == ROUND_UP and re.fullmatch("[0-9]+", str(formula.arguments[1])):
-        return CountAsText(formula, field.label)
+        return CountAsText(formula, label)
     raise ResourceError(
         f"Argo cannot write the formula {formula!s} as text",
         "End a count with .round_up(1), or use job_op(job_from_app(app))",
-        field=field.label,
+        field=label,
     )

@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 from torchx import specs
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.jobs.backends.workers import PORT, SERVE_A_STORE
 from kfp_resources.sizing.formula import quantity
 from kfp_resources.sizing.text import Text
 from kfp_resources.torchx.counts import literal
-
-# Until DNS lists it, the first worker cannot tell that the endpoint is itself. So every worker
-# serves a store; all of them still connect to the endpoint's.
-EVERY_WORKER_SERVES = "is_host=1"
 
 _COMMAND = re.compile(
     r"torchrun --rdzv_backend (?P<backend>\S+)(?: --rdzv_conf (?P<conf>.+?))?"
@@ -23,7 +20,6 @@ _COMMAND = re.compile(
     r" --nnodes (?P<low>[0-9]+)(?::(?P<high>[0-9]+))?"
 )
 _SINGLE_NODE = "localhost:0"
-_PORT = 29500
 _COUNT = r"[0-9]+|\{\{[^{}]*\}\}"
 _SHAPE = re.compile(f"(?:(?:({_COUNT}):)?({_COUNT})x)?({_COUNT})")
 
@@ -70,9 +66,9 @@ def fit_to_nodes(role: specs.Role, nodes: Nodes) -> tuple[list[Any], dict[str, A
         size = spell(nodes.most, "TORCHX_MAX_NODES")
         endpoint, conf = match["endpoint"], match["conf"]
         if endpoint == _SINGLE_NODE and size != "1":
-            endpoint = f"$${{${{rank0_env}}:=localhost}}:{role.port_map.get('c10d', _PORT)}"
+            endpoint = f"$${{${{rank0_env}}:=localhost}}:{role.port_map.get('c10d', PORT)}"
         if conf and endpoint != _SINGLE_NODE:  # The option would hide the variable's setting.
-            conf = f"{EVERY_WORKER_SERVES},{conf}"
+            conf = f"{SERVE_A_STORE}=1,{conf}"
         if nodes.fewest is not None:
             size = f"{spell(nodes.fewest, 'TORCHX_MIN_NODES')}:{size}"
         return (

@@ -29,8 +29,6 @@ _RESTARTS = {"APPLICATION": "RestartJob", "ROLE": "RestartTask", "REPLICA": "Res
 def volcano_step(app: specs.AppDef, **settings: Any) -> DataResourceOp:
     """See `kfp_resources.torchx.resource_from_app`. `settings` are `Job`'s."""
     with checking(app):
-        if is_run_time(app.name):
-            raise ResourceError("it also names the step", "Use a literal", field="name")
         deferred = Deferred(job_from_app(app, elastic=None, **settings))
         (rendered,) = backend_named("volcano").render(deferred.blueprint, f"$({_NAME_VARIABLE})")
         manifest = deferred.restore(rendered)

@@ -107,10 +107,6 @@ class Backend(ABC):
     def refuse(self, field: str, problem: str, remedy: str) -> ResourceError:
         return ResourceError(f"the backend '{self.name}' {problem}", remedy, field=field)
 
-    def pod_priority(self, job: Blueprint) -> str:
-        """Under Kueue the priority class is the workload's, which a pod would not find."""
-        return "" if job.queue and self.uses_kueue else job.priority_class
-
 
 def conditions(manifest: Data, value: str = "True") -> dict[str, Data]:
     """The conditions that have a given value, by type."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kfp_resources.jobs.backends.base import Backend, count, explain
-from kfp_resources.jobs.backends.workers import annotation, rank_offset, worker_template
+from kfp_resources.jobs.backends.workers import annotation, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress, Status
 from kfp_resources.kube.api import Data, Resource
@@ -47,7 +47,8 @@ class VolcanoJob(Backend):
 
     def _task(self, job: Blueprint, group: WorkerGroup, name: str) -> Data:
         host = f"{name}-{job.groups[0].name}-0.{name}"
-        index, offset = annotation(_INDEX), rank_offset(job, group)
+        earlier = job.groups[: job.groups.index(group)]
+        index, offset = annotation(_INDEX), total(each.replicas for each in earlier)
         rank = index if offset == 0 else offset if group.replicas == 1 else None
         template = worker_template(self, job, group, name, host, index, rank)
         container = template["spec"]["containers"][0]

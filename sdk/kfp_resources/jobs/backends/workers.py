@@ -6,21 +6,19 @@ import copy
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.backends.base import JOB_LABEL, ROLE_LABEL, Backend
-from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
+from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
 from kfp_resources.kube.api import Data
 
 PORT = 29500
 RENDEZVOUS_PORT = 29400
+# Until DNS lists it, the first worker cannot tell that the endpoint is itself. So every worker
+# serves a store; all of them still connect to the endpoint's, and the others lie idle.
+SERVE_A_STORE = "is_host"
 
 
 def annotation(key: str) -> Data:
     """The source of a variable that holds one of the pod's annotations."""
     return {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
-
-
-def rank_offset(job: Blueprint, group: WorkerGroup) -> Count:
-    """How many workers the roles before this one have."""
-    return total(each.replicas for each in job.groups[: job.groups.index(group)])
 
 
 def worker_template(
@@ -46,8 +44,9 @@ def worker_template(
     # Istio's sidecar never exits, so the job would never end.
     metadata["annotations"].setdefault("sidecar.istio.io/inject", "false")
     spec["restartPolicy"] = "Never"
-    if priority := backend.pod_priority(job):
-        spec["priorityClassName"] = priority
+    # Under Kueue the priority class is the workload's, which a pod would not find.
+    if job.priority_class and not (job.queue and backend.uses_kueue):
+        spec["priorityClassName"] = job.priority_class
 
     container = spec["containers"][0]
     # The last lines then outlive the pod, which some controllers delete as soon as it fails.
@@ -86,9 +85,7 @@ def rendezvous(elastic: Data, host: str) -> tuple[str, Data]:
         raise ResourceError(
             "etcd does not run in the workers", "Give rdzv_endpoint", field="elastic, rdzv_backend"
         )
-    # Until DNS lists it, the first worker cannot tell that the endpoint is itself. So every worker
-    # serves a store; all of them still connect to the endpoint's, and the others lie idle.
-    return f"{host}:{RENDEZVOUS_PORT}", {"is_host": "1"} | elastic["rdzv_conf"]
+    return f"{host}:{RENDEZVOUS_PORT}", {SERVE_A_STORE: "1"} | elastic["rdzv_conf"]
 
 
 def _elastic_settings(elastic: Data, name: str, host: str) -> Data:
