@@ -6,7 +6,6 @@
 import json
 import os
 import runpy
-import subprocess
 import sys
 import tempfile
 import traceback
@@ -67,23 +66,6 @@ def report(seed, way):
     body = case.source[case.source.index("from typing") :]
     heading = f"=== seed {seed}, {way}, with the parameters {case.parameters}"
     return "\n".join([heading, *faults, body]) if faults else ""
-
-
-def check_in_processes(count):
-    """Checks the first seeds in two processes, since some faults follow the order of a map."""
-    count = os.environ.get("KFP_RESOURCES_TEST_PIPELINES", count)
-    results = [
-        subprocess.run(
-            [sys.executable, "-m", __name__, "0", str(count)],
-            env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            cwd=Path(__file__).parents[2],
-            capture_output=True,
-            text=True,
-        )
-        for hash_seed in ("1", "2")
-    ]
-    for result in results:
-        assert result.returncode == 0, result.stdout + result.stderr
 
 
 if __name__ == "__main__":

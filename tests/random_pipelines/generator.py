@@ -43,6 +43,7 @@ class Statement(NamedTuple):
 
     code: str
     run: Callable
+    has_run_time_size: bool = False
 
 
 class Function(NamedTuple):
@@ -153,8 +154,12 @@ class _Writer:
         makers += [self.loop, self.condition] * (2 if depth < 2 else depth < DEEPEST)
         count = self.random.randint(0, 2) if depth else self.random.randint(1, 3)
         statements = [self.random.choice(makers)(scope, depth) for _ in range(count)]
-        # `plan --run` finds only the outputs that decide a group with a sized step in it.
-        return _sequence([*statements, self.step(scope, depth, is_sized=True)])
+        # `plan --run` finds an output that decides a group only if a run-time size lies inside.
+        has_operands = any(value.kind in ("count", "memory") for value in scope)
+        while True:
+            last = self.step(scope, depth, is_sized=True)
+            if last.has_run_time_size or not has_operands:
+                return _sequence([*statements, last])
 
     def task(self, scope, component, port, argument, is_sized):
         """A call of a component, perhaps with sizes."""
@@ -183,7 +188,10 @@ class _Writer:
             ]
             return [Pod.of([tag, argument.read(variables)], *sizes)]
 
-        return Statement(f"set_resources({code}, {', '.join(keywords)})" if keywords else code, run)
+        code = f"set_resources({code}, {', '.join(keywords)})" if keywords else code
+        return Statement(
+            code, run, any(not v.is_literal for v in [*requests.values(), *limits.values()])
+        )
 
     def setter(self, resource, side, code):
         if resource == "gpu" and self.kfp == 2:

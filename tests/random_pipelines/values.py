@@ -26,6 +26,7 @@ class Value(NamedTuple):
     kind: str
     read: Callable
     can_be_passed: bool = True
+    is_literal: bool = False
 
     @classmethod
     def variable(cls, name, kind, code=None):
@@ -33,7 +34,7 @@ class Value(NamedTuple):
 
     @classmethod
     def literal(cls, content, kind):
-        return cls(repr(content), kind, lambda variables: content)
+        return cls(repr(content), kind, lambda variables: content, is_literal=True)
 
     def field(self, key, is_typed_as_text):
         kind = FIELD_KINDS[key]
@@ -117,4 +118,5 @@ def draw_size(random, scope, resource):
         code.format(*(each.code for each in operands)),
         resource,
         lambda variables: result(*(each.read(variables) for each in operands)),
+        is_literal=not operands,
     )
