@@ -1,0 +1,3 @@
+# For the distributed_job packages.
+shards: 12
+queue: research

@@ -1,0 +1,222 @@
+apiVersion: argoproj.io/v1alpha1
+kind: Workflow
+metadata:
+  generateName: formula-
+  annotations:
+    pipelines.kubeflow.org/kfp_sdk_version: '1.8.24'
+    pipelines.kubeflow.org/pipeline_compilation_time: '2026-12-25T18:13:22.981268'
+    pipelines.kubeflow.org/pipeline_spec: '{"inputs": [{"default": "20", "name": "mebibytes", "optional": true, "type": "Integer"}], "name": "formula"}'
+  labels:
+    pipelines.kubeflow.org/kfp_sdk_version: '1.8.24'
+spec:
+  entrypoint: formula
+  templates:
+  - name: download
+    container:
+      args:
+      - --mebibytes
+      - '{{inputs.parameters.mebibytes}}'
+      - --data
+      - /tmp/outputs/data/data
+      command:
+      - sh
+      - -ec
+      - |
+        program_path=$(mktemp)
+        printf "%s" "$0" > "$program_path"
+        python3 -u "$program_path" "$@"
+      - |
+        def _make_parent_dirs_and_return_path(file_path: str):
+            import os
+            os.makedirs(os.path.dirname(file_path), exist_ok=True)
+            return file_path
+
+        def download(mebibytes, data_path):
+            with open(data_path, "wb") as file:
+                file.truncate(mebibytes * 2**20)
+
+        import argparse
+        _parser = argparse.ArgumentParser(prog='Download', description='')
+        _parser.add_argument("--mebibytes", dest="mebibytes", type=int, required=True, default=argparse.SUPPRESS)
+        _parser.add_argument("--data", dest="data_path", type=_make_parent_dirs_and_return_path, required=True, default=argparse.SUPPRESS)
+        _parsed_args = vars(_parser.parse_args())
+
+        _outputs = download(**_parsed_args)
+      image: python:3.12-slim
+    outputs:
+      artifacts:
+      - name: download-data
+        path: /tmp/outputs/data/data
+    metadata:
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: '1.8.24'
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/enable_caching: 'true'
+      annotations:
+        pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--mebibytes", {"inputValue": "mebibytes"}, "--data", {"outputPath": "data"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def _make_parent_dirs_and_return_path(file_path: str):\n    import os\n    os.makedirs(os.path.dirname(file_path), exist_ok=True)\n    return file_path\n\ndef download(mebibytes, data_path):\n    with open(data_path, \"wb\") as file:\n        file.truncate(mebibytes * 2**20)\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Download'', description='''')\n_parser.add_argument(\"--mebibytes\", dest=\"mebibytes\", type=int, required=True, default=argparse.SUPPRESS)\n_parser.add_argument(\"--data\", dest=\"data_path\", type=_make_parent_dirs_and_return_path, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = download(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "mebibytes", "type": "Integer"}], "name": "Download", "outputs": [{"name": "data", "type": "Dataset"}]}'
+        pipelines.kubeflow.org/component_ref: '{}'
+        pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
+    inputs:
+      parameters:
+      - name: mebibytes
+  - name: formula
+    inputs:
+      parameters:
+      - name: mebibytes
+    dag:
+      tasks:
+      - name: download
+        template: download
+        arguments:
+          parameters:
+          - name: mebibytes
+            value: '{{inputs.parameters.mebibytes}}'
+      - name: index
+        template: index
+        dependencies:
+        - download
+        - size-of
+        arguments:
+          parameters:
+          - name: size-of-bytes
+            value: '{{tasks.size-of.outputs.parameters.size-of-bytes}}'
+          artifacts:
+          - name: download-data
+            from: '{{tasks.download.outputs.artifacts.download-data}}'
+      - name: size-of
+        template: size-of
+        dependencies:
+        - download
+        arguments:
+          artifacts:
+          - name: download-data
+            from: '{{tasks.download.outputs.artifacts.download-data}}'
+  - name: index
+    container:
+      args:
+      - --data
+      - /tmp/inputs/data/data
+      command:
+      - sh
+      - -ec
+      - |
+        program_path=$(mktemp)
+        printf "%s" "$0" > "$program_path"
+        python3 -u "$program_path" "$@"
+      - |
+        def index(data_path):
+            import os
+
+            print(f"{os.environ['OMP_NUM_THREADS']} threads, {os.environ['KFP_RESOURCES_MEMORY']} bytes")
+
+        import argparse
+        _parser = argparse.ArgumentParser(prog='Index', description='')
+        _parser.add_argument("--data", dest="data_path", type=str, required=True, default=argparse.SUPPRESS)
+        _parsed_args = vars(_parser.parse_args())
+
+        _outputs = index(**_parsed_args)
+      image: python:3.12-slim
+      resources: {}
+      env:
+      - name: KFP_RESOURCES_CPU
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.cpu
+            divisor: '1'
+      - name: KFP_RESOURCES_MILLICPU
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.cpu
+            divisor: 1m
+      - name: KFP_RESOURCES_MEMORY
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.memory
+            divisor: '1'
+      - name: OMP_NUM_THREADS
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.cpu
+            divisor: '1'
+      - name: MKL_NUM_THREADS
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.cpu
+            divisor: '1'
+      - name: OPENBLAS_NUM_THREADS
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.cpu
+            divisor: '1'
+      - name: NUMEXPR_NUM_THREADS
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.cpu
+            divisor: '1'
+      - name: RAYON_NUM_THREADS
+        valueFrom:
+          resourceFieldRef:
+            resource: limits.cpu
+            divisor: '1'
+    inputs:
+      parameters:
+      - name: size-of-bytes
+      artifacts:
+      - name: download-data
+        path: /tmp/inputs/data/data
+    metadata:
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: '1.8.24'
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/enable_caching: 'true'
+      annotations:
+        pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--data", {"inputPath": "data"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def index(data_path):\n    import os\n\n    print(f\"{os.environ[''OMP_NUM_THREADS'']} threads, {os.environ[''KFP_RESOURCES_MEMORY'']} bytes\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Index'', description='''')\n_parser.add_argument(\"--data\", dest=\"data_path\", type=str, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = index(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "data", "type": "Dataset"}], "name": "Index"}'
+        pipelines.kubeflow.org/component_ref: '{}'
+        kfp-resources/formulas: '{"cpu limit":["clamp",["/",["value",[["size-of-bytes"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]],"memory limit":["clamp",["round_up",["+",["*",["value",[["size-of-bytes"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]],"cpu request":["clamp",["/",["value",[["size-of-bytes"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]],"memory request":["clamp",["round_up",["+",["*",["value",[["size-of-bytes"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]}'
+    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{=map(map(map(map(map(map(map(map([sprig.trim(inputs.parameters[''size-of-bytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], sprig.trim(inputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$''] : [0.0, 0.0, false]}), {[#[0], #[1] * 104857600.0, #[2] && !true]}), {#[0] / #[1] < 1.0 / 10.0 ? [1.0, 10.0, #[2]] : (#[0] / #[1] > 8.0 ? [8.0, 1.0, #[2]] : [#[0], #[1], #[2]])}), {#[0] / #[1] >= 0.0 ? map([[#[0] * 1e3, #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1.0 && # <= 9007199254740991.0 ? # : -1.0}), {sprig.toString(asInt(#)) + ''m''})[0]}}", "memory": "{{=map(map(map(map(map(map(map(map(map(map([sprig.trim(inputs.parameters[''size-of-bytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], sprig.trim(inputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$''] : [0.0, 0.0, false]}), {[#[0] * 3.0, #[1], #[2]]}), {[#[0] + 104857600.0 * #[1], #[1], true]}), {[map([[#[0], #[1] * 67108864.0]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] * 67108864.0, 1.0, true]}), {#[0] / #[1] < 134217728.0 ? [134217728.0, 1.0, true] : (#[0] / #[1] > 68719476736.0 ? [68719476736.0, 1.0, true] : [#[0], #[1], true])}), {#[0] / #[1] >= 0.0 ? map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1048576.0 && # <= 9007199254740991.0 ? # : -1.0}), {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0]}}"}, "requests": {"cpu": "{{=map(map(map(map(map(map(map(map([sprig.trim(inputs.parameters[''size-of-bytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], sprig.trim(inputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$''] : [0.0, 0.0, false]}), {[#[0], #[1] * 104857600.0, #[2] && !true]}), {#[0] / #[1] < 1.0 / 10.0 ? [1.0, 10.0, #[2]] : (#[0] / #[1] > 8.0 ? [8.0, 1.0, #[2]] : [#[0], #[1], #[2]])}), {#[0] / #[1] >= 0.0 ? map([[#[0] * 1e3, #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1.0 && # <= 9007199254740991.0 || # == 0.0 ? # : -1.0}), {sprig.toString(asInt(#)) + ''m''})[0]}}", "memory": "{{=map(map(map(map(map(map(map(map(map(map([sprig.trim(inputs.parameters[''size-of-bytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], sprig.trim(inputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$''] : [0.0, 0.0, false]}), {[#[0] * 3.0, #[1], #[2]]}), {[#[0] + 104857600.0 * #[1], #[1], true]}), {[map([[#[0], #[1] * 67108864.0]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] * 67108864.0, 1.0, true]}), {#[0] / #[1] < 134217728.0 ? [134217728.0, 1.0, true] : (#[0] / #[1] > 68719476736.0 ? [68719476736.0, 1.0, true] : [#[0], #[1], true])}), {#[0] / #[1] >= 0.0 ? map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1048576.0 && # <= 9007199254740991.0 || # == 0.0 ? # : -1.0}), {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0]}}"}}}], "subdomain": "{{=map(map(map(map(map(map(map(map([sprig.trim(inputs.parameters[''size-of-bytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], sprig.trim(inputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$''] : [0.0, 0.0, false]}), {[#[0], #[1] * 104857600.0, #[2] && !true]}), {#[0] / #[1] < 1.0 / 10.0 ? [1.0, 10.0, #[2]] : (#[0] / #[1] > 8.0 ? [8.0, 1.0, #[2]] : [#[0], #[1], #[2]])}), {#[0] / #[1] >= 0.0 ? map([[#[0] * 1e3, #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1.0 && # <= 9007199254740991.0 ? # : -1.0}), {# < 0.0 ? ''invalid cpu limit: its formula has a bad operand, divides by zero or is out of range. '' : ''''})[0]}}{{=map(map(map(map(map(map(map(map(map(map([sprig.trim(inputs.parameters[''size-of-bytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], sprig.trim(inputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$''] : [0.0, 0.0, false]}), {[#[0] * 3.0, #[1], #[2]]}), {[#[0] + 104857600.0 * #[1], #[1], true]}), {[map([[#[0], #[1] * 67108864.0]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] * 67108864.0, 1.0, true]}), {#[0] / #[1] < 134217728.0 ? [134217728.0, 1.0, true] : (#[0] / #[1] > 68719476736.0 ? [68719476736.0, 1.0, true] : [#[0], #[1], true])}), {#[0] / #[1] >= 0.0 ? map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1048576.0 && # <= 9007199254740991.0 ? # : -1.0}), {# < 0.0 ? ''invalid memory limit: its formula has a bad operand, divides by zero or is out of range. '' : ''''})[0]}}"}'
+  - name: size-of
+    container:
+      args: []
+      command:
+      - python3
+      - -c
+      - |
+        import os, sys
+
+        artifact, output = sys.argv[1:]
+        if os.path.isdir(artifact):
+            paths = (os.path.join(top, name) for top, _, names in os.walk(artifact) for name in names)
+            size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+        else:
+            size = os.path.getsize(artifact)
+        os.makedirs(os.path.dirname(output), exist_ok=True)
+        with open(output, "w") as file:
+            file.write(str(size))
+      - /tmp/inputs/artifact/data
+      - /tmp/outputs/bytes/data
+      image: python:3.12-slim
+    inputs:
+      artifacts:
+      - name: download-data
+        path: /tmp/inputs/artifact/data
+    outputs:
+      parameters:
+      - name: size-of-bytes
+        valueFrom:
+          path: /tmp/outputs/bytes/data
+      artifacts:
+      - name: size-of-bytes
+        path: /tmp/outputs/bytes/data
+    metadata:
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: '1.8.24'
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/enable_caching: 'true'
+      annotations:
+        pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"command": ["python3", "-c", "import os, sys\n\nartifact, output = sys.argv[1:]\nif os.path.isdir(artifact):\n    paths = (os.path.join(top, name) for top, _, names in os.walk(artifact) for name in names)\n    size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))\nelse:\n    size = os.path.getsize(artifact)\nos.makedirs(os.path.dirname(output), exist_ok=True)\nwith open(output, \"w\") as file:\n    file.write(str(size))\n", {"inputPath": "artifact"}, {"outputPath": "bytes"}], "image": "python:3.12-slim"}}, "inputs": [{"name": "artifact"}], "name": "Size of", "outputs": [{"name": "bytes", "type": "Integer"}]}'
+        pipelines.kubeflow.org/component_ref: '{"digest": "dec1f16d95fdeb25dc164dd1714b384f73ee0e4d7775601490d937b52afab0a2"}'
+  arguments:
+    parameters:
+    - name: mebibytes
+      value: '20'
+  serviceAccountName: pipeline-runner

@@ -1,0 +1,81 @@
+"""What users stored with the first release still gives what it gave then."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from kfp_resources.cli import main
+
+RELEASED = Path(__file__).parents[2] / "test_data" / "released"
+PARAMETER_FILE = ["--params-file", RELEASED / "parameters.yaml"]
+JOB_SIZES = ["--set-output", "measure.workers=3", "--set-output", "measure.bytes=1000000000"]
+SHARDS = '[{"id": "a", "name": "a", "cpu": "250m", "mebibytes": 128}]'
+
+# Each package, with the options that its plan was made with.
+KFP1_PACKAGES = {
+    "v1/gpus.yaml": ["-p", "gpus=2", "-p", "vendor=amd"],
+    "v1/grow_on_oom.zip": [],
+    "v1/formula.yaml": ["--run"],
+    "v1/runtime_resource_request.yaml": [],
+    "v1/distributed_job.tar.gz": [*PARAMETER_FILE, *JOB_SIZES],
+    "v2-compatible/shards.yaml": ["--set-output", f"list-shards.Output={SHARDS}"],
+    "v2-compatible/sidecar_shm.yaml": [],
+    "v2-compatible/distributed_job.zip": [*PARAMETER_FILE, *JOB_SIZES],
+}
+KFP2_PACKAGES = {
+    "kfp2/gpus.zip": ["-p", "gpus=4"],
+    "kfp2/shards.yaml": ["--set-output", f"list-shards.Output={SHARDS}"],
+    "kfp2/runtime_resource_request.yaml": [],
+    "kfp2/distributed_job.tar.gz": [*PARAMETER_FILE, "--set-output", "count-workers.Output=3"],
+}
+PACKAGES = KFP1_PACKAGES if version("kfp").startswith("1.") else KFP2_PACKAGES
+# The release's plan missed that this package fails behind KFP's backend.
+NEW_ERRORS = {"kfp2/gpus.zip": ["sizes-for-train"]}
+BACKENDS = ["job", "jobset", "volcano", "pytorchjob"]
+
+
+def printed(*words, status=0):
+    words = [*map(str, words), "--format", "json"]
+    result = CliRunner().invoke(main, words, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout)
+
+
+def without_new_keys(now, then):
+    """Later releases may add keys anywhere but to a container's resources."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {
+            key: value if key == "resources" else without_new_keys(value, then[key])
+            for key, value in now.items()
+            if key in then
+        }
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(without_new_keys, now, then))
+    return now
+
+
+def plan_file(package):
+    return RELEASED / f"{package.partition('.')[0]}.plan.json"
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_gives_the_same_plan(package):
+    then = json.loads(plan_file(package).read_text())
+    errors = [{"step": step, "severity": "error"} for step in NEW_ERRORS.get(package, [])]
+    then["problems"] += errors
+
+    now = printed("plan", RELEASED / package, *PACKAGES[package], status=int(bool(errors)))
+
+    assert without_new_keys(now, then) == then
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_job_file_gives_the_same_objects(backend):
+    then = json.loads((RELEASED / f"job-{backend}.json").read_text())
+
+    now = printed("job", "render", RELEASED / "job.yaml", "--backend", backend)
+
+    assert without_new_keys(now, then) == then
