@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kfp_resources import quantity
+from kfp_resources import lookup, quantity, when
 
 # Parameters: what is typed, and what that is in bytes or as a number.
 SIZES = {
@@ -34,9 +34,22 @@ class Drawn:
     value: Fraction | None  # None once it has divided by zero.
 
 
-def draw(seed, depth=4):
-    """A resource, a formula for it, and the limit that it must give; None for a refusal."""
-    chance = random.Random(seed)
+class _Chance(random.Random):
+    """Also holds what may be drawn."""
+
+    has_choices = False
+    only = None
+
+
+def draw(seed, depth=4, choices=False, only=None):
+    """A resource, a formula for it, and the limit that it must give; None for a refusal.
+
+    Args:
+        choices: Whether the formula may hold `when` and `lookup`.
+        only: One of `NUMBERS`, if that is to be the formula's only parameter.
+    """
+    chance = _Chance(seed)
+    chance.has_choices, chance.only = choices, only
     is_size = chance.random() < 0.6
     formula = _draw(chance, is_size, chance.randint(1, depth))
     if formula.value is None or formula.value <= 0:
@@ -50,6 +63,9 @@ def draw(seed, depth=4):
 
 def _draw(chance, is_size, depth):
     """The left side always holds a parameter, so that nothing is refused at compile time."""
+    if depth == 0 and chance.only:
+        number = Drawn(lambda given: quantity(given[chance.only]), NUMBERS[chance.only][1])
+        return _combine(operator.mul, number, _literal(chance, True)) if is_size else number
     if depth == 0:
         name = chance.choice(sorted(SIZES if is_size else NUMBERS))
         return Drawn(lambda given: quantity(given[name]), (SIZES | NUMBERS)[name][1])
@@ -58,9 +74,11 @@ def _draw(chance, is_size, depth):
     def side(size):
         if chance.random() < 0.5:
             return _draw(chance, size, chance.randrange(depth))
-        typed, value = chance.choice(_LITERALS[size])
-        return Drawn(lambda given: typed, Fraction(value))
+        return _literal(chance, size)
 
+    if chance.has_choices and chance.random() < 0.4:
+        choose = chance.choice([_when, _when, _lookup])
+        return choose(chance, depth - 1, left, side(is_size))
     kind = chance.choice(["+", "+", "-", "*", "*", "/", "/", "clamp", "round_up", "ratio"])
     if kind == "clamp":
         (low, least), (high, most) = sorted(
@@ -81,6 +99,52 @@ def _draw(chance, is_size, depth):
         kind
     ]
     return _combine(function, left, side(is_size and kind in "+-"))
+
+
+def _literal(chance, is_size):
+    typed, value = chance.choice(_LITERALS[is_size])
+    return Drawn(lambda given: typed, Fraction(value))
+
+
+def _when(chance, depth, *branches):
+    then, otherwise = chance.sample(branches, 2)
+    test = _condition(chance, depth)
+    value = None if test.value is None else (then if test.value else otherwise).value
+    return Drawn(lambda given: when(*(x.build(given) for x in (test, then, otherwise))), value)
+
+
+def _lookup(chance, depth, first, second):
+    """Keys are whole numbers, which every engine spells alike. A miss may have no default."""
+    whole = [name for name in ("y", "zero") if chance.only in (None, name)]
+    if not whole:
+        return _when(chance, depth, first, second)
+    name = chance.choice(whole)
+    rows = dict(zip(chance.sample([0, 3, 5], 2), (first, second), strict=True))
+    default = chance.choice([first, second, None])
+    found = rows.get(NUMBERS[name][1], default)
+
+    def build(given):
+        table = {key: row.build(given) for key, row in rows.items()}
+        return lookup(given[name], table, default and default.build(given))
+
+    return Drawn(build, found and found.value)
+
+
+def _condition(chance, depth):
+    """Its value is True, False, or None if working it out divides by zero."""
+    kind = chance.choice("&|~") if depth and chance.random() < 0.4 else "comparison"
+    if kind == "comparison":
+        is_size = chance.random() < 0.3
+        compare = getattr(operator, chance.choice(["lt", "le", "gt", "ge", "eq", "ne"]))
+        return _combine(compare, _draw(chance, is_size, min(depth, 1)), _literal(chance, is_size))
+    left, right = _condition(chance, depth - 1), _condition(chance, depth - 1)
+    if kind == "~":
+        return Drawn(
+            lambda given: ~left.build(given), None if left.value is None else not left.value
+        )
+    join, decisive = (operator.and_, False) if kind == "&" else (operator.or_, True)
+    value = left.value if left.value in (None, decisive) else right.value
+    return Drawn(lambda given: join(left.build(given), right.build(given)), value)
 
 
 def _combine(function, left, right):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from kfp_resources.adapters.installed import adapter
-from kfp_resources.api import install, job_op, quantity, set_resources, size_of
+from kfp_resources.api import install, job_op, lookup, quantity, set_resources, size_of, when
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job, Mount, Role
 from kfp_resources.sizing.formula import Formula
@@ -26,9 +26,11 @@ __all__ = [
     "Role",
     "install",
     "job_op",
+    "lookup",
     "quantity",
     "set_resources",
     "size_of",
+    "when",
 ]
 
 if TYPE_CHECKING:

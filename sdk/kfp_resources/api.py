@@ -10,11 +10,11 @@ from kfp_resources.errors import blame
 from kfp_resources.jobs.model import BackendName, Duration, Job
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.programs.packing import DEFAULT_IMAGE
-from kfp_resources.sizing import formula
-from kfp_resources.sizing.formula import Formula, SizeValue
+from kfp_resources.sizing import choices, formula
+from kfp_resources.sizing.formula import ConditionValue, Formula, SizeValue
 from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.resources import Resources, SizeOrPair
-from kfp_resources.sizing.text import RunTimeValue, TextValue
+from kfp_resources.sizing.resources import Resources, SizeOrPair, TextOrChoice
+from kfp_resources.sizing.text import RunTimeValue
 
 Task = TypeVar("Task")
 
@@ -32,13 +32,17 @@ def set_resources(
     cpu: SizeOrPair | None = None,
     memory: SizeOrPair | None = None,
     gpu: SizeOrPair | None = None,
-    gpu_vendor: TextValue | None = None,
+    gpu_vendor: TextOrChoice | None = None,
+    gpu_type: TextOrChoice | None = None,
+    node_selector: Mapping[str, TextOrChoice] | None = None,
     ephemeral_storage: SizeOrPair | None = None,
     shm: SizeValue | None = None,
     requests: Mapping[str, SizeValue] | None = None,
     limits: Mapping[str, SizeValue] | None = None,
     on_oom: Grow | None = None,
     expose: bool = False,
+    scales_with: SizeValue | None = None,
+    record: bool | None = None,
 ) -> Task:
     """Sizes a step, and returns it.
 
@@ -51,6 +55,9 @@ def set_resources(
         memory: Bytes, such as ``"4Gi"``.
         gpu: A whole number of GPUs.
         gpu_vendor: ``"nvidia"`` (the default), ``"amd"`` or a full resource name.
+        gpu_type: A name in the policy's ``gpu_types`` or, with no such table, a value of the node
+            label ``nvidia.com/gpu.product``. Empty text asks for no type.
+        node_selector: Labels that the step's node must have, beside any that it already asks for.
         ephemeral_storage: Bytes of local disk. KFP 2 has no place for it.
         shm: The size of /dev/shm, whose contents count as memory. KFP 2 takes only a literal.
         requests: Requests for other resources, by name. KFP 2 has room for one kind of device.
@@ -58,6 +65,8 @@ def set_resources(
         on_oom: How to retry with more memory after an out-of-memory kill. Not on KFP 2.
         expose: Whether to tell the step its size in environment variables, and to set
             ``OMP_NUM_THREADS`` and its like to match.
+        scales_with: The run-time number, such as the input's size, that a learnt size may follow.
+        record: False leaves the step out of ``Compiler(record=True)``, for an image with no shell.
 
     Raises:
         ResourceError: For a size that is wrong, or that this KFP has no place for.
@@ -78,6 +87,10 @@ def set_resources(
             limits=limits,
             on_oom=on_oom,
             expose=expose,
+            gpu_type=gpu_type,
+            node_selector=node_selector,
+            scales_with=scales_with,
+            record=record,
         )
         adapter().set_resources(task, resources)
     return task
@@ -96,6 +109,41 @@ def quantity(value: SizeValue | SingleOutputTask, unit: str | None = None) -> Fo
         (quantity(size_of(data).output) * 3 + "1Gi").clamp("2Gi", "64Gi")
     """
     return formula.quantity(adapter().operand(value, "quantity"), unit)
+
+
+def when(condition: ConditionValue, then: SizeValue, otherwise: SizeValue) -> Formula:
+    """Chooses between two sizes or texts in the run. The branch not taken cannot fail the step.
+
+    Args:
+        condition: A comparison of formulas or run-time values, or a ``bool`` parameter. ``&``,
+            ``|`` and ``~`` join them.
+        then: A size, a formula or text, for when the condition holds.
+        otherwise: The same, for when it does not.
+
+    Example::
+
+        gpus = when((billions > 30) | (model == "mixture"), 8, 1)
+    """
+    return choices.when(*(adapter().operand(x, "when") for x in (condition, then, otherwise)))
+
+
+def lookup(
+    key: SizeValue | SingleOutputTask,
+    table: Mapping[Any, SizeValue],
+    default: SizeValue | None = None,
+) -> Formula:
+    """Picks a size or a text from a table in the run.
+
+    Args:
+        key: A pipeline parameter, an output or a loop item. It is matched as text.
+        table: Sizes, formulas or text, by key.
+        default: What any other key gives. Without it, such a key stops the step.
+
+    Example::
+
+        set_resources(train(), gpu=1, gpu_type=lookup(model, {"8b": "l4", "70b": "h100"}))
+    """
+    return choices.lookup(adapter().operand(key, "lookup"), table, default)
 
 
 def size_of(artifact: object, *, image: str = DEFAULT_IMAGE) -> Any:

@@ -92,6 +92,14 @@ class LargeWorkflowWarning(UserWarning):
     """A workflow is near the size that Kubernetes can store, or past it."""
 
 
+class NotRecordedWarning(UserWarning):
+    """A step runs without the recorder, although the compile asked for it."""
+
+
+class JobWarning(UserWarning):
+    """A job will run, but probably not as it was meant."""
+
+
 class EarlyDecisionWarning(UserWarning):
     """Python took a branch on a run-time value while the pipeline was being compiled."""
 

@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from kfp_resources.files.policy import PolicySource, read_policy
+from kfp_resources.sizing.policy import Policy
+from kfp_resources.sizing.resources import Resources
+
+SizesSource = str | os.PathLike[str] | Mapping[str, object] | None
 
 
 @dataclass(frozen=True)
@@ -14,6 +21,14 @@ class Options:
     mode: object = None
     launcher_image: str | None = None
     guard: bool = True
+    policy: Policy = field(default_factory=Policy)
+    sizes: SizesSource = None
+    record: bool = False
+    sizing_steps: bool = False
+
+    def prepare(self, resources: Resources) -> Resources:
+        """What a container gets of what it asks for."""
+        return self.policy.apply(resources)
 
 
 class Compiler:
@@ -27,12 +42,28 @@ class Compiler:
         launcher_image: The image with KFP's launcher, for v2-compatible mode.
         guard: Whether the run checks and normalises each run-time value. Without guards, a whole
             value reaches Kubernetes as it is.
+        policy: A policy file's path, or the same as a dict. By default, the file that
+            ``KFP_RESOURCES_POLICY`` names, if any.
+        sizes: The path of a file that ``kfp-resources learn`` wrote, or the same as a dict.
+        record: Whether each step prints what it used, for ``kfp-resources usage``.
+        sizing_steps: Whether KFP 2 works out sizes in steps of their own, for a backend such as
+            Vertex AI's, where expressions in CEL are untried.
     """
 
     def __init__(
-        self, mode: object = None, launcher_image: str | None = None, guard: bool = True
+        self,
+        mode: object = None,
+        launcher_image: str | None = None,
+        guard: bool = True,
+        *,
+        policy: PolicySource = None,
+        sizes: SizesSource = None,
+        record: bool = False,
+        sizing_steps: bool = False,
     ) -> None:
-        self.options = Options(mode, launcher_image, guard)
+        self.options = Options(
+            mode, launcher_image, guard, read_policy(policy), sizes, record, sizing_steps
+        )
         self._set_up()
 
     def _set_up(self) -> None:

@@ -1,4 +1,8 @@
-"""Catches Python that computes or decides with a run-time value, before the run has one."""
+"""Python's operators on KFP's run-time values, which have no value while a pipeline compiles.
+
+``&``, ``|``, ``~`` and ``["field"]`` start a formula. Arithmetic is refused, and a decision is
+warned of.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,16 @@ from typing import Any
 
 from kfp_resources.adapters.swaps import Swap
 from kfp_resources.errors import EarlyDecisionWarning, TypeMismatch
-from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.text import Text
+from kfp_resources.sizing.formula import Formula, condition, dict_field
+from kfp_resources.sizing.text import Text, comparison_parts
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _CONVERSIONS = ("int", "float", "index", "neg", "abs", "round")
+_JOINS = {
+    "__and__": lambda left, right: condition(left) & right,
+    "__or__": lambda left, right: condition(left) | right,
+    "__invert__": lambda value: ~condition(value),
+}
 # These compare run-time values for their own bookkeeping, and so does Python on their behalf.
 _LIBRARIES = sys.stdlib_module_names | {"kfp", "kfp_resources", "kubernetes", "torchx", "yaml"}
 
@@ -34,8 +43,12 @@ def swaps(run_time_class: Any, warned: set[tuple[str, int]] | None = None) -> li
     names = [*_OPERATORS, *(f"r{name}" for name in _OPERATORS), *_CONVERSIONS]
     return [
         *((run_time_class, f"__{name}__", _refuse_arithmetic) for name in names),
-        (run_time_class, "__bool__", decide),
-        (comparison_class, "__bool__", decide),
+        (run_time_class, "__getitem__", dict_field),
+        *(
+            (owner, name, method)
+            for owner in (run_time_class, comparison_class)
+            for name, method in {"__bool__": decide, **_JOINS}.items()
+        ),
     ]
 
 
@@ -56,21 +69,17 @@ def _warn_of_decision(tested: object, caller: FrameType, warned: set[tuple[str, 
         warnings.warn(
             f"{place[0]}, line {place[1]}: Python takes"
             f" {_describe(tested)} to be true while compiling, whatever the run's value is."
-            " Bound a size with quantity(value).clamp(low, high), or branch with KFP's"
-            " dsl.Condition or dsl.If.",
+            " Choose a size with when(condition, a, b) or lookup(key, table), bound one with"
+            " quantity(value).clamp(low, high), or branch with KFP's dsl.Condition or dsl.If.",
             EarlyDecisionWarning,
             stacklevel=3,
         )
 
 
-def _describe(tested: Any) -> str:
-    """A run-time value, or one of KFP's comparisons: a tuple in KFP 1.8, a dataclass in KFP 2."""
-    if isinstance(tested, tuple):
-        operator, left, right = tested
-    elif "left_operand" in vars(tested):
-        operator, left, right = tested.operator, tested.left_operand, tested.right_operand
-    else:
+def _describe(tested: object) -> str:
+    if not (parts := comparison_parts(tested)):
         return f"`{_operand(tested)}`"
+    operator, left, right = parts
     return f"`{_operand(left)} {operator} {_operand(right)}`"
 
 

@@ -46,6 +46,12 @@ class Number(str):
     __slots__ = ()
 
 
+class Boolean(str):
+    """``true`` or ``false`` as it was typed, from a document read with ``as_typed``."""
+
+    __slots__ = ()
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
@@ -83,7 +89,7 @@ def parse_document(text: str, name: str, *, as_typed: bool = False) -> Any:
 
     Args:
         name: What to call the document in an error.
-        as_typed: Whether numbers come back as a `Number`, so that ``1.10`` keeps its zero.
+        as_typed: Whether to give a `Number` or a `Boolean`, so that ``1.10`` keeps its zero.
     """
     first, *others = parse_documents(text, name, as_typed=as_typed) or [None]
     if any(others):
@@ -174,7 +180,8 @@ class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
         if node.tag != "plain":
             return text
         if text in _KEYWORDS:
-            return _KEYWORDS[text]
+            is_kept = self._as_typed and _KEYWORDS[text] is not None
+            return Boolean(text) if is_kept else _KEYWORDS[text]
         if self._as_typed:
             return Number(text) if _NUMBER.fullmatch(text) else text
         if _INTEGER.fullmatch(text):
@@ -217,6 +224,8 @@ def to_json(data: Any) -> str:
         return "{" + ",".join(f"{to_json(str(k))}:{to_json(v)}" for k, v in data.items()) + "}"
     if isinstance(data, list):
         return "[" + ",".join(map(to_json, data)) + "]"
+    if isinstance(data, Boolean):
+        return data.lower()
     return str(data) if isinstance(data, Number) else json.dumps(data, ensure_ascii=False)
 
 

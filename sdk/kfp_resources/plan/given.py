@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.errors import WrongCall as WrongCall
-from kfp_resources.files.documents import read_document, to_json
+from kfp_resources.files.documents import Boolean, read_document, to_json
 
 
 def read_parameters(path: Path) -> dict[str, str]:
@@ -22,6 +22,8 @@ def read_parameters(path: Path) -> dict[str, str]:
     for name, value in document.items():
         if value is None:
             raise ResourceError(f"{path} gives no value for {quote(name)}", 'Write "" for none')
+        if isinstance(value, Boolean):  # KFP's client submits Python's spelling.
+            value = value.title()
         parameters[str(name)] = to_json(value) if isinstance(value, dict | list) else str(value)
     return parameters
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 
@@ -39,6 +39,9 @@ class Field:
         least: The smallest amount. Kubernetes reads a limit of 0 as no limit, so limits have 1.
         most: The largest amount.
         least_computed: The smallest amount above 0 that a formula may give.
+        ceiling: What a policy lowers any larger amount to.
+        refusal: What to say of an amount above `most`.
+        in_digits: Whether it is spelled as a whole number with no unit, for an ``int`` input.
     """
 
     label: str
@@ -46,15 +49,18 @@ class Field:
     least: int = 1
     most: int = TOO_LARGE - 1024  # The largest double below it.
     least_computed: int = 1
+    ceiling: int | None = None
+    refusal: str = "is too large"
+    in_digits: bool = False
 
     @property
     def steps_per_unit(self) -> int:
-        return 1000 if self.grammar is CORES else 1
+        return 1000 if self.grammar is CORES and not self.in_digits else 1
 
     @property
     def whole(self) -> bool:
         """Whether a typed fraction is refused rather than rounded up."""
-        return self.grammar in (WHOLE, COUNT)
+        return self.grammar in (WHOLE, COUNT) or (self.in_digits and self.grammar is not BYTES)
 
     @property
     def most_computed(self) -> int:
@@ -92,13 +98,16 @@ class Field:
 
     def format(self, steps: int) -> str:
         """Spells an amount as Kubernetes does."""
+        if self.in_digits:
+            return str(steps)
         if self.grammar is BYTES:
             return format_bytes(steps)
         return format_millis(steps) if self.grammar is CORES else str(steps)
 
     def _within(self, steps: int, most: int, shown: str) -> int:
         if steps > most:
-            raise ResourceError(f"{shown} is too large", f"Keep it to {self.format(most)} or less")
+            remedy = f"Keep it to {self.format(most)} or less"
+            raise ResourceError(f"{shown} {self.refusal}", remedy)
         if steps == 0 and self.least and not self.whole:
             raise ResourceError(
                 f"{shown} is zero, which Kubernetes reads as no limit",
@@ -125,6 +134,15 @@ def resource_field(resource: str, section: str, container: str = "main") -> Fiel
     if problem := names.resource_name_problem(resource):
         raise ResourceError(problem, names.RESOURCE_NAME_REMEDY, field=label)
     return Field(label, WHOLE if _DEVICE_RESOURCES.fullmatch(resource) else COUNT, 0)
+
+
+def under_ceiling(field: Field, resource: str, ceiling: int | None) -> Field:
+    """A resource's field under a policy: CPU, memory and storage are lowered, the rest refused."""
+    if ceiling is None:
+        return field
+    if resource in ("cpu", "memory", "ephemeral-storage"):
+        return replace(field, ceiling=ceiling)
+    return replace(field, most=ceiling, refusal="is above the policy's ceiling")
 
 
 def volume_field(volume: str) -> Field:

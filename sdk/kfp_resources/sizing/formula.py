@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NoReturn
 
-from kfp_resources.errors import ResourceError
-from kfp_resources.sizing.text import Ref, Text, TextValue
+from kfp_resources.errors import ResourceError, quote
+from kfp_resources.sizing.text import Ref, RunTimeValue, Text, TextValue, comparison_parts
 
 MAX_DEPTH = 200
 MAX_PARTS = 1000
@@ -14,11 +15,23 @@ MAX_PARTS = 1000
 VALUE = "value"
 CLAMP = "clamp"
 ROUND_UP = "round_up"
-_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
+WHEN = "when"  # Its arguments are the condition and the two branches.
+LOOKUP = "lookup"  # Its arguments are the key, the default, and then each key and value in turn.
+SAME_TEXT = "is"
+FLAG = "flag"  # A value that is true or false by itself.
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, "&", "|", "~")
+
+_PRECEDENCE = {**dict.fromkeys((*COMPARISONS, SAME_TEXT), -2), "|": -1, "&": 0}
+_PRECEDENCE |= {"+": 1, "-": 1, "*": 2, "/": 2}
 
 
 class Formula:
-    """Arithmetic over literals and run-time values. Start one with `quantity`."""
+    """Arithmetic and choices over literals and run-time values.
+
+    Start one with `quantity`, `when` or `lookup`. Comparing two gives a condition for `when`, and
+    ``&``, ``|`` and ``~`` join conditions.
+    """
 
     __slots__ = ("_depth", "_parts", "arguments", "operator", "text", "unit")
 
@@ -30,12 +43,11 @@ class Formula:
         unit: str = "",
     ) -> None:
         self.operator = operator
-        self.arguments = arguments  # None stands for a bound that clamp() was not given.
+        self.arguments = arguments  # None stands for a bound or a default that was not given.
         self.text = text or Text(())
         self.unit = unit
-        given = [argument for argument in arguments if argument is not None]
-        self._depth: int = 1 + max((argument._depth for argument in given), default=0)
-        self._parts: int = 1 + sum(argument._parts for argument in given)
+        self._depth: int = 1 + max((argument._depth for argument in self.given), default=0)
+        self._parts: int = 1 + sum(argument._parts for argument in self.given)
         if self._depth > MAX_DEPTH or self._parts > MAX_PARTS:
             raise ResourceError(
                 f"the formula is too large: the limits are a depth of {MAX_DEPTH}"
@@ -45,7 +57,7 @@ class Formula:
 
     def clamp(self, low: SizeValue | None = None, high: SizeValue | None = None) -> Formula:
         """Keeps the result between two bounds. Either may be left out."""
-        bounds = [None if bound is None else _argument(bound) for bound in (low, high)]
+        bounds = [None if bound is None else operand(bound) for bound in (low, high)]
         return Formula(CLAMP, (self, *bounds))
 
     def round_up(self, step: SizeValue) -> Formula:
@@ -79,16 +91,52 @@ class Formula:
     def __neg__(self) -> Formula:
         return _apply("-", 0, self)
 
+    def __lt__(self, other: SizeValue) -> Formula:
+        return _apply("<", self, other)
+
+    def __le__(self, other: SizeValue) -> Formula:
+        return _apply("<=", self, other)
+
+    def __gt__(self, other: SizeValue) -> Formula:
+        return _apply(">", self, other)
+
+    def __ge__(self, other: SizeValue) -> Formula:
+        return _apply(">=", self, other)
+
+    def __eq__(self, other: object) -> Formula:  # type: ignore[override]
+        return _apply("==", self, other)
+
+    def __ne__(self, other: object) -> Formula:  # type: ignore[override]
+        return _apply("!=", self, other)
+
+    __hash__ = object.__hash__
+
+    def __and__(self, other: ConditionValue) -> Formula:
+        return Formula("&", (condition(self), condition(other)))
+
+    def __rand__(self, other: ConditionValue) -> Formula:
+        return condition(other) & self
+
+    def __or__(self, other: ConditionValue) -> Formula:
+        return Formula("|", (condition(self), condition(other)))
+
+    def __ror__(self, other: ConditionValue) -> Formula:
+        return condition(other) | self
+
+    def __invert__(self) -> Formula:
+        return Formula("~", (condition(self),))
+
     def _refuse_decision(self, other: object = None) -> NoReturn:
         raise ResourceError(
-            f"the formula {self!s} has no value until the run, so an `if`, a comparison or a"
-            " Condition cannot use it",
-            "Bound it with .clamp(low, high), or branch on a step's output",
+            f"the formula {self!s} has no value until the run, so an `if`, `and`, `or`, max() or"
+            " a Condition cannot use it",
+            "Choose with when(condition, a, b), join conditions with & and |, bound a size with"
+            " .clamp(low, high), or branch on a step's output",
         )
 
-    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_decision
-    __int__ = __float__ = __index__ = _refuse_decision
-    __hash__ = object.__hash__
+    __bool__ = __int__ = __float__ = __index__ = _refuse_decision
+    # What dsl.Condition and dsl.If use of a condition.
+    operand1 = left_operand = negate = property(_refuse_decision, _refuse_decision)
 
     def _refuse_operator(self, other: object = None) -> NoReturn:
         raise ResourceError(
@@ -103,7 +151,7 @@ class Formula:
         # Its own messages call str(); an f-string would pass this text off as a value.
         raise ResourceError(
             f"the formula {self!s} cannot go into an f-string",
-            "Give it a unit by multiplying, as in formula * '1Gi'",
+            "Give it a unit by multiplying, as in formula * '1Gi', or pass it as an argument",
         )
 
     def __repr__(self) -> str:
@@ -113,6 +161,13 @@ class Formula:
         """The formula as it would be written, with each value as `show` gives it."""
         if self.operator == VALUE:
             return f"quantity({show(self.text)}, {self.unit!r})" if self.unit else show(self.text)
+        if self.operator == WHEN:
+            return f"when({', '.join(each.describe(show) for each in self.given)})"
+        if self.operator == LOOKUP:
+            rows = ", ".join(f"{key}: {each.describe(show)}" for key, each in self.table.items())
+            key, default = self.given[0], self.arguments[1]
+            rest = "" if default is None else f", default={default.describe(show)}"
+            return f"lookup({key.describe(show)}, {{{rows}}}{rest})"
         precedence = _PRECEDENCE.get(self.operator, 3)
         shown = []
         for i, argument in enumerate(self.arguments):
@@ -121,15 +176,34 @@ class Formula:
             binds_looser = inner < precedence if i == 0 else inner <= precedence < 3
             shown.append(f"({text})" if binds_looser else text)
         if self.operator in _PRECEDENCE:
-            return f" {self.operator} ".join(shown)
+            return f" {self.operator.replace(SAME_TEXT, '==')} ".join(shown)
+        if self.operator in (FLAG, "~"):
+            return self.operator.replace(FLAG, "") + shown[0]
         return f"{shown[0]}.{self.operator}({', '.join(shown[1:])})"
+
+    @property
+    def given(self) -> list[Formula]:
+        """Its arguments, less those that were left out."""
+        return [argument for argument in self.arguments if argument is not None]
+
+    @property
+    def table(self) -> dict[str, Formula]:
+        """The rows of a lookup."""
+        cells = [cell for cell in self.arguments[2:] if cell is not None]
+        return {str(key.text): value for key, value in zip(cells[::2], cells[1::2], strict=True)}
+
+    @property
+    def branches(self) -> list[Formula]:
+        """What a `when` or a `lookup` chooses from. Any other formula has none."""
+        if self.operator == LOOKUP:
+            return [each for each in self.arguments[1::2] if each is not None]
+        return self.given[1:] if self.operator == WHEN else []
 
     def refs(self) -> Iterator[Ref]:
         """Every run-time value in it, repeats included."""
         yield from self.text.refs
-        for argument in self.arguments:
-            if argument is not None:
-                yield from argument.refs()
+        for argument in self.given:
+            yield from argument.refs()
 
     def to_data(self, name_of: Callable[[Ref], str]) -> list[Any]:
         """Nested lists for JSON: ``["value", text, unit]`` or ``[operator, *arguments]``."""
@@ -147,8 +221,27 @@ class Formula:
         return cls(operator, tuple(each and cls.from_data(each) for each in rest))
 
 
+class DictField(Formula):
+    """A field of a run-time dict, as in ``config["gpus"]``. It compares as a parameter does."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> DictField:
+        return dict_field(self.text, key)
+
+    def __eq__(self, other: object) -> Formula:  # type: ignore[override]
+        return _compare("==", self, other)
+
+    def __ne__(self, other: object) -> Formula:  # type: ignore[override]
+        return _compare("!=", self, other)
+
+    __hash__ = object.__hash__
+
+
 SizeValue = float | TextValue | Formula
 """Whatever can be a size: a literal, a run-time value, an f-string over them or a formula."""
+ConditionValue = Formula | RunTimeValue | bool
+"""A comparison, or a value that is true or false. mypy takes KFP's ``param > 3`` for a bool."""
 
 
 def quantity(value: object, unit: str | None = None) -> Formula:
@@ -157,6 +250,10 @@ def quantity(value: object, unit: str | None = None) -> Formula:
     >>> (quantity("2Gi") * 3 + "1Gi").clamp(high="64Gi")
     (2Gi * 3 + 1Gi).clamp(None, 64Gi)
     """
+    if isinstance(value, DictField):
+        value = value.text
+    elif comparison_parts(value):
+        value = condition(value)
     if not isinstance(value, Formula):
         return Formula(VALUE, text=Text.of(value), unit="" if unit is None else str(unit))
     if unit is not None:
@@ -167,12 +264,47 @@ def quantity(value: object, unit: str | None = None) -> Formula:
     return value
 
 
-def _apply(operator: str, left: object, right: object) -> Formula:
-    return Formula(operator, (_argument(left), _argument(right)))
+def dict_field(value: object, key: object) -> DictField:
+    """The field `key` of a run-time dict."""
+    [ref] = Text.of(value).refs
+    if not isinstance(key, str):
+        problem = f"{ref} has no items until the run, so {quote(key)} cannot be taken from it"
+        raise ResourceError(problem, "Name a field of a dict, or go over a list with a ParallelFor")
+    return DictField(VALUE, text=Text((replace(ref, path=(*ref.path, key)),)))
 
 
-def _argument(value: object) -> Formula:
+def condition(value: object) -> Formula:
+    """Makes a condition of a comparison, ours or KFP's, or of a value that is true or false."""
+    if parts := comparison_parts(value):
+        return _compare(*parts)
+    formula = quantity(value)
+    if formula.operator in CONDITIONS:
+        return formula
+    if not isinstance(value, bool) and not formula.text.refs:
+        raise ResourceError(
+            f"{formula!s} is not a condition",
+            "Compare two values, as in quantity(n) > 30 or model == '70b', and put each"
+            " comparison in brackets beside & and |",
+        )
+    return Formula(FLAG, (formula,))
+
+
+def operand(value: object) -> Formula:
     """No quantity is negative, but a number in a formula may be."""
     if isinstance(value, int | float) and value < 0:
         return _apply("-", 0, -value)
     return quantity(value)
+
+
+def _compare(operator: str, left: object, right: object) -> Formula:
+    """A bare run-time value equals text as text: ``model == "8b"`` is not about eight bytes."""
+    sides = quantity(left), quantity(right)
+    if operator not in ("==", "!=") or any(type(x) in (int, float, Formula) for x in (left, right)):
+        return _apply(operator, left, right)
+    if isinstance(right, bool):
+        return condition(left) if right == (operator == "==") else ~condition(left)
+    return Formula(SAME_TEXT, sides) if operator == "==" else ~Formula(SAME_TEXT, sides)
+
+
+def _apply(operator: str, left: object, right: object) -> Formula:
+    return Formula(operator, (operand(left), operand(right)))

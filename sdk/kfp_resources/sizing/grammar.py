@@ -54,6 +54,9 @@ class Grammar:
     def _pattern(self) -> re.Pattern[str]:
         return re.compile(f"(?P<number>{NUMBER}){GAP_IN_PYTHON}(?P<unit>{self.units})")
 
+    def accepts(self, typed: str) -> bool:
+        return bool(self._pattern.fullmatch(typed.strip(WHITE_SPACE)))
+
     def read(self, typed: str, default_unit: str = "") -> tuple[Fraction, str]:
         """Returns the amount in bytes, cores or pieces, and the unit that it was read in.
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.sizing.fields import Field, resource_field
-from kfp_resources.sizing.formula import SizeValue
+from kfp_resources.sizing.arguments import TextFormula
+from kfp_resources.sizing.fields import Field, resource_field, under_ceiling
+from kfp_resources.sizing.formula import Formula, SizeValue, quantity
 from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.names import DEFAULT_GPU, gpu_resource
+from kfp_resources.sizing.names import DEFAULT_GPU, gpu_resource, is_extended_resource
 from kfp_resources.sizing.rules import pair_error
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Text, TextValue
@@ -19,6 +21,10 @@ SHM_PATH = "/dev/shm"
 
 SizeOrPair = SizeValue | Sequence[SizeValue | None]
 """One size for both the request and the limit, or ``(request, limit)``."""
+TextOrChoice = TextValue | Formula
+"""Text, a run-time value, an f-string over them, or a `when` or `lookup` between those."""
+
+GPUS_VARIABLE = "KFP_RESOURCES_GPUS"
 
 _THREAD_COUNTS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
 # For each variable that `expose` sets: the resource, and the unit that it is counted in.
@@ -30,15 +36,28 @@ _EXPOSED = {
 }
 
 
-@dataclass(frozen=True)
 class RunTimeDevice:
     """Stands for the name of a device whose vendor or full name is known only in the run."""
 
-    text: Text
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
+        self._written = repr(formula.to_data(lambda ref: ref.name))
+
+    @property
+    def text(self) -> Text:
+        return self.formula.text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RunTimeDevice) and self._written == other._written
+
+    def __hash__(self) -> int:
+        return hash(self._written)
 
     def __str__(self) -> str:
         """With KFP's placeholders, which is how KFP finds the values that a step uses."""
-        return self.text.fill({ref.name: ref.name for ref in self.text.refs})
+        names = {ref.name: ref.name for ref in self.formula.refs()}
+        is_text = not self.formula.branches and not any(ref.path for ref in self.formula.refs())
+        return self.text.fill(names) if is_text else " ".join(names)
 
 
 ResourceName = str | RunTimeDevice
@@ -58,6 +77,13 @@ class Place(NamedTuple):
         return replace(gpus, label=gpus.label.replace(DEFAULT_GPU, "gpu"))
 
 
+class Placement(NamedTuple):
+    """What brings a pod to the nodes with one kind of GPU, as Kubernetes writes it."""
+
+    node_selector: Mapping[str, str]
+    tolerations: Sequence[Mapping[str, str | int]]
+
+
 class Exposed(NamedTuple):
     """What a variable tells a step: the size in `place`, divided by `divisor` and rounded up."""
 
@@ -72,17 +98,32 @@ class Resources:
     `set_resources` and `Role` make one with `of`. An adapter makes one from what KFP's setters
     left on a task, and translates it for its engine.
 
+    Attributes:
+        any_gpu: Whether ``gpu`` came with no vendor, so that KFP 2's setter may name one.
+        tolerations: Those of a literal `gpu_type`. `Policy.apply` sets this and the next two.
+        gpu_types: What a run-time `gpu_type` chooses from. Empty text chooses nothing.
+        ceiling: The most that each resource may be, in bytes, millicores or pieces.
+        notes: For the plan, where a size came from if its author did not write it.
+
     >>> asked = Resources.of(cpu=("1", None), gpu=2, gpu_vendor="amd")
     >>> asked.requests, asked.limits
     ({'cpu': '1', 'amd.com/gpu': 2}, {'amd.com/gpu': 2})
     """
 
-    requests: Mapping[ResourceName, SizeValue] = field(default_factory=dict)
-    limits: Mapping[ResourceName, SizeValue] = field(default_factory=dict)
+    requests: Mapping[ResourceName, SizeValue] = dataclasses.field(default_factory=dict)
+    limits: Mapping[ResourceName, SizeValue] = dataclasses.field(default_factory=dict)
     shm: SizeValue | None = None
     on_oom: Grow | None = None
     expose: bool = False
-    any_gpu: bool = False  # Whether `gpu` came with no vendor, so that KFP 2's setter may name one.
+    any_gpu: bool = False
+    gpu_type: TextOrChoice | None = None
+    node_selector: Mapping[str, TextOrChoice] = dataclasses.field(default_factory=dict)
+    scales_with: SizeValue | None = None
+    record: bool | None = None
+    tolerations: Sequence[Mapping[str, str | int]] = ()
+    gpu_types: Mapping[str, Placement] = dataclasses.field(default_factory=dict)
+    ceiling: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    notes: Mapping[Place, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -91,13 +132,17 @@ class Resources:
         cpu: SizeOrPair | None = None,
         memory: SizeOrPair | None = None,
         gpu: SizeOrPair | None = None,
-        gpu_vendor: TextValue | None = None,
+        gpu_vendor: TextOrChoice | None = None,
         ephemeral_storage: SizeOrPair | None = None,
         shm: SizeValue | None = None,
         requests: Mapping[str, SizeValue] | None = None,
         limits: Mapping[str, SizeValue] | None = None,
         on_oom: Grow | None = None,
         expose: bool = False,
+        gpu_type: TextOrChoice | None = None,
+        node_selector: Mapping[str, TextOrChoice] | None = None,
+        scales_with: SizeValue | None = None,
+        record: bool | None = None,
     ) -> Resources:
         """Reads the arguments that `set_resources` documents."""
         if gpu_vendor is not None and gpu is None:
@@ -107,6 +152,12 @@ class Resources:
             raise ResourceError(f"{quote(on_oom)} is no policy", "Use Grow()", field="on_oom")
         if on_oom:
             on_oom.multipliers()  # Checks its factor and count.
+        if not isinstance(node_selector, Mapping | None):
+            problem = f"{quote(node_selector)} is not a dict"
+            raise ResourceError(problem, "Map labels to values", field="node_selector")
+        if not isinstance(record, bool | None):
+            problem = f"{quote(str(Text.of(record)))} is not True or False"
+            raise ResourceError(problem, "Use a literal", field="record")
         named = {"cpu": cpu, "memory": memory, "ephemeral-storage": ephemeral_storage}
         gpus = DEFAULT_GPU if gpu_vendor is None else gpu_name(gpu_vendor)
         pairs = {name: _pair(name, value) for name, value in [*named.items(), (gpus, gpu)]}
@@ -117,17 +168,42 @@ class Resources:
             on_oom,
             bool(expose),
             any_gpu=gpu is not None and gpu_vendor is None,
+            gpu_type=gpu_type,
+            node_selector=node_selector or {},
+            scales_with=scales_with,
+            record=record,
         )
 
     def updated(self, later: Resources) -> Resources:
         """These, with whatever a later call sets in their place."""
-        return Resources(
-            {**self.requests, **later.requests},
-            {**self.limits, **later.limits},
-            self.shm if later.shm is None else later.shm,
-            later.on_oom or self.on_oom,
-            later.expose or self.expose,
+        merged: dict[str, Any] = {}
+        for name, new in vars(later).items():
+            old = getattr(self, name)
+            if isinstance(new, Mapping):
+                merged[name] = {**old, **new}
+            elif name in ("expose", "any_gpu", "tolerations"):
+                merged[name] = new or old
+            else:
+                merged[name] = old if new is None else new
+        return Resources(**merged)
+
+    def with_size(self, place: Place, size: SizeValue, note: str) -> Resources:
+        """These, with one size replaced. `note` tells the plan where it came from."""
+        section: dict[str, Any] = {place.section: {place.resource: size}}
+        return self.updated(Resources(**section, notes={place: note}))
+
+    def field(self, place: Place, container: str = "main") -> Field:
+        """What may be written in a place, under the policy's ceiling."""
+        field, name = place.field(container), place.resource
+        if isinstance(name, str):
+            return under_ceiling(field, name, self.ceiling.get(name))
+        # The device is known only in the run, so the lowest ceiling that it may meet holds.
+        vendors = TextFormula(name.formula, "gpu vendor").literals()
+        devices = (
+            map(gpu_resource, vendors) if vendors else filter(is_extended_resource, self.ceiling)
         )
+        lowest = min((self.ceiling[each] for each in devices if each in self.ceiling), default=None)
+        return under_ceiling(field, DEFAULT_GPU, lowest)
 
     def items(self) -> Iterator[tuple[Place, SizeValue]]:
         """Each limit and then each request, as it was typed."""
@@ -136,7 +212,7 @@ class Resources:
 
     def sizes(self, container: str = "main") -> dict[Place, Size]:
         """Each limit and request, checked by itself and, where both are literal, as a pair."""
-        sizes = {place: Size(value, place.field(container)) for place, value in self.items()}
+        sizes = {place: Size(value, self.field(place, container)) for place, value in self.items()}
         for name in (name for name in self.requests if name in self.limits):
             request, limit = sizes[Place("requests", name)], sizes[Place("limits", name)]
             if request.refs or limit.refs:
@@ -158,13 +234,16 @@ class Resources:
             if self.expose and name not in own_variables:
                 place = Place("requests" if only_request else "limits", resource)
                 variables[name] = Exposed(place, divisor)
+        gpus = [name for name in self.limits if _is_gpu(name)]
+        if self.expose and gpus and GPUS_VARIABLE not in own_variables:
+            variables[GPUS_VARIABLE] = Exposed(Place("limits", gpus[0]), "1")
         return variables
 
 
 def gpu_name(vendor: object) -> ResourceName:
     """The resource name for a vendor's GPUs: ``nvidia``, ``amd``, a full name or a run-time one."""
-    text = Text.of(vendor)
-    return RunTimeDevice(text) if text.refs else gpu_resource(str(text))
+    name = TextFormula(vendor, "gpu vendor")
+    return RunTimeDevice(name.formula) if name.refs else gpu_resource(name.resolve())
 
 
 def resource_name(name: object) -> ResourceName:
@@ -172,7 +251,11 @@ def resource_name(name: object) -> ResourceName:
     if isinstance(name, RunTimeDevice):
         return name
     text = Text.of(name)
-    return RunTimeDevice(text) if text.refs else str(text)
+    return RunTimeDevice(quantity(text)) if text.refs else str(text)
+
+
+def _is_gpu(name: ResourceName) -> bool:
+    return isinstance(name, RunTimeDevice) or "gpu" in name or "/mig-" in name
 
 
 def _pair(name: ResourceName, value: SizeOrPair | None) -> Sequence[SizeValue | None]:

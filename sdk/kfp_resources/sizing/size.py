@@ -1,4 +1,4 @@
-"""A value in a field: the one thing that compilers, the preview and the launcher pass around."""
+"""A value in a field: what compilers, the preview and the launcher pass around."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from kfp_resources.sizing.dimensions import refuse_bare_numbers, type_formula
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
 from kfp_resources.sizing.grammar import WHOLE
+from kfp_resources.sizing.known import check_known
 from kfp_resources.sizing.rules import parse_quantity
-from kfp_resources.sizing.terms import Operand, Term, operands
-from kfp_resources.sizing.text import Ref
+from kfp_resources.sizing.terms import Operand, Term, branches_taken, operands
+from kfp_resources.sizing.text import Ref, Text
 
 # An f-string that none of these turns into a quantity can never be one.
 _SAMPLE_VALUES = ("1048576", "1", "0", "Gi", "m", "1G", "")
@@ -45,21 +46,21 @@ class Size:
 
     def amount(self, values: Mapping[str, str] | None = None) -> int:
         """The size in bytes, millicores or pieces, given each reference's value by name."""
-        values = values or {}
-        with blame(field=self.field.label):
-            if self.is_whole:
-                return self.field.read(self.formula.text.fill(values, trim=True), self.formula.unit)
-            shown = self.formula.describe(lambda text: _shown(text.fill(values, trim=True)))
-            try:
-                result = self.term.evaluate(values)
-            except ResourceError as error:
-                raise ResourceError(f"in {shown}, {error.problem}", error.remedy) from None
-            return self.field.round_up(result.value, shown)
+        amount = self._asked(values or {})
+        return amount if self.field.ceiling is None else min(amount, self.field.ceiling)
+
+    def is_lowered(self, values: Mapping[str, str] | None = None) -> bool:
+        """Whether the policy's ceiling stands in for what was asked."""
+        return self._asked(values or {}) != self.amount(values)
+
+    def branches(self, values: Mapping[str, str]) -> list[str]:
+        """Why each `when` and `lookup` goes as it does."""
+        return branches_taken(self.term, values)
 
     def resolve(self, values: Mapping[str, str] | None = None) -> str:
         """The size as a Kubernetes quantity. One that was typed as such keeps its spelling."""
         amount = self.amount(values)
-        if self.is_whole and self.field.grammar is not WHOLE:
+        if self.is_whole and self.field.grammar is not WHOLE and not self.field.in_digits:
             typed = self.formula.text.fill(values or {}, trim=True)
             meant = parse_quantity(typed)
             if meant is not None and meant * self.field.steps_per_unit == amount:
@@ -74,16 +75,18 @@ class Size:
         """
         with blame(field=self.field.label):
             refuse_bare_numbers(self.formula, self.field)
-        for operand in operands(self.term):
-            refs = operand.text.refs
-            candidates = [known(ref) for ref in refs]
-            for row in zip(*candidates, strict=False):
-                values = {ref.name: value for ref, value in zip(refs, row, strict=True)}
-                try:
-                    self.amount(values) if self.is_whole else operand.evaluate(values)
-                except ResourceError as error:
-                    problem = f"{error.problem} (from {', '.join(map(str, refs))})"
-                    raise ResourceError(problem, error.remedy, field=self.field.label) from None
+            check_known(self.term, known, self.amount if self.is_whole else None)
+
+    def _asked(self, values: Mapping[str, str]) -> int:
+        with blame(field=self.field.label):
+            if self.is_whole:
+                return self.field.read(self.formula.text.fill(values, trim=True), self.formula.unit)
+            shown = with_values(self.formula, values)
+            try:
+                result = self.term.evaluate(values)
+            except ResourceError as error:
+                raise ResourceError(f"in {shown}, {error.problem}", error.remedy) from None
+            return self.field.round_up(result.value, shown)
 
     def _type(self) -> Term:
         if not self.is_whole:
@@ -111,5 +114,14 @@ def _check_f_string(operand: Operand) -> None:
     )
 
 
-def _shown(value: str) -> str:
-    return value if re.fullmatch("[ -~]{1,40}", value) else quote(value)
+def with_values(formula: Formula, values: Mapping[str, str]) -> str:
+    """A formula as it was written, with each value that is there in place of its name."""
+
+    def show(text: Text) -> str:
+        try:
+            value = text.fill(values, trim=True)
+        except ResourceError:  # It may be in a branch that is not taken.
+            return str(text)
+        return value if re.fullmatch("[ -~]{1,40}", value) else quote(value)
+
+    return formula.describe(show)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import ResourceError, quote
 
 # How KFP 1.8 and KFP 2 write a run-time value into an f-string.
 _PLACEHOLDER = re.compile(r"(\{\{(?:pipelineparam:op|channel:task)=[^{}]*\}\})")
@@ -39,14 +40,31 @@ class Ref:
     Attributes:
         name: KFP's placeholder for it or, once stored, the name that it is looked up by.
         origin: KFP's own object, if the value did not come through a string.
+        path: The keys that lead to a field, if the value is a dict.
     """
 
     name: str
     origin: Any = field(default=None, compare=False, repr=False)
+    path: tuple[str, ...] = ()
+
+    def read(self, values: Mapping[str, str]) -> str:
+        """Its text, given each value by name. A dict is given as JSON."""
+        if self.name not in values:
+            raise ResourceError(f"{self} has no value yet", "Use it inside a pipeline")
+        if not self.path:
+            return values[self.name]
+        try:
+            found = json.loads(values[self.name], parse_int=str, parse_float=str)
+            for key in self.path:
+                found = found[key]
+        except (ValueError, KeyError, TypeError):
+            problem = f"there is no {self} in {quote(values[self.name])}"
+            raise ResourceError(problem, "Give a dict with that field") from None
+        return found if isinstance(found, str) else json.dumps(found)
 
     def __str__(self) -> str:
         names = re.findall(r"(?:op|task|name)=([^;}]+)", self.name)
-        return ".".join(names) or self.name
+        return (".".join(names) or self.name) + "".join(f"[{key!r}]" for key in self.path)
 
 
 @dataclass(frozen=True)
@@ -71,11 +89,11 @@ class Text:
     @classmethod
     def from_data(cls, data: list[Any]) -> Text:
         """The reverse of `to_data`."""
-        return cls(tuple(part if isinstance(part, str) else Ref(part[0]) for part in data))
+        return cls(tuple(p if isinstance(p, str) else Ref(p[0], path=tuple(p[1:])) for p in data))
 
     def to_data(self, name_of: Callable[[Ref], str]) -> list[Any]:
-        """Plain data for JSON: a string for each literal piece, ``[name]`` for each reference."""
-        return [part if isinstance(part, str) else [name_of(part)] for part in self.parts]
+        """Data for JSON: a string for each literal piece, ``[name, *path]`` for a reference."""
+        return [p if isinstance(p, str) else [name_of(p), *p.path] for p in self.parts]
 
     @property
     def refs(self) -> tuple[Ref, ...]:
@@ -83,17 +101,23 @@ class Text:
 
     def fill(self, values: Mapping[str, str], *, trim: bool = False) -> str:
         """Puts in each reference's value; with `trim`, less the white space around it."""
-        pieces = []
-        for part in self.parts:
-            if isinstance(part, str):
-                pieces.append(part)
-            elif part.name not in values:
-                raise ResourceError(f"{part} has no value yet", "Use it inside a pipeline")
-            else:
-                pieces.append(values[part.name].strip(WHITE_SPACE if trim else ""))
-        return "".join(pieces)
+        space = WHITE_SPACE if trim else ""
+        return "".join(p if isinstance(p, str) else p.read(values).strip(space) for p in self.parts)
+
+    def trimmed(self, values: Mapping[str, str]) -> str:
+        """The text without the white space around each value and around the whole."""
+        return self.fill(values, trim=True).strip(WHITE_SPACE)
 
     def __str__(self) -> str:
         if len(self.parts) == 1:
             return str(self.parts[0])
         return "".join(part if isinstance(part, str) else f"{{{part}}}" for part in self.parts)
+
+
+def comparison_parts(value: Any) -> tuple[str, object, object] | None:
+    """The operator and sides of one of KFP's comparisons, such as ``param > 3``; else None."""
+    if hasattr(type(value), "operand1") and isinstance(value, tuple):  # KFP 1.8
+        return value[0], value[1], value[2]
+    if "left_operand" in getattr(value, "__dict__", ()):  # KFP 2
+        return value.operator, value.left_operand, value.right_operand
+    return None
