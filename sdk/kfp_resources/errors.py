@@ -96,6 +96,10 @@ class NotRecordedWarning(UserWarning):
     """A step runs without the recorder, although the compile asked for it."""
 
 
+class LearntSizeWarning(UserWarning):
+    """A learnt size does not fit the pipeline as it is now."""
+
+
 class JobWarning(UserWarning):
     """A job will run, but probably not as it was meant."""
 
@@ -119,3 +123,10 @@ def quote(value: object) -> str:
     """Shows a user's value on one short line, with control characters escaped."""
     text = repr(value)
     return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Text that cannot move the cursor or start a new line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

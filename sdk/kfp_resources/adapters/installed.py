@@ -43,7 +43,7 @@ class Adapter(Protocol):
         """Gathers the pipelines that are defined until the block ends."""
 
     def compiler_for(
-        self, mode: str | None, guard: bool, launcher_image: str | None
+        self, mode: str | None, guard: bool, launcher_image: str | None, **options: Any
     ) -> compiler.Compiler:
         """A compiler for the command line, where a mode is a word."""
 

@@ -1,8 +1,12 @@
-"""Writes YAML that Go's reader, and so Argo and KFP, reads as Python's does."""
+"""Writes files whole, and YAML that Go's reader, and so Argo and KFP, reads as Python's does."""
 
 from __future__ import annotations
 
+import os
 import re
+import shutil
+import uuid
+from pathlib import Path
 from typing import NoReturn
 
 import yaml
@@ -49,3 +53,19 @@ def is_misread_by_go(text: str) -> bool:
     if not _GO_SCALAR.fullmatch(text.replace("_", "") if text[:1] != "_" else text):
         return False
     return isinstance(yaml.safe_load(text), str)
+
+
+def write_whole(data: bytes, path: str | os.PathLike[str]) -> None:
+    """Writes a file whole or not at all."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(data)
+        if target.is_file():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise ResourceError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

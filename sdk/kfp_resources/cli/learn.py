@@ -1,0 +1,64 @@
+"""``kfp-resources learn``."""
+
+from __future__ import annotations
+
+import json
+from itertools import chain
+from pathlib import Path
+
+import click
+
+from kfp_resources.cli.options import policy_option
+from kfp_resources.files.policy import read_policy
+from kfp_resources.files.writing import write_whole
+from kfp_resources.usage import learning_report
+from kfp_resources.usage.history import read_history
+from kfp_resources.usage.learning import learn
+from kfp_resources.usage.sizes import LearntSizes
+from kfp_resources.usage.sizes_file import sizes_as_data, sizes_as_yaml
+
+
+@click.command("learn")
+@click.argument(
+    "histories",
+    metavar="HISTORY.csv...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The sizes file to write, such as sizes.yaml.",
+)
+@click.option(
+    "--limits",
+    is_flag=True,
+    help="Lower memory limits too, and retry a killed step at its own. Not for KFP 2.",
+)
+@policy_option
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="A table for people, or JSON in bytes and cores.",
+)
+def learn_command(
+    histories: tuple[Path, ...], output: Path | None, limits: bool, policy: Path | None, layout: str
+) -> None:
+    """Learn each step's size from what it used in past runs."""
+    if output and output.exists() and any(map(output.samefile, histories)):
+        raise click.UsageError(f"{output} is a history. Write the sizes to another file.")
+    site = read_policy(policy)
+    lessons = learn(chain.from_iterable(map(read_history, dict.fromkeys(histories))))
+    sizes = LearntSizes({each.step: each.size for each in lessons if each.size}, limits)
+    if layout == "json":
+        report = {"report": learning_report.as_data(lessons)}
+        click.echo(json.dumps(sizes_as_data(sizes) | report, indent=2))
+    else:
+        click.echo(learning_report.as_table(lessons, site))
+    if output:
+        write_whole(sizes_as_yaml(sizes).encode(), output)
+        click.echo(f"Wrote {output}", err=True)
