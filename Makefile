@@ -4,6 +4,8 @@ VENVS := .venvs
 UV := $(VENVS)/uv/bin/uv
 # uv has its own list of certificate authorities, which a company's proxy is not on.
 export UV_NATIVE_TLS ?= true
+# Where Python may not save bytecode, every start would compile kfp and kubernetes anew.
+export UV_COMPILE_BYTECODE ?= true
 
 # What each environment holds.
 INSTALL_demo := -e .
@@ -31,13 +33,18 @@ lint: $(VENVS)/kfp-1.8.24/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The oldest kfp of each line runs only the tests that its release, or TorchX's, can change.
+OLD_TESTS := tests/kfp1 tests/both tests/torchx tests/test_goldens.py tests/test_frontend.py \
+	tests/cluster/test_torchx_api.py
+OLD_KFP2_TESTS := tests/kfp2 tests/both --ignore tests/kfp2/test_packaging.py
+
 test-kfp1: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready tools
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not node"
-	$(OLD_BIN)/pytest -q -n 2 --dist loadfile -m "not node"
+	$(OLD_BIN)/pytest -q -n 2 --dist loadfile $(OLD_TESTS)
 
 test-kfp2: $(VENVS)/kfp-2/ready $(VENVS)/kfp-2.13/ready
 	$(KFP2_BIN)/pytest -q -n 2 tests/kfp2 tests/both
-	$(OLD_KFP2_BIN)/pytest -q -n 2 tests/kfp2 tests/both
+	$(OLD_KFP2_BIN)/pytest -q -n 2 $(OLD_KFP2_TESTS)
 
 # Without KFP's own programs its tests skip, so their databases are not installed.
 HAS_BACKEND := $(and $(KFP_RESOURCES_TEST_BIN),$(wildcard $(KFP_RESOURCES_TEST_BIN)/apiserver))

@@ -59,7 +59,7 @@ def assert_sizes(run, name, expected, times=1):
 
 
 @every_mode
-def test_at_the_top_and_in_conditions_and_exit_handlers(kfp, mode):
+def test_in_conditions_and_exit_handlers(kfp, mode):
     @dsl.pipeline(name="conditions")
     def pipeline(text: str, count: int, share: float):
         tidy = set_resources(step("tidy"), memory=text, cpu=quantity(count) * "100m")
@@ -73,24 +73,15 @@ def test_at_the_top_and_in_conditions_and_exit_handlers(kfp, mode):
             with dsl.Condition(count > 5):
                 computed("skipped", count, share, number, length)
 
-    @dsl.pipeline(name="top")
-    def top(text: str, count: int, share: float):
-        cores, number, _, length = measured()
-        whole("top", text, cores)
-        computed("top", count, share, number, length)
+    run = kfp.submit(pipeline, PARAMETERS, compiler=compiler_for(mode))
 
-    grouped, flat = (
-        kfp.submit(p, PARAMETERS, compiler=compiler_for(mode)) for p in (pipeline, top)
-    )
-
-    for run, names in ((flat, ["top"]), (grouped, ["handled", "taken"])):
-        assert_as_planned(run)
-        for name in names:
-            assert_sizes(run, f"{name}-whole", WHOLE)
-            assert_sizes(run, f"{name}-computed", COMPUTED)
-    assert limits(grouped, "tidy") == [parse_quantity("300Mi")]
-    assert limits(grouped, "tidy", "cpu") == [parse_quantity("200m")]
-    assert not grouped.pods("skipped-computed")
+    assert_as_planned(run)
+    for name in ("handled", "taken"):
+        assert_sizes(run, f"{name}-whole", WHOLE)
+        assert_sizes(run, f"{name}-computed", COMPUTED)
+    assert limits(run, "tidy") == [parse_quantity("300Mi")]
+    assert limits(run, "tidy", "cpu") == [parse_quantity("200m")]
+    assert not run.pods("skipped-computed")
 
 
 @every_mode

@@ -204,18 +204,22 @@ def _start_persistence_agent(node: Node) -> None:
 
 def _add_images(node: Node) -> None:
     links = {f"/bin/{name}": Link(f"/opt/controllers/{name}") for name in ("driver", "launcher-v2")}
-    python_names = [*images.PYTHON_NAMES, "python:3.11"]
-    import_images(
-        node.sandbox,
-        [(Image(links, user=_NOT_ROOT), [_KFP_IMAGE]), (_python_with_kfp(), python_names)],
-    )
+    kfp = Image(links, user=_NOT_ROOT), [_KFP_IMAGE]
+    python = _python_with_kfp(node.sandbox), [*images.PYTHON_NAMES, "python:3.11"]
+    import_images(node.sandbox, [kfp, python])
     argo.add_launcher_image(node)
 
 
-def _python_with_kfp() -> Image:
+def _python_with_kfp(sandbox: Sandbox) -> Image:
     """Returns an image where a component's `pip install kfp` finds that there is nothing to do."""
-    kfp = {f"/kfp/{file}": file.locate() for file in distribution("kfp").files}
-    wanted = {path: file for path, file in kfp.items() if path.endswith((".py", "/METADATA"))}
+    folder = sandbox.folder / "site"
+    for file in distribution("kfp").files:
+        if file.name == "METADATA" or (file.suffix == ".py" and "test" not in file.name):
+            sandbox.write(f"site/{file}", file.read_text())
+    # Else each step would compile them again. Files in an image lose their dates.
+    compileall = ("-m", "compileall", "-q", "--invalidation-mode=unchecked-hash")
+    sandbox.run(tool("python", "python3"), *compileall, folder / "kfp/dsl")
+    kfp = {f"/kfp/{file.relative_to(folder)}": file for file in folder.rglob("*") if file.is_file()}
     pip = '#!/bin/sh\nexec python -m pip "$@"\n'
-    image = images.python_image().with_files({**wanted, "/usr/local/bin/pip": pip})
+    image = images.python_image().with_files({**kfp, "/usr/local/bin/pip": pip})
     return replace(image, env={**image.env, "PYTHONPATH": "/kfp", "PIP_NO_INDEX": "1"})
