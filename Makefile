@@ -35,7 +35,7 @@ lint: $(VENVS)/kfp-1.8.24/ready
 
 # The oldest kfp of each line runs only the tests that its release, or TorchX's, can change.
 OLD_TESTS := tests/kfp1 tests/both tests/torchx tests/test_goldens.py tests/test_frontend.py \
-	tests/cluster/test_torchx_api.py
+	tests/cli/test_plan.py tests/cluster/test_torchx_api.py
 OLD_KFP2_TESTS := tests/kfp2 tests/both --ignore tests/kfp2/test_packaging.py
 
 test-kfp1: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready tools

@@ -62,7 +62,8 @@ def test_a_second_run_with_the_cache_on_and_off(kfp):
 def test_a_refused_size_says_why_and_repeats_nothing(kfp, mode):
     def sized_by_a_bad_output():
         memory = producer("measure", memory=("String", "512m")).outputs["memory"]
-        set_resources(step("train"), memory=quantity(memory) * 1)
+        # On KFP 2 a whole string would go to the driver unchecked.
+        set_resources(step("train"), memory=quantity(memory) * 1 if IS_KFP2 else memory)
 
     @dsl.pipeline(name="refused")
     def flat():
