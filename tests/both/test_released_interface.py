@@ -24,9 +24,7 @@ def find(name):
 
 
 @pytest.mark.parametrize("name", RELEASED["names"])
-def test_a_name_takes_the_same_calls(name, request):
-    if name == "kfp_resources.kfp2.plan:plan_ir":
-        request.applymarker(pytest.mark.xfail(reason="the module is missing", strict=True))
+def test_a_name_takes_the_same_calls(name):
     found, then = find(name), RELEASED["names"][name]
     if then is None:  # A property, or a class with a built-in constructor.
         return

@@ -44,6 +44,12 @@ class LocalRunner:
         folder.mkdir()
         return folder
 
+    def workspace(self) -> Path:
+        """The folder that stands for the volume which all steps of a run share."""
+        folder = self._folder / "workspace"
+        folder.mkdir(exist_ok=True)
+        return folder
+
     def execute(
         self, step: str, command: list[str], variables: Mapping[str, str], cwd: Path
     ) -> None:

@@ -60,7 +60,11 @@ class Workers:
 
 @dataclass
 class Object:
-    """What a resource step or a job step would create, and the pods that come of it."""
+    """What a resource step or a job step would create, and the pods that come of it.
+
+    Attributes:
+        is_awaited: Whether its step waits for it to succeed.
+    """
 
     step: str
     manifest: dict[str, Any]
@@ -68,6 +72,7 @@ class Object:
     sources: list[Source] = field(default_factory=list)
     pods: list[Workers] = field(default_factory=list)
     action: str = "create"
+    is_awaited: bool = False
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,19 @@ def plan_package(
         just_compiled: Whether our compiler has just written it, so that compiling is no remedy.
     """
     documents = parse_documents(read_package(path), str(path))
+    return plan_documents(documents, path, parameters, outputs, runner, mode, just_compiled)
+
+
+def plan_documents(
+    documents: list[Any],
+    path: Path,
+    parameters: Mapping[str, str] | None = None,
+    outputs: Mapping[str, str] | None = None,
+    runner: LocalRunner | None = None,
+    mode: str | None = None,
+    just_compiled: bool = False,
+) -> Plan:
+    """Likewise for a package that has been read."""
     for_kfp2 = any(map(is_ir, documents))
     if for_kfp2 and mode is not None:
         raise WrongCall(f"{path} was compiled for KFP 2, which has no modes", "Leave --mode out")

@@ -34,6 +34,7 @@ class Setting:
 
 
 TIMEOUT = Setting("timeout", whole_field("timeout", least=1), is_limit=True)
+WHOLE_PATCH = Setting("all sizes", is_limit=True)  # A pod patch that is one run-time value.
 
 
 def resource_setting(resource: str, section: str, container: str = "main") -> Setting:

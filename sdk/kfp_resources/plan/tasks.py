@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from kfp_resources.errors import ResourceError
+from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Pod, Problem
 from kfp_resources.plan.values import Scope, Unknown, Value
@@ -13,6 +15,10 @@ from kfp_resources.plan.values import Scope, Unknown, Value
 
 class Stopped(Exception):
     """A task cannot start, for a reason that is reported elsewhere."""
+
+
+class NotRunnable(ResourceError):
+    """A step is of a kind that cannot be run here, so its outputs stay unknown."""
 
 
 class Round(NamedTuple):
@@ -50,6 +56,8 @@ class Task(Protocol):
         waits_for: The tasks of its DAG that must end first.
         has_run_time_size: Whether it is a step with a size that only the run decides.
         takes_given_outputs: Whether the user may say what it will output.
+        parallelism: The most tasks and loop rounds that its DAG runs at once; 0 for no limit.
+        loop_parallelism: The most rounds of its own loop that run at once; 0 for no limit.
     """
 
     name: str
@@ -58,6 +66,8 @@ class Task(Protocol):
     waits_for: Sequence[str]
     has_run_time_size: bool
     takes_given_outputs: bool
+    parallelism: int = 0
+    loop_parallelism: int = 0
 
     def subtasks(self) -> Sequence[Task] | None:
         """The tasks of the DAG that it calls; None if it calls a step."""
@@ -67,6 +77,10 @@ class Task(Protocol):
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
         """Whether it runs, or its condition as text if only the run will tell."""
+
+    def comparisons(self) -> Sequence[Comparison]:
+        """Comparisons with a literal, all of which hold whenever its condition does."""
+        return ()
 
     def faults_if_skipped(self) -> Iterable[Problem]:
         """Warnings of what would go wrong if its condition held."""
@@ -98,10 +112,12 @@ class Pipeline(Protocol):
     Attributes:
         parameters: Each with its default, if it has one.
         roots: The tasks that a run starts by itself, in order.
+        parallelism: The most steps that a run has at once; 0 for no limit.
     """
 
     parameters: Scope
     roots: Sequence[Task]
+    parallelism: int = 0
 
     def faults(self) -> Iterable[Problem]:
         """What is wrong whatever the run's values are."""

@@ -15,7 +15,7 @@ from kfp_resources.plan.checks import check
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
-from kfp_resources.plan.tasks import Call, Pipeline, Stopped, Task
+from kfp_resources.plan.tasks import Call, NotRunnable, Pipeline, Stopped, Task
 from kfp_resources.plan.values import Scope, Value, is_unknown, output_variable
 
 MAX_TASKS = 100_000
@@ -180,6 +180,8 @@ class Walker:
             yield
         except Stopped:
             return
+        except NotRunnable as error:
+            self._report([Problem.of(step, error, "warning")], at)
         except ResourceError as error:
             self._report([Problem.of(step, error)], at)
 
