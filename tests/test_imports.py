@@ -76,7 +76,7 @@ def test_what_runs_in_pods_needs_only_the_standard_library(part):
 
 @pytest.mark.parametrize(
     ("library", "parts"),
-    [("kfp", {"kfp1", "kfp2", "torchx"}), ("torchx", {"torchx"}), ("click", {"cli"})],
+    [("kfp", {"kfp1", "kfp2", "torchx", "usage"}), ("torchx", {"torchx"}), ("click", {"cli"})],
 )
 def test_a_library_is_known_only_to_its_own_parts(library, parts):
     assert {part_of(a) for a, b in PAIRS if b.partition(".")[0] == library} == parts

@@ -187,7 +187,7 @@ def test_memory_counts_shm_but_not_the_page_cache(container, files):
     record = record_in(container.run("true").stderr)
 
     assert (record.figures["memory"], record.figures["kills"]) == (160 * MI, 1)
-    assert record.memory_limit == 1024 * MI
+    assert record.figures.get("limit") == 1024 * MI
 
 
 def test_a_spike_between_samples_and_the_cpu_since_the_start(container):
@@ -210,7 +210,7 @@ def test_an_old_kernel_with_no_peak_and_a_container_with_no_limit(container):
 
     record = record_in(container.run("true").stderr)
 
-    assert (record.figures["memory"], record.memory_limit) == (160 * MI, None)
+    assert (record.figures["memory"], record.figures.get("limit")) == (160 * MI, None)
 
 
 def test_a_privileged_container_reads_its_own_group_and_not_the_nodes(container):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -16,8 +17,8 @@ from kfp_resources.sizing.grammar import ANY
 
 # The step may have left a line unfinished. A job's launcher puts the worker's name first.
 _LINE = re.compile(rf"(?:\[(?P<worker>[^]\s]+)\] )?.*?{MARKER} id=(?P<id>\d+) (?P<rest>.*)")
-_NUMBER = re.compile("[0-9]{1,20}")
-_NO_LIMIT = 2**62  # cgroup v1 has a number near 2**63 for that.
+_WORKER_FAILED = re.compile(r"(?P<worker>\S+) \(pod \S+\) failed: (?P<reason>.*)")
+_NUMBER = re.compile("[0-9]{1,18}")  # This leaves out the 2**63 that is cgroup v1's "no limit".
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Record:
         labels: What the compiler told it, such as ``step`` and ``image``.
         figures: The largest value of each figure. ``exit`` is missing if the recorder was killed.
         operands: The run-time values behind `scales_with`.
+        ending: Why a worker failed, as its launcher says.
     """
 
     id: str
@@ -37,15 +39,11 @@ class Record:
     labels: dict[str, str] = field(default_factory=dict)
     figures: dict[str, int] = field(default_factory=dict)
     operands: list[str] = field(default_factory=list)
+    ending: str = ""
 
     @property
     def step(self) -> str:
         return unquote(self.labels.get("step", ""))
-
-    @property
-    def memory_limit(self) -> int | None:
-        limit = self.figures.get("limit")
-        return limit if limit and limit < _NO_LIMIT else None
 
     def input(self) -> float | None:
         """The value of `scales_with`, if the step has one.
@@ -60,11 +58,12 @@ class Record:
             number = ExactNumber(Formula.from_data(json.loads(text)), "scales_with")
         except (ValueError, TypeError, LookupError, AttributeError):
             raise ResourceError(f"{quote(text)} is not a formula") from None
-        return float(number.resolve({str(i): value for i, value in enumerate(self.operands)}))
+        values = {str(i): operand for i, operand in enumerate(self.operands)}
+        return float(ANY.read(number.resolve(values))[0])
 
     def add(self, text: str) -> None:
         """Takes in what follows the id on one line."""
-        words, *operands = re.split(" input= ?", text.rstrip("\r"))
+        words, *operands = re.split(" input= ?", text.rstrip())
         self.operands = operands or self.operands
         for key, _, value in (word.partition("=") for word in words.split()):
             if key in ("step", "image", "formula"):
@@ -73,7 +72,7 @@ class Record:
                 self.figures[key] = max(int(value), self.figures.get(key, 0))
 
 
-def read_records(log: Iterable[str]) -> list[Record]:
+def read_records(log: Sequence[str]) -> list[Record]:
     """The step's own record or, in the log of a job's launcher, that of each worker's attempt.
 
     >>> [record] = read_records(["50%... kfp-resources-usage id=7 step=train input=4Ki"])
@@ -86,5 +85,18 @@ def read_records(log: Iterable[str]) -> list[Record]:
     for line in lines:
         key = line["id"], (line["worker"] or "") if is_job else ""
         records.setdefault(key, Record(*key)).add(line["rest"])
-    # Any later record in a step's log is of something that the step ran or quoted.
-    return list(records.values())[: None if is_job else 1]
+    if not is_job:  # Any later record is of something that the step ran or quoted.
+        return list(records.values())[:1]
+    _add_endings(list(records.values()), log)
+    return list(records.values())
+
+
+def _add_endings(records: list[Record], log: Sequence[str]) -> None:
+    """Gives a worker's failed attempts their reasons, in turn. One killed whole can print none."""
+    failed: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        if record.figures.get("exit") != 0:
+            failed[record.worker].append(record)
+    for match in filter(None, map(_WORKER_FAILED.match, log)):
+        if waiting := failed[match["worker"]]:
+            waiting.pop(0).ending = match["reason"]

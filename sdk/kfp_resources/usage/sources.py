@@ -1,0 +1,160 @@
+"""Where finished runs come from: KFP's API on either backend, or Kubernetes."""
+
+from __future__ import annotations
+
+import base64
+import importlib
+import io
+import json
+import os
+import sys
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import quote
+from warnings import catch_warnings, simplefilter
+
+from kfp_resources.errors import ResourceError, WrongCall
+from kfp_resources.kube.api import LOGS, Api, Data, Resource, decode
+from kfp_resources.usage.workflows import LOG_ARTIFACT, Run, StepPod
+
+WORKFLOWS = Resource("argoproj.io/v1alpha1", "Workflow", "workflows", "Argo Workflows")
+
+_NO_HOST = "http://localhost"  # What the client is left with when it finds nothing.
+_PAGE = 50
+_SECONDS = (10, 120)  # To connect, and for each part of an answer.
+_UNFINISHED = ("", "pending", "running", "terminating", "canceling", "paused")
+
+
+def workflow_run(api: Api, name: str) -> Run:
+    """An Argo Workflow in the client's namespace. Its logs last as long as its pods."""
+
+    def read_log(pod: StepPod) -> bytes:
+        return b"".join(api.stream("get", LOGS, pod.name, container="main"))
+
+    return Run(api.call("get", WORKFLOWS, name), read_log)
+
+
+class KfpServer:
+    """KFP's runs. Only the v1beta1 API, which both backends serve, gives a run's workflow.
+
+    Args:
+        token_file: For KFP's ``ServiceAccountTokenVolumeCredentials``.
+        **options: For ``kfp.Client``, which finds the server and logs in.
+    """
+
+    def __init__(self, token_file: str | None = None, **options: object) -> None:
+        import kfp  # This takes seconds, and a report on a file has no need of it.
+
+        server = self
+        self._has_host = bool(options.get("host") or os.environ.get("KF_PIPELINES_ENDPOINT"))
+
+        class Client(kfp.Client):  # type: ignore[misc]
+            def get_kfp_healthz(self) -> object:
+                """KFP's own knows one backend, and answers a bad token with five tracebacks."""
+                server._api = self.runs.api_client
+                return SimpleNamespace(multi_user=server._json("healthz").get("multi_user"))
+
+        is_kfp1 = kfp.__version__.startswith("1.")
+        if is_kfp1 and "verify_ssl" in options:
+            raise WrongCall("KFP 1.8's client always verifies a certificate", "Use --ssl-ca-cert")
+        if token_file:
+            logins = importlib.import_module("kfp.auth" if is_kfp1 else "kfp.client")
+            options["credentials"] = logins.ServiceAccountTokenVolumeCredentials(token_file)
+        # The client prints to standard output, and warns that it needs a backend of its own age.
+        with _explained("cannot log in to KFP"), redirect_stdout(sys.stderr), catch_warnings():
+            simplefilter("ignore", FutureWarning)
+            client = Client(**options)
+        self._api: Any = client.runs.api_client
+        self._namespace = client.get_user_namespace()
+
+    def run(self, run_id: str) -> Run:
+        """The run with this id."""
+        path = f"runs/{quote(run_id, safe='')}"
+        manifest = self._json(path).get("pipeline_runtime", {}).get("workflow_manifest")
+        if not manifest:
+            raise ResourceError("KFP has no workflow for it yet")
+        return Run(json.loads(manifest), partial(self._log, path))
+
+    def finished_ids(self) -> Iterator[str]:
+        """The runs that have ended, newest first, from as many pages as are taken."""
+        query: Data = {"page_size": _PAGE, "sort_by": "created_at desc"}
+        if self._namespace:  # Required where KFP has several users.
+            query["resource_reference_key.type"] = "NAMESPACE"
+            query["resource_reference_key.id"] = self._namespace
+        while True:
+            page = self._json("runs", query)
+            for each in page.get("runs", []):
+                if each.get("status", "").lower() not in _UNFINISHED:
+                    yield each["id"]
+            if not (token := page.get("next_page_token")):
+                return
+            query["page_token"] = token
+
+    def _log(self, run_path: str, pod: StepPod) -> bytes:
+        if pod.archived_log:
+            path = f"{run_path}/nodes/{pod.node['id']}/artifacts/{LOG_ARTIFACT}:read"
+            with suppress(ResourceError):  # The store may have dropped it before the pod went.
+                return _unpacked(base64.b64decode(self._json(path).get("data", "")))
+        return self._get(f"v1alpha1/{run_path}/nodes/{pod.name}/log")
+
+    def _json(self, path: str, query: Data | None = None) -> Data:
+        body = self._get(f"v1beta1/{path}", query)
+        if not (reply := decode(iter([body]))) and body.strip() != b"{}":
+            raise ResourceError(
+                f"{self._api.configuration.host} does not answer as KFP's API does",
+                "Check the address, and give a token or cookies if it leads to a login page",
+            )
+        return reply
+
+    def _get(self, path: str, query: Data | None = None) -> bytes:
+        if self._api.configuration.host == _NO_HOST and not self._has_host:
+            raise WrongCall("there is no kubeconfig by which to find KFP", "Give --host")
+        with _explained(f"no answer from KFP at {self._api.configuration.host}"):
+            reply = self._api.call_api(
+                f"/apis/{path}",
+                "GET",
+                query_params=list((query or {}).items()),
+                auth_settings=["Bearer"],
+                _return_http_data_only=True,
+                _preload_content=False,
+                _request_timeout=_SECONDS,
+            )
+            return bytes(reply.data)
+
+
+def _unpacked(log: bytes) -> bytes:
+    if not log.startswith(b"\x1f\x8b"):
+        return log
+    with tarfile.open(fileobj=io.BytesIO(log)) as archive:
+        return b"".join(file.read() for each in archive if (file := archive.extractfile(each)))
+
+
+@contextmanager
+def _explained(otherwise: str) -> Iterator[None]:
+    """KFP's client fails with the errors of urllib3, of its generated code and of its logins."""
+    try:
+        yield
+    except ResourceError:
+        raise
+    except Exception as error:
+        if status := getattr(error, "status", None):
+            raise _refusal(status, error) from error
+        cause: BaseException = error
+        while inner := cause.__cause__ or cause.__context__:
+            cause = inner
+        reason = getattr(cause, "strerror", None) or cause
+        remedy = "Check --host and the network"
+        raise ResourceError(f"{otherwise}: {str(reason).rstrip('.')}", remedy) from error
+
+
+def _refusal(status: int, error: Any) -> ResourceError:
+    body = error.body if isinstance(error.body, bytes) else str(error.body).encode()
+    answer = decode(iter([body]))
+    words = answer.get("message") or answer.get("error_message") or answer.get("error")
+    problem = f"KFP answered {status}: {str(words or error.reason).rstrip('.')}"
+    remedy = "Check the token or cookies, and --namespace" if status in (401, 403) else ""
+    return ResourceError(problem, remedy)
