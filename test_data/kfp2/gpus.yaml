@@ -285,6 +285,15 @@ deploymentSpec:
         - name: KFP_RESOURCES_INTERFACE
           value: sha256-f287b7c8b2a442ae
         image: python:3.12-slim
+        resources:
+          cpuLimit: 0.5
+          cpuRequest: 0.05
+          memoryLimit: 0.268435456
+          memoryRequest: 0.134217728
+          resourceCpuLimit: 500m
+          resourceCpuRequest: 50m
+          resourceMemoryLimit: 256Mi
+          resourceMemoryRequest: 128Mi
     exec-sizes-for-train:
       container:
         args:
@@ -303,6 +312,15 @@ deploymentSpec:
         - name: KFP_RESOURCES_INTERFACE
           value: sha256-f25e46bfda589836
         image: python:3.12-slim
+        resources:
+          cpuLimit: 0.5
+          cpuRequest: 0.05
+          memoryLimit: 0.268435456
+          memoryRequest: 0.134217728
+          resourceCpuLimit: 500m
+          resourceCpuRequest: 50m
+          resourceMemoryLimit: 256Mi
+          resourceMemoryRequest: 128Mi
     exec-train:
       container:
         args:

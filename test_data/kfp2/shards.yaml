@@ -173,6 +173,15 @@ deploymentSpec:
           \ import annotations\" + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
         - PACKED_CODE
         image: python:3.12-slim
+        resources:
+          cpuLimit: 0.5
+          cpuRequest: 0.05
+          memoryLimit: 0.268435456
+          memoryRequest: 0.134217728
+          resourceCpuLimit: 500m
+          resourceCpuRequest: 50m
+          resourceMemoryLimit: 256Mi
+          resourceMemoryRequest: 128Mi
 pipelineInfo:
   name: shards
 root:

@@ -147,12 +147,6 @@ def test_a_list_of_pull_secrets_from_one_value(installed):
     assert "Pass a list" in refusal(lambda value, n: k8s("set_image_pull_secrets", value))
 
 
-def test_a_formula_as_a_components_argument():
-    message = refusal(lambda value, n: train(note=quantity(n) * 2))
-
-    assert message.startswith("step 'train', note: the formula n * 2")
-
-
 def test_a_pipeline_that_is_taken_over_midway():
     def body(value, n):
         add_node_selector(set_resources(train(), cpu=1), "pool", value)

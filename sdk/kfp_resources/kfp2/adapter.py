@@ -12,6 +12,7 @@ from kfp_resources.kfp2.compiler import Compiler, install
 from kfp_resources.kfp2.files import collect_pipelines, compiler_for
 from kfp_resources.kfp2.job_step import add_job_step
 from kfp_resources.kfp2.task import Task
+from kfp_resources.programs.packing import DEFAULT_IMAGE
 from kfp_resources.programs.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Text
@@ -49,7 +50,7 @@ def operand(value: Any, caller: str) -> object:
     return value.output if isinstance(value, private.PipelineTask) else value
 
 
-def size_of(artifact: Any, image: str) -> Any:
+def size_of(artifact: Any, image: str | None) -> Any:
     tracing.take_over()
     if not isinstance(artifact, private.ArtifactChannel) or artifact.is_artifact_list:
         raise ResourceError(
@@ -57,7 +58,9 @@ def size_of(artifact: Any, image: str) -> Any:
             "Pass an output such as a Dataset or a Model",
             field="size_of",
         )
-    return _size_of_component(image)(artifact=artifact)
+    task = _size_of_component(image or DEFAULT_IMAGE)(artifact=artifact)
+    task.has_default_image = image is None
+    return task
 
 
 def job_op(step: LauncherStep) -> Any:

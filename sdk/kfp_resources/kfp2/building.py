@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import uuid
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -11,43 +13,56 @@ from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.kfp2 import identity, private, refusals, wiring
 from kfp_resources.kfp2.channels import Channels, loops_in
-from kfp_resources.kfp2.ir import write_sizes
-from kfp_resources.kfp2.sizes import prepare_task
+from kfp_resources.kfp2.ir import Draft
+from kfp_resources.kfp2.loaded import with_options
+from kfp_resources.kfp2.programs import DRAFT_INPUT
+from kfp_resources.kfp2.routes import Routes
+from kfp_resources.kfp2.sizes import prepare_tasks
 
 
 def build(
-    pipeline: Any, component_spec: Any, options: Options, **arguments: Any
-) -> tuple[Any, Any]:
-    """Returns a pipeline's spec and platform spec. `arguments` go to KFP's builder."""
+    pipeline: Any,
+    component_spec: Any,
+    options: Options,
+    inner: Mapping[str, Draft | None],
+    **arguments: Any,
+) -> Draft:
+    """Drafts a pipeline's IR. `arguments` go to KFP's builder.
+
+    Args:
+        inner: By task, the draft of each inner pipeline; None if we did not build it.
+    """
     refusals.check_groups(pipeline)
     channels = Channels(pipeline, component_spec.inputs or {})
-    tasks = pipeline.tasks.values()
-    sized = [sizes for task in tasks if (sizes := prepare_task(task, channels, options.guard))]
-    groups = private.all_groups(pipeline.groups[0])
-    if sized or any(task.launcher_step for task in tasks):
+    tasks, routes = pipeline.tasks.values(), {}
+    for name, found in prepare_tasks(tasks, channels, options).items():
+        token = pipeline.tasks[name].inputs[DRAFT_INPUT] = uuid.uuid4().hex
+        routes[token] = found
+    if routes or any(task.launcher_step for task in tasks):
         _declare_mixed_items_as_text(pipeline)
     for task in filter(private.is_exit_task, tasks):
         task.channel_inputs.clear()  # KFP stumbles over an output here, which `wiring` refuses.
+    for name, draft in inner.items():
+        routes |= _call_draft(pipeline.tasks[name], draft, options)
 
+    groups = private.all_groups(pipeline.groups[0])
     reserved = [] if private.CAN_RENAME_GROUPS else [private.component_name(g.name) for g in groups]
     swaps = [private.in_place_of(private.merge_inner_pipeline, partial(_merge_inner, reserved))]
     for function in (private.build_task, private.build_platform_spec):
         swaps.append(private.in_place_of(function, partial(_with_any_input, function)))
     with swapped(swaps):
         spec, platform = private.create_pipeline_spec(pipeline, component_spec, **arguments)
-
     wiring.connect_inputs(spec)  # Sizes need connected inputs, and each task where KFP put it.
-    for sizes in sized:
-        write_sizes(spec, sizes, channels)
-    refusals.check_package(spec, platform)
-    repair(spec, platform)
-    return spec, platform
+    return Draft(spec, platform, routes)
 
 
-def repair(spec: Any, platform: Any) -> None:
-    """Repairs in place what needs nothing but the IR. A sound pipeline stays as it is."""
-    wiring.connect_inputs(spec, platform)
-    identity.separate_containers(spec)
+def _call_draft(task: Any, draft: Draft | None, options: Options) -> Mapping[str, Routes]:
+    """Has a task call its inner pipeline's draft, so that both are finished together."""
+    if draft is None:
+        draft = Draft(*with_options(task.pipeline_spec, task.platform_spec, options), {})
+    task.component_spec = copy.copy(task.component_spec)
+    task.pipeline_spec, task.component_spec.platform_spec = draft.spec, draft.platform
+    return draft.routes
 
 
 def _declare_mixed_items_as_text(pipeline: Any) -> None:

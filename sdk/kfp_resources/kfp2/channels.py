@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from kfp import dsl
 
@@ -15,7 +16,28 @@ from kfp_resources.sizing.text import Ref
 
 _TYPES = private.pb.ParameterType
 _PLACEHOLDER = re.compile(r"\{\{channel:task=(?P<task>[^;]*);name=(?P<name>[^;]*);")
+_PYTHON_TYPES = {
+    _TYPES.STRING: str,
+    _TYPES.NUMBER_INTEGER: int,
+    _TYPES.NUMBER_DOUBLE: float,
+    _TYPES.BOOLEAN: bool,
+}
 _NOT_SIZES = {_TYPES.BOOLEAN: "a bool", _TYPES.LIST: "a list", _TYPES.STRUCT: "a dict"}
+
+
+class Operand(NamedTuple):
+    """What is known of a run-time value, once KFP's own objects are gone.
+
+    Attributes:
+        type: The type to declare for it.
+        holds: The Python types that it may have; none if that is not known.
+        field: Its key, if it is a field of a loop item.
+    """
+
+    type: Any
+    is_optional: bool
+    holds: frozenset[type]
+    field: str
 
 
 def groups_around(task: Any) -> Iterator[Any]:
@@ -77,12 +99,21 @@ class Channels:
             self._check_reach(ref, channel, task)
         return channel
 
-    def find_size(self, ref: Ref, task: Any) -> Any:
-        """Like `find`, but also refuses a type that cannot be a size."""
+    def find_size(self, ref: Ref, task: Any, may_be_bool: bool = False) -> Any:
+        """Like `find`, but also refuses a type that cannot go into a size."""
         channel = self.find(ref, task)
-        if kind := _NOT_SIZES.get(self.type_of(channel)):
-            raise ResourceError(f"{ref} is {kind}, not a size", "Use a str, an int or a float")
+        kind = self.type_of(channel)
+        if ref.path and kind not in (_TYPES.STRUCT, _TYPES.STRING):
+            problem = f"{replace(ref, path=())} is not a dict, so it has no field {ref.path[0]!r}"
+            raise ResourceError(problem, "Declare it as a dict")
+        if not ref.path and kind in _NOT_SIZES and not (may_be_bool and kind == _TYPES.BOOLEAN):
+            remedy = "Use a str, an int, a float or a field of a dict, or choose with when()"
+            raise ResourceError(f"{ref} is {_NOT_SIZES[kind]}, not a size", remedy)
         return channel
+
+    def operand(self, channel: Any) -> Operand:
+        field = channel.subvar_name if isinstance(channel, private.LoopField) else ""
+        return Operand(self.type_of(channel), self.may_be_unset(channel), _holds(channel), field)
 
     def is_parameter(self, channel: Any) -> bool:
         return not channel.task_name and item_of(channel) is None
@@ -98,11 +129,7 @@ class Channels:
 
     def is_text(self, channel: Any) -> bool:
         """Whether a channel is sure to hold a string."""
-        if item_of(channel) is None:
-            return bool(self.type_of(channel) == _TYPES.STRING) and not self.may_be_unset(channel)
-        if channel.is_with_items_loop_argument:
-            return all(isinstance(value, str) for value in _literal_items(channel))
-        return bool(channel.channel_type == "str")  # KFP says "String" where it does not know.
+        return _holds(channel) == {str} and not self.may_be_unset(channel)
 
     def known_values(self, channel: Any, task: Any) -> list[str]:
         """A channel's values as far as they are known: a default, or a literal loop's items."""
@@ -150,6 +177,16 @@ class Channels:
                     f"{ref} is made inside a dsl.{kind}, so outside it there is no single value",
                     f"Move this step into the {kind}, or the producer out of it",
                 )
+
+
+def _holds(channel: Any) -> frozenset[type]:
+    if item_of(channel) is None:
+        known = _PYTHON_TYPES.get(private.parameter_type(channel.channel_type))
+    elif channel.is_with_items_loop_argument:
+        return frozenset(map(type, _literal_items(channel)))
+    else:  # KFP says "String" where it does not know.
+        known = {each.__name__: each for each in _PYTHON_TYPES.values()}.get(channel.channel_type)
+    return frozenset([known] if known else [])
 
 
 def _not_of_this_pipeline(ref: Ref) -> ResourceError:

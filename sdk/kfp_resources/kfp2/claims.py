@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from kfp_resources.adapters.swaps import Swap
 from kfp_resources.kfp2 import private
 from kfp_resources.kfp2.refusals import check_literal
 from kfp_resources.kfp2.task import Task
@@ -14,13 +13,6 @@ from kfp_resources.sizing.text import Text
 CREATE_IMAGE = "argostub/createpvc"
 IMAGES = (CREATE_IMAGE, "argostub/deletepvc")
 SIZE_INPUT = "size"
-
-_CREATE = private.kubernetes.CreatePVC
-
-
-def swaps() -> list[Swap]:
-    """Lets ``CreatePVC`` take any size, where KFP's type check takes only a string."""
-    return [(type(_CREATE), "__call__", _call)]
 
 
 def is_claim(spec: Any, component: Any) -> bool:
@@ -39,15 +31,6 @@ def formulas_in(task: Task) -> dict[str, Formula]:
     for name, value in task.inputs.items():
         if name == SIZE_INPUT or (isinstance(value, str) and Text.of(value).refs):
             formulas[name] = quantity(value)
-        elif not isinstance(value, private.Channel):
+        elif not isinstance(value, private.Channel | Formula):
             check_literal(value, name, remedy="Pass one parameter or output that holds it all")
     return formulas
-
-
-def _call(component: Any, /, *args: Any, **arguments: Any) -> Any:
-    call = super(type(_CREATE), component).__call__
-    if component is not _CREATE or SIZE_INPUT not in arguments:
-        return call(*args, **arguments)
-    task = call(*args, **arguments | {SIZE_INPUT: ""})
-    task.inputs[SIZE_INPUT] = arguments[SIZE_INPUT]
-    return task

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import json
 import os
 import tempfile
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from kfp_resources.adapters import compiler
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.packages import JSON, check_suffix, write_package
-from kfp_resources.kfp2 import building, hints, identity, private, soundness, tracing
+from kfp_resources.kfp2 import hints, identity, ir, private, soundness, tracing
 from kfp_resources.kfp2.branches import may_branch
+from kfp_resources.kfp2.loaded import with_options
 
 hints.advise_on_uncaught_errors()
 
@@ -31,6 +33,15 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         for name in ("mode", "launcher_image"):
             if getattr(self.options, name) is not None:
                 raise ResourceError(f"{name} belongs to KFP 1.8, and this is KFP 2", "Leave it out")
+        if self.options.sizes and self.options.sizes.limits:
+            raise ResourceError(
+                f"{self.options.sizes.name} lowers limits, and KFP 2 cannot retry a step at a"
+                " larger size",
+                "Learn again without --limits",
+            )
+        if others := sorted(self.options.policy.defaults.keys() - {"cpu", "memory"}):
+            message = f"KFP 2 has no place for the policy's default {', '.join(others)} in a step."
+            warnings.warn(f"{message} Only the roles of jobs get it.", stacklevel=3)
 
     def compile(
         self, pipeline_func: Any, package_path: str | os.PathLike[str], *args: Any, **kwargs: Any
@@ -60,13 +71,14 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
                 stacklevel=2,
             )
         swaps = [
-            private.in_place_of(private.write_file, _write_repaired),
+            private.in_place_of(private.write_file, partial(_write, pipeline, self.options)),
             private.in_place_of(private.header_comment, _header_comment),
         ]
         with tracing.LOCK, swapped(swaps), tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, f"pipeline{suffix}")
             super().compile(pipeline, str(draft), *args, **kwargs)
             write_package(draft.read_bytes(), package_path, JSON)
+        self.options.report_unused_sizes()
 
 
 def install() -> None:
@@ -82,9 +94,12 @@ def _rebuilt_if_needed(
     if not isinstance(pipeline, private.GraphComponent):
         return pipeline
     trace, spec = tracing.trace_of(pipeline.component_spec), pipeline.pipeline_spec
-    has_final_sizes = trace.is_built and trace.options == options and not defaults
+    # The other options reach every task, whether or not it has a size.
+    has_options = trace.options == replace(options, sizing_steps=False, guard=trace.options.guard)
+    has_final_sizes = trace.is_built and trace.options.guard == options.guard and not defaults
     if (
-        tracing.may_have_lost_a_size(spec)
+        not has_options
+        or tracing.may_have_lost_a_size(spec)
         or soundness.needs_repair(pipeline)
         or (not has_final_sizes and soundness.is_sized(pipeline))
         or (not trace.is_built and identity.has_name_clashes(spec))
@@ -95,10 +110,21 @@ def _rebuilt_if_needed(
     return pipeline
 
 
-def _write_repaired(pipeline_spec: Any, platform_spec: Any, **arguments: Any) -> None:
-    platform_spec = copy.deepcopy(platform_spec)  # KFP has copied only the other.
-    building.repair(pipeline_spec, platform_spec)
-    private.write_file(pipeline_spec=pipeline_spec, platform_spec=platform_spec, **arguments)
+def _write(
+    pipeline: Any, options: compiler.Options, pipeline_spec: Any, platform_spec: Any, **rest: Any
+) -> None:
+    """Writes a package. KFP has put the compile's name and defaults into `pipeline_spec`."""
+    if draft := tracing.trace_of(pipeline.component_spec).draft:
+        use_selectors = not options.sizing_steps
+        spec, platform = draft.finish(options.policy, use_selectors=use_selectors, leave_loops=True)
+        pipeline_spec.root.dag.CopyFrom(spec.root.dag)
+        pipeline_spec.deployment_spec.CopyFrom(spec.deployment_spec)
+        pipeline_spec.components.clear()
+        pipeline_spec.components.MergeFrom(spec.components)
+    else:
+        pipeline_spec, platform = with_options(pipeline_spec, platform_spec, options)
+        ir.repair(pipeline_spec, platform)
+    private.write_file(pipeline_spec=pipeline_spec, platform_spec=platform, **rest)
 
 
 def _header_comment(spec: dict[str, Any], *rest: Any) -> Any:

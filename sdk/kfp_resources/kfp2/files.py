@@ -34,7 +34,9 @@ def collect_pipelines() -> Iterator[list[Any]]:
         yield pipelines
 
 
-def compiler_for(mode: str | None, guard: bool, launcher_image: str | None) -> Compiler:
+def compiler_for(
+    mode: str | None, guard: bool, launcher_image: str | None, **options: Any
+) -> Compiler:
     if mode is not None:
         raise WrongCall("--mode belongs to KFP 1.8, and this is KFP 2", "Leave it out")
-    return Compiler(launcher_image=launcher_image, guard=guard)
+    return Compiler(launcher_image=launcher_image, guard=guard, **options)

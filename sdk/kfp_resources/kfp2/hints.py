@@ -7,6 +7,7 @@ in KFP. That leaves the moment when Python prints the error.
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 from traceback import walk_tb
 from types import TracebackType
@@ -14,9 +15,13 @@ from types import TracebackType
 from kfp_resources.kfp2 import private
 
 _ADVICE = (
-    "kfp-resources: this error is KFP's own. For its setters to take any size, and for any value to"
-    " reach any step, call kfp_resources.install() before the pipeline is defined."
+    "kfp-resources: this error is KFP's own. For its setters to take any size, for its values to"
+    " take &, |, ~ and [key], and for any value to reach any step, call kfp_resources.install()"
+    " before the pipeline is defined."
 )
+# Python's own errors for `value["field"]` and `(n > 3) & (m < 2)` name one of these classes.
+_OPERANDS = re.compile("ParameterChannel|ConditionOperation|Loop(Parameter)?Argument")
+_DECORATOR_CODE = private.GraphComponent.__init__.__code__
 _STOCK_CODE = {
     inspect.unwrap(function).__code__
     for function in (
@@ -29,7 +34,7 @@ _STOCK_CODE = {
 
 
 def advise_on_uncaught_errors() -> None:
-    """Has Python print our advice under an uncaught error from KFP's setters or its wiring."""
+    """Has Python print our advice under an uncaught error from KFP's setters, values or wiring."""
     print_error = sys.excepthook
 
     def print_with_advice(
@@ -38,7 +43,9 @@ def advise_on_uncaught_errors() -> None:
         print_error(kind, error, traceback)
         frames = [frame for frame, _ in walk_tb(traceback)]
         is_ours = any(frame.f_globals.get("__package__") == __package__ for frame in frames)
-        if not is_ours and any(frame.f_code in _STOCK_CODE for frame in frames):
+        codes = {frame.f_code for frame in frames}
+        lacks_operator = kind is TypeError and _OPERANDS.search(str(error))
+        if not is_ours and (codes & _STOCK_CODE or (lacks_operator and _DECORATOR_CODE in codes)):
             print(_ADVICE, file=sys.stderr)
 
     sys.excepthook = print_with_advice

@@ -23,7 +23,8 @@ def sized_f_strings(task: Task, channels: Channels) -> dict[str, Formula]:
     These are the f-strings, which the driver would hand to the inner pipeline unfilled.
     """
     f_strings = {}
-    for port, value in task.inputs.items():
+    given = {port: x for port, x in task.inputs.items() if not isinstance(x, Formula)}
+    for port, value in given.items():
         for sized, operand in _uses(task.pipeline_spec, task.pipeline_spec.root, port):
             if isinstance(value, private.Channel):
                 _check(sized, operand, channels.known_values(value, task))
@@ -40,14 +41,18 @@ def _uses(spec: Any, dag: Any, port: str) -> Iterator[tuple[TaskFormulas, str]]:
         component = spec.components[task.component_ref.name]
         keys = {claims.SIZE_INPUT: CLAIM} if claims.is_claim(spec, component) else _KEY_OF_INPUT
         for name, source in task.inputs.parameters.items():
-            if source.component_input_parameter != port or source.parameter_expression_selector:
+            if source.component_input_parameter != port:
                 continue
-            if is_sizing_step(step, component):
+            if selector := source.parameter_expression_selector:
+                if ours := TaskFormulas.of_selector(selector):  # In a loaded package.
+                    refs = (ref for each in ours[0].formulas.values() for ref in each.refs())
+                    yield ours[0], next(refs).name
+            elif is_sizing_step(step, component):
                 formulas = task.inputs.parameters[FORMULAS_INPUT].runtime_value.constant
                 yield TaskFormulas.parse(formulas.string_value), name
             elif name in keys:
                 ref = Ref(port.removeprefix(private.CHANNEL_PREFIX))
-                yield TaskFormulas(step, {keys[name]: quantity(Text((ref,)))}, {}), ref.name
+                yield TaskFormulas(step, {keys[name]: quantity(Text((ref,)))}), ref.name
             else:
                 yield from _uses(spec, component, name)
 

@@ -1,97 +1,128 @@
-"""Writes run-time sizes into the IR that KFP has built, with sizing steps where they are needed.
+"""Writes run-time sizes into the IR that KFP has built, as selectors or with sizing steps.
 
-Inputs are only pointed at their values here. `wiring` then brings those through the groups.
+One run of a pipeline's function gives a `Draft`, which can be finished in either way. Inputs are
+only pointed at their values here. `wiring` then brings those through the groups.
 """
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from kfp_resources.kfp2 import private, wiring
-from kfp_resources.kfp2.channels import Channels, groups_around
-from kfp_resources.kfp2.private import pb
-from kfp_resources.kfp2.programs import SIZING_STEP_PREFIX, parameter, runnable_locally
-from kfp_resources.kfp2.routes import SizeRoutes, operand_input
-from kfp_resources.programs import packing, sizing_step
-from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, FORMULAS_INPUT, TYPE, VENDOR
+from kfp_resources.kfp2 import identity, placement, refusals, wiring
+from kfp_resources.kfp2.programs import DRAFT_INPUT, IR_FIELDS, parameter
+from kfp_resources.kfp2.routes import Routes, operand_input
+from kfp_resources.kfp2.sizing_steps import Group, SizingSteps
+from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
+from kfp_resources.sizing.policy import Policy
 
-_STRING = pb.ParameterType.STRING
-# For each key, the IR's field that takes a placeholder and the older one that takes only a literal.
-IR_FIELDS = {
-    "cpu_request": ("resourceCpuRequest", "cpuRequest"),
-    "cpu_limit": ("resourceCpuLimit", "cpuLimit"),
-    "memory_request": ("resourceMemoryRequest", "memoryRequest"),
-    "memory_limit": ("resourceMemoryLimit", "memoryLimit"),
-    COUNT: ("resourceCount", "count"),
-    TYPE: ("resourceType", "type"),
-    VENDOR: ("resourceType", "type"),
-}
+# A sizing step checks these against each other, so it works out both or neither.
+_PAIRS = ({"cpu_request", "cpu_limit"}, {"memory_request", "memory_limit"}, {COUNT, TYPE})
 
 
-def write_sizes(spec: Any, routes: SizeRoutes, channels: Channels) -> None:
-    """Edits a pipeline's IR in place, for one task."""
-    name, dag = routes.task.name, spec.root
-    for group in reversed(list(groups_around(routes.task))):
-        dag = spec.components[dag.dag.tasks[group.name].component_ref.name]
-    _write_placeholders(spec, dag.dag.tasks[name], routes)
-    if not routes.computed:
-        return
-    if not routes.at_root and dag.dag.tasks[name].trigger_policy.strategy == wiring.ALWAYS_RUNS:
-        # The backend runs such a task after each one that it depends on, so it would run twice.
-        dag = wiring.enclose(spec, dag, name)
-        # A run's enable_caching=False reaches only top-level tasks, so this one is never cached.
-        dag.dag.tasks[name].ClearField("caching_options")
-    task = dag.dag.tasks[name]
-    step = _add_sizing_step(spec, spec.root if routes.at_root else dag, task, routes, channels)
-    if not routes.at_root:
-        task.dependent_tasks.append(step)
-    for output in routes.computed:
-        source = task.inputs.parameters[routes.input_for(output)].task_output_parameter
-        source.producer_task, source.output_parameter_key = step, output
+@dataclass(frozen=True)
+class Draft:
+    """A pipeline's IR, in which each task with run-time sizes has only their operands so far.
+
+    Attributes:
+        routes: What is left to write, by the token that such a task has in its `DRAFT_INPUT`.
+    """
+
+    spec: Any
+    platform: Any
+    routes: Mapping[str, Routes]
+
+    def finish(self, policy: Policy, *, use_selectors: bool, leave_loops: bool) -> tuple[Any, Any]:
+        """The spec and the platform spec of a package.
+
+        Args:
+            use_selectors: Whether the driver works out what it can. kfp.local cannot.
+            leave_loops: Whether a sizing step may move out of a loop. kfp.local fails on some.
+        """
+        spec, platform = copy.deepcopy(self.spec), copy.deepcopy(self.platform)
+        steps = SizingSteps(spec, policy, leave_loops)
+        _Writer(spec, platform, self.routes, steps, use_selectors).write(spec.root, [])
+        refusals.check_package(spec, platform)
+        repair(spec, platform)
+        return spec, platform
 
 
-def _write_placeholders(spec: Any, task: Any, routes: SizeRoutes) -> None:
-    run_time = [key for key in (*routes.direct, *routes.computed) if key in IR_FIELDS]
-    texts = {key: parameter(routes.input_for(key)) for key in run_time} | routes.in_kilos
-    for key, text in texts.items():
-        label = spec.components[task.component_ref.name].executor_label
-        resources = spec.deployment_spec["executors"][label]["container"]["resources"]
-        holder = resources if key in CPU_AND_MEMORY else resources["accelerator"]
-        field, old_field = IR_FIELDS[key]
-        holder[field] = text
-        if key in run_time and old_field in holder:
-            del holder[old_field]
+def repair(spec: Any, platform: Any) -> None:
+    """Repairs in place what needs nothing but the IR. A sound pipeline stays as it is."""
+    wiring.connect_inputs(spec, platform)
+    identity.separate_containers(spec)
 
 
-def _add_sizing_step(spec: Any, dag: Any, task: Any, routes: SizeRoutes, channels: Channels) -> str:
-    name: str = private.unique_name(SIZING_STEP_PREFIX + routes.task.name, dag.dag.tasks)
-    step = dag.dag.tasks[name]
-    step.task_info.name = name
-    step.caching_options.enable_cache = task.caching_options.enable_cache
-    step.component_ref.name = private.unique_name(f"comp-{name}", spec.components)
-    component = spec.components[step.component_ref.name]
+@dataclass(frozen=True)
+class _Writer:
+    spec: Any
+    platform: Any
+    routes: Mapping[str, Routes]
+    steps: SizingSteps
+    use_selectors: bool
 
-    inputs, declared = step.inputs.parameters, component.input_definitions.parameters
-    formulas = routes.wanted.dump(routes.operands.__getitem__)
-    inputs[FORMULAS_INPUT].runtime_value.constant.string_value = formulas
-    declared[FORMULAS_INPUT].parameter_type = _STRING
-    for ref, operand in routes.operands.items():
-        channel = routes.found[ref]
-        declared[operand].parameter_type = channels.type_of(channel)
-        declared[operand].is_optional = channels.may_be_unset(channel)
-        if routes.at_root:
-            inputs[operand].component_input_parameter = channel.name
-        else:
-            inputs[operand].CopyFrom(task.inputs.parameters[operand_input(operand)])
-            del task.inputs.parameters[operand_input(operand)]
-    producers = {each.task_output_parameter.producer_task for each in inputs.values()}
-    step.dependent_tasks.extend(sorted(producers.intersection(dag.dag.tasks)))
-    for output in routes.computed:
-        component.output_definitions.parameters[output].parameter_type = _STRING
+    def write(self, dag: Any, around: list[Group]) -> None:
+        """Writes the sizes in a DAG and below it. `around` has the outermost group first."""
+        for name, task in sorted(dag.dag.tasks.items()):
+            if DRAFT_INPUT in task.inputs.parameters:
+                token = _take(task, DRAFT_INPUT).runtime_value.constant.string_value
+                self._write_task(dag, name, around, self.routes[token])
+            self.write(self.spec.components[task.component_ref.name], [*around, Group(dag, task)])
 
-    executors = spec.deployment_spec["executors"]
-    component.executor_label = private.unique_name(f"exec-{name}", executors)
-    command = runnable_locally(packing.python_command(sizing_step.__name__))
-    container = {"image": packing.DEFAULT_IMAGE, "command": command, "args": ["{{$}}"]}
-    executors[component.executor_label] = {"container": container}
-    return name
+    def _write_task(self, dag: Any, name: str, around: list[Group], routes: Routes) -> None:
+        task = dag.dag.tasks[name]
+        component = task.component_ref.name
+        label = self.spec.components[component].executor_label
+        self._write_placeholders(label, routes)
+        operands = {each: _take(task, operand_input(each)) for each in routes.operands}
+        sources = self._without_a_step(dag, task, routes, operands)
+        placed = [output for output in placement.OUTPUT_TYPES if output in sources]
+        if computed := [output for output in routes.inputs if output not in sources]:
+            sources |= self.steps.add(dag, name, around, routes, computed, operands)
+            if task.component_ref.name != component:  # It is now in a DAG with its step.
+                task = self.spec.components[task.component_ref.name].dag.tasks[name]
+
+        for output, source in sources.items():
+            task.inputs.parameters[routes.inputs[output]].CopyFrom(source)
+        if placed:  # Settings ignore selectors, so a DAG around the task has to evaluate them.
+            ports = {routes.inputs[output]: placement.OUTPUT_TYPES[output] for output in placed}
+            task = wiring.enclose(self.spec, dag, name, ports).dag.tasks[name]
+        for output in filter(sources.__contains__, placement.OUTPUT_TYPES):
+            source = task.inputs.parameters[routes.inputs[output]]
+            placement.read_from(self.platform, label, output, source)
+
+    def _without_a_step(
+        self, dag: Any, task: Any, routes: Routes, operands: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """A source for each output that needs no sizing step."""
+        sources = {key: operands[routes.operands_of([key])[0]] for key in sorted(routes.direct)}
+        # A step that is needed anyway may as well check them all.
+        return {} if routes.guard and len(sources) < len(routes.inputs) else sources
+
+    def _write_placeholders(self, label: str, routes: Routes) -> None:
+        run_time = {key: parameter(port) for key, port in routes.inputs.items() if key in IR_FIELDS}
+        for key, text in {**run_time, **routes.in_kilos}.items():
+            resources = self.spec.deployment_spec["executors"][label]["container"]["resources"]
+            holder = resources if key in CPU_AND_MEMORY else resources["accelerator"]
+            field, old_field = IR_FIELDS[key]
+            holder[field] = text
+            if key in run_time and old_field in holder:
+                del holder[old_field]
+
+
+def _take(task: Any, port: str) -> Any:
+    source = copy.deepcopy(task.inputs.parameters[port])
+    del task.inputs.parameters[port]
+    if not task.inputs.ListFields():
+        task.ClearField("inputs")
+    return source
+
+
+def _may_read_unset(dag: Any, task: Any) -> bool:
+    """Whether a task has an argument that the driver could not pass into a DAG around it."""
+    declared = dag.input_definitions.parameters
+    names = {source.component_input_parameter for source in task.inputs.parameters.values()}
+    read = (declared[name] for name in names if name in declared)
+    return any(each.is_optional and not each.HasField("default_value") for each in read)

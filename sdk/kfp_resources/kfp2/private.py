@@ -36,6 +36,7 @@ LoopField = find("dsl.for_loop", "LoopArgumentVariable", "SUBVAR_NAME_DELIMITER"
 
 create_channel = find("dsl.pipeline_channel", "create_pipeline_channel")
 parameter_type = find("dsl.types.type_utils", "get_parameter_type")
+is_parameter_type = find("dsl.types.type_utils", "is_parameter_type")
 all_groups = find("compiler.compiler_utils", "get_all_groups")
 unique_name = partial(find("dsl.utils", "make_name_unique_by_adding_index"), delimiter="-")
 component_name = find("dsl.utils", "sanitize_component_name")

@@ -10,13 +10,34 @@ from typing import Any
 from kfp import components
 
 from kfp_resources.kfp2 import private
-from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, FORMULAS_INPUT, TYPE
+from kfp_resources.programs.sizing_step import (
+    COUNT,
+    CPU_AND_MEMORY,
+    FORMULAS_INPUT,
+    TYPE,
+    VENDOR,
+    as_text,
+    with_unit,
+)
+from kfp_resources.sizing.resources import Place, Resources
+from kfp_resources.sizing.size import Size
 
 INPUT_PREFIX = "resources--"  # No argument of a component can have such a name.
 IMAGE_INPUT = INPUT_PREFIX + "image"
+DRAFT_INPUT = INPUT_PREFIX + "draft"
 FIELDS = (*CPU_AND_MEMORY, COUNT, TYPE)  # KFP's names for a container's resources.
 SIZING_STEP_PREFIX = "sizes-for-"
 PARAMETER = re.compile(r"\{\{\$\.inputs\.parameters\['(.+?)'\]\}\}")
+# For each key, the IR's field that takes a placeholder and the older one that takes only a literal.
+IR_FIELDS = {
+    "cpu_request": ("resourceCpuRequest", "cpuRequest"),
+    "cpu_limit": ("resourceCpuLimit", "cpuLimit"),
+    "memory_request": ("resourceMemoryRequest", "memoryRequest"),
+    "memory_limit": ("resourceMemoryLimit", "memoryLimit"),
+    COUNT: ("resourceCount", "count"),
+    TYPE: ("resourceType", "type"),
+    VENDOR: ("resourceType", "type"),
+}
 
 # kfp.local's SubprocessRunner takes only commands that name this module.
 _RUNS_LOCALLY = f"# Needs Python alone, so it can run wherever {private.EXECUTOR_MODULE} can.\n"
@@ -25,6 +46,32 @@ _RUNS_LOCALLY = f"# Needs Python alone, so it can run wherever {private.EXECUTOR
 def is_sizing_step(name: str, component: Any) -> bool:
     inputs = component.input_definitions.parameters
     return name.startswith(SIZING_STEP_PREFIX) and FORMULAS_INPUT in inputs
+
+
+def sizes_in(container: Mapping[str, Any]) -> dict[str, str]:
+    """The text of each size that a container in the IR has, by key."""
+    resources = container.get("resources", {})
+    written, sizes = resources | resources.get("accelerator", {}), {}
+    for key in FIELDS:
+        field, old_field = IR_FIELDS[key]
+        if field in written:
+            sizes[key] = written[field]
+        elif old_field in written:  # The older field counts memory in gigabytes.
+            sizes[key] = as_text(written[old_field]) + "G" * key.startswith("memory")
+    return {TYPE: ""} | sizes if COUNT in sizes else sizes
+
+
+def literal_resources(resources: Resources, unless_in: Resources | None = None) -> dict[str, Any]:
+    """Literal CPU and memory as the IR has them, less those that are the same in `unless_in`."""
+    given, same = dict(resources.items()), dict(unless_in.items() if unless_in else ())
+    written: dict[str, Any] = {}
+    for key, (section, resource) in CPU_AND_MEMORY.items():
+        if given.get(place := Place(section, resource)) != same.get(place):
+            size = Size(given[place], place.field())
+            field, old_field = IR_FIELDS[key]
+            written[field] = with_unit(size.field.format(size.amount()), size.field)
+            written[old_field] = size.amount() / (1e3 if resource == "cpu" else 1e9)
+    return written
 
 
 def parameter(name: str) -> str:

@@ -50,6 +50,15 @@ def check_task(task: Any) -> None:
     check_literal(kept)
 
 
+def check_arguments(step: str, arguments: Mapping[str, object]) -> None:
+    """Refuses a formula that is only a part of an argument, or that an importer is given."""
+    for keys, found in _run_time_values(arguments):
+        if isinstance(found, Formula):
+            problem = f"the formula {found!s} can only be a whole argument of a component"
+            remedy = "Give it an int, float or str input of its own"
+            raise ResourceError(problem, remedy, step=step, field=".".join(keys))
+
+
 def check_groups(pipeline: Any) -> None:
     """Checks the names, conditions and literal items of a pipeline's groups."""
     for group in private.all_groups(pipeline.groups[0])[1:]:
@@ -89,8 +98,6 @@ def _explain_call(frame: FrameType, error: BaseException) -> None:
     task = owner if isinstance(owner, private.PipelineTask) else local.get("task")
     if task and isinstance(error, TypeError) and "method" in local:  # A setter's decorator.
         _refuse_kfp1_setter(task.name, local["method"].__name__)
-    if name == "__call__" and owner is not None:
-        _refuse_formula_arguments(owner.name, local.get("kwargs", {}))
     function: Any = getattr(type(owner), name, None) or frame.f_globals.get(name)
     if isinstance(owner, dsl.ParallelFor):
         name = "dsl.ParallelFor"
@@ -115,14 +122,6 @@ def _refuse_kfp1_setter(step: str, name: str) -> None:
     if remedy := remedies.FOR_KFP1_SETTERS.get(name):
         problem = "this form belongs to KFP 1.8, and KFP 2's tasks do not have it"
         raise ResourceError(problem, remedy, step=step, field=name)
-
-
-def _refuse_formula_arguments(step: str, arguments: object) -> None:
-    for keys, found in _run_time_values(arguments):
-        if isinstance(found, Formula):
-            problem = f"the formula {found!s} is a size, and cannot be a component's argument"
-            remedy = "Pass the values that it is made of, or set expose=True in set_resources"
-            raise ResourceError(problem, remedy, step=step, field=".".join(keys))
 
 
 def _run_time_values(value: object, keys: Keys = ()) -> Iterator[tuple[Keys, object]]:

@@ -15,7 +15,10 @@ _WAYS_ROUND = {
     "Pass one whole parameter or output, and put the text together in an earlier step": (
         "pvc_name constant secret_name secretName config_map_name configMapName artifact_uri"
     ),
-    _AS_JSON.format("add_node_selector"): "add_node_selector node_selector_json nodeSelector",
+    "Call set_resources(task, node_selector={key: value}), or pass a value that holds the whole"
+    " dict to kubernetes.add_node_selector_json": (
+        "add_node_selector node_selector_json nodeSelector"
+    ),
     _AS_JSON.format("add_toleration"): "add_toleration toleration_json tolerations",
     _AS_JSON.format("add_node_affinity"): "add_node_affinity node_affinity_json nodeAffinity",
     _AS_JSON.format("add_resource_claim"): (

@@ -1,44 +1,67 @@
-"""Checks a task's formulas, and decides how each gets to the driver."""
+"""Checks a task's formulas, writes the literal ones, and says what is left for the run."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame
-from kfp_resources.kfp2 import private, volumes
-from kfp_resources.kfp2.channels import Channels, give, groups_around
+from kfp_resources.kfp2 import placement, private, volumes
+from kfp_resources.kfp2.channels import Channels, Operand, give
 from kfp_resources.kfp2.programs import FIELDS, INPUT_PREFIX, parameter
 from kfp_resources.kfp2.task import Task
 from kfp_resources.programs.sizing_step import (
+    ARGUMENT,
     CLAIM,
     COUNT,
-    FORMULAS_INPUT,
+    LABELS,
+    NODE_SELECTOR,
+    QUANTITIES,
     TYPE,
     VENDOR,
     TaskFormulas,
     with_unit,
 )
+from kfp_resources.programs.sizing_step import FORMULAS_INPUT as RESERVED_NAME
+from kfp_resources.sizing.formula import VALUE
 from kfp_resources.sizing.size import Size
+from kfp_resources.sizing.terms import Operand as Amount
+from kfp_resources.sizing.terms import nodes
 from kfp_resources.sizing.text import Ref
 
-_NAMES = {TYPE: "accelerator type", VENDOR: "gpu vendor"}
+
+@dataclass(frozen=True)
+class Routes:
+    """What the run has to work out for a task, and the ways that it may take.
+
+    Attributes:
+        wanted: The formulas, in which each run-time value has the name of its operand.
+        inputs: For each output, the task's input that takes it.
+        operands: The run-time values. Each is in the task's input `operand_input`.
+        direct: The outputs that the driver could read straight from their value.
+        in_kilos: The literals that end in ``k``, which KFP's builder cannot read.
+        guard: Whether `direct` outputs are to be checked.
+    """
+
+    wanted: TaskFormulas
+    inputs: Mapping[str, str]
+    operands: Mapping[str, Operand]
+    direct: frozenset[str]
+    in_kilos: Mapping[str, str]
+    guard: bool
+
+    def operands_of(self, keys: Iterable[str]) -> list[str]:
+        formulas = (self.wanted.formulas[key] for key in keys)
+        return list(dict.fromkeys(ref.name for formula in formulas for ref in formula.refs()))
 
 
-class SizeRoutes:
-    """For each of a task's formulas, whether it is a literal, direct or computed.
+class TaskCheck:
+    """Checks what is known of a task's formulas, and gets the task ready for KFP's builder.
 
     Args:
         own_inputs: For each key that is one of the component's own inputs, that input's name.
-
-    Attributes:
-        direct: The keys that the driver reads straight from a run-time value.
-        computed: The outputs that a sizing step has to make; none if there is no such step.
-        in_kilos: The literals that end in ``k``, which KFP's builder cannot read.
-        found: KFP's channel for each run-time value.
-        operands: The sizing step's input for each of those.
-        at_root: Whether that step goes outside the groups that the task is in.
     """
 
     def __init__(
@@ -49,121 +72,125 @@ class SizeRoutes:
         channels: Channels,
         guard: bool,
     ) -> None:
-        self.task, self.wanted = task, wanted
-        self._own_inputs, self._channels = own_inputs, channels
-        self.found: dict[Ref, Any] = {}
+        self._task, self._wanted, self._own_inputs = task, wanted, own_inputs
+        self._channels, self._guard = channels, guard
+        self._found: dict[str, Any] = {}  # KFP's channel for each run-time value, by name.
         self._literal: dict[str, str] = {}
-        self.in_kilos: dict[str, str] = {}
-        # What KFP's builder is given. For a run-time size it is a stand-in that `ir` replaces.
-        self._for_builder = {key: "1" for key in wanted.formulas if key not in own_inputs}
+
+    def prepare(self) -> Routes | None:
+        """Leaves KFP the literals to write, and the run-time values to bring to the task."""
+        task, wanted = self._task, self._wanted
         for key in wanted.formulas:
             self._check(key)
         for error in wanted.errors(self._literal):
             raise error
+        for key, name in self._own_inputs.items():
+            task.inputs[name] = self._literal_argument(key) if key in self._literal else ""
+        in_kilos = self._write_resources()
 
-        run_time = [key for key in wanted.formulas if key not in self._literal]
-        variables = [name for name, (key, _) in wanted.variables.items() if key in run_time]
-        self.direct = [key for key in run_time if self._needs_no_rewriting(key, guard)]
-        if guard and (variables or self.direct != run_time):
-            self.direct = []  # A step that is needed anyway may as well check them all.
-        self.computed = [key for key in run_time if key not in self.direct] + variables
-        self.operands = _input_names(self.found) if self.computed else {}
-        # The driver cannot pass an unset parameter into a group.
-        self.at_root = (
-            any(groups_around(task))
-            and any(map(channels.may_be_unset, self.found.values()))
-            and all(map(channels.is_parameter, self.found.values()))
+        done = {*self._literal, *wanted.sources(NODE_SELECTOR)}
+        run_time = [key for key in wanted.formulas if key not in done]
+        outputs = [*run_time, *placement.outputs_of(wanted), *self._expose()]
+        if not outputs and not in_kilos:
+            return None
+        names = _operand_names(self._found)
+        for name, channel in self._found.items():
+            give(task, operand_input(names[name]), channel)
+        return Routes(
+            TaskFormulas.parse(wanted.dump(lambda ref: names[ref.name])),
+            {output: self._own_inputs.get(output, INPUT_PREFIX + output) for output in outputs},
+            {names[name]: self._channels.operand(each) for name, each in self._found.items()},
+            frozenset(filter(self._needs_no_rewriting, run_time)),
+            in_kilos,
+            self._guard,
         )
 
-    def input_for(self, key: str) -> str:
-        """The task's input that takes a size, or another output of the sizing step."""
-        return self._own_inputs.get(key, INPUT_PREFIX + key)
-
-    def prepare(self) -> None:
-        """Leaves KFP the literals to write, and the run-time values to bring to the task."""
-        for key, name in self._own_inputs.items():
-            self.task.inputs[name] = self._literal.get(key, "")
-        if self._for_builder:  # A run-time value would overwrite an argument named after its field.
-            fields = {TYPE if k == VENDOR else k: text for k, text in self._for_builder.items()}
-            self.task.container_spec.resources = private.ResourceSpec(**fields)
-        for key in self.direct:
-            [ref] = self.wanted.formulas[key].refs()
-            give(self.task, self.input_for(key), self.found[ref])
-        for ref, name in () if self.at_root else self.operands.items():
-            give(self.task, operand_input(name), self.found[ref])
-        self._expose()
-
     def _check(self, key: str) -> None:
-        formula, size = self.wanted.formulas[key], self.wanted.size(key)
-        refs = list(formula.refs())
-        with blame(field=size.field.label if size else self._own_inputs.get(key, _NAMES.get(key))):
-            self.found |= {ref: self._channels.find_size(ref, self.task) for ref in refs}
-            if size:
-                size.check_known(self._known)
-            elif refs:
+        meaning = self._wanted.meaning(key)
+        size, refs = self._wanted.size(key), meaning.refs
+        amounts = {r for x in nodes(meaning.term) if isinstance(x, Amount) for r in x.text.refs}
+        with blame(field=meaning.field.label if isinstance(meaning, Size) else meaning.label):
+            for ref in refs:
+                self._found[ref.name] = (
+                    self._channels.find(ref, self._task)
+                    if key == LABELS
+                    else self._channels.find_size(ref, self._task, may_be_bool=ref not in amounts)
+                )
+            meaning.check_known(self._known)
+            if not size and meaning.formula.operator == VALUE:
                 for row in zip(*map(self._known, refs), strict=False):
-                    self.wanted.resolve(key, {r.name: v for r, v in zip(refs, row, strict=True)})
-        if not refs:
-            self._keep_literal(key, size)
+                    self._wanted.resolve(key, {r.name: v for r, v in zip(refs, row, strict=True)})
+            if refs:
+                return
+            if size and key == COUNT:
+                self._literal[key] = with_unit(str(size.amount()), size.field)
+            else:
+                self._literal[key] = volumes.spell(size) if size else self._wanted.resolve(key, {})
 
-    def _keep_literal(self, key: str, size: Size | None) -> None:
-        if size is None:
-            text = self.wanted.resolve(key, {})
-        elif key == COUNT:
-            text = with_unit(str(size.amount()), size.field)
-        else:
-            text = volumes.spell(size)
-        self._literal[key] = text
-        if key in self._for_builder:
-            self._for_builder[key] = text
-            if size and text.endswith("k"):
-                self.in_kilos[key], self._for_builder[key] = text, str(size.amount())
+    def _literal_argument(self, key: str) -> object:
+        return self._wanted.value(key, {}) if key.startswith(ARGUMENT) else self._literal[key]
+
+    def _write_resources(self) -> dict[str, str]:
+        """Gives KFP's builder literals, and stand-ins that `ir` replaces. Returns `in_kilos`."""
+        keys = [key for key in self._wanted.formulas if key in (*FIELDS, VENDOR)]
+        fields = {TYPE if key == VENDOR else key: self._literal.get(key, "1") for key in keys}
+        in_kilos = {k: text for k, text in fields.items() if k in QUANTITIES and text.endswith("k")}
+        if fields:  # Given a run-time value, KFP would overwrite an argument of the field's name.
+            fields |= {k: str(size.amount()) for k in in_kilos if (size := self._wanted.size(k))}
+            self._task.container_spec.resources = private.ResourceSpec(**fields)
+        return in_kilos
 
     def _known(self, ref: Ref) -> list[str]:
-        return self._channels.known_values(self.found[ref], self.task)
+        return self._channels.known_values(self._found[ref.name], self._task)
 
-    def _needs_no_rewriting(self, key: str, guard: bool) -> bool:
+    def _needs_no_rewriting(self, key: str) -> bool:
         """Whether a formula is one whole string that the driver can parse, as far as is known."""
-        formula = self.wanted.formulas[key]
-        if key not in (*FIELDS, CLAIM) or formula.unit or len(formula.text.parts) != 1:
+        formula = self._wanted.formulas[key]
+        if key not in (*FIELDS, CLAIM) or key in self._wanted.ceilings:
+            return False
+        if formula.unit or len(formula.text.parts) != 1:
             return False
         [ref] = formula.refs()
-        if not self._channels.is_text(self.found[ref]):
+        if ref.path or not self._channels.is_text(self._found[ref.name]):
             return False
-        known = self._known(ref) or self._channels.literal_items(self.found[ref])
+        known = self._known(ref) or self._channels.literal_items(self._found[ref.name])
         try:
-            return not guard or all(self.wanted.resolve(key, {ref.name: v}) == v for v in known)
+            is_kept = (self._wanted.resolve(key, {ref.name: each}) == each for each in known)
+            return not self._guard or all(is_kept)
         except ResourceError:  # An item that a condition may pass over.
             return False
 
-    def _expose(self) -> None:
-        container, assignments = self.task.container_spec, []
-        for name in self.wanted.variables:
-            if name in self.computed:
-                assignments.append(parameter(self.input_for(name)))
-            elif number := self.wanted.number(name, {}):
-                self.task.set_env_variable(name, str(number))
-        if assignments and not container.command:
+    def _expose(self) -> list[str]:
+        """Sets the variables of literal sizes, and returns the names of the others."""
+        container, run_time = self._task.container_spec, []
+        for name, (key, _) in self._wanted.variables.items():
+            if key not in self._literal:
+                run_time.append(name)
+            elif number := self._wanted.number(name, {}):
+                self._task.set_env_variable(name, str(number))
+        if run_time and not container.command:
             raise ResourceError(
                 "KFP 2 can pass a run-time size on only through a command, and the step has none",
                 "Give the component a command",
                 field="expose",
             )
-        if assignments:  # KFP 2's variables are literals, and it has no downward API for sizes.
+        if run_time:  # KFP 2's variables are literals, and it has no downward API for sizes.
+            assignments = [parameter(INPUT_PREFIX + name) for name in run_time]
             container.command = ["env", *assignments, *container.command]
+        return run_time
 
 
 def operand_input(name: str) -> str:
-    """The task's input that holds an operand, until `ir` moves it to the sizing step."""
+    """The task's input that holds an operand, until `ir` has put it where it is read."""
     return f"{INPUT_PREFIX}operand-{name}"
 
 
-def _input_names(refs: Iterable[Ref]) -> dict[Ref, str]:
+def _operand_names(placeholders: Iterable[str]) -> dict[str, str]:
     """A name for each value that reads well in an error, and that any placeholder can hold."""
-    names: dict[Ref, str] = {}
-    for ref in refs:
-        name = re.sub(r"\W+", "_", str(ref).rpartition(private.FIELD_DELIMITER)[2])
-        while name == FORMULAS_INPUT or name in names.values():
+    names: dict[str, str] = {}
+    for each in placeholders:
+        name = re.sub(r"\W+", "_", str(Ref(each)).rpartition(private.FIELD_DELIMITER)[2])
+        while name == RESERVED_NAME or name in names.values():
             name += "_"
-        names[ref] = name
+        names[each] = name
     return names

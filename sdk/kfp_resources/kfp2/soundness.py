@@ -11,18 +11,26 @@ from google.protobuf import json_format
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.invocation import JOB_OPTION
 from kfp_resources.kfp2 import claims, refusals, volumes
-from kfp_resources.kfp2.ir import IR_FIELDS
-from kfp_resources.kfp2.programs import FIELDS, INPUT_PREFIX, PARAMETER, parameter
-from kfp_resources.programs.sizing_step import COUNT, TYPE, VENDOR, TaskFormulas
+from kfp_resources.kfp2.programs import (
+    FIELDS,
+    INPUT_PREFIX,
+    PARAMETER,
+    is_sizing_step,
+    parameter,
+    sizes_in,
+)
+from kfp_resources.programs.sizing_step import VENDOR, TaskFormulas
 from kfp_resources.sizing.formula import quantity
+from kfp_resources.sizing.policy import Policy
 
 _OUR_PLACEHOLDERS = {parameter(INPUT_PREFIX + key) for key in (*FIELDS, VENDOR)}
 
 
 def is_sized(pipeline: Any) -> bool:
     """Whether a pipeline has a run-time size, a claim or a job, whose checks depend on defaults."""
-    return any(
-        _OUR_PLACEHOLDERS.intersection(_sizes(each).values())
+    components = pipeline.pipeline_spec.components.items()
+    return any(is_sizing_step(name.removeprefix("comp-"), x) for name, x in components) or any(
+        _OUR_PLACEHOLDERS.intersection(sizes_in(each).values())
         or each.get("image") in claims.IMAGES
         or JOB_OPTION in each.get("args", ())
         for each in _containers(pipeline)
@@ -37,7 +45,7 @@ def needs_repair(pipeline: Any) -> bool:
     try:
         refusals.check_package(pipeline.pipeline_spec, pipeline.platform_spec)
         for each in respelt.values():
-            volumes.respell(each)
+            volumes.respell(each, Policy())
         return respelt != settings or not all(map(_is_sound, _containers(pipeline)))
     except ResourceError:
         return True
@@ -48,20 +56,13 @@ def _containers(pipeline: Any) -> Iterator[Mapping[str, Any]]:
     return (each.get("container", {}) for each in (executors or {}).values())
 
 
-def _sizes(container: Mapping[str, Any]) -> dict[str, str]:
-    resources = container.get("resources", {})
-    written = resources | resources.get("accelerator", {})
-    sizes = {key: written[IR_FIELDS[key][0]] for key in FIELDS if IR_FIELDS[key][0] in written}
-    return {TYPE: ""} | sizes if COUNT in sizes else sizes
-
-
 def _is_sound(container: Mapping[str, Any]) -> bool:
-    image, sizes = container.get("image", ""), _sizes(container)
+    image, sizes = container.get("image", ""), sizes_in(container)
     if PARAMETER.search(image) and not PARAMETER.fullmatch(image):
         return False
     literals = {key: text for key, text in sizes.items() if text not in _OUR_PLACEHOLDERS}
     if any(map(PARAMETER.search, literals.values())):
         return False
-    task = TaskFormulas("", {key: quantity(text) for key, text in literals.items()}, {})
+    task = TaskFormulas("", {key: quantity(text) for key, text in literals.items()})
     is_respelt = any(task.resolve(key, {}) != text for key, text in literals.items())
     return not is_respelt and not any(task.errors(literals))

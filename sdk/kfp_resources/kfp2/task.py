@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.kfp2 import private, refusals
 from kfp_resources.programs.sizing_step import CPU_AND_MEMORY
+from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.formula import Formula, SizeValue, quantity
-from kfp_resources.sizing.names import DEFAULT_GPU
-from kfp_resources.sizing.resources import Place, ResourceName, Resources, resource_name
+from kfp_resources.sizing.names import DEFAULT_GPU, GPU_VENDORS, gpu_resource
+from kfp_resources.sizing.outcomes import is_plain
+from kfp_resources.sizing.resources import Place, ResourceName, Resources, RunTimeDevice
 from kfp_resources.sizing.rules import pair_error
 from kfp_resources.sizing.text import Text
 
 KEY_OF = {Place(*place): key for key, place in CPU_AND_MEMORY.items()}
+
+_LITERAL_KEY = "Write each key as a literal; its value may be a run-time one"
 
 
 class Task(private.PipelineTask):  # type: ignore[misc]
@@ -22,10 +27,13 @@ class Task(private.PipelineTask):  # type: ignore[misc]
 
     Attributes:
         device: The device that `set_resources` named. KFP's setter may name any accelerator.
+        extras: What `set_resources` was given that KFP's record has no place for.
+        has_default_image: Whether it runs a program of ours in an image that nobody named.
     """
 
-    expose = False
     device: ResourceName | None = None
+    extras = Resources()
+    has_default_image = False
     launcher_step: LauncherStep | None = None
 
     @property
@@ -39,19 +47,24 @@ class Task(private.PipelineTask):  # type: ignore[misc]
             {p.resource: v for p, v in given.items() if p.section == section and v is not None}
             for section in ("requests", "limits")
         )
-        return Resources(requests, limits, expose=self.expose)
+        selector = self.platform_config.get("kubernetes", {}).get("nodeSelector", {})
+        labels = selector.get("labels", {})
+        if "nodeSelectorJson" in selector:  # The driver then ignores the others.
+            labels = selector["nodeSelectorJson"].get("runtimeValue", {}).get("constant", {})
+        return Resources(requests, limits, node_selector=labels).updated(self.extras)
 
     def add_resources(self, resources: Resources) -> None:
         """Keeps what `set_resources` was given, and refuses what KFP 2 has no place for."""
         if resources.on_oom:
             raise ResourceError(
                 "KFP 2 sizes a pod once and retries it at that size, so memory cannot grow",
-                "Start with enough memory, or size a job_op from a step that measures the input",
+                "Run it as a job, with job_op(Job(..., on_oom=Grow())), whose launcher submits it"
+                " again with more",
                 field="on_oom",
             )
         for place, value in resources.items():
             if place in KEY_OF:
-                setattr(self._kept, KEY_OF[place], value)
+                setattr(self.kept, KEY_OF[place], value)
             elif place.resource in ("ephemeral-storage", "storage"):
                 raise ResourceError(
                     f"KFP 2 has no place for {quantity(value)!s} of {place.resource}",
@@ -63,26 +76,28 @@ class Task(private.PipelineTask):  # type: ignore[misc]
             else:
                 place.field()  # Checks the name.
                 if self.device or not (resources.any_gpu and place.resource == DEFAULT_GPU):
-                    if self._kept.accelerator_count is not None:
+                    if self.kept.accelerator_count is not None:
                         self._check_one_device(self._device_kept(), place.resource)
-                    self.device = self._kept.accelerator_type = place.resource
-                self._kept.accelerator_count = value
-        self.expose |= resources.expose
+                    self.device = self.kept.accelerator_type = place.resource
+                self.kept.accelerator_count = value
+        refusals.check_literal(list(resources.node_selector), "node_selector", remedy=_LITERAL_KEY)
+        self.extras = self.extras.updated(replace(resources, requests={}, limits={}, shm=None))
 
     def set_accelerator_limit(self, limit: object) -> Task:
-        self._kept.accelerator_count = limit
+        self.kept.accelerator_count = limit
         return self
 
     def set_accelerator_type(self, accelerator: object) -> Task:
-        if isinstance(accelerator, Formula | private.PipelineTask):
+        is_arithmetic = isinstance(accelerator, Formula) and not is_plain(accelerator)
+        if is_arithmetic or isinstance(accelerator, private.PipelineTask):
             problem = f"{getattr(accelerator, 'name', accelerator)!s} is not a name"
             remedy = f"Write one such as {DEFAULT_GPU}, or pass a parameter or an output"
             raise ResourceError(problem, remedy, step=self.name, field="accelerator type")
         if self.device:
-            self._check_one_device(self.device, resource_name(accelerator))
-        if self._kept.accelerator_count is None:
-            self._kept.accelerator_count = 1
-        self._kept.accelerator_type = accelerator
+            self._check_one_device(self.device, _device_named(accelerator))
+        if self.kept.accelerator_count is None:
+            self.kept.accelerator_count = 1
+        self.kept.accelerator_type = accelerator
         return self
 
     def set_debug_pause(self, *flags: object, **named: object) -> Any:
@@ -97,14 +112,15 @@ class Task(private.PipelineTask):  # type: ignore[misc]
     _validate_memory_request_limit = _validate_cpu_request_limit
 
     @property
-    def _kept(self) -> Any:
+    def kept(self) -> Any:
+        """KFP's own record of the sizes."""
         private.require_container(self)
         self.container_spec.resources = self.container_spec.resources or private.ResourceSpec()
         return self.container_spec.resources
 
     def _device_kept(self) -> ResourceName:
-        kind = self._kept.accelerator_type  # The driver would drop a count that has no type.
-        return DEFAULT_GPU if kind is None else resource_name(kind)
+        kind = self.kept.accelerator_type  # The driver would drop a count that has no type.
+        return DEFAULT_GPU if kind is None else _device_named(kind)
 
     def _check_one_device(self, first: ResourceName, second: ResourceName) -> None:
         if first != second:
@@ -112,6 +128,15 @@ class Task(private.PipelineTask):  # type: ignore[misc]
             problem = f"KFP 2 gives a task one kind of device, and this one asks for {both}"
             remedy = "Run it with job_op, whose pods can have any resources"
             raise ResourceError(problem, remedy, step=self.name, field="devices")
+
+
+def _device_named(accelerator: object) -> ResourceName:
+    if isinstance(accelerator, RunTimeDevice):
+        return accelerator
+    name = TextFormula(accelerator, "accelerator type")
+    if name.refs:
+        return RunTimeDevice(name.formula)
+    return gpu_resource(text) if (text := name.resolve()).lower() in GPU_VENDORS else text
 
 
 def _check_device_request(place: Place, request: SizeValue, limit: SizeValue | None) -> None:

@@ -19,8 +19,9 @@ from typing import Any
 from kfp_resources.adapters import early_python
 from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
-from kfp_resources.kfp2 import building, claims, item_fields, private, refusals
+from kfp_resources.kfp2 import arguments, building, item_fields, private, refusals
 from kfp_resources.kfp2.channels import loops_in
+from kfp_resources.kfp2.ir import Draft
 from kfp_resources.kfp2.task import Task
 
 # KFP keeps the pipeline that is being built in a global, and our swaps are process-wide too.
@@ -33,12 +34,14 @@ class Trace:
 
     Attributes:
         options: The compiler's options that the IR was built with.
-        is_built: Whether we built the IR.
+        draft: The IR before its run-time sizes were written.
+        is_built: Whether we built the IR, that of each inner pipeline too.
         is_seen_from_start: Whether we saw the function from its first line.
         warned: The file and line of each decision that has had its warning.
     """
 
     options: Options = field(default_factory=Options)
+    draft: Draft | None = None
     is_built: bool = False
     is_seen_from_start: bool = False
     warned: set[tuple[str, int]] = field(default_factory=set)
@@ -130,7 +133,7 @@ class _Pipeline(private.Pipeline):  # type: ignore[misc]
             task.__class__ = Task
         self._swaps = ExitStack()
         decisions = early_python.swaps(private.Channel, trace.warned)
-        self._swaps.enter_context(swapped([*item_fields.swaps(), *claims.swaps(), *decisions]))
+        self._swaps.enter_context(swapped([*item_fields.swaps(), *arguments.swaps(), *decisions]))
 
     def add_task(self, task: Any, add_to_group: bool) -> Any:
         task.__class__ = Task
@@ -155,16 +158,20 @@ class _Pipeline(private.Pipeline):  # type: ignore[misc]
             self.groups[0].on_rename = lambda: self._swaps.enter_context(builder)
         return handler
 
-    def _build(self, pipeline: Any, component_spec: Any, **arguments: Any) -> tuple[Any, Any]:
+    def _build(self, pipeline: Any, component_spec: Any, **rest: Any) -> tuple[Any, Any]:
         self._swaps.close()
-        trace = self._trace
-        spec, platform = building.build(pipeline, component_spec, trace.options, **arguments)
-        inner = [task for task in self.tasks.values() if task.pipeline_spec]
-        traces = [trace_of(task.component_spec) for task in inner]
-        trace.is_built = all(each.is_built for each in traces)
-        trace.is_seen_from_start &= all(each.is_seen_from_start for each in traces)
+        trace, options = self._trace, self._trace.options
+        inner = {name: task for name, task in self.tasks.items() if task.pipeline_spec}
+        traces = {name: trace_of(task.component_spec) for name, task in inner.items()}
+        is_misread = any(may_have_lost_a_size(task.pipeline_spec) for task in inner.values())
+        drafts = {name: each.draft for name, each in traces.items()}
+        trace.draft = building.build(pipeline, component_spec, options, drafts, **rest)
+        trace.is_built = all(each.is_built for each in traces.values())
+        trace.is_seen_from_start &= all(each.is_seen_from_start for each in traces.values())
         setattr(component_spec, _TRACE, trace)
-        if self._may_be_misread or any(may_have_lost_a_size(t.pipeline_spec) for t in inner):
+        # This IR is for kfp.local and KFP's own compiler. Ours finishes the draft anew.
+        spec, platform = trace.draft.finish(options.policy, use_selectors=False, leave_loops=False)
+        if self._may_be_misread or is_misread:
             _misread_roots.add(spec.root.SerializeToString(deterministic=True))
         return spec, platform
 

@@ -13,7 +13,8 @@ from kfp_resources.programs.sizing_step import with_unit
 from kfp_resources.sizing.fields import Field, resource_field, volume_field
 from kfp_resources.sizing.formula import SizeValue
 from kfp_resources.sizing.grammar import BYTES
-from kfp_resources.sizing.resources import SHM_PATH
+from kfp_resources.sizing.policy import Policy
+from kfp_resources.sizing.resources import SHM_PATH, Resources
 from kfp_resources.sizing.size import Size
 
 
@@ -25,8 +26,17 @@ def spell(size: Size) -> str:
     return with_unit(text, size.field)
 
 
-def respell(settings: dict[str, Any]) -> None:
-    """Checks each size and rewrites it for the driver, which crashes on one such as ``5GB``."""
+def respell(settings: dict[str, Any], policy: Policy) -> None:
+    """Checks each size and rewrites it for the driver, which crashes on one such as ``5GB``.
+
+    Init containers also get the policy's defaults and ceiling.
+    """
+    for container in settings.get("initContainers", []):
+        asked = container.get("resources", {})
+        given = policy.apply(Resources(asked.get("requests", {}), asked.get("limits", {})))
+        for place, value in given.items():
+            section = container.setdefault("resources", {}).setdefault(place.section, {})
+            section[place.resource] = value
     for holder, key, field in _sizes(settings):
         holder[key] = spell(Size(holder.get(key, ""), field))
 

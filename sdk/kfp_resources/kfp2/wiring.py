@@ -9,7 +9,7 @@ what it wants. Inputs that are already connected stay as they are.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from google.protobuf import json_format, struct_pb2
@@ -21,7 +21,8 @@ from kfp_resources.kfp2.private import CHANNEL_PREFIX, pb
 Kind = Literal["parameter", "artifact"]
 _KINDS: tuple[Kind, ...] = ("parameter", "artifact")
 _OPERAND = re.compile(r"inputs\.parameter_values\['(.+?)'\]")
-ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
+_ALWAYS_RUNS = pb.PipelineTaskSpec.TriggerPolicy.ALL_UPSTREAM_TASKS_COMPLETED
+_NOTHING = "nothing to read"  # No input can have this name.
 _SOURCE_KEYS = ("componentInputParameter", "taskOutputParameter")
 
 
@@ -36,12 +37,27 @@ def connect_inputs(spec: Any, platform: Any = None) -> None:
     _Dag(spec, platform, spec.root).connect_tasks()
 
 
-def enclose(spec: Any, dag: Any, name: str) -> Any:
+def always_runs(task: Any) -> bool:
+    """Whether a task is an exit task, or ignores upstream failure."""
+    return bool(task.trigger_policy.strategy == _ALWAYS_RUNS)
+
+
+def withdraw_inputs(task: Any, names: Iterable[str]) -> None:
+    """Takes values away from a group. `connect_inputs` gives back those that are still read."""
+    for name in set(names) - _read_by_group("parameter", task):
+        task.inputs.parameters[name].Clear()
+        task.inputs.parameters[name].component_input_parameter = _NOTHING
+
+
+def enclose(spec: Any, dag: Any, name: str, evaluated: Mapping[str, Any] | None = None) -> Any:
     """Moves a task into a DAG of its own, which takes its place, and returns that DAG.
 
     The task's inputs dangle until `connect_inputs` has run.
+
+    Args:
+        evaluated: The type of each input that the new DAG is to evaluate, and hand to the task.
     """
-    outer = dag.dag.tasks[name]
+    outer, types = dag.dag.tasks[name], evaluated or {}
     component = spec.components[outer.component_ref.name]
     enclosure_name = private.unique_name(f"comp-around-{name}", spec.components)
     enclosure = spec.components[enclosure_name]
@@ -54,10 +70,13 @@ def enclose(spec: Any, dag: Any, name: str) -> Any:
         inner.ClearField(field)
     for port, source in inner.inputs.parameters.items():
         # A final status is that of a task which `outer` depends on.
-        if source.HasField("task_final_status") or port in _selected_by_loop(inner):
+        if source.HasField("task_final_status") or port in (*_selected_by_loop(inner), *types):
             outer.inputs.parameters[port].CopyFrom(source)
-            declared = component.input_definitions.parameters[port]
-            enclosure.input_definitions.parameters[port].CopyFrom(declared)
+            declared = enclosure.input_definitions.parameters[port]
+            if port in types:
+                declared.parameter_type = types[port]
+            else:
+                declared.CopyFrom(component.input_definitions.parameters[port])
             source.Clear()
             source.component_input_parameter = port
 
@@ -118,12 +137,7 @@ class _Dag:
         """Takes out the inputs that a group cannot get. Those that are needed are added again."""
         sources = _ports(task.inputs, kind)
         declared = _ports(self._component_of(task).input_definitions, kind)
-        iterator = getattr(task, f"{kind}_iterator")
-        read_by_group = {
-            iterator.item_input,
-            getattr(iterator.items, f"input_{kind}"),
-            *_OPERAND.findall(task.trigger_policy.condition),
-        }
+        read_by_group = _read_by_group(kind, task)
         for name in [name for name in declared if name.startswith(CHANNEL_PREFIX)]:
             is_sound = name in sources and self._is_connected(kind, sources[name])
             if name not in read_by_group and (not is_sound or name in _selected_by_loop(task)):
@@ -230,6 +244,13 @@ def _ports(message: Any, kind: Kind) -> Any:
     return getattr(message, f"{kind}s")
 
 
+def _read_by_group(kind: Kind, task: Any) -> set[str]:
+    """The inputs that a group's own loop or condition has."""
+    iterator = getattr(task, f"{kind}_iterator")
+    operands = _OPERAND.findall(task.trigger_policy.condition)
+    return {iterator.item_input, getattr(iterator.items, f"input_{kind}"), *operands}
+
+
 def _value_name(kind: Kind, source: Any) -> str:
     """The name under which KFP hands down the value that an input wants."""
     output = getattr(source, f"task_output_{kind}")
@@ -254,7 +275,7 @@ def _selected_by_loop(task: Any) -> list[str]:
 def _run_after(task: Any, producer: str) -> None:
     if producer in task.dependent_tasks:
         return
-    if task.trigger_policy.strategy == ALWAYS_RUNS:
+    if always_runs(task):
         raise ResourceError(
             f"it runs whether or not {producer} succeeds, so it cannot use that step's output",
             "Use a pipeline parameter or a literal",

@@ -8,24 +8,30 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from kfp_resources.errors import ResourceError, blame
-from kfp_resources.sizing.fields import Field, resource_field
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.sizing.arguments import ExactNumber, InputKind, TextFormula, argument
+from kfp_resources.sizing.fields import Field, resource_field, under_ceiling
 from kfp_resources.sizing.formula import VALUE, Formula
 from kfp_resources.sizing.grammar import BYTES, MEBIBYTE, WHOLE
-from kfp_resources.sizing.names import DEFAULT_GPU, GPU_VENDORS, gpu_resource
+from kfp_resources.sizing.names import DEFAULT_GPU, GPU_VENDORS, gpu_resource, is_label_value
+from kfp_resources.sizing.policy import PRODUCT_LABEL, unknown_gpu_type
 from kfp_resources.sizing.rules import pair_error, parse_quantity
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref
 
 FORMULAS_INPUT = "order"  # The input that holds the `TaskFormulas`. Released packages fix the name.
+NOTES_VARIABLE = "KFP_RESOURCES_NOTES"  # Tells the plan where a size came from, by key.
 NO_SIZE = "0"  # The driver cannot leave a size out, but Kubernetes reads this as none.
+REFUSED = "refused: "  # Starts each output of a deferred step that has met a bad value.
+COMMENT = "// "  # Starts the first line of a selector, which holds the `TaskFormulas`.
 
-# The keys of a task's formulas. Any other key is an f-string that the driver would leave unfilled.
+# The keys of a task's formulas. Any other key is an argument of the task.
 CPU_AND_MEMORY = {
     f"{resource}_{side}": (f"{side}s", resource)
     for resource in ("cpu", "memory")
@@ -35,78 +41,141 @@ COUNT = "accelerator_count"
 TYPE = "accelerator_type"  # As KFP's setter takes it: any name, such as Vertex AI's.
 VENDOR = "gpu_vendor"  # In place of the type: nvidia, amd or a full resource name.
 CLAIM = "claim_size"
+GPU_TYPE = "gpu_type"
+LABEL = "node selector "  # With a label's key after it.
+LABELS = "node_selector_json"  # A whole dict, to which the labels are added.
+ARGUMENT = "argument_"  # With an input's name after it.
+QUANTITIES = (*CPU_AND_MEMORY, COUNT, CLAIM)
+# The two outputs that are made of several formulas.
+NODE_SELECTOR = "node_selector"
+TOLERATIONS = "tolerations"
+
 CLAIM_FIELD = Field("claim size", BYTES, least_computed=MEBIBYTE)
+LABEL_REMEDY = "Use up to 63 letters, digits and -_. that start and end with a letter or digit"
 
 _ANY_DEVICE = Field("gpu limit", WHOLE, 0)
 _LIMIT_OF = {"cpu_request": "cpu_limit", "memory_request": "memory_limit"}
+_TEXT_LABELS = {TYPE: "accelerator type", VENDOR: "gpu vendor"}
 
 Values = Mapping[str, str | None]  # Each value's text. An unset parameter is None, or absent.
 
 
 @dataclass(frozen=True)
 class TaskFormulas:
-    """Everything that a sizing step works out for one task. Each key names one of its outputs.
+    """Everything that the run works out for one task, in a sizing step or in selectors.
+
+    An output is a key, a variable, `NODE_SELECTOR` or `TOLERATIONS`.
 
     Attributes:
         variables: For each variable that `expose` sets, the key of its size and the divisor.
+        ceilings: The policy's ceiling, by key.
+        kinds: For each argument that was given as a formula, the kind of its input.
+        gpu_types: The node selector and tolerations of each type that `GPU_TYPE` may name. With
+            none, it is a value of NVIDIA's label.
+        deferred: Whether the step runs even if the task is skipped, and so leaves failing to it.
     """
 
     step: str
     formulas: Mapping[str, Formula]
-    variables: Mapping[str, Sequence[str]]
+    variables: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    ceilings: Mapping[str, int] = field(default_factory=dict)
+    kinds: Mapping[str, InputKind] = field(default_factory=dict)
+    gpu_types: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    deferred: bool = False
 
     @classmethod
     def parse(cls, text: str) -> TaskFormulas:
         data = json.loads(text)
-        formulas = {key: Formula.from_data(each) for key, each in data["sizes"].items()}
-        return cls(data["step"], formulas, data.get("variables", {}))
+        formulas = {key: Formula.from_data(each) for key, each in data.pop("sizes").items()}
+        return cls(formulas=formulas, **data)
 
-    def dump(self, name_of: Callable[[Ref], str]) -> str:
+    @classmethod
+    def of_selector(cls, selector: str) -> tuple[TaskFormulas, str] | None:
+        """What a selector of ours was made from, and its output. None for any other selector."""
+        output, _, formulas = selector.partition("\n")[0].removeprefix(COMMENT).partition(" ")
+        is_ours = selector.startswith(COMMENT) and formulas.startswith('{"step"')
+        return (cls.parse(formulas), output) if is_ours else None
+
+    def dump(self, name_of: Callable[[Ref], str] = lambda ref: ref.name) -> str:
         """The reverse of `parse`. `name_of` gives the step's input for each run-time value."""
         sizes = {key: formula.to_data(name_of) for key, formula in self.formulas.items()}
-        variables = {"variables": self.variables} if self.variables else {}
-        return json.dumps({"step": self.step, "sizes": sizes, **variables})
+        rest = {name: value for name, value in vars(self).items() if value and name != "formulas"}
+        return json.dumps({"step": self.step, "sizes": sizes, **rest})
+
+    def only(self, keys: Collection[str]) -> TaskFormulas:
+        """Some of the keys and variables."""
+
+        def kept(table: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in table.items() if key in keys}
+
+        tables = kept(self.formulas), kept(self.variables), kept(self.ceilings), kept(self.kinds)
+        return TaskFormulas(self.step, *tables, self.gpu_types if GPU_TYPE in keys else {})
+
+    def meaning(self, key: str) -> Size | ExactNumber | TextFormula:
+        """A formula in its place."""
+        formula, label = self.formulas[key], _TEXT_LABELS.get(key, key.removeprefix(ARGUMENT))
+        if key in self.kinds:
+            return argument(formula, self.kinds[key], label)
+        return self.size(key) or TextFormula(formula, label)
 
     def size(self, key: str) -> Size | None:
-        """A formula in its field, or None if it is a name or other text."""
+        """A formula in its field, or None if it is none of the `QUANTITIES`."""
         if key in CPU_AND_MEMORY:
             section, resource = CPU_AND_MEMORY[key]
-            field = resource_field(resource, section)
+            place = resource_field(resource, section)
         elif key == COUNT:
             device = self.formulas.get(TYPE)
-            name = "" if device is None or device.text.refs else str(device.text)
-            field = resource_field(name, "limits") if is_resource(name) else _ANY_DEVICE
+            resource = "" if device is None or any(device.refs()) else str(device.text)
+            place = resource_field(resource, "limits") if is_resource(resource) else _ANY_DEVICE
         elif key == CLAIM:
-            field = CLAIM_FIELD
+            resource, place = "storage", CLAIM_FIELD
         else:
             return None
-        return Size(self.formulas[key], field)
+        return Size(self.formulas[key], under_ceiling(place, resource, self.ceilings.get(key)))
+
+    def sources(self, output: str) -> list[str]:
+        """The keys of the formulas that an output is made of."""
+        if output == NODE_SELECTOR:
+            return [k for k in self.formulas if k in (GPU_TYPE, LABELS) or k.startswith(LABEL)]
+        if output in self.variables:
+            return [self.variables[output][0]]
+        return [GPU_TYPE if output == TOLERATIONS else output]
 
     def parts(self, output: str) -> list[str]:
-        """The keys of the formulas that may go into an output."""
-        key = self.variables[output][0] if output in self.variables else output
-        return [each for each in (key, _LIMIT_OF.get(key, "")) if each in self.formulas]
+        """Likewise, and the limit that an unset request falls back on."""
+        keys = self.sources(output)
+        return [k for k in (*keys, *(_LIMIT_OF.get(k, "") for k in keys)) if k in self.formulas]
+
+    def value(self, output: str, values: Values) -> Any:
+        """An output in the type that its input takes."""
+        is_number = self.kinds.get(output, "string") != "string"
+        text = self.resolve(output, values)
+        return json.loads(text) if is_number or output in (NODE_SELECTOR, TOLERATIONS) else text
 
     def resolve(self, output: str, values: Values) -> str:
         """The text of one output. A variable's is the argument of `env` that sets it."""
         if output in self.variables:
             number = self.number(output, values)
             return f"{output}={number}" if number else "env"  # A second `env` changes nothing.
-        formula, size = self.formulas[output], self.size(output)
-        known = {name: value for name, value in values.items() if value is not None}
-        unset = [ref.name for ref in formula.refs() if ref.name not in known]
-        if output in (TYPE, VENDOR):
-            name = DEFAULT_GPU if unset else formula.text.fill(known, trim=True)
-            return gpu_resource(name) if output == VENDOR or name.lower() in GPU_VENDORS else name
-        if size is None:
-            return "" if unset else formula.text.fill(known)
-        if not unset:
-            return with_unit(size.resolve(known), size.field)
-        if formula.operator != VALUE or output == CLAIM:
-            problem = f"the formula needs {unset[0]}, which is not set"
-            raise ResourceError(problem, "Set it", field=size.field.label)
-        _, *limit = self.parts(output)  # With no request, Kubernetes takes the limit for it.
-        return self.resolve(limit[0], values) if limit else NO_SIZE
+        if output == NODE_SELECTOR:
+            return json.dumps(self._node_selector(values))
+        if output == TOLERATIONS:
+            name = self.resolve(GPU_TYPE, values)
+            return json.dumps(self.gpu_types[name][1] if name else [])
+        formula, meaning = self.formulas[output], self.meaning(output)
+        unset = [ref.name for ref in formula.refs() if values.get(ref.name) is None]
+        if unset and formula.operator == VALUE and output != CLAIM and output not in self.kinds:
+            return self._if_unset(output, values)
+        try:
+            text = meaning.resolve({r.name: values.get(r.name) or "" for r in formula.refs()})
+        except ResourceError as error:
+            if unset:
+                error.problem = f"the formula needs {unset[0]}, which is not set"
+                error.remedy = "Set it"
+            raise
+        if isinstance(meaning, Size):
+            return with_unit(text, meaning.field)
+        return self._checked(output, text)
 
     def number(self, variable: str, values: Values) -> int:
         """What a variable holds; 0 if the step has no such size."""
@@ -129,10 +198,37 @@ class TaskFormulas:
             remedy = f"Name one, such as {DEFAULT_GPU}, or make the count 0"
             yield ResourceError(problem, remedy, field="accelerator type")
 
+    def _if_unset(self, key: str, values: Values) -> str:
+        if key not in QUANTITIES:
+            return DEFAULT_GPU if key in (TYPE, VENDOR) else ""
+        _, *limit = self.parts(key)  # With no request, Kubernetes takes the limit for it.
+        return self.resolve(limit[0], values) if limit else NO_SIZE
+
+    def _checked(self, key: str, text: str) -> str:
+        """Checks a text for its place, and respells a vendor."""
+        if key == VENDOR or (key == TYPE and text.lower() in GPU_VENDORS):
+            return gpu_resource(text)
+        if key == GPU_TYPE and self.gpu_types:
+            if text and text not in self.gpu_types:
+                raise unknown_gpu_type(text, self.gpu_types)
+        elif (key == GPU_TYPE or key.startswith(LABEL)) and not is_label_value(text):
+            raise ResourceError(f"{quote(text)} cannot be a label's value", LABEL_REMEDY, field=key)
+        return text
+
+    def _node_selector(self, values: Values) -> dict[str, str]:
+        texts = {key: self.resolve(key, values) for key in self.sources(NODE_SELECTOR)}
+        selector = json.loads(texts.pop(LABELS, "") or "{}")
+        name = texts.pop(GPU_TYPE, "")
+        selector |= {key.removeprefix(LABEL): text for key, text in texts.items()}
+        if name:
+            selector |= self.gpu_types[name][0] if self.gpu_types else {PRODUCT_LABEL: name}
+        return dict(selector)
+
 
 def with_unit(size: str, field: Field) -> str:
     """Respells a few bare bytes, which the grammar would take for a forgotten unit."""
-    is_bare = field.grammar is BYTES and size.isdigit() and 0 < int(size) < MEBIBYTE
+    is_bytes = field.grammar is BYTES and not field.in_digits
+    is_bare = is_bytes and size.isdigit() and 0 < int(size) < MEBIBYTE
     return f"{int(size) / 1000:.7g}k" if is_bare else size
 
 
@@ -156,15 +252,20 @@ def main() -> int:
     values = {name: as_text(value) for name, value in given.items() if value is not None}
     try:
         with blame(step=task.step):
-            sizes = {key: task.resolve(key, values) for key in [*task.formulas, *wanted]}
+            sizes = {key: task.resolve(key, values) for key in task.formulas}
             for error in task.errors(sizes):
                 raise error
+            outputs = {key: task.value(key, values) for key in wanted}
     except ResourceError as error:
         print(error, file=sys.stderr)
         with suppress(OSError), Path("/dev/termination-log").open("r+") as file:
             file.write(str(error))  # Argo shows this as the step's message.
-        return 1
-    outputs = {key: sizes[key] for key in wanted}
+        if not task.deferred:
+            return 1
+        # The driver cannot parse this as a size, so the task gets no pod.
+        blanks: dict[str, object] = {NODE_SELECTOR: {}, TOLERATIONS: []}
+        blanks |= {key: 0 for key, kind in task.kinds.items() if kind != "string"}
+        outputs = {key: blanks.get(key, REFUSED + str(error)) for key in wanted}
     print(json.dumps(outputs, sort_keys=True))
     path = Path(call["outputs"]["outputFile"])
     path.parent.mkdir(parents=True, exist_ok=True)
