@@ -41,6 +41,14 @@ FULL_ROLE = Role(
     tolerations=[
         {"key": "spot", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}
     ],
+    affinity={
+        "podAntiAffinity": {
+            "preferredDuringSchedulingIgnoredDuringExecution": [
+                {"weight": "5", "podAffinityTerm": {"topologyKey": "zone", "labelSelector": {}}}
+            ]
+        }
+    },
+    security_context={"capabilities": {"add": ["IPC_LOCK"]}, "runAsUser": "7", "fsGroup": 7},
     annotations={"note": "a: b"},
     image_pull_secrets=["registry"],
     image_pull_policy="Always",
@@ -49,9 +57,22 @@ FULL_ROLE = Role(
 PLAIN = Job("plain", [shell("true")])
 JOBS = {
     "plain": (PLAIN, NAMES),
-    "full": (Job("9 Long_" * 20, [FULL_ROLE], 2, queue="q", priority_class="p", ttl="1h"), NAMES),
+    "full": (
+        Job("9 Long_" * 20, [FULL_ROLE], 2, queue="q", priority_class="p", ttl="1h"),
+        NAMES[:4],
+    ),
+    "full TrainJob": (
+        Job(
+            "9 Long_" * 20,
+            [replace(FULL_ROLE, ports=None, image_pull_policy=None, working_dir=None)],
+            queue="q",
+            priority_class="p",
+            runtime="TrainingRuntime/ours",
+        ),
+        ["trainjob"],
+    ),
     "widest": (Job("x" * 80, [shell("true", replicas=100_000)]), NAMES),
-    "roles": (Job("roles", [FULL_ROLE, shell("true", replicas=3)]), NAMES[1:]),
+    "roles": (Job("roles", [FULL_ROLE, shell("true", replicas=3)]), NAMES[1:4]),
     "elastic": (replace(PLAIN, elastic=Elastic(2, 5)), ["job", "volcano", "pytorchjob"]),
     "queued elastic": (replace(PLAIN, elastic=Elastic(2, 5), queue="q"), ["job", "volcano"]),
 }

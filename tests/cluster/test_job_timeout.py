@@ -20,7 +20,7 @@ from kfp_resources.kube.connection import connect
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import launch, printed_rules, shell
 
-PAIR = Job("pair", [shell("true", replicas=2)], retries=3)
+PAIR = Job("pair", [shell("true", replicas=2)])
 AT_ONCE = 1e-9
 IDLE = {"name": "worker", "ready": 0, "succeeded": 0, "failed": 0, "active": 1, "suspended": 0}
 # What each controller keeps of workers whose pods are gone.
@@ -32,6 +32,8 @@ STARTED = [
     ("volcano", {"conditions": [{"status": "Running"}, {"status": "Pending"}]}),
     ("pytorchjob", {"replicaStatuses": {"Worker": {"succeeded": 1}}}),
     ("pytorchjob", {"conditions": [{"type": "Running", "status": "False"}]}),
+    ("trainjob", {"jobsStatus": [IDLE | {"name": "node", "ready": 1}]}),
+    ("trainjob", {"jobsStatus": [IDLE | {"name": "model-initializer", "succeeded": 1}]}),
 ]
 
 
@@ -41,7 +43,7 @@ class Survived(Exception):
 
 @cache
 def load_crds(api, backend):
-    api.load_crds("kubeflow" if backend == "pytorchjob" else backend)
+    api.load_crds({"pytorchjob": "kubeflow", "trainjob": "trainer"}.get(backend, backend))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.step import launcher_step
 from tests.jobs.support import env, expand, job, launched, pod_specs, role, run_time
 
-KUEUE = ("job", "jobset", "pytorchjob")
+KUEUE = ("job", "jobset", "pytorchjob", "trainjob")
 RESIZABLE = ("job", "volcano", "pytorchjob")
 
 
@@ -23,9 +23,10 @@ def test_workers_learn_their_place_before_their_own_variables(backend):
     variables = env(pod_specs(manifest, backend)[0])
 
     assert variables["JOB_NAME"] == manifest["metadata"]["name"]
-    assert variables["WORLD_SIZE"] == variables["PET_NNODES"] == "3"
-    assert variables["RANK"] == variables["PET_NODE_RANK"] == variables["REPLICA_INDEX"]
-    assert variables["MASTER_ADDR"] == variables["PET_MASTER_ADDR"]
+    assert (variables["WORLD_SIZE"], variables["RANK"]) == ("3", variables["REPLICA_INDEX"])
+    if backend != "trainjob":  # Trainer sets torchrun's variables itself.
+        assert (variables["PET_NNODES"], variables["PET_NODE_RANK"]) == ("3", variables["RANK"])
+        assert variables["PET_MASTER_ADDR"] == variables["MASTER_ADDR"]
     assert variables["MASTER_ADDR"].startswith(variables["JOB_NAME"])
     assert list(variables)[-1] == "ID"
 
@@ -95,6 +96,34 @@ def test_volcano_is_a_gang_in_its_own_queue():
     assert "kueue" not in str(manifest)
 
 
+@pytest.mark.parametrize(
+    ("runtime", "reference"),
+    [
+        ("", {"kind": "ClusterTrainingRuntime", "name": "torch-distributed"}),
+        ("TrainingRuntime/ours", {"kind": "TrainingRuntime", "name": "ours"}),
+    ],
+)
+def test_trainjob_names_its_runtime_and_takes_run_time_sizes(runtime, reference):
+    worker = role(replicas=run_time("n"), memory=run_time("m"))
+    definition = Job("j", [worker], runtime=run_time("r"))
+
+    spec = launched(definition, "trainjob", n="3", m="2Gi", r=runtime)[0]["spec"]
+
+    assert (spec["runtimeRef"], spec["trainer"]["numNodes"]) == (reference, 3)
+    assert spec["trainer"]["resourcesPerNode"]["limits"] == {"memory": "2Gi"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "processes"),
+    [({"cpu": 8}, 1), ({"gpu": 8}, None), ({"gpu": 8, "env": {"PET_NPROC_PER_NODE": 2}}, 2)],
+)
+def test_trainer_counts_gpus_but_not_cores(settings, processes):
+    trainer = launched(job(**settings), "trainjob")[0]["spec"]["trainer"]
+
+    assert trainer.get("numProcPerNode") == processes
+    assert not [each for each in trainer["env"] if each["name"].startswith("PET_")]
+
+
 @pytest.mark.parametrize("backend", RESIZABLE)
 def test_elastic_sets_up_torchrun_and_starts_at_the_minimum(backend):
     elastic = Elastic(run_time("low"), run_time("high"), nproc_per_node=4, max_restarts=7)
@@ -128,6 +157,17 @@ def test_own_rendezvous_reaches_the_training_operator():
         ("volcano", {"elastic": Elastic(1, 2), "retries": 1}, "cannot retry an elastic job"),
         ("volcano", {"roles": [role("a"), role("b", None, replicas=2)]}, "needs a command"),
         ("job", {"elastic": Elastic(1, 2, rdzv_backend="etcd")}, "Give rdzv_endpoint"),
+        ("job", {"runtime": "torch-distributed"}, "runtime: .* has no runtimes"),
+        ("trainjob", {"roles": [role("a"), role("b")]}, "cannot run 2 roles"),
+        ("trainjob", {"elastic": Elastic(1, 2)}, "cannot resize"),
+        ("trainjob", {"retries": run_time("n")}, "retries: .* to its runtime"),
+        ("trainjob", {"ttl": "1h"}, "ttl: .* to its runtime"),
+        ("trainjob", {"priority_class": "high"}, "priority_class: .* to its runtime"),
+        ("trainjob", {"image_pull_policy": "Never"}, "image_pull_policy: .* to its runtime"),
+        ("trainjob", {"roles": [role(ports=[9090])]}, "ports: .* to its runtime"),
+        ("trainjob", {"roles": [role(working_dir="/w")]}, "working_dir: .* to its runtime"),
+        ("trainjob", {"env": {"MASTER_PORT": 1}}, "env MASTER_PORT: .* sets this itself"),
+        ("trainjob", {"roles": [role(args=["x"] * 129)]}, "args: .* up to 128"),
     ],
 )
 def test_what_a_backend_cannot_do_is_refused_before_the_run(backend, settings, words):

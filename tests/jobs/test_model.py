@@ -157,7 +157,7 @@ def test_lengths_of_time(given):
         ({"ports": {"Far_Too_Long_A_Name": 80}}, "is not a port's name"),
         ({"labels": {"a": "b c"}}, "label a: 'b c' is not a label value"),
         ({"tolerations": [{"efect": "NoSchedule"}]}, "You probably meant effect"),
-        ({"tolerations": [{"key": "a", "effect": "Never"}]}, "'Never' is not known"),
+        ({"tolerations": [{"key": "a", "effect": "Never"}]}, "'Never' is not an effect"),
         ({"mounts": [Mount("/a")]}, "has 0 sources"),
         ({"mounts": {"data": "claim"}}, "'data' is not an absolute path"),
         ({"shm": "2Gi", "memory": "1Gi"}, "shm: '2Gi' is above the memory limit"),

@@ -22,7 +22,7 @@ KINDS = [
     (name, elastic)
     for name in NAMES
     for elastic in (False, True)
-    if (name, elastic) != ("jobset", True)
+    if not (elastic and name in ("jobset", "trainjob"))
 ]
 
 

@@ -10,15 +10,19 @@ from pathlib import Path
 import click
 
 from kfp_resources.cli import job_views
+from kfp_resources.cli.options import policy_option
 from kfp_resources.errors import ResourceError
+from kfp_resources.files.policy import read_policy
 from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import NAMES, backend_named
+from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.handle import JobHandle
-from kfp_resources.jobs.jobfile import read_job
+from kfp_resources.jobs.jobfile import in_file, read_job
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.rbac import launcher_role, role_binding
 from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube.api import Data
 from kfp_resources.kube.connection import connect
 
@@ -65,38 +69,42 @@ def job() -> None:
 @_backend
 @_namespace
 @_name
+@policy_option
 @_format("yaml")
 def render(
-    file: Path, backend: str | None, namespace: str | None, name: str | None, output: str
+    file: Path, name: str | None, policy: Path | None, output: str, **where: str | None
 ) -> None:
     """Print the manifests for a job file."""
-    definition, backend = _read(file, backend, namespace)
+    definition, backend = _read(file, where["backend"], where["namespace"])
     # With the same name each time, the output can be compared and kept.
     name = name or client.literal_blueprint(definition).unique_name("")
-    _print_manifests(client.render(definition, backend, name), output)
+    _print_manifests(_render(file, definition, backend, name, policy)[1], output)
 
 
 @job.command()
 @click.argument("file", type=_FILE)
 @_cluster
 @_name
+@policy_option
 @click.option("-w", "--wait", is_flag=True, help="Stay with the job as a pipeline step would.")
 @_format("text")
-def submit(file: Path, name: str | None, wait: bool, output: str, **where: str | None) -> None:
+def submit(
+    file: Path, name: str | None, policy: Path | None, wait: bool, output: str, **where: str | None
+) -> None:
     """Create the job in a job file, and print its name."""
     definition, backend = _read(file, where["backend"], where["namespace"])
-    client.render(definition, backend, name)  # A mistake in the file needs no cluster.
-    blueprint = client.literal_blueprint(definition)
+    blueprint, manifests = _render(file, definition, backend, name, policy)
     api = connect(where["context"], blueprint.namespace)
-    handle = client.submit(api, definition, backend, name)
+    handle = client.create(api, backend_named(backend), blueprint, manifests)
     identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
     click.echo(json.dumps(identity) if output == "json" else handle.name)
     if wait:
         say = partial(click.echo, err=output == "json")
-        _report_end(client.supervise(handle, say, blueprint.queue_timeout))
+        _report_end(client.see_through(handle, blueprint, say))
         return
-    if blueprint.queue_timeout:
-        click.echo("Warning: queue_timeout holds only with --wait", err=True)
+    for field in ("queue_timeout", "on_oom"):
+        if getattr(blueprint, field):
+            click.echo(f"Warning: {field} holds only with --wait", err=True)
     if blueprint.elastic:
         click.echo(f"To have it resized, run: kfp-resources job scale {handle.name}", err=True)
 
@@ -195,6 +203,19 @@ def rbac(
 def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Job, str]:
     definition, own_backend = read_job(file, namespace)
     return definition, backend or own_backend or "job"
+
+
+def _render(
+    file: Path, definition: Job, backend: str, name: str | None, policy_file: Path | None
+) -> tuple[Blueprint, list[Data]]:
+    """A job under the policy, and its manifests. Prints what its author should know of it."""
+    policy = read_policy(policy_file)
+    with in_file(file):
+        blueprint = client.literal_blueprint(definition, policy)
+    manifests = client.render(definition, backend, name, policy)
+    for warning in warnings_for(backend_named(backend), blueprint):
+        click.echo(f"Warning: {warning}", err=True)
+    return blueprint, manifests
 
 
 def _report_end(final: Status) -> None:

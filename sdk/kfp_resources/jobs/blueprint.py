@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.jobs.placement import place
 from kfp_resources.jobs.slots import MAX_REPLICAS, Unknown, UnknownSum, Values, fill, within
 from kfp_resources.kube.api import Data
+from kfp_resources.sizing.fields import resource_field, under_ceiling
+from kfp_resources.sizing.grammar import format_bytes
+from kfp_resources.sizing.growth import CEILING, Grow
 from kfp_resources.sizing.rules import pair_error, parse_quantity, resource_errors
+from kfp_resources.sizing.size import Size
 
 Count = int | Unknown
 
@@ -31,7 +37,14 @@ class WorkerGroup:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """See `Job`. `groups` leaves out roles with no workers, and `elastic` has `Elastic`'s keys."""
+    """See `Job`.
+
+    Attributes:
+        groups: The roles that have workers.
+        elastic: Has `Elastic`'s keys.
+        on_oom: Has `Grow`'s keys, with ``up_to`` under the policy's ceiling.
+        attempt: Its place in `attempts`.
+    """
 
     name: str
     groups: list[WorkerGroup]
@@ -44,6 +57,9 @@ class Blueprint:
     queue_timeout: float | None = None
     ttl: Count | None = None
     elastic: Data | None = None
+    on_oom: Data | None = None
+    runtime: str = ""
+    attempt: int = 0
 
     @classmethod
     def of(
@@ -51,10 +67,12 @@ class Blueprint:
     ) -> Blueprint:
         """Fills in an outline (see `slots.fill`) and checks its fields against one another."""
         data = fill(outline, values, unknown)
-        groups = [WorkerGroup(**role) for role in data.pop("roles")]
-        for group in groups:
-            with within(f"role '{group.name}'"):
-                _check_resources(group.template["spec"])
+        data.pop("notes", None)  # They are for the plan.
+        ceiling = data.pop("ceiling", {})
+        groups = [_group(role, ceiling) for role in data.pop("roles")]
+        if "on_oom" in data and "memory" in ceiling:
+            up_to = data["on_oom"]["up_to"] or format_bytes(ceiling["memory"])
+            data["on_oom"]["up_to"] = under_policy("limits", "memory", up_to, ceiling["memory"])
         if "elastic" in data:
             groups = [_starting_group(groups[0], data["elastic"])]
         workers = total(group.replicas for group in groups)
@@ -73,6 +91,29 @@ class Blueprint:
     @property
     def workers(self) -> Count:
         return total(group.replicas for group in self.groups)
+
+    def attempts(self) -> list[Blueprint]:
+        """The job and, with ``on_oom``, each larger one that may follow it, until none can grow."""
+        if not self.on_oom:
+            return [self]
+        if not self.memory_limits():
+            problem = "no role has a memory limit to raise"
+            raise ResourceError(problem, "Give one memory=", field="on_oom")
+        grow = Grow(**self.on_oom)
+        attempts: list[Blueprint] = []
+        for attempt in range(grow.retries + 1):
+            job = replace(
+                self, groups=[_grown(g, grow, attempt) for g in self.groups], attempt=attempt
+            )
+            if attempts and job.groups == attempts[-1].groups:
+                break
+            attempts.append(job)
+        return attempts
+
+    def memory_limits(self) -> str:
+        """Such as ``2Gi for worker``."""
+        limits = {g.name: _resources(g.template).get("limits", {}) for g in self.groups}
+        return ", ".join(f"{x['memory']} for {name}" for name, x in limits.items() if "memory" in x)
 
     def unique_name(self, seed: str) -> str:
         """A name that differs for each `seed`, and leaves room for any role and index."""
@@ -107,6 +148,50 @@ def slug(text: str, longest: int = 63) -> str:
     plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))  # Less accents.
     name = "-".join(re.findall("[a-z0-9]+", plain.lower()))
     return (name if name[:1].isalpha() else f"job-{name}")[:longest].rstrip("-")
+
+
+def under_policy(section: str, resource: str, size: str, ceiling: int) -> str:
+    """A size, lowered to a policy's ceiling. Too many devices are refused."""
+    if isinstance(size, Unknown):
+        return size
+    return Size(size, under_ceiling(resource_field(resource, section), resource, ceiling)).resolve()
+
+
+def _resources(template: Data) -> Data:
+    resources: Data = template["spec"]["containers"][0]["resources"]
+    return resources
+
+
+def _group(role: Data, ceiling: Data) -> WorkerGroup:
+    spec = role["template"]["spec"]
+    with within(f"role '{role['name']}'"):
+        for section, sizes in _resources(role["template"]).items():
+            for name in sizes.keys() & ceiling.keys():
+                sizes[name] = under_policy(section, name, sizes[name], ceiling[name])
+        for volume in spec.get("volumes", []) if "memory" in ceiling else []:
+            if size := volume.get("emptyDir", {}).get("sizeLimit"):  # /dev/shm counts as memory.
+                lowered = under_policy("limits", "memory", size, ceiling["memory"])
+                volume["emptyDir"]["sizeLimit"] = lowered
+        _check_resources(spec)
+        place(spec, role.get("placement", {}), role.get("gpu_type"))
+    return WorkerGroup(role["name"], role["replicas"], role["template"])
+
+
+def _grown(group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
+    """A role in one attempt. One with no memory limit is not killed for passing it, so it stays."""
+    template = copy.deepcopy(group.template)
+    resources = _resources(template)
+    for sizes in resources.values() if "memory" in resources.get("limits", {}) else []:
+        if not (size := sizes.get("memory")):
+            continue
+        if isinstance(size, Unknown) or isinstance(grow.up_to, Unknown):
+            times = f" * {grow.multipliers()[attempt]:g}" * bool(attempt)
+            sizes["memory"] = Unknown(size + times + f", up to {grow.up_to}" * bool(grow.up_to))
+            continue
+        base, most = (int(parse_quantity(each) or 0) for each in (size, grow.up_to))
+        amount = grow.ladder(base, most or CEILING.most)[attempt]
+        sizes["memory"] = size if amount == base else format_bytes(amount)
+    return replace(group, template=template)
 
 
 def _check_resources(spec: Data) -> None:

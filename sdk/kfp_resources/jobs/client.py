@@ -6,45 +6,48 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError, quote
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.backends.base import JOB_LABEL, NAME_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, slug
-from kfp_resources.jobs.elastic.scaler import Scaler, load_state, save_state
+from kfp_resources.jobs.elastic.scaler import load_state, save_state
 from kfp_resources.jobs.handle import JobHandle, read_record
 from kfp_resources.jobs.logs import LogCursor
 from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.monitor import Monitor
-from kfp_resources.jobs.outline import Outline, role_name
+from kfp_resources.jobs.outline import Outline, PolicyOnly, role_name
 from kfp_resources.jobs.status import Status, Worker
+from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.waiting import check_queue
 from kfp_resources.kube.api import Api, Data
+from kfp_resources.sizing.policy import Policy
 
 _PATIENCE = 300
 
 
-def literal_blueprint(job: Job) -> Blueprint:
+def literal_blueprint(job: Job, policy: Policy | None = None) -> Blueprint:
     """The blueprint of a job that has no run-time values."""
-    outline = Outline(job)
+    outline = Outline(job, PolicyOnly(policy or Policy()))
     for ref in outline.inputs:
         raise ResourceError(f"{ref} has a value only in a pipeline", "Write the value itself")
     return outline.blueprint()
 
 
-def render(job: Job, backend: str = "job", name: str | None = None) -> list[Data]:
+def render(
+    job: Job, backend: str = "job", name: str | None = None, policy: Policy | None = None
+) -> list[Data]:
     """The manifests of a job that has no run-time values: the job's own, then its companions'.
 
     Args:
         name: Its name in the cluster. By default, the job's with a random suffix.
+        policy: The site's.
 
     >>> from kfp_resources.jobs import Role
     >>> [each["kind"] for each in render(Job("hello", [Role("worker", "busybox", ["true"])]))]
     ['Job', 'Service']
     """
-    blueprint = literal_blueprint(job)
+    blueprint = literal_blueprint(job, policy).attempts()[0]
     longest = len(replace(blueprint, name="x" * 63).unique_name(""))
     if name is not None and name != slug(name, longest):
         raise ResourceError(
@@ -54,9 +57,12 @@ def render(job: Job, backend: str = "job", name: str | None = None) -> list[Data
     return backend_named(backend).render(blueprint, name or blueprint.unique_name(uuid.uuid4().hex))
 
 
-def submit(api: Api, job: Job, backend: str = "job", name: str | None = None) -> JobHandle:
+def submit(
+    api: Api, job: Job, backend: str = "job", name: str | None = None, policy: Policy | None = None
+) -> JobHandle:
     """Creates a job, in its own namespace if it names one. See `render` for the arguments."""
-    return create(api, backend_named(backend), literal_blueprint(job), render(job, backend, name))
+    manifests = render(job, backend, name, policy)
+    return create(api, backend_named(backend), literal_blueprint(job, policy), manifests)
 
 
 def create(api: Api, backend: Backend, blueprint: Blueprint, manifests: list[Data]) -> JobHandle:
@@ -64,16 +70,11 @@ def create(api: Api, backend: Backend, blueprint: Blueprint, manifests: list[Dat
     api = api.in_namespace(blueprint.namespace)
     handle = JobHandle(api, backend, manifests[0]["metadata"]["name"])
     check_queue(api, handle.backend, blueprint)
-    if api.items(handle.backend.resource, fieldSelector=f"metadata.name={handle.name}"):
+    if handle.listed():
         raise ResourceError(
             f"the job {handle.name} exists already", "Cancel it or use another name"
         )
-    try:
-        handle.create(manifests)
-    except ApiError:
-        with suppress(ApiError):
-            handle.delete()  # Without its Service, it would hang.
-        raise
+    handle.create(manifests)
     return handle
 
 
@@ -148,21 +149,31 @@ def read_logs(
 def supervise(
     handle: JobHandle,
     say: Callable[[str], None],
-    queue_timeout: float | None = None,
     show_logs: Callable[[Worker], bool] = lambda worker: True,
     *,
     resize: bool = True,
 ) -> Status:
-    """Stays with a job until it ends, and resizes it if it is elastic. See `Monitor.wait`."""
-    handle = replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
-    monitor = Monitor(handle, say, show_logs)
-    if not (elastic := resize and read_record(handle.manifest())["elastic"]):
-        return monitor.wait(queue_timeout)
-    scaler = Scaler(handle, elastic, say)
-    try:
-        return monitor.wait(queue_timeout, scaler.step)
-    finally:
-        say(scaler.summary())
+    """Stays with a job until it ends, and resizes it if it is elastic."""
+    handle = _with_long_retries(handle, say)
+    elastic = read_record(handle.manifest())["elastic"] if resize else None
+    return Supervisor(say, show_logs).follow(handle, elastic)
+
+
+def see_through(handle: JobHandle, blueprint: Blueprint, say: Callable[[str], None]) -> Status:
+    """Stays with a job that was just submitted as a step would, with its timeout and growth."""
+    first = _with_long_retries(handle, say)
+
+    def submit_larger(job: Blueprint) -> JobHandle:
+        name = job.unique_name(uuid.uuid4().hex)
+        larger = create(first.api, first.backend, job, first.backend.render(job, name))
+        say(f"Submitted {name}")
+        return larger
+
+    return Supervisor(say).run(first, blueprint.attempts(), submit_larger)
+
+
+def _with_long_retries(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:
+    return replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
 
 
 def set_size(handle: JobHandle, replicas: int | None) -> None:

@@ -33,28 +33,35 @@ class JobHandle:
     backend: Backend
     name: str
 
-    def create(self, manifests: list[Data]) -> None:
-        """Creates what `Backend.render` gave. It leaves what exists, so it can be repeated."""
+    def create(self, manifests: list[Data], *, is_new: bool = True) -> None:
+        """Creates what `Backend.render` gave. It leaves what exists, so it can be repeated.
+
+        Args:
+            is_new: Whether no earlier launcher made the job. If a companion of a new job is
+                refused, the job is deleted, since it would hang.
+        """
         job, *companions = manifests
         try:
-            job = self.api.call("create", self.backend.resource, body=job)
-        except ApiError as error:
-            try:  # Not only on a conflict: a full quota refuses even what exists.
-                job = self.manifest()
-            except ApiError:
-                raise error from None
-        owner = {key: job[key] for key in ("apiVersion", "kind")}
-        owner |= {"name": self.name, "uid": job["metadata"]["uid"]}
-        for resource, companion in zip(self.backend.companions, companions, strict=True):
-            owned = companion | {"metadata": companion["metadata"] | {"ownerReferences": [owner]}}
+            job = self._create_job(job) if is_new else self.manifest()
             try:
-                self.api.call("create", resource, body=owned)
+                self._create_companions(job, companions)
             except ApiError as error:
-                if error.status != 409:
-                    raise
+                if is_new and not error.is_transient:
+                    self.delete()
+                raise
+        except ApiError as error:
+            if error.is_transient:  # Its workers may have started meanwhile, so it is not deleted.
+                error.problem += f"; the job {self.name} may have been created all the same"
+                error.remedy = f"Once the cluster answers, `kfp-resources job cancel {self.name}`"
+            raise
 
     def manifest(self) -> Data:
         return self.api.call("get", self.backend.resource, self.name)
+
+    def listed(self) -> Data | None:
+        """The job's manifest, if it is there. A proxy may say 404 falsely, but lists nothing."""
+        found = self.api.items(self.backend.resource, fieldSelector=f"metadata.name={self.name}")
+        return found[0] if found else None
 
     def delete(self, if_still: Data | None = None) -> bool:
         """Deletes the job with its pods and companions, and tells whether it did.
@@ -68,16 +75,17 @@ class JobHandle:
         try:
             self.api.call("delete", self.backend.resource, self.name, options)
         except ApiError as error:
-            if error.status not in (404, 409):
+            if error.status not in (404, 409) or (error.status == 404 and self.listed()):
                 raise
             return False
         return True
 
     def status(self) -> Status:
+        manifest: Data | None
         try:
             manifest = self.manifest()
         except NotFound:
-            manifest = None
+            manifest = self.listed()
         if not manifest or "deletionTimestamp" in manifest["metadata"]:
             return Status("Deleted", "it was deleted before its end was seen")
         roles = read_record(manifest)["roles"]
@@ -106,6 +114,32 @@ class JobHandle:
             if event["type"] != "ERROR":
                 yield self._worker(event["object"])
 
+    def _create_job(self, job: Data) -> Data:
+        resource, options = self.backend.resource, self.backend.create_options
+        if read_record(job)["elastic"] and self.backend.uses_kueue and not _is_queued(job):
+            # Kueue puts a job with no queue into the LocalQueue named default, if there is one.
+            trial = self.api.call("create", resource, body=job, dryRun="All")
+            if _is_queued(trial):
+                self.backend.allow_resizing_in_queue(job)
+        try:
+            return self.api.call("create", resource, body=job, **options)
+        except ApiError as error:
+            try:  # Not only on a conflict: a full quota refuses even what exists.
+                return self.manifest()
+            except ApiError:
+                raise error from None
+
+    def _create_companions(self, job: Data, companions: list[Data]) -> None:
+        owner = {key: job[key] for key in ("apiVersion", "kind")}
+        owner |= {"name": self.name, "uid": job["metadata"]["uid"]}
+        for resource, companion in zip(self.backend.companions, companions, strict=True):
+            owned = companion | {"metadata": companion["metadata"] | {"ownerReferences": [owner]}}
+            try:
+                self.api.call("create", resource, body=owned)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+
     def _explained(self, status: Status | None, manifest: Data, workers: list[Worker]) -> Status:
         if status is None:
             started = {w.label for w in workers if w.phase in ("Running", "Succeeded", "Failed")}
@@ -115,8 +149,8 @@ class JobHandle:
             if max(len(started), counted) >= needed:
                 return Status("Running")
             return waiting.pending_status(self.api, self.backend, manifest, workers)
-        if status.state == "Queued" and KUEUE_QUEUE in manifest["metadata"]["labels"]:
-            return waiting.kueue_status(self.api, manifest)
+        if status.state == "Queued" and _is_queued(manifest):
+            return waiting.kueue_status(self.api, self.backend, manifest)
         return status
 
     def _worker(self, pod: Data) -> Worker:
@@ -125,6 +159,10 @@ class JobHandle:
         return Worker(
             metadata["name"], metadata["labels"][ROLE_LABEL], self.backend.index(pod), phase, pod
         )
+
+
+def _is_queued(manifest: Data) -> bool:
+    return KUEUE_QUEUE in manifest["metadata"]["labels"]
 
 
 def read_record(manifest: Data, key: str = RECORD_ANNOTATION) -> Data:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.files.documents import read_document
+from kfp_resources.files.documents import Number, read_document
 from kfp_resources.jobs.backends import NAMES
 from kfp_resources.jobs.client import literal_blueprint
 from kfp_resources.jobs.model import Elastic, Job, Role
+from kfp_resources.jobs.shapes import as_list, as_mapping, one_of
 from kfp_resources.jobs.slots import within
-from kfp_resources.jobs.template import construct, one_of
-from kfp_resources.jobs.writer import as_list, as_mapping, without_empty
+from kfp_resources.jobs.template import construct
+from kfp_resources.jobs.writer import without_empty
 from kfp_resources.kube.api import Data
+from kfp_resources.sizing.growth import Grow
 
-_TEXT_FIELDS = ("command", "args", "env", "labels", "annotations", "node_selector", "tolerations")
+_DECIMAL = "[0-9]{1,9}([.][0-9]+)?"
 
 
 def read_job(path: Path, namespace: str | None = None) -> tuple[Job, str | None]:
@@ -25,9 +30,16 @@ def read_job(path: Path, namespace: str | None = None) -> tuple[Job, str | None]
         namespace: Replaces the file's.
     """
     document = read_document(path, as_typed=True)
+    with in_file(path):
+        return _job({**as_mapping(document, ""), **without_empty(namespace=namespace)})
+
+
+@contextmanager
+def in_file(path: Path) -> Iterator[None]:
+    """Names the file in any error raised inside."""
     try:
         with within(str(path)):
-            return _job({**as_mapping(document, ""), **without_empty(namespace=namespace)})
+            yield
     except ResourceError as error:
         error.step = None  # A file has no steps.
         raise
@@ -43,27 +55,24 @@ def _job(fields: Data) -> tuple[Job, str | None]:
         one_of(backend, NAMES, "backend")
     if fields.get("roles") is not None:
         fields["roles"] = [
-            construct(Role, _keep_text(as_mapping(role, f"role {i}")), f"role {i}")
+            construct(Role, role, f"role {i}")
             for i, role in enumerate(as_list(fields["roles"], "roles"), 1)
         ]
     if fields.get("elastic") is not None:
         fields["elastic"] = construct(Elastic, fields["elastic"], "elastic")
-    job = construct(Job, _keep_text(fields), "")
+    if fields.get("on_oom") is not None:
+        fields["on_oom"] = _growth(fields["on_oom"])
+    job = construct(Job, fields, "")
     literal_blueprint(job)  # Refuses a placeholder, such as {{workflow.uid}}.
     return job, backend
 
 
-def _keep_text(fields: Mapping[str, object]) -> Data:
-    """Keeps ``true`` as it was typed where it stands for text; Python would write ``True``."""
-    return {
-        key: _booleans_as_text(value) if key in _TEXT_FIELDS else value
-        for key, value in fields.items()
+def _growth(given: object) -> Grow:
+    """Its factor and count must be numbers, and a document keeps each as it was typed."""
+    grow = construct(Grow, given, "on_oom")
+    numbers: Data = {
+        name: int(value) if value.isdecimal() else float(value)
+        for name in ("factor", "retries")
+        if isinstance(value := getattr(grow, name), Number) and re.fullmatch(_DECIMAL, value)
     }
-
-
-def _booleans_as_text(value: object) -> object:
-    if isinstance(value, list):
-        return [_booleans_as_text(item) for item in value]
-    if isinstance(value, dict):
-        return {key: v if isinstance(v, dict) else _booleans_as_text(v) for key, v in value.items()}
-    return str(value).lower() if isinstance(value, bool) else value
+    return replace(grow, **numbers)

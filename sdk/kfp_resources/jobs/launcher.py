@@ -11,20 +11,22 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, Stopped
 from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
 from kfp_resources.jobs.blueprint import Blueprint, digest
-from kfp_resources.jobs.handle import JobHandle
+from kfp_resources.jobs.handle import JobHandle, read_record
 from kfp_resources.jobs.invocation import Invocation
-from kfp_resources.jobs.monitor import Monitor
-from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.status import Status, Worker
+from kfp_resources.jobs.supervisor import Supervisor
+from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.jobs.waiting import check_queue
 from kfp_resources.kube.api import PODS, Api, Data
 from kfp_resources.kube.connection import find_cluster
 
-STEP = "kfp-resources/step"  # A label that every attempt of one step of one run shares.
+STEP = "kfp-resources/step"  # A label that every job of one step of one run shares.
 
 _PATIENCE = 1800
 _PATIENCE_WHEN_LEAVING = 20  # A pod has 30 seconds to stop.
@@ -47,23 +49,28 @@ class Launcher:
     def run(self) -> Status:
         self.write("name", "")  # Argo would report a missing output rather than the error.
         self.write("ui-metadata", '{"outputs": []}')
-        job = Blueprint.of(self._call.outline, self._call.inputs)
-        self._call.backend.render(job, job.name)  # Refuses a bad job before connecting.
+        backend = self._call.backend
+        attempts = Blueprint.of(self._call.outline, self._call.inputs).attempts()
+        backend.render(attempts[0], attempts[0].name)  # Refuses a bad job before connecting.
+        for warning in warnings_for(backend, attempts[0]):
+            say(f"Warning: {warning}")
         home = replace(find_cluster(prefer_pod=True), patience=_PATIENCE, on_retry=say)
-        handle, may_have_run = self._submit(home, job)
-        queue_timeout = None if may_have_run else job.queue_timeout
-        monitor = Monitor(handle, say)
-        if not job.elastic:
-            return monitor.wait(queue_timeout)
-
-        from kfp_resources.jobs.elastic.scaler import Scaler  # Only elastic steps carry it.
-
-        scaler = Scaler(handle, job.elastic, say)
+        step = _Step(self._call, home, attempts[0])
+        attempt, earlier = step.earlier_work()
+        job, *later = attempts[min(attempt, len(attempts) - 1) :]
+        handle = self._submit(step, job, earlier)
+        if earlier and (job.elastic or _was_interrupted(earlier)):  # It may have run unobserved.
+            job = replace(job, queue_timeout=None)
+        supervisor = Supervisor(say)
         try:
-            return monitor.wait(queue_timeout, scaler.step)
+            return supervisor.run(handle, [job, *later], partial(self._submit, step))
+        except ApiError:
+            if self.handle:  # It may be doing well, and a retry of the step takes it over.
+                say(f"The job {self.handle.name} is left as it is")
+            raise
         finally:
-            say(scaler.summary())
-            self.write("ui-metadata", scaler.ui_metadata())
+            if supervisor.scaler:
+                self.write("ui-metadata", supervisor.scaler.ui_metadata())
 
     def write(self, output: str, text: str) -> None:
         if output in self._call.outputs:
@@ -71,62 +78,99 @@ class Launcher:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
 
-    def abandon(self) -> None:
-        """Deletes the job, since nobody would be left to look after it."""
+    def stop(self) -> bool:
+        """Deletes the job, and tells whether it is gone."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         if self.handle:
             api = replace(self.handle.api, patience=_PATIENCE_WHEN_LEAVING)
             try:
                 replace(self.handle, api=api).delete()
-                say(f"No job {self.handle.name} is left behind")
             except ApiError as error:
                 say(f"The job {self.handle.name} could not be deleted: {error}")
+                return False
+            say(f"No job {self.handle.name} is left behind")
+        return True
 
-    def _submit(self, home: Api, job: Blueprint) -> tuple[JobHandle, bool]:
-        """Creates the job or resumes an earlier attempt's, which may have run unobserved."""
-        api, backend = home.in_namespace(job.namespace), self._call.backend
-        pod = self._own_pod(home)
-        # Argo names each attempt's node after its step and loop items, and ends with "(attempt)".
-        node = pod.get("annotations", {}).get("workflows.argoproj.io/node-name", pod["name"])
-        step = digest(" ".join([self._call.run, job.name, re.sub(r"\(\d+\)$", "", node)]))
-        name = job.unique_name(f"{step} {pod['name']} {pod.get('uid')}")
-        earlier = [
-            each["metadata"]["name"]
-            for each in api.items(backend.resource, labelSelector=f"{STEP}={step},{JOB_LABEL}")
-        ]
-        may_have_run = False
-        for other in earlier:
-            status = JobHandle(api, backend, other).status()
-            if status.state not in ("Failed", "Deleted"):
-                name, may_have_run = other, bool(job.elastic) or _was_interrupted(status)
-        if name not in earlier:
+    def _submit(self, step: _Step, job: Blueprint, earlier: Status | None = None) -> JobHandle:
+        """Creates the job, or takes over the one that an earlier launcher made."""
+        api, backend = step.api, self._call.backend
+        name = earlier.manifest["metadata"]["name"] if earlier else step.job_name(job)
+        if not earlier:
             check_queue(api, backend, job)
+            api.call("list", PODS, limit=1)  # Without this permission it could not be followed.
         manifests = backend.render(job, name)
-        manifests[0]["metadata"]["labels"][STEP] = step
-        if api.namespace == home.namespace:  # An owner must be in the job's namespace.
-            manifests[0]["metadata"]["ownerReferences"] = [
-                {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
-                for owner in pod.get("ownerReferences", [])
-            ]
+        step.claim(manifests[0]["metadata"])
         self.handle = JobHandle(api, backend, name)
         self.write("name", name)
-        self.handle.create(manifests)
-        verb = "Resumed" if name in earlier else "Submitted"
-        say(f"{verb} {backend.resource.full_name}/{name} in the namespace {api.namespace}")
-        return self.handle, may_have_run
+        self.handle.create(manifests, is_new=not earlier)
+        verb = "Resumed" if earlier else "Submitted"
+        what = f"{verb} {backend.resource.full_name}/{name} in the namespace {api.namespace}"
+        say(f"{what}, as attempt {job.attempt + 1}" if job.on_oom else what)
+        return self.handle
 
-    def _own_pod(self, home: Api) -> Data:
-        """Its metadata, which has the Workflow's real UID; KFP gives the step the run's ID."""
-        name = self._call.pod or os.environ.get("KFP_POD_NAME") or socket.gethostname()
-        metadata = {"name": name}
-        try:
-            metadata = home.call("get", PODS, name)["metadata"]
-        except Forbidden as error:
-            say(f"A retry of this step would not find its job: {error}")
-        except NotFound:
-            pass  # It is not running in a pod.
-        return metadata
+
+class _Step:
+    """One step of one run, which may have had other launchers before this one."""
+
+    def __init__(self, call: Invocation, home: Api, job: Blueprint) -> None:
+        self.api = home.in_namespace(job.namespace)
+        self._backend = call.backend
+        self._is_home = self.api.namespace == home.namespace
+        self._pod = pod = _own_pod(home, call.pod)
+        # Argo names each retry's node after its step and loop items, and ends with "(retry)".
+        node = pod.get("annotations", {}).get("workflows.argoproj.io/node-name", pod["name"])
+        self._label = digest(" ".join([call.run, job.name, re.sub(r"\(\d+\)$", "", node)]))
+
+    def job_name(self, job: Blueprint) -> str:
+        seed = f"{self._label} {self._pod['name']} {self._pod.get('uid')}"
+        return job.unique_name(f"{seed} {job.attempt}" if job.attempt else seed)
+
+    def claim(self, metadata: Data) -> None:
+        """Marks a job as this step's, and has it deleted with the run."""
+        metadata["labels"][STEP] = self._label
+        if self._is_home:  # An owner must be in the job's namespace.
+            metadata["ownerReferences"] = [
+                {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
+                for owner in self._pod.get("ownerReferences", [])
+            ]
+
+    def earlier_work(self) -> tuple[int, Status | None]:
+        """Which of `Blueprint.attempts` is due, and the job to take over, if there is one."""
+        selector = f"{STEP}={self._label},{JOB_LABEL}"
+        jobs = self.api.items(self._backend.resource, labelSelector=selector)
+        latest = max(map(_attempt_of, jobs), default=0)
+        was_killed, taken = False, None
+        for job in jobs:
+            handle = JobHandle(self.api, self._backend, job["metadata"]["name"])
+            status = handle.status()
+            if _attempt_of(job) < latest:
+                if not status.is_final:  # Its launcher was killed while replacing it.
+                    handle.delete()
+            elif status.state in ("Failed", "Deleted"):
+                failures = filter(None, map(Worker.failure, status.workers))
+                was_killed |= any(failure.is_out_of_memory for failure in failures)
+            else:
+                taken = status
+        return latest + (was_killed and not taken), taken
+
+
+def _attempt_of(job: Data) -> int:
+    return int(read_record(job).get("attempt", 0))
+
+
+def _own_pod(home: Api, given_name: str) -> Data:
+    """Its metadata, which has the Workflow's real UID; KFP gives the step the run's ID."""
+    # The variable comes first: with default retries, Argo 3.4.17 to 3.6.7 give a wrong name.
+    name = os.environ.get("KFP_POD_NAME") or given_name or socket.gethostname()
+    metadata = {"name": name}
+    try:
+        metadata = home.call("get", PODS, name)["metadata"]
+    except Forbidden as error:
+        say(f"A retry of this step would not find its job: {error}")
+    except NotFound:
+        pass  # It is not running in a pod.
+    return metadata
 
 
 def _was_interrupted(status: Status) -> bool:
@@ -144,9 +188,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(number, _stop)
     try:
         status = launcher.run()
-    except (ResourceError, Stopped) as error:
-        launcher.abandon()
-        status = Status("Deleted" if isinstance(error, Stopped) else "Failed", str(error))
+    except Stopped as error:
+        status = Status("Deleted" if launcher.stop() else "Failed", str(error))
+    except ResourceError as error:
+        status = Status("Failed", str(error))
     launcher.write("state", status.state)
     report = f"Job {launcher.handle.name}: {status}" if launcher.handle else str(status)
     say(report)

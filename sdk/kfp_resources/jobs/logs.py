@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 from kfp_resources.errors import ApiError, Forbidden
@@ -12,6 +13,8 @@ from kfp_resources.jobs.status import Worker
 from kfp_resources.kube.api import LOGS, Api
 
 LONGEST_LINE = 2**16
+LAST_LINES = 20
+_LONGEST_LAST_LINE = 200
 _MOST_STREAMS = 64
 _IDLE_SECONDS = 300
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)[.\d]*(Z|[-+]\d\d:\d\d) ?")
@@ -70,6 +73,7 @@ class LogStreams:
         self._say = say
         self._lock = threading.Lock()
         self._cursors: dict[str, LogCursor] = {}
+        self._tails: dict[str, deque[str]] = {}
         self._threads: dict[str, threading.Thread] = {}
         self._complete: set[str] = set()  # Containers whose logs have been read to the end.
         self._is_forbidden = False
@@ -97,6 +101,9 @@ class LogStreams:
                         break
                     time.sleep(pause)
 
+    def last_lines(self, pod: str) -> str:
+        return "\n".join(self._tails.get(pod, ()))
+
     def _has_more(self, worker: Worker) -> bool:
         container = worker.container_status.get("containerID")
         return bool(container) and container not in self._complete and not self._is_forbidden
@@ -104,9 +111,11 @@ class LogStreams:
     def _copy(self, worker: Worker, follow: bool = False) -> bool:
         """Returns whether there is no point in trying again."""
         cursor = self._cursors.setdefault(worker.name, LogCursor())
+        tail = self._tails.setdefault(worker.name, deque(maxlen=LAST_LINES))
         try:
             for line in cursor.read(self._api, worker, follow=follow):
                 self._say(f"[{worker.label}] {line}")
+                tail.append(line[:_LONGEST_LAST_LINE])
         except ApiError as error:
             if isinstance(error, Forbidden) and not self._is_forbidden:
                 self._is_forbidden = True

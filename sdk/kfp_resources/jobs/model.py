@@ -26,6 +26,10 @@ class Job(JobSpec):
         namespace: By default, that of whoever submits it.
         queue_timeout: How long the job may wait for its first worker to start. It is then deleted.
         ttl: How long a finished job is kept. By default, as long as its run.
+        on_oom: Has the job submitted again when a worker is killed for lack of memory, with more
+            for each role that has a memory limit.
+        runtime: For ``trainjob``, a ClusterTrainingRuntime's name or ``TrainingRuntime/NAME``.
+            By default, ``torch-distributed``.
 
     Raises:
         ResourceError: If a literal in it is wrong.

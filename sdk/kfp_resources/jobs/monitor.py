@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from kfp_resources.errors import ApiError, Forbidden, ResourceError
 from kfp_resources.jobs.handle import JobHandle
-from kfp_resources.jobs.logs import LogStreams
+from kfp_resources.jobs.logs import LAST_LINES, LogStreams
 from kfp_resources.jobs.status import Failure, Status, Worker
 
-_LAST_LINES = 20
 _REFUSALS = 30
+_SECONDS_AFTER_A_KILL = 10  # For the job to fail by itself, so that it can be kept to look at.
 _WORKERS_PER_SECOND = 20  # Each this many workers add a second between polls.
 _LONGEST_REST = 4  # While no pod changes, up to this many seconds are added.
 
@@ -25,6 +25,11 @@ class Monitor:
     Args:
         say: Takes each line to show. It is called from several threads.
         show_logs: Chooses the workers whose logs are shown.
+        until_killed: Whether to stop waiting once a worker is killed for lack of memory, even if
+            the job would retry.
+
+    Attributes:
+        killed_at: When such a kill was first seen, by the monotonic clock.
     """
 
     def __init__(
@@ -32,12 +37,16 @@ class Monitor:
         handle: JobHandle,
         say: Callable[[str], None],
         show_logs: Callable[[Worker], bool] = lambda worker: True,
+        *,
+        until_killed: bool = False,
     ) -> None:
         self._handle = handle
         self._say = say
         self._show_logs = show_logs
         self._logs = LogStreams(handle.api, say)
         self._failures: dict[tuple[str, str], Failure] = {}
+        self._until_killed = until_killed
+        self.killed_at: float | None = None
         self._newest_pod = ""
         self._has_started = False
         self._changed = threading.Event()
@@ -60,7 +69,11 @@ class Monitor:
         self._logs.finish(filter(self._show_logs, status.workers))
         if status.state != "Failed":
             return status
-        return blame_worker(status, list(self._failures.values()), self._newest_pod)
+        failures = [  # Under a TrainJob the kubelet keeps no last lines.
+            replace(each, last_lines=each.last_lines or self._logs.last_lines(each.pod))
+            for each in list(self._failures.values())
+        ]
+        return blame_worker(status, failures, self._newest_pod)
 
     def _poll(
         self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
@@ -70,7 +83,7 @@ class Monitor:
         while True:
             for worker in status.workers:
                 self._observe(worker)
-            if status.is_final:
+            if status.is_final or self._is_cut_short():
                 return status
             # A controller that fails to make a pod quotes a new name each time, which is no news.
             if shown != (shown := re.sub('"[^"]*"', "", str(status))):
@@ -85,6 +98,10 @@ class Monitor:
             rest = 0 if self._changed.wait(rest) else min(rest + 0.2, _LONGEST_REST)
             self._changed.clear()
             status = self._status()
+
+    def _is_cut_short(self) -> bool:
+        killed_at = self.killed_at if self._until_killed else None
+        return killed_at is not None and time.monotonic() - killed_at > _SECONDS_AFTER_A_KILL
 
     def _give_up_unless_started(self, status: Status, queue_timeout: float) -> None:
         # The job may start between the poll and the deletion, above all during an outage.
@@ -132,6 +149,8 @@ class Monitor:
         failure = worker.failure()
         if failure and self._failures.setdefault((worker.name, failure.time), failure) is failure:
             self._say(str(failure))
+            if failure.is_out_of_memory:
+                self.killed_at = self.killed_at or time.monotonic()
 
 
 def blame_worker(status: Status, failures: Iterable[Failure], since: str = "") -> Status:
@@ -140,7 +159,7 @@ def blame_worker(status: Status, failures: Iterable[Failure], since: str = "") -
     culprits = [failure for failure in ordered if failure.time >= since] or ordered[-1:]
     if not culprits:
         return status
-    lines = [f"    {line}" for line in culprits[0].last_lines.splitlines()[-_LAST_LINES:]]
+    lines = [f"    {line}" for line in culprits[0].last_lines.splitlines()[-LAST_LINES:]]
     reason = "\n".join(
         [f"{status.reason}\n{culprits[0]}" + ". Its last lines:" * bool(lines), *lines]
     )

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice, product
+from typing import Protocol
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.jobs import slots
+from kfp_resources.jobs import role_sizes, slots
 from kfp_resources.jobs.blueprint import Blueprint, digest, slug
 from kfp_resources.jobs.elastic.latency import compile_pattern
+from kfp_resources.jobs.shapes import as_list, as_mapping
 from kfp_resources.jobs.spec import Elastic, JobSpec, Role
-from kfp_resources.jobs.template import metadata, pod_template
-from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, without_empty
+from kfp_resources.jobs.template import metadata, placement, pod_template
+from kfp_resources.jobs.writer import Writer, as_flag, without_empty
 from kfp_resources.kube.api import Data
+from kfp_resources.programs import recorder
+from kfp_resources.sizing.formula import Formula
+from kfp_resources.sizing.growth import Grow
+from kfp_resources.sizing.policy import PRODUCT_LABEL, Policy
+from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
 
@@ -33,8 +41,38 @@ _ELASTIC_KINDS = {
 }
 
 
+class Options(Protocol):
+    """What a job uses of the compiler's options."""
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def record(self) -> bool: ...
+
+    def prepare(
+        self, resources: Resources, step: str, image: object, can_grow: bool
+    ) -> Resources: ...
+
+
+@dataclass(frozen=True)
+class PolicyOnly:
+    """The options of a job that is not in a pipeline, or not compiled yet."""
+
+    policy: Policy = field(default_factory=Policy)
+    record: bool = False
+
+    def prepare(self, resources: Resources, step: str, image: object, can_grow: bool) -> Resources:
+        return self.policy.apply(resources)
+
+
 class Outline:
     """Checks a job's literals and sets its run-time values apart.
+
+    Args:
+        options: The policy, and whether to record.
+        inputs: Names to keep for run-time values.
+        key: The step's identity in a history, if that is not its name.
 
     Attributes:
         step: What to call the job in errors, and its step in a pipeline.
@@ -42,13 +80,19 @@ class Outline:
         inputs: The name that each run-time value has in it.
     """
 
-    def __init__(self, job: JobSpec) -> None:
+    def __init__(
+        self,
+        job: JobSpec,
+        options: Options | None = None,
+        inputs: Mapping[Ref, str] | None = None,
+        key: str = "",
+    ) -> None:
         if not isinstance(job, JobSpec):
             raise ResourceError(f"{quote(job)} is not a Job", "Pass Job(name, roles)")
         self.step = slug(literal_part(job.name))
-        self._writer = Writer()
+        self._writer = Writer(inputs)
         with blame(step=self.step):
-            self.data = _job(self._writer, job)
+            self.data = _job(self._writer, job, options or PolicyOnly(), key or self.step)
         self.inputs: dict[Ref, str] = self._writer.inputs
 
     def blueprint(self, values: slots.Values | None = None) -> Blueprint:
@@ -63,10 +107,10 @@ class Outline:
             known: Gives the values that a run-time value is known to take, if any.
         """
         for kind, label, formula in self._writer.run_time_fields:
-            refs = list(dict.fromkeys(formula.refs()))
+            refs = list(dict.fromkeys(replace(ref, path=()) for ref in formula.refs()))
             with blame(step=self.step), slots.within(label):
-                if field := slots.size_field(kind):
-                    Size(formula, field).check_known(known)
+                if place := slots.size_field(kind):
+                    Size(formula, place).check_known(lambda ref: known(replace(ref, path=())))
                     continue
                 for row in islice(product(*map(known, refs)), _MOST_COMBINATIONS):
                     values = {ref.name: value for ref, value in zip(refs, row, strict=True)}
@@ -79,6 +123,8 @@ class Outline:
 
 def literal_part(name: object) -> str:
     """A name without the run-time values in it."""
+    if isinstance(name, Formula):
+        return ""
     return "".join(part for part in Text.of(name).parts if isinstance(part, str))
 
 
@@ -97,14 +143,16 @@ def role_name(name: object) -> str:
     return f"{slug(name, _LONGEST_ROLE - 5)}-{digest(name)[:4]}"
 
 
-def _job(out: Writer, job: JobSpec) -> Data:
+def _job(out: Writer, job: JobSpec, options: Options, step: str) -> Data:
     name = out.value("text", "name", job.name)
     if isinstance(name, str) and not name.strip():
         raise ResourceError("the job has no name", "Give it one", field="name")
     roles = _roles(job.roles)
-    return metadata(out, job) | without_empty(
+    shared = metadata(out, job)
+    written = [_role(out, job, role, options, step) for role in roles]
+    return shared | without_empty(
         name=name,
-        roles=[_role(out, job, role) for role in roles],
+        roles=written,
         retries=out.value("count", "retries", job.retries),
         queue=out.optional("class", "queue", job.queue),
         priority_class=out.optional("class", "priority_class", job.priority_class),
@@ -112,6 +160,10 @@ def _job(out: Writer, job: JobSpec) -> Data:
         queue_timeout=out.optional("seconds", "queue_timeout", job.queue_timeout),
         ttl=out.optional("seconds", "ttl", job.ttl),
         elastic=None if job.elastic is None else _elastic(out, job.elastic, len(roles)),
+        on_oom=None if job.on_oom is None else _growth(out, job.on_oom),
+        runtime=out.optional("runtime", "runtime", job.runtime),
+        ceiling=dict(options.policy.ceiling),
+        notes=[note for role in written for note in role.pop("notes", [])],
     )
 
 
@@ -133,16 +185,57 @@ def _roles(given: object) -> Sequence[Role]:
     return roles
 
 
-def _role(out: Writer, job: JobSpec, role: Role) -> Data:
+def _role(out: Writer, job: JobSpec, role: Role, options: Options, step: str) -> Data:
     name = role_name(role.name)
     with out.at(f"role '{name}'"):
         if job.elastic is not None:
             _check_torchrun([*as_list(role.command, "command"), *as_list(role.args, "args")])
-        return {
-            "name": name,
-            "replicas": out.value("replicas", "replicas", role.replicas),
-            "template": pod_template(out, job, role),
-        }
+        replicas = out.value("replicas", "replicas", role.replicas)
+        key, image = f"{step}/{name}", _image_text(role.image)
+        resources = options.prepare(role_sizes.resources_of(role), key, image, can_grow=False)
+        template = pod_template(out, job, role, resources)
+        if options.record and resources.record is not False:
+            _record(out, template["spec"]["containers"][0], key, image)
+        return without_empty(
+            name=name,
+            replicas=replicas,
+            template=template,
+            placement=placement(out, job, role),
+            gpu_type=None
+            if role.gpu_type is None
+            else _gpu_type(out, role.gpu_type, options.policy),
+            notes=list(role_sizes.notes(name, resources)),
+        )
+
+
+def _gpu_type(out: Writer, wanted: object, policy: Policy) -> Data:
+    """The launcher makes the choice, since the role's own node selector may come with the run."""
+    types = {name: nodes._asdict() for name, nodes in policy.gpu_types.items()}
+    choices = {"types": types} if types else {"label": PRODUCT_LABEL}
+    return {"name": out.value("gpu_type", "gpu_type", wanted), **choices}
+
+
+def _image_text(image: object) -> str:
+    """With KFP's placeholders; empty if a formula chooses it."""
+    text = Text(()) if isinstance(image, Formula) else Text.of(image)
+    return text.fill({ref.name: ref.name for ref in text.refs})
+
+
+def _record(out: Writer, container: Data, key: str, image: str) -> None:
+    variables = container.get("env", [])
+    if not recorder.can_record(key, container.get("command"), [v["name"] for v in variables]):
+        return
+    prefix = recorder.prefix(key, image=image, is_worker=True)
+    container["command"] = [*out.each("argument", "command", prefix), *container["command"]]
+    container["env"] = [*variables, *recorder.request_variables()]
+
+
+def _growth(out: Writer, grow: Grow) -> Data:
+    if not isinstance(grow, Grow):
+        raise ResourceError(f"{quote(grow)} is no policy", "Use Grow()", field="on_oom")
+    grow.multipliers()  # Checks its factor and count.
+    up_to = out.optional("limits memory", "on_oom up_to", grow.up_to)
+    return {"factor": grow.factor, "retries": grow.retries, "up_to": up_to}
 
 
 def _check_torchrun(words: Sequence[object]) -> None:
@@ -161,8 +254,8 @@ def _elastic(out: Writer, elastic: Elastic, roles: int) -> Data:
         if roles != 1:
             raise ResourceError(f"an elastic job has one role, not {roles}", "Keep the trainers")
         data: Data = {
-            field: out.value(kind, field, getattr(elastic, field))
-            for field, kind in _ELASTIC_KINDS.items()
+            name: out.value(kind, name, getattr(elastic, name))
+            for name, kind in _ELASTIC_KINDS.items()
         }
         data["rdzv_endpoint"] = out.optional("endpoint", "rdzv_endpoint", elastic.rdzv_endpoint)
         data["rdzv_conf"] = {

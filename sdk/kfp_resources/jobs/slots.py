@@ -6,6 +6,7 @@ in a key is ``{"$pairs": [[key, value], ...]}``. The kind names the reader.
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +14,11 @@ from dataclasses import replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.jobs.shapes import SHAPES, conform
 from kfp_resources.sizing import names
-from kfp_resources.sizing.dimensions import type_formula
+from kfp_resources.sizing.dimensions import type_choice, type_formula
 from kfp_resources.sizing.fields import Field, resource_field, whole_field
-from kfp_resources.sizing.formula import VALUE, Formula
+from kfp_resources.sizing.formula import VALUE, Formula, quantity
 from kfp_resources.sizing.grammar import BYTES, CORES, WHOLE, format_bytes
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Text
@@ -41,10 +43,28 @@ _WORDS = {
     "rendezvous": ("c10d|etcd|etcd-v2", "a rendezvous backend", "c10d, etcd or etcd-v2"),
     "endpoint": (r"([-\w.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", "an endpoint", "host or host:port"),
     "setting": ("[^,]+", "a rendezvous setting", "a value with no comma"),
+    "runtime": (
+        f"(((Cluster)?TrainingRuntime/)?{_OBJECT_NAME})?",
+        "a runtime",
+        "a ClusterTrainingRuntime's name, or TrainingRuntime/NAME",
+    ),
+    "operator": ("|Equal|Exists", "an operator", "Equal or Exists"),
+    "effect": (
+        "|NoSchedule|PreferNoSchedule|NoExecute",
+        "an effect",
+        "NoSchedule, PreferNoSchedule or NoExecute",
+    ),
+    "relation": (
+        "In|NotIn|Exists|DoesNotExist|Gt|Lt",
+        "an operator",
+        "In, NotIn, Exists, DoesNotExist, Gt or Lt",
+    ),
+    "flag": ("(?i)true|false", "true or false", "one of them"),
 }
 _NUMBERS = {
     "replicas": Field("", WHOLE, 0, MAX_REPLICAS),
     "bound": Field("", WHOLE, 1, MAX_REPLICAS),
+    "weight": Field("", WHOLE, 1, 100),
     "port": Field("", WHOLE, 1, 65535),
     "count": Field("", WHOLE, 0, 2**31 - 2),  # Some backends count attempts, which is one more.
     "positive": whole_field("", 1),
@@ -128,17 +148,58 @@ def read(kind: str, formula: Formula, values: Values) -> Any:
     if field := size_field(kind):
         size = Size(formula, field)
         return size.amount(values) if kind in _NUMBERS else size.resolve(values)
+    formula, _ = pick(formula, values)
     if formula.operator != VALUE or formula.unit:
         text = _compute(formula, values)
     elif kind == "argument":
         # The kubelet expands $(NAME) and $$. The author may mean that; a value never does.
-        text = formula.text.fill({k: re.sub(r"\$(?=[$(]|\Z)", "$$", v) for k, v in values.items()})
+        text = "".join(
+            part if isinstance(part, str) else re.sub(r"\$(?=[$(]|\Z)", "$$", part.read(values))
+            for part in formula.text.parts
+        )
     else:
         text = formula.text.fill(values, trim=kind != "text")
     return text if kind in ("argument", "text") else _read_word(kind, text.strip())
 
 
+def pick(formula: Formula, values: Values) -> tuple[Formula, list[str]]:
+    """The branch that any `when` and `lookup` around a formula lead to, and why."""
+    reasons = []
+    while formula.branches:
+        choice = type_choice(formula, lambda branch: branch)
+        reasons.append(choice.explain(values))
+        formula = choice.pick(values)
+    return formula, reasons
+
+
+def _read_json(kind: str, text: str) -> Any:
+    """A whole setting, such as a list of tolerations. Empty text sets nothing."""
+    try:
+        given = json.loads(text or "null", parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        example = '[{"key": "gpu"}]' if kind == "tolerations" else '{"name": "value"}'
+        raise ResourceError(f"{quote(text)} is not JSON", f"Write it as in {example}") from None
+
+    def value(kind: str, label: str, item: object) -> Any:
+        with within(label):
+            if not isinstance(item, str | bool):
+                raise ResourceError(
+                    f"{quote(item)} is not a single value", "Write text or a number"
+                )
+            text = item if isinstance(item, str) else json.dumps(item)
+            return read(kind, quantity(Text((text,))), {})
+
+    is_one_toleration = kind == "tolerations" and isinstance(given, dict) and given
+    return conform(
+        SHAPES[kind], [given] if is_one_toleration else given or None, "", value, mapping
+    )
+
+
 def _read_word(kind: str, text: str) -> Any:
+    if kind in SHAPES:
+        return _read_json(kind, text)
+    if kind == "gpu_type":
+        return text
     if kind == "vendor":
         return names.gpu_resource(text)
     if kind == "seconds":
@@ -150,7 +211,7 @@ def _read_word(kind: str, text: str) -> Any:
     pattern, noun, example = _WORDS[kind]
     if not re.fullmatch(pattern, text):
         raise ResourceError(f"{quote(text)} is not {noun}", f"Use {example}")
-    return text
+    return text.lower() == "true" if kind == "flag" else text
 
 
 def seconds(text: str) -> float:

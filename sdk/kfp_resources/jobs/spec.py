@@ -10,12 +10,12 @@ from os import PathLike
 from typing import Any, Literal, Protocol
 
 from kfp_resources.sizing.formula import SizeValue
-from kfp_resources.sizing.resources import SizeOrPair
-from kfp_resources.sizing.text import TextValue
+from kfp_resources.sizing.growth import Grow
+from kfp_resources.sizing.resources import SizeOrPair, TextOrChoice
 
 Value = SizeValue | PathLike[str]
 """A literal, a run-time value, an f-string over them or a formula."""
-PathValue = TextValue | PathLike[str]
+PathValue = TextOrChoice | PathLike[str]
 Duration = SizeValue | timedelta
 """A number of seconds, text such as ``30m``, or a ``timedelta``."""
 
@@ -25,6 +25,9 @@ class KubernetesObject(Protocol):
 
     def to_dict(self) -> Mapping[str, object]: ...
 
+
+AsInKubernetes = Mapping[str, object] | KubernetesObject | TextOrChoice
+"""A mapping as Kubernetes writes it, one of its models, or a run-time value that holds JSON."""
 
 # These classes have no __eq__, because comparing one of KFP's values is always truthy.
 
@@ -48,11 +51,11 @@ class Mount:
 
     path: PathValue
     _: KW_ONLY
-    claim: TextValue | None = None
+    claim: TextOrChoice | None = None
     host_path: PathValue | None = None
     device: PathValue | None = None
-    secret: TextValue | None = None
-    config_map: TextValue | None = None
+    secret: TextOrChoice | None = None
+    config_map: TextOrChoice | None = None
     sub_path: PathValue | None = None
     read_only: bool = False
 
@@ -65,20 +68,27 @@ class PodSettings:
         env: Variables. A value may also be a ``valueFrom`` source, such as
             ``{"secretKeyRef": {"name": "hub", "key": "token"}}``.
         mounts: `Mount` objects, or a mapping from path to claim.
+        node_selector: Labels, whose keys may be run-time values too. This and the next three may
+            also be one run-time value, a dict or a list.
         tolerations: As Kubernetes writes them, or ``V1Toleration`` objects.
+        affinity: Likewise.
+        security_context: Likewise, with a container's keys and a pod's ``fsGroup``,
+            ``fsGroupChangePolicy``, ``supplementalGroups`` and ``sysctls``.
         labels: A job's go on the job itself as well as on its pods.
         annotations: Likewise.
     """
 
     env: Mapping[str, Value | Mapping[str, object]] | None = None
-    mounts: Sequence[Mount | Mapping[str, object]] | Mapping[str, TextValue] | None = None
-    node_selector: Mapping[Any, Value] | None = None  # A key may be a run-time value too.
-    tolerations: Sequence[Mapping[str, object] | KubernetesObject] | None = None
+    mounts: Sequence[Mount | Mapping[str, object]] | Mapping[str, TextOrChoice] | None = None
+    node_selector: Mapping[Any, Value] | TextOrChoice | None = None
+    tolerations: Sequence[AsInKubernetes] | TextOrChoice | None = None
+    affinity: AsInKubernetes | None = None
+    security_context: AsInKubernetes | None = None
     labels: Mapping[str, Value] | None = None
     annotations: Mapping[str, Value] | None = None
-    service_account: TextValue | None = None
+    service_account: TextOrChoice | None = None
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    image_pull_secrets: Sequence[TextValue] | None = None
+    image_pull_secrets: Sequence[TextOrChoice] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,17 +102,20 @@ class Role(PodSettings):
         command: A list. No shell reads it. None runs the image's entry point.
         replicas: How many workers. A role may have 0, so long as the job has a worker.
         args: More arguments, after the command.
+        gpu_type: A name in the policy's ``gpu_types`` or, with no such table, a value of the label
+            ``nvidia.com/gpu.product``.
         shm: The size of ``/dev/shm``, or True for as much as the memory limit allows.
         requests: Other resources by name, such as ``{"hugepages-2Mi": "1Gi"}``.
         limits: Likewise. Devices need only be named here.
         ports: A mapping from name to number, or a list of numbers.
+        record: False keeps the recorder out of this role, for an image with no shell.
 
     >>> Role("worker", "pytorch/pytorch", ["torchrun", "train.py"], replicas=4, gpu=1).replicas
     4
     """
 
     name: str
-    image: TextValue
+    image: TextOrChoice
     command: Sequence[Value] | None = None
     replicas: SizeValue = 1
     _: KW_ONLY
@@ -110,13 +123,15 @@ class Role(PodSettings):
     cpu: SizeOrPair | None = None
     memory: SizeOrPair | None = None
     gpu: SizeOrPair | None = None
-    gpu_vendor: TextValue | None = None
+    gpu_vendor: TextOrChoice | None = None
+    gpu_type: TextOrChoice | None = None
     ephemeral_storage: SizeOrPair | None = None
     shm: SizeValue | bool | None = None
     requests: Mapping[str, SizeValue] | None = None
     limits: Mapping[str, SizeValue] | None = None
     ports: Mapping[str, SizeValue] | Sequence[SizeValue] | None = None
     working_dir: PathValue | None = None
+    record: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +161,11 @@ class Elastic:
     max_replicas: SizeValue
     _: KW_ONLY
     nproc_per_node: SizeValue = 1
-    rdzv_backend: TextValue = "c10d"
-    rdzv_endpoint: TextValue | None = None
+    rdzv_backend: TextOrChoice = "c10d"
+    rdzv_endpoint: TextOrChoice | None = None
     rdzv_conf: Mapping[str, Value] | None = None
     max_restarts: SizeValue = 20
-    pattern: TextValue | re.Pattern[str] | None = None
+    pattern: TextOrChoice | re.Pattern[str] | None = None
     warmup: SizeValue = 3
     window: SizeValue = 20
     margin: SizeValue = 0.05
@@ -163,13 +178,15 @@ class Elastic:
 class JobSpec(PodSettings):
     """The fields of a `Job`, which documents and checks them."""
 
-    name: TextValue
+    name: TextOrChoice
     roles: Sequence[Role]
     retries: SizeValue = 0
     _: KW_ONLY
-    queue: TextValue | None = None
-    priority_class: TextValue | None = None
+    queue: TextOrChoice | None = None
+    priority_class: TextOrChoice | None = None
     elastic: Elastic | None = None
-    namespace: TextValue | None = None
+    namespace: TextOrChoice | None = None
     queue_timeout: Duration | None = None
     ttl: Duration | None = None
+    on_oom: Grow | None = None
+    runtime: TextOrChoice | None = None

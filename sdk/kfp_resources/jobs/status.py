@@ -34,7 +34,7 @@ class Worker:
     def container(self) -> str:
         """The name of its own container; a webhook may have added others."""
         names = [each["name"] for each in self.pod["spec"]["containers"]]
-        return "pytorch" if "pytorch" in names else "main"
+        return next((name for name in ("pytorch", "main") if name in names), "node")
 
     @property
     def container_status(self) -> Data:
@@ -62,7 +62,8 @@ class Worker:
         if status.get("reason"):  # The kubelet evicted the pod, or would not admit it.
             reason = f"{status['reason']}: {status.get('message', '')}"
         when = end.get("finishedAt") or self.pod["metadata"]["creationTimestamp"]
-        return Failure(when, self.label, self.name, reason, end.get("message", ""))
+        was_killed = end.get("reason") == "OOMKilled"
+        return Failure(when, self.label, self.name, reason, end.get("message", ""), was_killed)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Failure:
     pod: str
     reason: str
     last_lines: str
+    is_out_of_memory: bool = False
 
     def __str__(self) -> str:
         return f"{self.label} (pod {self.pod}) failed: {self.reason}"

@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import re
-from collections.abc import Collection, Iterable, Mapping
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.jobs.role_sizes import write_sizes
+from kfp_resources.jobs.shapes import SHAPES, as_list, as_mapping, one_of
 from kfp_resources.jobs.spec import Elastic, JobSpec, Mount, PodSettings, Role
-from kfp_resources.jobs.writer import Writer, as_flag, as_list, as_mapping, pairs, without_empty
+from kfp_resources.jobs.writer import Writer, as_flag, is_one_value, without_empty
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing import names
-from kfp_resources.sizing.resources import SHM_PATH, Place, Resources, RunTimeDevice
+from kfp_resources.sizing.growth import Grow
+from kfp_resources.sizing.resources import SHM_PATH, Resources
 
-Model = TypeVar("Model", bound=Mount | PodSettings | Elastic)
+Model = TypeVar("Model", bound=Mount | PodSettings | Elastic | Grow)
 
-_SIZES = ("cpu", "memory", "gpu", "gpu_vendor", "ephemeral_storage")
 _ENV_NAME = "[-._a-zA-Z][-._a-zA-Z0-9]*"
 _ENV_SOURCES = ("secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")
 _PORT_NAME = "(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*"
 _PULL_POLICIES = ("Always", "IfNotPresent", "Never")
-_TOLERATION_KINDS = {
-    "key": "key",
-    "operator": "label",
-    "value": "label",
-    "effect": "label",
-    "tolerationSeconds": "count",
-}
-_TOLERATION_CHOICES = {
-    "operator": ("Equal", "Exists"),
-    "effect": ("NoSchedule", "PreferNoSchedule", "NoExecute"),
-}
 # For each source of a mount: the volume's type, the key that names the source, and its kind.
 _SOURCES = {
     "claim": ("persistentVolumeClaim", "claimName", "name"),
@@ -44,10 +33,9 @@ _SOURCES = {
 }
 
 
-def pod_template(out: Writer, job: JobSpec, role: Role) -> Data:
+def pod_template(out: Writer, job: JobSpec, role: Role, resources: Resources) -> Data:
     """The role's pod template, with the job's settings beneath the role's own."""
     settings = _merge(job, role)
-    resources = _resources_of(role)
     mounts = _mounts(settings.mounts)
     volumes, volume_mounts = _volumes(out, mounts, resources.shm)
     if settings.image_pull_policy is not None:
@@ -67,14 +55,24 @@ def pod_template(out: Writer, job: JobSpec, role: Role) -> Data:
     )
     secrets = out.each("name", "image_pull_secrets", settings.image_pull_secrets)
     spec = without_empty(
-        containers=[container | {"resources": _resources(out, resources)}],
+        containers=[container | {"resources": write_sizes(out, resources)}],
         volumes=volumes,
-        nodeSelector=_node_selector(out, as_mapping(settings.node_selector, "node_selector")),
-        tolerations=[_toleration(out, each) for each in settings.tolerations or []],
         serviceAccountName=out.optional("name", "service_account", settings.service_account),
         imagePullSecrets=[{"name": secret} for secret in secrets],
     )
     return {"metadata": metadata(out, settings), "spec": spec}
+
+
+def placement(out: Writer, job: JobSpec, role: Role) -> Data:
+    """The job's and the role's part of each setting that `placement.place` puts into the pod."""
+    settings: Data = {name: [] for name in SHAPES}
+    for name in SHAPES:
+        for given in (getattr(job, name), getattr(role, name)):
+            parts = [] if given is None else [given]
+            if name == "tolerations" and not is_one_value(given):  # An item may be one value too.
+                parts = [each if is_one_value(each) else [each] for each in as_list(given, name)]
+            settings[name] += [out.setting(name, part) for part in parts]
+    return without_empty(**settings)
 
 
 def metadata(out: Writer, settings: PodSettings) -> Data:
@@ -91,13 +89,6 @@ def metadata(out: Writer, settings: PodSettings) -> Data:
     return result
 
 
-def one_of(value: object, choices: Collection[str], field: str) -> None:
-    if not isinstance(value, str) or value not in choices:
-        close = difflib.get_close_matches(str(value), choices, 1)
-        remedy = f"You probably meant {close[0]}" if close else f"Use one of {', '.join(choices)}"
-        raise ResourceError(f"{quote(value)} is not known", remedy, field=field)
-
-
 def construct(kind: type[Model], data: object, field: str) -> Model:
     """One of the model's classes from a mapping of its arguments."""
     arguments = as_mapping(data, field)
@@ -112,47 +103,14 @@ def construct(kind: type[Model], data: object, field: str) -> Model:
 
 def _merge(job: JobSpec, role: Role) -> PodSettings:
     merged: Data = {"mounts": [*_mounts(job.mounts), *_mounts(role.mounts)]}
-    for field in ("env", "node_selector", "labels", "annotations"):
+    for field in ("env", "labels", "annotations"):
         shared, own = (as_mapping(getattr(each, field), field) for each in (job, role))
         merged[field] = {**shared, **own}
-    for field in ("tolerations", "image_pull_secrets"):
-        merged[field] = [x for each in (job, role) for x in as_list(getattr(each, field), field)]
+    field = "image_pull_secrets"
+    merged[field] = [name for each in (job, role) for name in as_list(getattr(each, field), field)]
     for field in ("service_account", "image_pull_policy"):
         merged[field] = getattr(job if getattr(role, field) is None else role, field)
     return PodSettings(**merged)
-
-
-def _resources_of(role: Role) -> Resources:
-    given = {name: getattr(role, name) for name in _SIZES}
-    sized = partial(Resources.of, **given, shm=None if role.shm is False else role.shm)
-    named = {place: str(value) for place, value in sized().items()}
-
-    def others(section: str) -> Data:
-        """A role may repeat a size there, so long as it is the same."""
-        given = as_mapping(getattr(role, section), section).items()
-        return {
-            k: v for k, v in given if v is not None and named.get(Place(section, str(k))) != str(v)
-        }
-
-    return sized(requests=others("requests"), limits=others("limits"))
-
-
-def _resources(out: Writer, resources: Resources) -> Data:
-    sections: dict[str, list[list[object]]] = {"requests": [], "limits": []}
-    for name in {**resources.requests, **resources.limits}:
-        request, limit = resources.requests.get(name), resources.limits.get(name)
-        key, resource = name, str(name)
-        if isinstance(name, RunTimeDevice):
-            key, resource = out.value("vendor", "", name.text), names.DEFAULT_GPU
-        if names.is_extended_resource(resource):  # A device's request and limit must be equal.
-            request = limit if request is None else request
-            limit = request if limit is None else limit
-        shown = "gpu" if resource == names.DEFAULT_GPU else resource
-        for section, value in (("requests", request), ("limits", limit)):
-            if value is not None:
-                size = out.value(f"{section} {resource}", f"{shown} {section[:-1]}", value)
-                sections[section].append([key, size])
-    return without_empty(**{section: pairs(items) for section, items in sections.items()})
 
 
 def _variable(out: Writer, name: object, value: object) -> Data:
@@ -186,26 +144,6 @@ def _ports(out: Writer, ports: object) -> list[Data]:
         {"name": name, "containerPort": out.value("port", f"port {name}", port)}
         for name, port in ports.items()
     ]
-
-
-def _node_selector(out: Writer, selector: Mapping[Any, Any]) -> Data:
-    field = "node_selector"
-    return pairs(
-        [[out.value("key", field, k), out.value("label", field, v)] for k, v in selector.items()]
-    )
-
-
-def _toleration(out: Writer, given: Any) -> Data:
-    fields = given.to_dict() if hasattr(type(given), "to_dict") else given
-    result = {}
-    for key, value in as_mapping(fields, "tolerations").items():
-        key = "tolerationSeconds" if key == "toleration_seconds" else key
-        one_of(key, _TOLERATION_KINDS, "tolerations")
-        if value is not None and str(value):
-            result[key] = out.value(_TOLERATION_KINDS[key], f"toleration {key}", value)
-            if key in _TOLERATION_CHOICES and isinstance(result[key], str):
-                one_of(result[key], _TOLERATION_CHOICES[key], f"toleration {key}")
-    return result
 
 
 def _mounts(given: object) -> list[Mount]:

@@ -35,7 +35,7 @@ def check_queue(api: Api, backend: Backend, job: Blueprint) -> None:
         ) from None
 
 
-def kueue_status(api: Api, manifest: Data) -> Status:
+def kueue_status(api: Api, backend: Backend, manifest: Data) -> Status:
     """What Kueue says of a suspended job."""
     labels = manifest["metadata"]["labels"]
     place = f"in the queue '{labels[KUEUE_QUEUE]}'"
@@ -54,7 +54,11 @@ def kueue_status(api: Api, manifest: Data) -> Status:
         return Status("Queued", "; ".join([place, *reasons]))
     if priority := labels.get(f"{KUEUE}/priority-class"):
         place += f", with the WorkloadPriorityClass '{priority}'"
-    return Status("Queued", f"{place}; Kueue has made no Workload for it yet")
+    return Status(
+        "Queued",
+        f"{place}; Kueue has made no Workload for it yet. If it makes none, add"
+        f" {backend.kueue_integration} to integrations.frameworks in Kueue's configuration",
+    )
 
 
 def pending_status(api: Api, backend: Backend, manifest: Data, workers: Sequence[Worker]) -> Status:
@@ -69,16 +73,21 @@ def pending_status(api: Api, backend: Backend, manifest: Data, workers: Sequence
             group = api.call("get", POD_GROUPS, f"{name}-{uid}")
             if group.get("status", {}).get("phase", "Pending") == "Pending":
                 place = f"in the queue '{manifest['spec']['queue']}'"
-                why = _latest_event(api, name, "reason=Unschedulable")
+                why = _latest_event(api, [f"{name}-{uid}"], "reason=Unschedulable")
                 return Status("Queued", "; ".join(filter(None, [place, why])))
-    return Status("Pending", _latest_event(api, name, "type=Warning") or "its workers are starting")
+    subjects = [pending[0].name] if pending else [name, *backend.children(manifest)]
+    why = _latest_event(api, subjects, "type=Warning")
+    return Status("Pending", why or "its workers are starting")
 
 
-def _latest_event(api: Api, name: str, selector: str) -> str:
-    """About the job or what is named after it: quotas, mounts and the like."""
-    events = api.items(EVENTS, fieldSelector=selector)
-    ours = [e for e in events if f"{e['involvedObject'].get('name')}-".startswith(f"{name}-")]
-    return explain(max(ours, key=lambda event: event.get("lastTimestamp") or "", default={}))
+def _latest_event(api: Api, subjects: Sequence[str], selector: str) -> str:
+    """About the objects of these names: quotas, mounts and the like."""
+    events = [
+        event
+        for name in subjects
+        for event in api.items(EVENTS, fieldSelector=f"involvedObject.name={name},{selector}")
+    ]
+    return explain(max(events, key=lambda event: event.get("lastTimestamp") or "", default={}))
 
 
 def _from_kueue(api: Api, verb: Verb, resource: Resource, name: str = "", **query: str) -> Data:

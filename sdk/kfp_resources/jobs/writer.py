@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from numbers import Number
 from os import PathLike
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.files.documents import Boolean
 from kfp_resources.jobs import slots
-from kfp_resources.sizing.dimensions import type_formula
+from kfp_resources.jobs.shapes import SHAPES, as_list, conform
+from kfp_resources.sizing.dimensions import type_choice, type_formula
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.formula import VALUE, Formula, quantity
 from kfp_resources.sizing.grammar import BYTES, CORES
+from kfp_resources.sizing.outcomes import map_outcomes
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
 
@@ -23,6 +27,7 @@ from kfp_resources.sizing.text import Ref, Text
 _RUN_PLACEHOLDER = re.compile(
     r"(\{\{(?:workflow\.(?:uid|name|namespace)|pod\.name|\$\.pipeline_\w+)\}\})"
 )
+_WORKSPACE = "{{$.workspace_path}}"  # KFP 2's dsl.WORKSPACE_PATH_PLACEHOLDER.
 
 
 class Writer:
@@ -33,8 +38,8 @@ class Writer:
         run_time_fields: The kind, label and formula of each slot.
     """
 
-    def __init__(self) -> None:
-        self.inputs: dict[Ref, str] = {}
+    def __init__(self, inputs: Mapping[Ref, str] | None = None) -> None:
+        self.inputs = dict(inputs or {})
         self.run_time_fields: list[tuple[str, str, Formula]] = []
         self._places: list[str] = []
 
@@ -57,7 +62,7 @@ class Writer:
             _check_type(kind, formula)
             place = ", ".join(filter(None, self._places))
         self.run_time_fields.append((kind, place, formula))
-        stored = formula.to_data(lambda ref: self.inputs.setdefault(ref, str(len(self.inputs))))
+        stored = formula.to_data(self._name)
         return {slots.SLOT: [kind, place, stored]}
 
     def optional(self, kind: str, label: str, value: object) -> Any:
@@ -65,6 +70,23 @@ class Writer:
 
     def each(self, kind: str, label: str, values: object) -> list[Any]:
         return [self.value(kind, label, value) for value in as_list(values, label)]
+
+    def setting(self, name: str, given: object) -> Any:
+        """One of `SHAPES`: written out with any run-time values in it, or all one value."""
+        if is_one_value(given):
+            return self.value(name, name, given)
+        return conform(SHAPES[name], given, name, self.value, pairs)
+
+    def _name(self, ref: Ref) -> str:
+        """The fields of one dict share an input."""
+        return self.inputs.setdefault(replace(ref, path=()), str(len(self.inputs)))
+
+
+def is_one_value(given: object) -> bool:
+    """Whether it is a formula or a run-time value, rather than a list or a mapping of them."""
+    if isinstance(given, Mapping | list | tuple) or hasattr(type(given), "to_dict"):
+        return False
+    return isinstance(given, Formula) or bool(Text.of(given).refs)
 
 
 def pairs(items: list[list[Any]]) -> dict[str, Any]:
@@ -79,26 +101,9 @@ def without_empty(**fields: Any) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value not in (None, [], {})}
 
 
-def as_list(value: object, field: str) -> Sequence[Any]:
-    if value is None or isinstance(value, list | tuple):
-        return value or []
-    remedy = "Write a list, whose items may be run-time values"
-    if field in ("command", "args"):
-        remedy = "Write ['python', 'train.py'] or, for a shell, ['sh', '-c', 'a && b']"
-    raise ResourceError(f"{quote(value)} is not a list", remedy, field=field)
-
-
-def as_mapping(value: object, field: str) -> Mapping[Any, Any]:
-    if value is None or isinstance(value, Mapping):
-        return value or {}
-    raise ResourceError(
-        f"{quote(value)} is not a mapping", "Write one as in {'name': 'value'}", field=field
-    )
-
-
 def as_flag(value: object, field: str) -> bool:
-    if isinstance(value, bool):
-        return value
+    if isinstance(value, bool | Boolean):
+        return str(value).lower() == "true"
     raise ResourceError(f"{quote(value)} is not true or false", "Write one of them", field=field)
 
 
@@ -106,7 +111,7 @@ def _formula(value: object) -> Formula:
     if isinstance(value, timedelta):
         return quantity(value.total_seconds())
     if isinstance(value, Formula):
-        return value
+        return map_outcomes(value, _with_run_identity)
     text = Text.of(value)
     is_run_time = len(text.parts) == len(text.refs) == 1
     if not is_run_time and not isinstance(value, str | Number | PathLike | Text):
@@ -114,20 +119,36 @@ def _formula(value: object) -> Formula:
             f"{quote(value)} is not a single value",
             "Write text or a number, or pass one of a step's outputs",
         )
+    return _with_run_identity(quantity(text))
+
+
+def _with_run_identity(formula: Formula) -> Formula:
+    """Makes a run-time value of each placeholder that the engine would fill in."""
+    if formula.operator != VALUE:
+        return formula
     parts: list[str | Ref] = []
-    for part in text.parts:
+    for part in formula.text.parts:
         if isinstance(part, Ref):
             parts.append(part)
+        elif _WORKSPACE in part:
+            raise ResourceError(
+                "KFP mounts its workspace only in the pipeline's own steps, not in a job's workers",
+                "Make a claim with kubernetes.CreatePVC, and give it to Mount(path, claim=...)",
+            )
         else:
             pieces = enumerate(_RUN_PLACEHOLDER.split(part))
             parts += [Ref(piece) if i % 2 else piece for i, piece in pieces if piece]
-    return quantity(Text(tuple(parts)))
+    return Formula(VALUE, text=Text(tuple(parts)), unit=formula.unit)
 
 
 def _check_type(kind: str, formula: Formula) -> None:
-    """Refuses a formula that no run-time value could give a meaning."""
+    """Refuses a formula that no run-time value could give a meaning, and any bad branch."""
     if field := slots.size_field(kind):
         Size(formula, field)
+    elif formula.branches:
+        type_choice(formula, lambda branch: _check_type(kind, branch))
+    elif not any(formula.refs()):
+        slots.read(kind, formula, {})
     elif formula.operator != VALUE:
         try:
             type_formula(formula, Field("", CORES))

@@ -16,10 +16,9 @@ from kfp_resources.jobs.backends.workers import SERVE_A_STORE
 from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.model import Elastic, Job, Mount, Role
 from kfp_resources.jobs.outline import literal_part, role_name
+from kfp_resources.jobs.shapes import as_list, as_mapping, one_of
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.spec import Value
-from kfp_resources.jobs.template import one_of
-from kfp_resources.jobs.writer import as_list, as_mapping
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing.dimensions import type_formula
 from kfp_resources.sizing.fields import resource_field
@@ -35,6 +34,8 @@ ROLE_NAME = "torchx.pytorch.org/role-name"
 _ROLE_INDEX = "torchx.pytorch.org/role-index"
 
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+# What TorchX's own scheduler leaves to the node when a role asks for a whole machine.
+_NODE_MILLICORES, _NODE_MEGABYTES = 100, 1024
 _FIELD_PATH = "[FIELD_PATH]"
 _SETTINGS = [field.name for field in fields(Job) if field.name != "roles"]
 
@@ -136,14 +137,19 @@ def _role(role: specs.Role, index: int, nodes: Nodes, macros: Macros, *, is_elas
     has_entrypoint = str(role.entrypoint) not in (specs.api.MISSING, "", "None")
     mounts = [_mount(mount) for mount in as_list(role.mounts, "mounts")]
     resource = role.resource
+    cpu, megabytes = _if_set(resource.cpu), _if_set(resource.memMB)
+    is_machine = _INSTANCE_TYPE in resource.capabilities
     return Role(
         role.name,
         role.image,
         values_as_arguments([role.entrypoint, *args]) if has_entrypoint else None,
         role.num_replicas,
         args=None if has_entrypoint else values_as_arguments(args),
-        cpu=_if_set(resource.cpu),
-        memory=_memory(_if_set(resource.memMB)),
+        cpu=(_cpu_request(cpu) if is_machine else cpu, cpu),
+        memory=(
+            _memory_request(megabytes) if is_machine else _memory(megabytes),
+            _memory(megabytes),
+        ),
         gpu=_if_set(resource.gpu),
         limits={name: n for name, n in resource.devices.items() if _if_set(n) is not None},
         shm=macros is IN_A_JOB and all(str(m.path).rstrip("/") != "/dev/shm" for m in mounts),
@@ -194,6 +200,19 @@ def _memory(megabytes: SizeValue | None) -> Formula | None:
     except ResourceError:
         return megabytes
     return megabytes * "1Mi"
+
+
+def _cpu_request(cores: SizeValue | None) -> SizeValue | None:
+    if isinstance(cores, int | float) and cores * 1000 > _NODE_MILLICORES:
+        return f"{round(cores * 1000) - _NODE_MILLICORES}m"
+    return cores
+
+
+def _memory_request(megabytes: SizeValue | None) -> SizeValue | None:
+    """TorchX counts it in units of 10**6 bytes, and its instance types fit only that way."""
+    if isinstance(megabytes, int) and megabytes > _NODE_MEGABYTES:
+        return f"{megabytes - _NODE_MEGABYTES}M"
+    return _memory(megabytes)
 
 
 def _variable(value: Value) -> Value | Data:

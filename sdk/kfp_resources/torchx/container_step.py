@@ -16,7 +16,8 @@ from torchx import specs
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs.blueprint import digest, slug
-from kfp_resources.jobs.writer import as_mapping, without_empty
+from kfp_resources.jobs.shapes import as_mapping
+from kfp_resources.jobs.writer import without_empty
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.manifests import CountAsText, JsonText
 from kfp_resources.kfp1.scope import require_our_compiler

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cached_property
-from typing import Any, Dict  # noqa: UP035 (TorchX 0.7 knows an option's type only as Dict)
+from typing import Any, Dict, List  # noqa: UP035 (TorchX 0.7 knows an option's type only by these)
 
 from torchx import specs
 from torchx.runner import config
@@ -19,7 +21,8 @@ from torchx.schedulers.api import (
     filter_regex,
 )
 
-from kfp_resources.errors import ResourceError, quote
+from kfp_resources.errors import JobWarning, ResourceError, quote
+from kfp_resources.files.policy import read_policy
 from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import backend_named
@@ -27,6 +30,7 @@ from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.slots import read
+from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube.api import Api, Data
 from kfp_resources.kube.connection import connect
 from kfp_resources.sizing.formula import quantity
@@ -121,6 +125,16 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
             type_=Dict[str, str],  # noqa: UP006
             help="for the job and its pods, as key:value;key:value",
         )
+        options.add(
+            "node_selector",
+            type_=Dict[str, str],  # noqa: UP006
+            help="the nodes' labels, as key:value;key:value",
+        )
+        options.add(
+            "tolerations",
+            type_=List[str],  # noqa: UP006
+            help="the taints to tolerate, each as key, key:effect or key:value:effect",
+        )
         return options
 
     def _validate(self, app: specs.AppDef, scheduler: str, cfg: object = None) -> None:
@@ -135,11 +149,17 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
             app,
             queue=cfg["local_queue"],
             annotations=annotations | (cfg.get("annotations") or {}),
+            node_selector=cfg.get("node_selector"),
+            tolerations=[_toleration(each) for each in cfg.get("tolerations") or []],
             elastic=None,
             **{key: cfg.get(key) for key in ("namespace", "priority_class", "service_account")},
         )
         backend = "job" if len(app.roles) == 1 else "jobset"
-        request = KueueRequest(client.literal_blueprint(job), backend, client.render(job, backend))
+        policy = read_policy(None)
+        blueprint = client.literal_blueprint(job, policy)
+        for warning in warnings_for(backend_named(backend), blueprint):
+            warnings.warn(warning, JobWarning, stacklevel=2)
+        request = KueueRequest(blueprint, backend, client.render(job, backend, policy=policy))
         return specs.AppDryRunInfo(request, str)
 
     def _cancel_existing(self, app_id: str) -> None:
@@ -169,6 +189,16 @@ def create_scheduler(session_name: str, **kwargs: object) -> KueueJobScheduler:
 
 def _app_id(handle: JobHandle) -> str:
     return f"{handle.api.namespace}:{handle.name}"
+
+
+def _toleration(taint: str) -> Data:
+    """As kubectl writes a taint, but a colon may stand for the ``=``, at which TorchX splits."""
+    if not (match := re.fullmatch("([^:=]+)(?:=([^:]*)|:([^:]*)(?=:))?(?::([^:]*))?", taint)):
+        remedy = "Write key, key:effect or key:value:effect"
+        raise ResourceError(f"{quote(taint)} is not a taint", remedy, field="tolerations")
+    key, value, effect = match[1], match[2] or match[3], match[4]
+    operator = "Equal" if value else "Exists"
+    return {"key": key, "operator": operator, "value": value, "effect": effect}
 
 
 def _partial_admission(app: specs.AppDef) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""JobSet, Kueue, Volcano and Kubeflow's training operator, with their admission webhooks.
+"""JobSet, Kueue, Volcano, Trainer and the training operator, with their admission webhooks.
 
 All of them listen in the node's network, each on a port of its own.
 """
@@ -13,11 +13,13 @@ from tests.cluster.harness.cluster import has_condition, manifest
 from tests.cluster.harness.crds import schemaless
 from tests.cluster.harness.node import Node
 from tests.cluster.harness.programs import controller
+from tests.cluster.harness.rest import Manifest
 from tests.cluster.harness.sandbox import flags
 
 JOBSET = "jobset.x-k8s.io/v1alpha2"
 KUEUE = "kueue.x-k8s.io/v1beta2"
 PYTORCH_JOB = "kubeflow.org/v1"
+TRAINER = "trainer.kubeflow.org/v1alpha1"
 VOLCANO_JOB = "batch.volcano.sh/v1alpha1"
 VOLCANO_QUEUE = "scheduling.volcano.sh/v1beta1"
 
@@ -85,8 +87,42 @@ def start_training_operator(node: Node) -> None:
     webhooks.wait_for_refusal(node, "training", misnamed_container)
 
 
+def start_trainer(node: Node) -> None:
+    """Starts Kubeflow Trainer, which needs JobSet, with the runtime ``torch-distributed``."""
+    port = 9445
+    node.load_crds("trainer")
+    webhooks.register_kind(node, "trainer", port, TRAINER, "TrainJob")
+    config = {
+        "apiVersion": f"config.{TRAINER}",
+        "kind": "Configuration",
+        "leaderElection": {"leaderElect": False},
+        "health": {"healthProbeBindAddress": "0"},
+        "metrics": {"bindAddress": "0"},
+        "certManagement": {"enable": False},
+        "webhook": {"host": "127.0.0.1", "port": port},
+    }
+    node.sandbox.start(
+        controller("trainer"),
+        *flags(config=node.sandbox.write("trainer.json", config), kubeconfig=node.inner_kubeconfig),
+        prefix=webhooks.with_certificate_in("/tmp/k8s-webhook-server/serving-certs"),
+    )
+    node.create(torch_runtime("ClusterTrainingRuntime", "torch-distributed"))
+    no_runtime = manifest(TRAINER, "TrainJob", "probe", spec={"runtimeRef": {"name": "none"}})
+    webhooks.wait_for_refusal(node, "trainer", no_runtime)
+
+
+def torch_runtime(kind: str, name: str, **job_spec: object) -> Manifest:
+    """Returns a runtime like the one that Trainer ships. `job_spec` goes into its Job."""
+    pod = {"spec": {"containers": [{"name": "node", "image": images.TORCH}]}}
+    labels = {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
+    job = {"metadata": {"labels": labels}, "spec": {"template": pod, **job_spec}}
+    template = {"spec": {"replicatedJobs": [{"name": "node", "template": job}]}}
+    spec = {"mlPolicy": {"numNodes": 1, "torch": {}}, "template": template}
+    return manifest(TRAINER, kind, name, spec=spec)
+
+
 class Kueue:
-    """Kueue, managing Jobs (elastic ones too), JobSets and PyTorchJobs that name a queue."""
+    """Kueue, for Jobs (elastic ones too), JobSets, PyTorchJobs and TrainJobs that name a queue."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -94,18 +130,24 @@ class Kueue:
     def start(self) -> None:
         """Starts the controller, and adds the flavor that all queues use."""
         node, port = self.node, 9443
-        node.load_crds("kueue", "jobset", "kubeflow-pytorchjob")
+        node.load_crds("kueue", "jobset", "kubeflow-pytorchjob", "trainer")
         unused = "AdmissionCheck Cohort MultiKueueCluster MultiKueueConfig Topology"
         node.define(*(schemaless(KUEUE, kind, scope="Cluster") for kind in unused.split()))
         for api_version, kind in (
             *[("batch/v1", "Job"), (JOBSET, "JobSet"), (PYTORCH_JOB, "PyTorchJob")],
+            (TRAINER, "TrainJob"),
             *[(KUEUE, "ClusterQueue"), (KUEUE, "ResourceFlavor"), (KUEUE, "Workload")],
         ):
             webhooks.register_kind(node, "kueue", port, api_version, kind)
         config = {
             **_manager_config(node, KUEUE, port),
             "integrations": {
-                "frameworks": ["batch/job", "jobset.x-k8s.io/jobset", "kubeflow.org/pytorchjob"]
+                "frameworks": [
+                    "batch/job",
+                    "jobset.x-k8s.io/jobset",
+                    "kubeflow.org/pytorchjob",
+                    "trainer.kubeflow.org/trainjob",
+                ]
             },
             # The visibility server would write its certificate to the host's root folder.
             "featureGates": {"ElasticJobsViaWorkloadSlices": True, "VisibilityOnDemand": False},

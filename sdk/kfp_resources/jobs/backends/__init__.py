@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.backends.base import Backend
 
-BackendName = Literal["job", "jobset", "volcano", "pytorchjob"]
+BackendName = Literal["job", "jobset", "volcano", "pytorchjob", "trainjob"]
 NAMES: tuple[BackendName, ...] = get_args(BackendName)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.blueprint import Blueprint, Count, slug
@@ -32,6 +32,10 @@ class Backend(ABC):
         success_condition: The type of the condition that a job has once it has succeeded.
         companions: The other kinds that it makes, which the job then owns.
         uses_kueue: Whether a queue is Kueue's.
+        kueue_integration: What Kueue's configuration calls its kind.
+        create_options: The query of the request that creates the job.
+        takes_runtime: Whether a job may name a runtime.
+        counts_gpus: Whether torchrun starts a process for each GPU without being told to.
         size_paths: JSON pointers to the fields that hold an elastic job's number of workers.
     """
 
@@ -41,6 +45,10 @@ class Backend(ABC):
     success_condition = "Complete"
     companions: tuple[Resource, ...] = ()
     uses_kueue = True
+    kueue_integration = ""
+    create_options: Mapping[str, str] = {}
+    takes_runtime = False
+    counts_gpus = False
     size_paths: Sequence[str] = ()
 
     def render(self, job: Blueprint, name: str) -> list[Data]:
@@ -49,11 +57,14 @@ class Backend(ABC):
         Raises:
             ResourceError: If the job asks for something that this backend cannot do.
         """
+        if job.runtime and not self.takes_runtime:
+            raise self.refuse("runtime", "has no runtimes", "Use backend='trainjob'")
         record = {
             "version": RECORD_VERSION,
             "roles": [group.name for group in job.groups],
             "workers": job.elastic["min_replicas"] if job.elastic else job.workers,
             "elastic": job.elastic,
+            **({"attempt": job.attempt} if job.on_oom else {}),
         }
         labels = job.labels | {JOB_LABEL: name, NAME_LABEL: slug(job.name)}
         if job.queue and self.uses_kueue:
@@ -63,6 +74,8 @@ class Backend(ABC):
         annotations = job.annotations | {RECORD_ANNOTATION: json.dumps(record)}
         metadata = {"name": name, "labels": labels, "annotations": annotations}
         manifests = self.complete(job, name, self.resource.manifest(metadata))
+        if job.elastic and KUEUE_QUEUE in labels:
+            self.allow_resizing_in_queue(manifests[0])
         if job.namespace:
             for manifest in manifests:
                 manifest["metadata"]["namespace"] = job.namespace
@@ -89,6 +102,18 @@ class Backend(ABC):
             return Status("Succeeded")
         is_suspended = spec.get("runPolicy", spec).get("suspend")
         return Status("Queued", "it is suspended") if is_suspended else None
+
+    def allow_resizing_in_queue(self, manifest: Data) -> None:
+        """Makes an elastic job fit for Kueue."""
+        raise self.refuse(
+            "elastic",
+            "cannot resize under Kueue, which would stop and requeue the job",
+            "Use backend='job', or no queue in a namespace with no LocalQueue named default",
+        )
+
+    def children(self, manifest: Data) -> list[str]:
+        """The name of a Job that makes each role's pods, if the job does not make them itself."""
+        return []
 
     def replicas(self, manifest: Data) -> int:
         """How many workers the job is to have now."""

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import (
-    JOB_LABEL,
-    KUEUE,
-    Backend,
-    count,
-)
+from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, Backend, count
 from kfp_resources.jobs.backends.workers import annotation, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count
 from kfp_resources.jobs.status import Progress
@@ -22,6 +17,7 @@ class IndexedJob(Backend):
     resource = Resource("batch/v1", "Job", "jobs")
     index_keys = (_INDEX,)
     companions = (_SERVICES,)
+    kueue_integration = "batch/job"
     size_paths = ("/spec/parallelism", "/spec/completions")
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
@@ -49,8 +45,6 @@ class IndexedJob(Backend):
             lost = {"type": "DisruptionTarget", "status": "True"}  # Such a worker is replaced.
             rule = {"action": "Ignore", "onPodConditions": [lost]}
             manifest["spec"]["podFailurePolicy"] = {"rules": [rule]}
-            if job.queue:
-                manifest["metadata"]["annotations"][f"{KUEUE}/elastic-job"] = "true"
         service = _SERVICES.manifest({"name": name, "labels": {JOB_LABEL: name}})
         service["spec"] = {
             "clusterIP": "None",
@@ -58,6 +52,10 @@ class IndexedJob(Backend):
             "selector": {JOB_LABEL: name},
         }
         return [manifest, service]
+
+    def allow_resizing_in_queue(self, manifest: Data) -> None:
+        # Not for every elastic job: Kueue would hold back the pods of one that it does not manage.
+        manifest["metadata"]["annotations"][f"{KUEUE}/elastic-job"] = "true"
 
     def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
         return [(manifest["spec"]["parallelism"], manifest["spec"]["template"])]

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import (
-    JOB_LABEL,
-    Backend,
-    count,
-)
+from kfp_resources.jobs.backends.base import JOB_LABEL, Backend, count
 from kfp_resources.jobs.backends.workers import annotation, worker_template
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
 from kfp_resources.jobs.status import Progress
@@ -22,6 +18,7 @@ class JobSet(Backend):
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", "JobSet")
     index_keys = (_JOB_INDEX, _POD_INDEX)
     success_condition = "Completed"
+    kueue_integration = "jobset.x-k8s.io/jobset"
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
         if job.elastic:
@@ -60,6 +57,10 @@ class JobSet(Backend):
     def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
         roles = [(r["replicas"], r["template"]["spec"]) for r in manifest["spec"]["replicatedJobs"]]
         return [(s["parallelism"] if jobs == 1 else jobs, s["template"]) for jobs, s in roles]
+
+    def children(self, manifest: Data) -> list[str]:
+        name = manifest["metadata"]["name"]
+        return [f"{name}-{role['name']}-0" for role in manifest["spec"]["replicatedJobs"]]
 
     def progress(self, manifest: Data) -> Progress:
         status = manifest.get("status", {})

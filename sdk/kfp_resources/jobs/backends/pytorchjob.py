@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 from kfp_resources.jobs.backends.base import Backend, count
-from kfp_resources.jobs.backends.workers import PORT, RENDEZVOUS_PORT, rendezvous, worker_template
+from kfp_resources.jobs.backends.workers import (
+    PORT,
+    RENDEZVOUS_PORT,
+    rendezvous,
+    variables,
+    worker_template,
+)
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress
 from kfp_resources.kube.api import Data, Resource
@@ -17,6 +23,7 @@ class PyTorchJob(Backend):
     resource = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs", "the Training Operator")
     index_keys = (_INDEX,)
     success_condition = "Succeeded"
+    kueue_integration = "kubeflow.org/pytorchjob"  # Kueue 0.19 ships with it off.
     size_paths = ("/spec/pytorchReplicaSpecs/Worker/replicas",)
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
@@ -31,7 +38,7 @@ class PyTorchJob(Backend):
             for kind, group in zip(kinds, job.groups, strict=True)
         }
         # The operator overrides the variable, by default with one process for each core.
-        processes = _env(replicas["Worker"]["template"]).get("PET_NPROC_PER_NODE", "1")
+        processes = variables(replicas["Worker"]["template"]).get("PET_NPROC_PER_NODE", "1")
         manifest["spec"] = {
             "nprocPerNode": processes,
             "runPolicy": policy,
@@ -49,15 +56,11 @@ class PyTorchJob(Backend):
                 "runs one role, or a first role of one replica and a second",
                 "Use backend='jobset' or 'volcano'",
             )
-        if others and any("$(RANK)" in v for g in job.groups for v in _env(g.template).values()):
+        if others and any(
+            "$(RANK)" in v for g in job.groups for v in variables(g.template).values()
+        ):
             raise self.refuse(
                 "env", "sets RANK last when it has two roles", "Use $(RANK) in the command instead"
-            )
-        if job.elastic and job.queue:
-            raise self.refuse(
-                "elastic",
-                "cannot resize under Kueue, which would stop and requeue the job",
-                "Use backend='job', or leave the queue out",
             )
 
     def _replicas(self, job: Blueprint, group: WorkerGroup, name: str, host: str) -> Data:
@@ -66,7 +69,7 @@ class PyTorchJob(Backend):
         template = worker_template(self, job, group, name, host, index, rank)
         container = template["spec"]["containers"][0]
         container["name"] = "pytorch"
-        given = _env(template)["MASTER_PORT"]
+        given = variables(template)["MASTER_PORT"]
         port = int(given) if given.isdecimal() else PORT
         # The operator finds its port by name, and the schema takes each number only once.
         others = [each for each in container.get("ports", []) if each["containerPort"] != port]
@@ -86,13 +89,6 @@ class PyTorchJob(Backend):
             sum(count(role, "active", "succeeded") for role in roles),
             bool(past & {"Running", "Restarting"}) or any(role.get("failed") for role in roles),
         )
-
-
-def _env(template: Data) -> dict[str, str]:
-    return {
-        each["name"]: each.get("value", "")
-        for each in template["spec"]["containers"][0].get("env", [])
-    }
 
 
 def _elastic_policy(elastic: Data, name: str, first_host: str) -> Data:

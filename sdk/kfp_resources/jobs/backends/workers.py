@@ -7,6 +7,7 @@ import copy
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.backends.base import JOB_LABEL, ROLE_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
+from kfp_resources.jobs.slots import Unknown
 from kfp_resources.kube.api import Data
 
 PORT = 29500
@@ -19,6 +20,19 @@ SERVE_A_STORE = "is_host"
 def annotation(key: str) -> Data:
     """The source of a variable that holds one of the pod's annotations."""
     return {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
+
+
+def variables(template: Data) -> dict[str, str]:
+    """A worker's variables. One that comes from a source is empty."""
+    listed = template["spec"]["containers"][0].get("env", [])
+    return {each["name"]: each.get("value", "") for each in listed}
+
+
+def gpu_count(template: Data) -> int | None:
+    """How many GPUs a worker has; None if only the run will tell."""
+    limits = template["spec"]["containers"][0]["resources"].get("limits", {})
+    counts = [n for name, n in limits.items() if isinstance(name, Unknown) or "gpu" in name]
+    return sum(map(int, counts)) if all(n.isdecimal() for n in counts) else None
 
 
 def worker_template(

@@ -1,0 +1,55 @@
+"""`Job(on_oom=...)` with real kills."""
+
+from __future__ import annotations
+
+import pytest
+
+from kfp_resources import Grow
+from kfp_resources.jobs import Job
+from tests.cluster.job_support import LauncherPod, shell, until_released
+
+pytestmark = pytest.mark.node
+
+HOLD_48MI = "exec dd if=/dev/zero of=/dev/null bs=48M count=1"
+
+
+def memory_limits(node, namespace):
+    specs = [job["spec"]["template"]["spec"] for job in node.list("Job", namespace)]
+    return sorted(spec["containers"][0]["resources"]["limits"]["memory"] for spec in specs)
+
+
+def test_restarted_launcher_takes_over_the_larger_job(node):
+    role, gate = until_released(node, memory="32Mi")
+    script = f"dd if=/dev/zero of=/dev/null bs=48M count=1 || exit; {role.command[-1]}"
+    role = shell(script, memory="32Mi", mounts=role.mounts)
+    job = Job("hungry", [role], retries=6, on_oom=Grow(factor=3))
+    first = LauncherPod.start(node, job, killable=True)
+    first.says("] started")
+    first.kill()
+
+    second = LauncherPod.start(node, job, namespace=first.namespace, attempt=1)
+    second.says("as attempt 2")
+    gate.touch()
+
+    assert "Attempt 2 of 4 gets 96Mi for worker" in first.log
+    assert "Resumed" in second.ends("Succeeded")
+    assert memory_limits(node, first.namespace) == ["96Mi"]  # The first would have retried.
+
+
+def test_growth_ends_at_its_bound_and_a_retry_starts_there(node):
+    job = Job("hopeless", [shell(HOLD_48MI, memory="24Mi")], on_oom=Grow(up_to="32Mi"))
+
+    first = LauncherPod.start(node, job)
+    assert "OOMKilled" in first.ends("Failed").partition(": Failed: ")[2]
+    LauncherPod.start(node, job, namespace=first.namespace, attempt=1).ends("Failed")
+
+    assert memory_limits(node, first.namespace) == ["24Mi", "32Mi", "32Mi"]
+
+
+def test_other_failures_do_not_grow(node):
+    job = Job("broken", [shell("exit 3", memory="24Mi")], on_oom=Grow())
+
+    launcher = LauncherPod.start(node, job)
+
+    assert "exit code 3" in launcher.ends("Failed")
+    assert memory_limits(node, launcher.namespace) == ["24Mi"]

@@ -1,0 +1,89 @@
+"""The launcher against the real Kubeflow Trainer."""
+
+from __future__ import annotations
+
+import json
+
+import pytest
+
+from kfp_resources.jobs import Job, Role
+from samples.distributed_job import ALL_REDUCE
+from tests.cluster.harness import images, job_systems
+from tests.cluster.harness.programs import controller
+from tests.cluster.harness.waiting import wait_until
+from tests.cluster.job_support import LINGER, LauncherPod, cli, shell
+
+pytestmark = [pytest.mark.node, pytest.mark.usefixtures("trainer")]
+
+
+@pytest.fixture(scope="session")
+def trainer(request):
+    controller("trainer")
+    request.getfixturevalue("jobset")
+    job_systems.start_trainer(request.getfixturevalue("node"))
+
+
+def test_plain_torchrun_all_reduces(node):
+    command = ["torchrun", "--no-python", "python", "-c", ALL_REDUCE]
+    role = Role("my_role", images.TORCH, command, 2, cpu=(2, None), memory="2Gi", shm=True)
+
+    launcher = LauncherPod.start(node, Job("x" * 80, [role]), "trainjob")
+
+    assert "[my-role-0] rank 0 of 2: the sum is 3" in launcher.ends("Succeeded")
+    where = ["--namespace", launcher.namespace]
+    (listed,) = json.loads(cli(node, "list", "--format", "json", *where).stdout)
+    assert (listed["backend"], listed["state"], listed["replicas"]) == ("trainjob", "Succeeded", 2)
+    assert "rank 1 of 2" in cli(node, "logs", listed["name"], "--index", 1, *where).stdout
+
+
+def test_failure_in_a_namespaces_own_runtime(node):
+    namespace = node.namespace()
+    node.create(job_systems.torch_runtime("TrainingRuntime", "once", backoffLimit=0), namespace)
+    script = f'if [ "$RANK" = 1 ]; then echo the disk is full; sleep 3; exit 7; fi; {LINGER}'
+    job = Job("doomed", [shell(script, replicas=2)], runtime="TrainingRuntime/once")
+
+    log = LauncherPod.start(node, job, "trainjob", namespace).ends("Failed")
+
+    report = log.partition(": Failed: ")[2]
+    assert all(text in report for text in ("worker-1", "exit code 7", "the disk is full")), log
+
+
+def test_missing_runtime_is_named(node):
+    job = Job("lost", [shell("true")], runtime="nowhere")
+
+    assert '"nowhere" not found' in LauncherPod.start(node, job, "trainjob").ends("Failed")
+
+
+def test_pods_get_their_settings_and_a_stop_deletes_them(node):
+    role = shell(
+        f"grep CapEff /proc/self/status; {LINGER}",
+        memory="64Mi",
+        node_selector={"kubernetes.io/os": "linux"},
+        tolerations=[{"key": "gpu", "operator": "Exists"}],
+        security_context={"capabilities": {"drop": ["ALL"], "add": ["IPC_LOCK"]}},
+    )
+    launcher = LauncherPod.start(node, Job("endless", [role]), "trainjob")
+    launcher.says("] started")
+    (pod,) = node.list("Pod", launcher.namespace, labels="kfp-resources/job")
+
+    assert f"CapEff:\t{1 << 14:016x}" in launcher.log
+    assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux"}
+    assert {"key": "gpu", "operator": "Exists"} in pod["spec"]["tolerations"]
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {"memory": "64Mi"}
+
+    node.delete("Pod", launcher.name, launcher.namespace)
+
+    wait_until(lambda: not node.list("Pod", launcher.namespace), "the pods to go")
+    assert node.list("TrainJob", launcher.namespace) == []
+
+
+def test_job_over_kueues_quota_waits_and_then_runs(kueue, node):
+    namespace = node.namespace()
+    queue = kueue.queue(namespace, {"cpu": "1"})
+    job = Job("queued", [shell("echo ran", replicas=2, cpu=1)], queue=queue)
+
+    launcher = LauncherPod.start(node, job, "trainjob", namespace)
+    launcher.says("insufficient quota for cpu")
+    kueue.set_quota(queue, {"cpu": "2"})
+
+    assert launcher.ends("Succeeded").count("] ran") == 2
