@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
@@ -57,26 +56,40 @@ def format_quantity(resource: str, amount: Fraction) -> str:
 
 
 def pod_totals(spec: Mapping[str, Any], section: str = "requests") -> dict[str, Fraction]:
-    """What a pod counts for: its containers together, or its largest init container.
+    """What a pod counts for with the scheduler and with a quota.
 
-    A limit with no request counts as the request. Values that are not quantities are left out.
+    That is the pod's own ``resources`` where it has them, else the most that its containers take
+    at one time, plus its ``overhead``. A limit with no request counts as the request. Values that
+    are not quantities are left out.
     """
-    totals: dict[str, Fraction] = defaultdict(Fraction)
-    for container in spec.get("containers") or []:
-        for resource, amount in _amounts(container, section):
-            totals[resource] += amount
-    for container in spec.get("initContainers") or []:
-        for resource, amount in _amounts(container, section):
-            totals[resource] = max(totals[resource], amount)
-    return dict(totals)
+    own = spec.get("resources") or {}
+    totals = _amounts(own.get("limits")) | _most_of_containers(spec, section)
+    totals |= _amounts(own.get(section))
+    for resource, amount in _amounts(spec.get("overhead")).items():
+        if section == "requests" or totals.get(resource):  # What has no limit gains none.
+            totals[resource] = totals.get(resource, 0) + amount
+    return totals
 
 
-def _amounts(container: Mapping[str, Any], section: str) -> Iterator[tuple[str, Fraction]]:
-    resources = container.get("resources") or {}
-    given = {**(resources.get("limits") or {}), **(resources.get(section) or {})}
-    for resource, value in given.items():
-        if (amount := parse_quantity(value)) is not None:
-            yield resource, amount
+def _most_of_containers(spec: Mapping[str, Any], section: str) -> dict[str, Fraction]:
+    """Init containers run in turn, but one that restarts is a sidecar and stays to the end."""
+    most: dict[str, Fraction] = {}
+    staying: dict[str, Fraction] = {}
+    for kind in ("initContainers", "containers"):
+        for container in spec.get(kind) or []:
+            sizes = container.get("resources") or {}
+            given = {**(sizes.get("limits") or {}), **(sizes.get(section) or {})}
+            for resource, amount in _amounts(given).items():
+                at_once = staying.get(resource, 0) + amount
+                most[resource] = max(most.get(resource, at_once), at_once)
+                if kind == "containers" or container.get("restartPolicy") == "Always":
+                    staying[resource] = at_once
+    return most
+
+
+def _amounts(sizes: Mapping[str, object] | None) -> dict[str, Fraction]:
+    parsed = {resource: parse_quantity(value) for resource, value in (sizes or {}).items()}
+    return {resource: amount for resource, amount in parsed.items() if amount is not None}
 
 
 def resource_errors(

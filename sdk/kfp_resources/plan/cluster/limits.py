@@ -17,15 +17,11 @@ Sizes = dict[str, Fraction]
 
 def sizes(spec: Json) -> Sizes:
     """What a pod counts for, under the names that a quota uses: ``requests.cpu``."""
-    totals = {
+    return {
         f"{section}.{resource}": amount
         for section in ("requests", "limits")
         for resource, amount in pod_totals(spec, section).items()
     }
-    for resource, overhead in (spec.get("overhead") or {}).items():
-        for name in totals.keys() & {f"requests.{resource}", f"limits.{resource}"}:
-            totals[name] += parse_quantity(overhead) or 0
-    return totals
 
 
 def with_defaults(spec: Json, limit_ranges: Sequence[Json]) -> dict[str, Any]:
@@ -54,7 +50,7 @@ def check_limits(
             faults = [*_bounds(amounts, rule), *_default_too_low(given, amounts, rule)]
             for size, fault in faults:
                 yield Finding("error", f"the {size}{of} {fault} in LimitRange {name!r}", "limits")
-    totals = sizes(filled)
+    totals = sizes({**filled, "overhead": None})  # A LimitRange leaves the overhead out.
     for name, rule in _rules(limit_ranges, "Pod"):
         for size, fault in _bounds(_known(totals, unknown), rule):
             message = f"the pod's total {size} {fault} in LimitRange {name!r}"
