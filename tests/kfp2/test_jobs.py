@@ -5,7 +5,7 @@ from typing import Optional
 import pytest
 from kfp import dsl
 
-from kfp_resources import Job, ResourceError, Role, job_op, quantity
+from kfp_resources import Compiler, Job, ResourceError, Role, job_op, quantity
 from tests.kfp2.support import compiled, load_sample, measure, messages, planned, sizing_steps
 
 
@@ -76,3 +76,17 @@ def test_bad_values_are_refused_as_early_as_they_are_known():
 def test_outside_a_pipeline():
     with pytest.raises(ResourceError, match="outside a pipeline"):
         job_op(job())
+
+
+def test_a_job_and_its_launcher_get_the_policy():
+    @dsl.pipeline
+    def pipeline(memory: str = "9000Gi"):
+        job_op(Job("fit", [Role("worker", "busybox", ["true"], memory=memory)]))
+
+    policy = {"defaults": {"cpu": "250m"}, "ceiling": {"memory": "8Gi"}, "helper_image": "mine"}
+    plan = planned(pipeline, compiler=Compiler(policy=policy))
+
+    launcher = plan.pods[0].spec["containers"][0]
+    [worker] = plan.objects[0].manifest["spec"]["template"]["spec"]["containers"]
+    assert (launcher["image"], launcher["resources"]["limits"]) == ("mine", {"cpu": "250m"})
+    assert worker["resources"]["limits"] == {"cpu": "250m", "memory": "8Gi"}

@@ -140,18 +140,21 @@ def test_groups_alone_are_no_reason_to_run_a_function_again():
     assert len(calls) == 1
 
 
-def test_a_setter_before_install_names_the_way_round(tmp_path):
-    (tmp_path / "early.py").write_text("""
+@pytest.mark.parametrize(
+    "size", ['f"{n}Gi"', 'config["memory"]', 'when((n > 3) & (n < 9), "1Gi", "2Gi")']
+)
+def test_what_fails_before_install_names_the_way_round(size, tmp_path):
+    (tmp_path / "early.py").write_text(f"""
 from kfp import dsl
-from kfp_resources import Compiler
+from kfp_resources import Compiler, when
 
 @dsl.container_component
 def work():
     return dsl.ContainerSpec("busybox")
 
 @dsl.pipeline
-def pipeline(n: int = 2):
-    work().set_memory_limit(f"{n}Gi")
+def pipeline(n: int, config: dict):
+    work().set_memory_limit({size})
 """)
     result = subprocess.run([sys.executable, tmp_path / "early.py"], capture_output=True, text=True)
 

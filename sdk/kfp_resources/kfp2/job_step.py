@@ -27,8 +27,6 @@ def add_job_step(step: LauncherStep) -> Any:
     names = _input_names(step)
     values = {ref: parameter(name) for ref, name in names.items()}
     args = step.args(values, paths, parameter("run"))
-    # kfp.local would put its own interpreter for this word, also in the workers' commands.
-    args = [each.replace("python3", r"python\u0033") for each in args]
 
     # The driver fills in the run's ID only where it is an argument. `wire_job` sets the others.
     arguments = {"run": dsl.PIPELINE_JOB_ID_PLACEHOLDER, **dict.fromkeys(names.values(), "")}

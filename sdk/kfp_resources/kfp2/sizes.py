@@ -48,7 +48,8 @@ def _prepare_task(task: Task, key: str, channels: Channels, options: Options) ->
         refusals.check_task(task)
         volumes.respell(task.platform_config.get("kubernetes", {}), options.policy)
         if task.launcher_step:
-            wire_job(task, task.launcher_step, channels)
+            step = task.launcher_step.prepare(task.container_spec, options, key)
+            wire_job(task, step, channels)
         if task.importer_spec:
             return None
         has_pod = task.container_spec and task.container_spec.image not in claims.IMAGES
