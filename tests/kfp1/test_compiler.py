@@ -309,3 +309,12 @@ def test_a_large_workflow_is_warned_of():
 
     with pytest.warns(LargeWorkflowWarning, match=r"steps: bigger \(7\d\d KiB\), big "):
         compile_text(pipeline)
+
+
+def test_a_literal_list_reaches_a_v2_compatible_step_as_json():
+    port = {"name": "sizes", "type": "JsonArray"}
+    show = component("show", ["echo", {"inputValue": "sizes"}], [port])
+
+    workflow = compiled(lambda: show(["1Gi", True]), "v2-compatible")
+
+    assert 'sizes=["1Gi", true]' in template(workflow, "show")["container"]["command"]

@@ -19,6 +19,7 @@ from kfp_resources.kfp1.job_step import job_op as job_op
 from kfp_resources.kfp1.resources import keep_on_op
 from kfp_resources.kfp1.scope import keep_from_stock_compiler, require_our_compiler
 from kfp_resources.kfp1.values import PLACEHOLDER, ValueSource
+from kfp_resources.programs.packing import DEFAULT_IMAGE
 from kfp_resources.programs.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Text
@@ -27,6 +28,7 @@ _MODES = {
     "v1": dsl.PipelineExecutionMode.V1_LEGACY,
     "v2-compatible": dsl.PipelineExecutionMode.V2_COMPATIBLE,
 }
+_OF_A_STEP = ("shm", "on_oom", "expose", "gpu_type", "node_selector", "scales_with")
 
 
 def install() -> None:
@@ -51,8 +53,8 @@ def set_resources(task: Any, resources: Resources) -> None:
         keep_on_op(task, resources)
     else:
         require_our_compiler("set_resources")
-        if resources.shm is not None or resources.on_oom or resources.expose:
-            raise ResourceError("shm, on_oom and expose belong to a step", "Pass the task itself")
+        if name := next((x for x in _OF_A_STEP if _is_given(getattr(resources, x))), None):
+            raise ResourceError(f"{name} belongs to a step", "Pass the task itself")
     # Sizes go where KFP's setters put them, so the later call wins and KFP's getters see both.
     container = getattr(task, "container", task)
     for name, size in resources.requests.items():
@@ -75,7 +77,9 @@ def size_of(artifact: object, image: str) -> Any:
             "Pass the output of a step that writes the data, or have a step output its size",
             field="size_of",
         )
-    return _size_of_component(image)(artifact)
+    op = _size_of_component(image)(artifact)
+    op.takes_helper_image = image == DEFAULT_IMAGE
+    return op
 
 
 @contextmanager
@@ -85,8 +89,14 @@ def collect_pipelines() -> Iterator[list[Any]]:
         yield pipelines
 
 
-def compiler_for(mode: str | None, guard: bool, launcher_image: str | None) -> Compiler:
-    return Compiler(_MODES[mode or "v1"], launcher_image, guard)
+def compiler_for(
+    mode: str | None, guard: bool, launcher_image: str | None, **options: Any
+) -> Compiler:
+    return Compiler(_MODES[mode or "v1"], launcher_image, guard, **options)
+
+
+def _is_given(value: object) -> bool:
+    return bool(value) if isinstance(value, bool | dict) else value is not None
 
 
 def _is_file(value: object) -> bool:

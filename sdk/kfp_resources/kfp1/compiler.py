@@ -17,13 +17,23 @@ from kfp_resources.argo.storage import warn_if_large
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.files.packages import check_suffix, write_package
 from kfp_resources.files.writing import dump_yaml
-from kfp_resources.kfp1 import literals, naming, private, resources, scope, speedups, v2_compatible
+from kfp_resources.kfp1 import (
+    literals,
+    naming,
+    private,
+    recording,
+    resources,
+    scope,
+    speedups,
+    v2_compatible,
+)
 from kfp_resources.kfp1.data_passing import KEEP_INPUTS
-from kfp_resources.kfp1.job_step import check_job
+from kfp_resources.kfp1.job_step import prepare_job
 from kfp_resources.kfp1.steps import StepWriter
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import PLACEHOLDER, JsonObject, ValueSource, fill
 from kfp_resources.kfp1.wiring import Wiring, pass_exit_parameters
+from kfp_resources.sizing.resources import Resources
 
 _V1 = dsl.PipelineExecutionMode.V1_LEGACY
 _V2_COMPATIBLE = dsl.PipelineExecutionMode.V2_COMPATIBLE
@@ -189,23 +199,35 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         tree = Tree(pipeline, self._defaults, self._v2)
         wiring = Wiring(tree)
         components = speedups.ComponentAnnotations()
+        keys = resources.identities_of(ops) if self.options.record or self.options.sizes else {}
         templates = []
         for op in ops:
             with blame(step=op.name):
-                templates.append(self._step_writer(op, tree, wiring).template(components))
+                asked = self._prepare(op, keys.get(op.name, ""), tree)
+                writer = StepWriter(op, tree, wiring, asked, self.options)
+                templates.append(writer.template(components))
+        self.options.report_unused_sizes()
         self._has_run_time_size = any(template[KEEP_INPUTS] for template in templates)
         return wiring.dag_templates() + templates
 
-    def _step_writer(self, op: Any, tree: Tree, wiring: Wiring) -> StepWriter:
+    def _prepare(self, op: Any, key: str, tree: Tree) -> Resources:
+        """Gives an op what the mode and the options add, and returns its main container's sizes."""
         if "importer_spec" in vars(op):
             raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
-        check_job(op, tree)
-        asked = resources.of_op(op)
+        if not isinstance(op, private.ContainerOp):
+            return Resources()
+        options = self.options
+        prepare_job(op, tree, options, key)
+        if options.policy.helper_image and vars(op).get("takes_helper_image"):
+            op.container.image = options.policy.helper_image
+        asked = options.prepare(resources.of_op(op), step=key, image=op.container.image)
         if asked.shm is not None:
             resources.mount_shm(op, asked.shm)
+        if options.record:
+            recording.wrap(op, asked, key, tree)
         if self._v2:
-            v2_compatible.wrap(op, self.options.launcher_image)
-        return StepWriter(op, tree, wiring, asked, self.options.guard)
+            v2_compatible.wrap(op, options.launcher_image)
+        return asked
 
 
 def _time_of(epoch: str) -> str:

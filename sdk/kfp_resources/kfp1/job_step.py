@@ -6,7 +6,9 @@ from typing import Any
 
 import kfp
 from kfp import dsl
+from kubernetes import client as k8s
 
+from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.step import LauncherStep
@@ -39,14 +41,17 @@ def job_op(step: LauncherStep) -> Any:
         output.param_type = "String"
     if "ui-metadata" in paths:
         op.output_artifact_paths[_UI_METADATA] = paths["ui-metadata"]
+    # Argo 3.4.17 to 3.6.7 give a wrong {{pod.name}} under default retries.
+    own_name = k8s.V1EnvVarSource(field_ref=k8s.V1ObjectFieldSelector(field_path="metadata.name"))
+    op.container.add_env_variable(k8s.V1EnvVar("KFP_POD_NAME", value_from=own_name))
     op.set_caching_options(False)
     op.execution_options.caching_strategy.max_cache_staleness = "P0D"
     op.launcher_step = step
     return op
 
 
-def check_job(op: Any, tree: Tree) -> None:
-    """Checks a job step against what the compiler knows: defaults, loops' items and scopes."""
+def prepare_job(op: Any, tree: Tree, options: Options, key: str) -> None:
+    """Gives a job step the options, and checks it against defaults, loops' items and scopes."""
     step: LauncherStep | None = vars(op).get("launcher_step")
 
     def known(ref: Ref) -> list[str]:
@@ -57,7 +62,7 @@ def check_job(op: Any, tree: Tree) -> None:
 
     try:
         if step:
-            step.check_known(known)
+            step.prepare(op.container, options, key).check_known(known)
     except ResourceError as error:
         error.step = op.name  # KFP numbers the steps of jobs that share a name.
         raise

@@ -8,8 +8,10 @@ from typing import Any
 from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError
+from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.values import JsonObject, plain
 from kfp_resources.sizing.resources import SHM_PATH, Resources, resource_name
+from kfp_resources.usage.identity import StepCall, identities
 
 _NOTHING = Resources()
 
@@ -21,9 +23,22 @@ def keep_on_op(op: Any, resources: Resources) -> None:
 
 def of_op(op: Any) -> Resources:
     """All that KFP's setters and `set_resources` have asked for a step's main container."""
-    if not hasattr(op, "container"):
-        return _NOTHING
     return of_container({"resources": plain(op.container.resources)}).updated(_kept(op))
+
+
+def identities_of(ops: list[Any]) -> dict[str, str]:
+    """What each step is called in a history and in a file of learnt sizes, by KFP's name."""
+    calls = []
+    for op in ops:
+        if isinstance(op, private.ContainerOp):
+            # The component's own command is left out, so that an edit to it moves no size.
+            by_value = getattr(op, private.PARAMETER_ARGUMENTS)
+            given = [
+                [op.command, op.arguments] if by_value is None else by_value,
+                op.artifact_arguments,
+            ]
+            calls.append(StepCall(op.name, op.human_name, op.display_name, plain(given)))
+    return identities(calls)
 
 
 def of_container(container: JsonObject) -> Resources:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kfp import dsl
 
+from kfp_resources.adapters.compiler import Options
 from kfp_resources.argo import tags
 from kfp_resources.argo.tags import Tag, TagWriter
 from kfp_resources.errors import ResourceError
@@ -39,8 +40,11 @@ _OTHER_FIELDS = ("affinity", "timeout", "display_name", *_RETRY_FIELDS)
 class StepWriter:
     """Checks an op's sizes, gives its run-time values their tags, and has KFP write the rest."""
 
-    def __init__(self, op: Any, tree: Tree, wiring: Wiring, asked: Resources, guard: bool) -> None:
+    def __init__(
+        self, op: Any, tree: Tree, wiring: Wiring, asked: Resources, options: Options
+    ) -> None:
         self._op = op
+        self._options = options
         self._asked = asked
         self._tree = tree
         self._wiring = wiring
@@ -50,7 +54,7 @@ class StepWriter:
         self._fixed = {ValueSource.of(each): value for each in seen if (value := fixed_value(each))}
         literals.check_op(op, self._fields)
         self._size_inputs: set[str] = set()
-        self._patch = PodPatch(op, tree, TagWriter(self._size_input, guard))
+        self._patch = PodPatch(op, tree, TagWriter(self._size_input, options.guard))
 
     def template(self, components: ComponentAnnotations) -> JsonObject:
         op, fields = self._op, self._fields
@@ -103,7 +107,8 @@ class StepWriter:
             patch.container(main, self._asked, "containers")
         for name, pod_list in (("sidecars", "containers"), ("init_containers", "initContainers")):
             for container in fields[name]:
-                patch.container(container, resources.of_container(container), pod_list)
+                asked = self._options.prepare(resources.of_container(container))
+                patch.container(container, asked, pod_list)
         for volume in fields["volumes"]:
             patch.volume(volume)
         fields["node_selector"] = patch.node_selector(fields["node_selector"])

@@ -71,7 +71,7 @@ def adopt(op: Any, component: Any, given: Mapping[str, Any]) -> None:
             _check_argument(port, arguments[name])
     op.command, op.arguments = _command_line(component, arguments)
     parameters = {
-        name: str(arguments[name])
+        name: _as_text(arguments[name])
         for name, port in sorted(inputs.items())
         if name in arguments and is_parameter_type(port.type)
     }
@@ -130,6 +130,13 @@ def wrap(op: Any, launcher_image: str | None) -> None:
     op.is_v2 = True
     op.add_pod_label("pipelines.kubeflow.org/v2_component", "true")
     op.add_pod_annotation("pipelines.kubeflow.org/v2_component", "true")
+
+
+def _as_text(argument: object) -> str:
+    """A list or a dict becomes JSON, as it does in v1 mode."""
+    if isinstance(argument, list | dict):
+        return json.dumps(argument, default=str, sort_keys=True)
+    return str(argument)
 
 
 def _default(port: Any) -> object:

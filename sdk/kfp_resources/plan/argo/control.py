@@ -8,6 +8,7 @@ import re
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Number, plain_numbers, to_json
 from kfp_resources.plan.argo.tags import substitute
+from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.settings import Json
 from kfp_resources.plan.tasks import Round
 from kfp_resources.plan.values import COMPARISONS, Scope, Unknown, Value, is_unknown
@@ -39,6 +40,16 @@ def decide(when: str, scope: Scope, needed: bool) -> bool | Unknown:
             "Use plain decimals, or compare text with == or !=",
         )
     return COMPARISONS[comparison](float(left), float(right))
+
+
+def comparisons(when: str) -> list[Comparison]:
+    """A condition that compares a value with a literal; nothing for any other."""
+    if not (match := _AS_KFP_WRITES.fullmatch(when)):
+        return []
+    left, sign, right = (part for part in match.groups() if part is not None)
+    if "{{" in right or not (match[2] or _NUMBER.fullmatch(right)):
+        return []
+    return [Comparison(left, sign, right if match[2] else float(right))]
 
 
 def rounds(task: Json, scope: Scope, needed: bool) -> list[Round] | None:

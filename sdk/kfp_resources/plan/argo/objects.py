@@ -36,7 +36,9 @@ def object_of(template: Json, scope: Scope) -> Object:
         sources.append(Source(_setting(CLAIM_SIZE), str(size)))
     workers = list(_workers(manifest, str(manifest.get("kind")), 1))
     action = resource.get("action", "create")
-    return Object(template["name"], manifest, sources=sources, pods=workers, action=action)
+    made = Object(template["name"], manifest, sources=sources, pods=workers, action=action)
+    made.is_awaited = "successCondition" in resource
+    return made
 
 
 def _setting(path: Path) -> Setting:

@@ -10,8 +10,16 @@ from kfp_resources.plan.argo.documents import Document
 from kfp_resources.plan.argo.guards import Guards, RunTimeSetting, retry_settings
 from kfp_resources.plan.argo.tags import substitute
 from kfp_resources.plan.model import Pod, Source
-from kfp_resources.plan.settings import CONTAINER_LISTS, Json, Setting, dig, present, settings_in
-from kfp_resources.plan.values import Scope, Value
+from kfp_resources.plan.settings import (
+    CONTAINER_LISTS,
+    WHOLE_PATCH,
+    Json,
+    Setting,
+    dig,
+    present,
+    settings_in,
+)
+from kfp_resources.plan.values import Scope, Unknown, Value
 from kfp_resources.sizing.growth import MAX_RETRIES
 
 # Where the compiler's first release put the reasons for its guards' refusals.
@@ -46,11 +54,16 @@ def _pod(template: Json, workflow: Json, scope: Scope, attempt: int) -> Pod:
     guards.check(run_time)
 
     spec = _base_spec(template, workflow, scope)
+    unknown_patches = []
     for patch in patches:
-        spec = _merge(spec, patch.data())
+        if isinstance(data := patch.data(), Unknown):  # The whole patch is one run-time value.
+            unknown_patches.append(Source(WHOLE_PATCH, data, "its pod patch"))
+        else:
+            spec = _merge(spec, data)
     if spec.get(_REASONS_FIELD) == "":
         del spec[_REASONS_FIELD]
     sources = [*_sources(spec, run_time, guards), *_placement_sources(template, scope)]
+    sources += unknown_patches
     pod = Pod(template["name"], spec, attempt=attempt, sources=sources)
     pod.retry_strategy = substitute(template.get("retryStrategy"), scope)
     labels = substitute(dig(template, "metadata", "labels") or {}, scope)
@@ -60,6 +73,8 @@ def _pod(template: Json, workflow: Json, scope: Scope, attempt: int) -> Pod:
 
 
 def _patched_settings(patch: Document) -> Iterator[RunTimeSetting]:
+    if not isinstance(patch.outline(), dict):
+        return
     for tag in patch.tags.pop((_REASONS_FIELD,), []):
         if tag.is_guard:  # It repeats another guard, whose refusal we can explain at more length.
             tag.text = ""

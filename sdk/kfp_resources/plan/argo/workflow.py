@@ -10,6 +10,7 @@ from kfp_resources.plan.argo.guards import Refused
 from kfp_resources.plan.argo.objects import object_of
 from kfp_resources.plan.argo.pods import pods_of
 from kfp_resources.plan.argo.tags import ForeignResult, argument, substitute
+from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Problem
@@ -34,6 +35,7 @@ class Workflow(Pipeline):
         self.templates = {template["name"]: template for template in self.spec["templates"]}
         is_v2 = dig(document, "metadata", "annotations", "pipelines.kubeflow.org/v2_pipeline")
         self.mode = "v2-compatible" if is_v2 else "v1"
+        self.parallelism = int(self.spec.get("parallelism") or 0)
         self.parameters: dict[str, Value] = {}
         for each in dig(self.spec, "arguments", "parameters") or []:
             default = () if each.get("value") is None else (str(each["value"]), "default")
@@ -76,6 +78,7 @@ class _Task(Task):
         self.step = self.callee = task["template"]
         self.waits_for = task.get("dependencies") or []
         self._template: Json = workflow.templates[self.callee]
+        self.parallelism = int(self._template.get("parallelism") or 0)
         self._is_job = is_job_step(self._template.get("container") or {})
         self.takes_given_outputs = "dag" not in self._template
         self.has_run_time_size = self._is_job or any(
@@ -91,6 +94,9 @@ class _Task(Task):
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
         return "when" not in self._task or control.decide(self._task["when"], scope, needed)
+
+    def comparisons(self) -> list[Comparison]:
+        return control.comparisons(self._task.get("when", ""))
 
     def inputs(self, scope: Scope) -> Scope:
         passed = {}
