@@ -46,6 +46,11 @@ spec:
             exec(compile("from __future__ import annotations" + source, name, "exec"), vars(module))
         sys.exit(module.main())
       - LAUNCHER_CODE
+      env:
+      - name: KFP_POD_NAME
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.name
       image: python:3.12-slim
     outputs:
       parameters:
