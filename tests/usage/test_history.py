@@ -27,7 +27,7 @@ def path(tmp_path):
         CLEAN.replace(",", ";").replace("1.5", "1,5").encode(),
         CLEAN.replace("2000000000", "2E+09").replace("1073741824", '"1,073,741,824"').encode(),
         CLEAN.replace("memory_peak", " Memory Peak").replace("oom", "OOM").encode(),
-        ("My runs,,,\n,,,\n" + CLEAN + ",,,\n\n").encode(),
+        ("My runs,,,\n,,,\n" + CLEAN + ",,,\n\nTotal,3073741824,1.5,\n").encode(),
         ("sep=,\n" + CLEAN.replace("\nz", "\nstep,memory_peak,seconds,state\nz")).encode(),
     ],
 )
@@ -45,6 +45,7 @@ def test_it_reads_the_same_however_it_was_saved(saved, path):
         ("step,memory_peak\na,-1", "line 2, memory_peak: '-1'"),
         ("step,memory_peak\na,nan", "line 2, memory_peak: 'nan'"),
         ("step,memory_peak\na,1,073", "line 2: the row has more cells"),
+        ("step,memory_peak\na,1\n```", "line 3: '```' is too short"),
         ("step,memory_peak\n,1", "line 2, step: it is empty"),
         ("step,memory_peak,state\na,1,gone", "line 2, state: 'gone' is not a state"),
         ("step,memory_peak,step\na,1,b", "has the column step twice"),

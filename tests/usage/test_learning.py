@@ -40,7 +40,7 @@ def test_four_samples_give_no_size():
 def test_the_margin_shrinks_as_samples_come():
     few, many = (size_of(attempts([10 * GI] * count)).memory.at(0) for count in (5, 500))
 
-    assert 10 * GI < many < 10.1 * GI < few < 11 * GI
+    assert 10 * GI < many < 10.2 * GI < few < 11.7 * GI
 
 
 def test_a_size_follows_its_input_and_covers_every_sample():
@@ -55,6 +55,12 @@ def test_a_size_follows_its_input_and_covers_every_sample():
 
 def test_an_input_that_explains_nothing_gives_a_flat_size():
     history = [Attempt("index", GI + x % 2 * MI, input=x) for x in range(21)]
+
+    assert size_of(history).memory.per_input == 0
+
+
+def test_inputs_that_barely_differ_give_a_flat_size():
+    history = [Attempt("index", (4 + x) * GI, input=100 * GI + x * MI) for x in range(9)]
 
     assert size_of(history).memory.per_input == 0
 
@@ -85,11 +91,11 @@ def test_the_command_writes_what_a_compile_reads(tmp_path):
     printed = json.loads(CliRunner().invoke(learn_command, [str(history), "--format=json"]).output)
 
     assert "index  6        memory    6Gi   64Gi" in table
-    assert "20.7 core-hours" in table  # Six hours of 4 cores, less 550m.
+    assert "20.4 core-hours" in table  # Six hours of 4 cores, less 600m.
     assert "step 'rare': it has 1 of the 5 samples" in table
     assert list(printed["steps"]) == ["index"]
     assert read_sizes(output).steps == read_sizes(printed).steps
-    assert "least: 1163Mi" in output.read_text()
+    assert "least: 1280Mi" in output.read_text()
 
 
 def given(memory, own, values=None, image=None, limits=False, **learnt):

@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 import uuid
+from functools import lru_cache
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import yaml
 
@@ -23,15 +24,21 @@ _GO_SCALAR = re.compile(
     r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-f]+|0b[01]+)|y|n",
     re.IGNORECASE,
 )
+_DEFAULT_TAGS: dict[type, str] = {
+    yaml.MappingNode: yaml.resolver.Resolver.DEFAULT_MAPPING_TAG,
+    yaml.SequenceNode: yaml.resolver.Resolver.DEFAULT_SEQUENCE_TAG,
+}
 
 
 class _Dumper(yaml.CSafeDumper):
+    def resolve(self, kind: type, value: Any, implicit: Any) -> str:
+        return _tag_of(value, implicit[0]) if kind is yaml.ScalarNode else _DEFAULT_TAGS[kind]
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
     def represent_str(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else "'" if _NOT_TEXT.fullmatch(text) else None
-        return yaml.ScalarNode("tag:yaml.org,2002:str", str.__str__(text), style=style)
+        return yaml.ScalarNode("tag:yaml.org,2002:str", str.__str__(text), style=_style(text))
 
     def represent_undefined(self, data: object) -> NoReturn:
         raise ResourceError(f"{quote(data)} cannot be written as YAML", "Pass text or a number")
@@ -41,6 +48,17 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 _Dumper.add_multi_representer(str, _Dumper.represent_str)
 _Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 _Dumper.add_multi_representer(object, _Dumper.represent_undefined)
+
+
+# These two are cached because a workflow repeats its keys and many of its values.
+@lru_cache(maxsize=4096)
+def _tag_of(text: str, is_plain: bool) -> str:
+    return str(yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (is_plain, not is_plain)))
+
+
+@lru_cache(maxsize=4096)
+def _style(text: str) -> str | None:
+    return "|" if "\n" in text else "'" if _NOT_TEXT.fullmatch(text) else None
 
 
 def dump_yaml(data: object) -> str:

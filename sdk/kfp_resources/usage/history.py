@@ -63,6 +63,7 @@ _NUMBERS = (*_BYTES, "seconds", "input", "cpu_seconds", "cpu_request")
 _STATES: dict[str, State] = {state: state for state in get_args(State)}
 _STATES |= dict.fromkeys(["", "success", "completed"], "succeeded")
 _STATES |= {"oomkilled": "oom", "killed": "oom", "error": "failed"}
+_SUM_ROWS = ("Total", "TOTAL", "Grand Total", "Sum")  # A step's identity is in lower case.
 _LINES_ABOVE_HEADER = 20
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[-=+@\t\r]")
@@ -147,8 +148,12 @@ def _attempts(table: _Table, path: Path) -> Iterator[Attempt]:
             if "".join(row[len(names) :]).strip():
                 remedy = f"Put quotes around a value that holds {table.delimiter!r}"
                 raise ResourceError("the row has more cells than the header", remedy)
+            if len(row) <= max(places[name] for name in _REQUIRED):
+                problem = f"{quote(table.delimiter.join(row))} is too short for a row"
+                raise ResourceError(problem, "Complete it or remove it")
             cells = {name: row[i].strip() if i < len(row) else "" for name, i in places.items()}
-            if _column(cells["memory_peak"]) != "memory_peak":  # Joined files repeat the header.
+            is_header = _column(cells["memory_peak"]) == "memory_peak"  # Joined files repeat it.
+            if not is_header and cells["step"] not in _SUM_ROWS:
                 yield _attempt(cells, table.delimiter)
         except ResourceError as error:
             error.field = ", ".join(filter(None, [f"{path}, line {line}", error.field]))
@@ -168,7 +173,8 @@ def _attempt(cells: Mapping[str, str], delimiter: str) -> Attempt:
     if state.lower() not in _STATES:
         remedy = f"Use one of {', '.join(get_args(State))}"
         raise ResourceError(f"{quote(state)} is not a state", remedy, field="state")
-    return Attempt(**values | {"state": _STATES[state.lower()]})
+    values["state"] = _STATES[state.lower()]
+    return Attempt(**values)
 
 
 def _number(cell: str, column: str, delimiter: str) -> float:

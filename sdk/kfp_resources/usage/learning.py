@@ -16,8 +16,8 @@ from kfp_resources.usage.sizes import LearntMemory, LearntStep
 
 LEAST_SAMPLES = 5
 
-_FIXED_MARGIN = 96 * MEBIBYTE  # For the runtime around the step, which varies by this much.
-_MARGIN_FOR_ONE_SAMPLE = 0.25  # Of the size. It is divided by the number of samples.
+_FIXED_MARGIN = 128 * MEBIBYTE  # For the runtime around the step, which varies too.
+_MARGIN_FOR_ONE_SAMPLE = 0.75  # Divided by the number of samples: 15% at five.
 _PAST_A_KILL = 1.5  # How far above a limit to go, if no attempt has shown what is enough.
 
 Point = tuple[float, float]  # An input, and the memory that it took.
@@ -107,18 +107,18 @@ def _memory(
             unplaced = (height(each) for each in attempts if each.input is None)
             least = max([base + slope * min(points)[0], *unplaced])
 
-    count = len(samples)
-    gap = statistics.fmean(max(least, base + slope * (x.input or 0)) - height(x) for x in samples)
-    factor, extra = 1 + _MARGIN_FOR_ONE_SAMPLE / count, _FIXED_MARGIN + gap / math.sqrt(count)
+    factor = 1 + _MARGIN_FOR_ONE_SAMPLE / len(samples)
     return LearntMemory(
-        base=_whole_mebibytes(base * factor + extra),
+        base=_whole_mebibytes(base * factor + _FIXED_MARGIN),
         per_input=_four_digits(slope * factor),
-        least=_whole_mebibytes(least * factor + extra),
+        least=_whole_mebibytes(least * factor + _FIXED_MARGIN),
     )
 
 
 def _follows_input(points: Sequence[Point]) -> bool:
     """Whether memory rises with the input more clearly than chance would have it."""
+    if min(points)[0] > 0.95 * max(points)[0]:  # Such near inputs would give a wild slope.
+        return False
     with suppress(statistics.StatisticsError):  # One of the two never changes.
         correlation = statistics.correlation([x for x, _ in points], [y for _, y in points])
         return correlation > max(0.2, 1.5 / math.sqrt(len(points)))
