@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import errno
+import io
+import os
+import sys
 import warnings
 from typing import Any
 
@@ -10,12 +14,25 @@ import click
 from kfp_resources import __version__
 from kfp_resources.cli.compile import compile_command
 from kfp_resources.cli.job import job
+from kfp_resources.cli.learn import learn_command
 from kfp_resources.cli.plan import plan_command
-from kfp_resources.errors import ResourceError, WrongCall
-from kfp_resources.plan.report import printable
+from kfp_resources.cli.usage import usage_command
+from kfp_resources.errors import ResourceError, WrongCall, printable
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's characters.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            # Python would fail again as it flushes the output on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(f"Error: cannot write {error.filename or 'the output'}: {error.strerror}")
+
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -40,6 +57,5 @@ def main() -> None:
     """
 
 
-main.add_command(compile_command)
-main.add_command(plan_command)
-main.add_command(job)
+for command in (compile_command, plan_command, usage_command, learn_command, job):
+    main.add_command(command)

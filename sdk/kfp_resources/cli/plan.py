@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from kfp_resources.adapters.pipeline_files import PipelineFile
+from kfp_resources.adapters.installed import adapter
+from kfp_resources.adapters.pipeline_files import PipelineSource
 from kfp_resources.cli.compile import mode_option
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.plan.given import read_parameters
@@ -90,9 +91,9 @@ def plan_command(
 
     with tempfile.TemporaryDirectory(prefix="kfp-resources-") as folder:
         package = Path(target)
-        if file := PipelineFile.parse(target):
+        if file := PipelineSource.parse(target):
             package = Path(folder, "pipeline.yaml")
-            file.compile(package, mode)
+            file.compile(adapter().compiler_for(mode, True, None), package)
         elif not package.exists() or package.is_dir():
             raise WrongCall(f"there is no file {target}")
         runner = LocalRunner(Path(folder), timeout or _DEFAULT_TIMEOUT, _announce) if run else None

@@ -5,15 +5,14 @@ from __future__ import annotations
 import gzip
 import io
 import os
-import shutil
 import tarfile
-import uuid
 import zipfile
 import zlib
 from pathlib import Path
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import MAX_BYTES, decode, read_bytes, within_limit
+from kfp_resources.files.writing import write_whole
 
 _MEMBER = "pipeline.yaml"
 _YAML = (".yaml", ".yml")
@@ -33,19 +32,7 @@ def check_suffix(path: str | os.PathLike[str], *also: str) -> None:
 def write_package(content: bytes, path: str | os.PathLike[str], *also: str) -> None:
     """Writes a package whole or not at all. The same content always gives the same bytes."""
     check_suffix(path, *also)
-    data = _pack(content, os.fspath(path))
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(data)
-        if target.is_file():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise ResourceError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+    write_whole(_pack(content, os.fspath(path)), path)
 
 
 def read_package(path: Path) -> str:

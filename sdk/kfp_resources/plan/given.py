@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -26,6 +27,29 @@ def read_parameters(path: Path) -> dict[str, str]:
             value = value.title()
         parameters[str(name)] = to_json(value) if isinstance(value, dict | list) else str(value)
     return parameters
+
+
+def as_texts(values: Mapping[str, object] | None, kind: str) -> dict[str, str]:
+    """Python's values, each as the text that KFP's client would submit."""
+    if not isinstance(values, Mapping | None):
+        raise WrongCall(f"the {kind}s are {quote(values)}", "Give a dict of names and values")
+    texts = {}
+    for name, value in (values or {}).items():
+        if value is None:
+            raise WrongCall(f"the {kind} {quote(name)} is None", "Leave it out, or give a value")
+        try:
+            texts[name] = (
+                json.dumps(value) if isinstance(value, dict | list | tuple) else str(value)
+            )
+        except (TypeError, ValueError) as error:
+            raise WrongCall(f"the {kind} {quote(name)} is not JSON: {error}") from None
+    return texts
+
+
+def match_name(kind: str, name: str, names: Collection[str], owner: str) -> str:
+    """The one of some names that is meant, whatever its case and punctuation."""
+    found = [name] if name in names else sorted(n for n in names if _loose(n) == _loose(name))
+    return _only(kind, name, found, names, owner)
 
 
 def match_parameters(given: Mapping[str, str], declared: Iterable[str]) -> dict[str, str]:
@@ -58,7 +82,9 @@ def _loose(name: str) -> str:
     return re.sub("[^0-9a-z]+", "-", name.lower()).strip("-")
 
 
-def _only(kind: str, name: str, found: list[str], names: Iterable[str]) -> str:
+def _only(
+    kind: str, name: str, found: list[str], names: Iterable[str], owner: str = "pipeline"
+) -> str:
     if len(found) == 1:
         return found[0]
     if found:
@@ -67,4 +93,4 @@ def _only(kind: str, name: str, found: list[str], names: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, known, n=1)
     listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
     remedy = f"You probably meant {close[0]}" if close else f"It has {listed or 'none'}"
-    raise WrongCall(f"the pipeline has no {kind} {quote(name)}", remedy)
+    raise WrongCall(f"the {owner} has no {kind} {quote(name)}", remedy)

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Literal, TypeVar
 
-from kfp_resources.errors import ResourceError
-from kfp_resources.plan.settings import Setting
+from kfp_resources.errors import ResourceError, WrongCall, quote
+from kfp_resources.plan.amounts import Amount, amounts
+from kfp_resources.plan.given import match_name
+from kfp_resources.plan.peak import Peak, most_at_once
+from kfp_resources.plan.schedule import Part, Together
+from kfp_resources.plan.settings import Json, Setting, dig
 
 Severity = Literal["error", "warning"]
 
@@ -29,8 +36,25 @@ class Source:
         return self.setting.label
 
 
+class _Sized:
+    spec: dict[str, Any]
+
+    @property
+    def requests(self) -> dict[str, Amount]:
+        """What its main container requests. Each equals any spelling of the same size."""
+        return amounts(dig(self.spec, "containers", 0, "resources", "requests"))
+
+    @property
+    def limits(self) -> dict[str, Amount]:
+        """The limits of its main container. Each equals any spelling of the same size."""
+        return amounts(dig(self.spec, "containers", 0, "resources", "limits"))
+
+
+_SizedT = TypeVar("_SizedT", bound=_Sized)
+
+
 @dataclass
-class Pod:
+class Pod(_Sized):
     """One attempt of one step.
 
     Attributes:
@@ -50,12 +74,17 @@ class Pod:
 
 
 @dataclass
-class Workers:
-    """The identical pods of one role of a job. `replicas` is text while it is not known."""
+class Workers(_Sized):
+    """The identical pods of one role of a job. A count is text while it is not known.
+
+    Attributes:
+        most: How many an elastic job may grow to.
+    """
 
     role: str
     replicas: int | str
     spec: dict[str, Any]
+    most: int | str | None = None
 
 
 @dataclass
@@ -64,6 +93,7 @@ class Object:
 
     Attributes:
         is_awaited: Whether its step waits for it to succeed.
+        attempt: From 0; a job with ``on_oom`` has an object for each.
     """
 
     step: str
@@ -73,6 +103,7 @@ class Object:
     pods: list[Workers] = field(default_factory=list)
     action: str = "create"
     is_awaited: bool = False
+    attempt: int = 0
 
 
 @dataclass(frozen=True)
@@ -92,12 +123,76 @@ class Problem:
 
 @dataclass
 class Plan:
-    """What a run would create, and what would go wrong."""
+    """What a run would create, and what would go wrong.
+
+    Attributes:
+        pods: One for each step, loop item and attempt.
+        objects: What resource steps, claims and job steps would create.
+        missing_parameters: Those that have no default and were not given.
+        schedule: Which of the pods can exist together.
+        hourly_cost: What an hour at the peak costs, if the policy has prices. Only what is known
+            of the peak counts.
+    """
 
     pods: list[Pod] = field(default_factory=list)
     objects: list[Object] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    missing_parameters: list[str] = field(default_factory=list)
+    schedule: Part = field(default_factory=Together, repr=False, compare=False)
+    hourly_cost: float | None = None
 
     @property
     def failed(self) -> bool:
+        """Whether any problem is an error."""
         return any(problem.severity == "error" for problem in self.problems)
+
+    @cached_property
+    def peak(self) -> Peak:
+        """The most of each resource that the run can request at once."""
+        return Peak(self.schedule)
+
+    def most_at_once(self, weigh: Callable[[Json], Mapping[str, Fraction]]) -> dict[str, Fraction]:
+        """The peak of whatever `weigh` finds in a PodSpec, as far as the run is known."""
+        return most_at_once(self.schedule, weigh)
+
+    def step(self, name: str, *, item: object = None, attempt: int = 0) -> Pod:
+        """The pod of a step.
+
+        Args:
+            name: The step's name in the plan. ``train_model`` finds ``train-model`` too.
+            item: An item of a loop around it, where the items' sizes differ.
+            attempt: From 0, for a step with ``on_oom``.
+
+        Raises:
+            ResourceError: If it has no such pod, or several that differ in size.
+        """
+        name = self.step_name(name)
+        pods = [pod for pod in self.pods if pod.step == name and _is_call(pod, item, attempt)]
+        return self._only(name, pods, "pod")
+
+    def role(self, step: str, role: str, *, item: object = None, attempt: int = 0) -> Workers:
+        """The workers of one role of a job step. See `step`."""
+        step = self.step_name(step)
+        jobs = [job for job in self.objects if job.step == step and _is_call(job, item, attempt)]
+        workers = [each for job in jobs for each in job.pods if each.role == role]
+        return self._only(step, workers, f"role {quote(role)}")
+
+    def step_name(self, name: str) -> str:
+        """A step's name as the plan spells it."""
+        entries: list[Pod | Object | Problem] = [*self.pods, *self.objects, *self.problems]
+        return match_name("step", name, {each.step for each in entries} - {""}, owner="plan")
+
+    def _only(self, step: str, found: Sequence[_SizedT], noun: str) -> _SizedT:
+        if not found:
+            errors = [p.message for p in self.problems if (p.step, p.severity) == (step, "error")]
+            problem = errors[0] if errors else f"it has no {noun} for that item and attempt"
+            raise WrongCall(problem, step=step)
+        sizes = [(each.requests, each.limits, getattr(each, "replicas", 1)) for each in found]
+        if any(each != sizes[0] for each in sizes):
+            problem = f"it runs {len(found)} times, with different sizes"
+            raise WrongCall(problem, "Pick one with item=, or look through .pods", step=step)
+        return found[0]
+
+
+def _is_call(made: Pod | Object, item: object, attempt: int) -> bool:
+    return made.attempt == attempt and (item is None or item in made.items or item == made.items)

@@ -9,13 +9,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError, blame
+from kfp_resources.plan import overlap
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
-from kfp_resources.plan.tasks import Call, NotRunnable, Pipeline, Stopped, Task
+from kfp_resources.plan.schedule import Copies, Gap, Part, Together, capped, whole_run
+from kfp_resources.plan.tasks import Call, NotRunnable, Pipeline, Round, Stopped, Task
 from kfp_resources.plan.values import Scope, Value, is_unknown, output_variable
 
 MAX_TASKS = 100_000
@@ -40,6 +43,17 @@ class _Position:
     conditions: tuple[str, ...] = ()
     callers: tuple[tuple[str, Scope], ...] = ()
     repeats: int = 1
+
+
+class _Result(NamedTuple):
+    """The outputs that a task is found to have (None if it is skipped), and its pods in time."""
+
+    outputs: Scope | None
+    part: Part
+
+
+def _left_out(task: Task) -> _Result:
+    return _Result({}, Gap(f"the pods of {task.step or 'the pipeline'}, which are not shown"))
 
 
 class Walker:
@@ -71,42 +85,60 @@ class Walker:
     def walk(self, parameters: Mapping[str, str]) -> Plan:
         """What the run would create, given some of its parameters as text."""
         top = _Position()
-        for name, text in match_parameters(parameters, self._pipeline.parameters).items():
+        given = match_parameters(parameters, self._pipeline.parameters)
+        missing = [
+            k for k, v in self._pipeline.parameters.items() if v.text is None and k not in given
+        ]
+        for name, text in given.items():
             with self._reporting("", top), blame(field=f"parameter {name}"):
                 self._pipeline.parameters[name].give(text)
         self._report(self._pipeline.faults(), top)
         scope = self._pipeline.scope()
         try:
-            for root in self._pipeline.roots:
-                self._task(root, scope, top)
+            roots = [self._task(root, scope, top).part for root in self._pipeline.roots]
         except _TooLarge:
             problem = f"the run has more than the limit of {MAX_TASKS:,} tasks for a plan"
             raise ResourceError(problem, "Plan it with shorter lists") from None
-        return replace(self._plan, problems=list(dict.fromkeys(self._plan.problems)))
+        return replace(
+            self._plan,
+            problems=list(dict.fromkeys(self._plan.problems)),
+            missing_parameters=sorted(missing),
+            schedule=whole_run(roots, self._pipeline.parallelism),
+        )
 
-    def _task(self, task: Task, scope: Scope, at: _Position) -> Scope | None:
-        """The outputs that a task is found to have; None if it is skipped."""
+    def _task(self, task: Task, scope: Scope, at: _Position) -> _Result:
         with self._reporting(task.step, at):
             rounds = task.rounds(scope, task.callee in self._sized)
-            if rounds is None:
-                return self._call(task, scope, at)
-            if (repeats := at.repeats * len(rounds)) > MAX_TASKS:
-                raise _TooLarge
-            results = []
-            for item, variables in rounds:
-                inside = replace(at, items=(*at.items, item), repeats=repeats)
-                with self._reporting(task.step, inside):
-                    inner_scope: Scope = ChainMap(dict(variables), scope)  # type: ignore[arg-type]
-                    results.append(self._call(task, inner_scope, inside) or {})
-            if not any(is_unknown(each.item) for each in rounds):
-                return task.loop_outputs(results)
-        return {}
+            return (
+                self._call(task, scope, at)
+                if rounds is None
+                else self._loop(task, rounds, scope, at)
+            )
+        return _left_out(task)
 
-    def _call(self, task: Task, scope: Scope, at: _Position) -> Scope | None:
+    def _loop(self, task: Task, rounds: list[Round], scope: Scope, at: _Position) -> _Result:
+        if (repeats := at.repeats * len(rounds)) > MAX_TASKS:
+            raise _TooLarge
+        results = []
+        for item, variables in rounds:
+            inside = replace(at, items=(*at.items, item), repeats=repeats)
+            results.append(_left_out(task))
+            with self._reporting(task.step, inside):
+                inner_scope: Scope = ChainMap(dict(variables), scope)  # type: ignore[arg-type]
+                results[-1] = self._call(task, inner_scope, inside)
+        part: Part = Together([result.part for result in results])
+        outputs: Scope = {}
+        if not any(is_unknown(each.item) for each in rounds):
+            outputs = task.loop_outputs([result.outputs or {} for result in results])
+        elif len(rounds) == 1:
+            part = Copies(part, f"the number of items in {task.step}")
+        return _Result(outputs, capped(part, part, task.loop_parallelism))
+
+    def _call(self, task: Task, scope: Scope, at: _Position) -> _Result:
         runs = task.condition(scope, task.callee in self._sized)
         if runs is False:
             self._report(task.faults_if_skipped(), _Position())
-            return None
+            return _Result(None, Together())
         if runs is not True and runs not in at.conditions:
             at = replace(at, conditions=(*at.conditions, runs))
         self._calls += 1
@@ -116,17 +148,17 @@ class Walker:
         if subtasks is None:
             return self._step(task, Call(inputs, scope, at.items, task.unknown_outputs()), at)
         if self._recursion_repeats(task, inputs, at):
-            return {}
+            return _Result({}, Gap(f"how often {task.step} calls itself"))
         inside = replace(at, callers=(*at.callers, (task.callee, inputs)))
-        return task.dag_outputs(*self._dag(subtasks, dict(inputs), inside))
+        return self._dag(task, subtasks, dict(inputs), inside)
 
     def _dag(
-        self, tasks: Sequence[Task], scope: dict[str, Value], at: _Position
-    ) -> tuple[Scope, set[str]]:
-        """The scope at a DAG's end, and the tasks that it has skipped."""
-        skipped = set()
+        self, caller: Task, tasks: Sequence[Task], scope: dict[str, Value], at: _Position
+    ) -> _Result:
+        skipped, parts = set(), {}
         for task in _in_order(tasks):
-            if (found := self._task(task, scope, at)) is None:
+            found, parts[task.name] = self._task(task, scope, at)
+            if found is None:
                 skipped.add(task.name)
             for port, value in task.unknown_outputs().items():
                 if task.takes_given_outputs and value.name in self._given:
@@ -135,9 +167,10 @@ class Walker:
                 elif found and port in found:
                     value = found[port]
                 scope[output_variable(task.name, port)] = value
-        return scope, skipped
+        part = overlap.of_dag(tasks, parts, caller.parallelism)
+        return _Result(caller.dag_outputs(scope, skipped), part)
 
-    def _step(self, task: Task, call: Call, at: _Position) -> Scope:
+    def _step(self, task: Task, call: Call, at: _Position) -> _Result:
         @cache
         def run(runner: LocalRunner) -> Mapping[str, str]:
             with self._reporting(task.step, at):
@@ -146,16 +179,24 @@ class Walker:
 
         for port, value in call.outputs.items() if self._runner else ():
             value.produce = partial(lambda name: run(self._runner).get(name), port)
+        pods, objects, is_whole = [], [], False
         with self._reporting(task.step, at):
+            problems = 0
             for made in task.create(call):
                 if isinstance(made, Pod):
                     made.items, made.conditions = list(at.items), list(at.conditions)
-                    self._plan.pods.append(made)
+                    pods.append(made)
                 elif isinstance(made, Object):
                     made.items = list(at.items)
-                    self._plan.objects.append(made)
+                    objects.append(made)
+                else:
+                    problems += 1
                 self._report([made] if isinstance(made, Problem) else check(made), at)
-        return call.outputs
+            is_whole = bool(pods or objects or not problems)
+        self._plan.pods += pods
+        self._plan.objects += objects
+        part = overlap.of_step(pods, objects)
+        return _Result(call.outputs, part if is_whole else Together([part, _left_out(task).part]))
 
     def _recursion_repeats(self, task: Task, inputs: Scope, at: _Position) -> bool:
         """Whether a DAG is inside a call of itself with the same inputs, so shows nothing new."""
