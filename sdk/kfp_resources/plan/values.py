@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.slots import Unknown as Unknown
 from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizing.text import Text
 
 Kind = Literal[
     "parameter", "output", "artifact", "loop", "argument", "constant", "expression", "status"
@@ -102,7 +102,9 @@ def describe(formula: Formula, operands: Scope) -> str:
     """A formula in the user's own names, such as ``n * 2Gi, with n=3``."""
 
     def renamed(text: Text) -> str:
-        parts = (p if isinstance(p, str) else Ref(operands[p.name].name) for p in text.parts)
+        parts = (
+            p if isinstance(p, str) else replace(p, name=operands[p.name].name) for p in text.parts
+        )
         return str(Text(tuple(parts)))
 
     known = [f"{v.name}={v.text}" for v in operands.values() if not is_unknown(v.read())]
