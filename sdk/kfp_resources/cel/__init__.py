@@ -1,0 +1,19 @@
+"""A formula as a selector: the CEL that KFP 2's driver evaluates on one input of a task."""
+
+from kfp_resources.cel.evaluation import check, select
+from kfp_resources.cel.reading import Kind
+from kfp_resources.cel.selectors import amount_of, name_of, text_of
+from kfp_resources.cel.syntax import Cannot, let, literal, refuse
+
+__all__ = [
+    "Cannot",
+    "Kind",
+    "amount_of",
+    "check",
+    "let",
+    "literal",
+    "name_of",
+    "refuse",
+    "select",
+    "text_of",
+]
