@@ -19,16 +19,16 @@ spec:
       - --backend
       - job
       - --job-outline
-      - '{"labels":{},"annotations":{},"name":"all-reduce","roles":[{"name":"worker","replicas":{"$slot":["replicas","role ''worker'', replicas",["value",[["0"]],""]]},"template":{"metadata":{"labels":{},"annotations":{}},"spec":{"containers":[{"name":"main","image":"pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime","command":["torchrun","--no-python","python","-c","\nimport torch, torch.distributed as dist\n\ndist.init_process_group(\"gloo\")\ntotal = torch.tensor(dist.get_rank() + 1)\ndist.all_reduce(total)\nprint(f\"rank {dist.get_rank()} of {dist.get_world_size()}: the sum is {total.item()}\")\ndist.destroy_process_group()\n"],"volumeMounts":[{"name":"shm","mountPath":"/dev/shm"}],"resources":{"requests":{"cpu":"500m","memory":{"$slot":["requests memory","role ''worker'', memory request",["+",["*",["value",[["1"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}},"limits":{"cpu":"2","memory":{"$slot":["limits memory","role ''worker'', memory limit",["+",["*",["value",[["1"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}}}}],"volumes":[{"name":"shm","emptyDir":{"medium":"Memory","sizeLimit":"256Mi"}}]}}}],"retries":0,"queue":{"$slot":["class","queue",["value",[["2"]],""]]},"queue_timeout":3600.0}'
+      - '{"labels":{},"annotations":{},"name":"all-reduce","roles":[{"name":"worker","replicas":{"$slot":["replicas","role ''worker'', replicas",["value",[["measure.workers"]],""]]},"template":{"metadata":{"labels":{},"annotations":{}},"spec":{"containers":[{"name":"main","image":"pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime","command":["torchrun","--no-python","python","-c","\nimport torch, torch.distributed as dist\n\ndist.init_process_group(\"gloo\")\ntotal = torch.tensor(dist.get_rank() + 1)\ndist.all_reduce(total)\nprint(f\"rank {dist.get_rank()} of {dist.get_world_size()}: the sum is {total.item()}\")\ndist.destroy_process_group()\n"],"volumeMounts":[{"name":"shm","mountPath":"/dev/shm"}],"resources":{"requests":{"cpu":"500m","memory":{"$slot":["requests memory","role ''worker'', memory request",["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}},"limits":{"cpu":"2","memory":{"$slot":["limits memory","role ''worker'', memory limit",["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}}}}],"volumes":[{"name":"shm","emptyDir":{"medium":"Memory","sizeLimit":"256Mi"}}]}}}],"retries":0,"queue":{"$slot":["class","queue",["value",[["queue"]],""]]},"queue_timeout":3600.0}'
       - --run
       - '{{workflow.uid}}'
       - --pod
       - '{{pod.name}}'
-      - --input-0
+      - --input-measure.workers
       - '{{inputs.parameters.measure-workers}}'
-      - --input-1
+      - --input-measure.bytes
       - '{{inputs.parameters.measure-bytes}}'
-      - --input-2
+      - --input-queue
       - '{{inputs.parameters.queue}}'
       - --output-name
       - /tmp/outputs/name/data

@@ -136,3 +136,48 @@ def test_render_imports_neither_kfp_nor_kubernetes(request):
     )
 
     assert "kind: Job" in printed
+
+
+NEW_KEYS = """\
+name: train
+backend: trainjob
+on_oom: {factor: 1.5, retries: 2, up_to: 1Ti}
+security_context: {runAsNonRoot: True, runAsUser: 1000}
+roles:
+  - name: worker
+    image: app:1
+    command: [torchrun, t.py, --amp, True, --ema, FALSE]
+    memory: 9Ti
+    gpu: 2
+    gpu_type: h100
+    shm: True
+"""
+
+
+def test_render_under_a_policy(run, tmp_path):
+    policy = tmp_path / "site.yaml"
+    policy.write_text("{ceiling: {memory: 8Gi}, gpu_types: {h100: {node_selector: {card: h100}}}}")
+
+    result = run("render", "FILE", "--backend", "job", "--policy", str(policy), text=NEW_KEYS)
+
+    spec = next(yaml.safe_load_all(result.stdout))["spec"]["template"]["spec"]
+    (container,) = spec["containers"]
+    assert (container["resources"]["limits"]["memory"], spec["nodeSelector"]) == (
+        "8Gi",
+        {"card": "h100"},
+    )
+    assert container["securityContext"] == {"runAsNonRoot": True, "runAsUser": 1000}
+    assert container["command"][2:] == ["--amp", "True", "--ema", "FALSE"]
+    assert spec["volumes"][0]["emptyDir"] == {"medium": "Memory"}
+    assert "one process on a worker with 2 GPUs" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["render", "submit"])
+def test_too_many_devices_for_the_policy_name_the_file(run, tmp_path, command):
+    policy = tmp_path / "site.yaml"
+    policy.write_text("ceiling: {nvidia.com/gpu: 1}")
+
+    result = run(command, "FILE", "--policy", str(policy), text=NEW_KEYS)
+
+    assert result.exit_code == 1
+    assert "job.yaml, role 'worker', nvidia.com/gpu limit: '2' is above the policy" in result.stderr

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from kfp_resources.jobs import Job, Role
+from kfp_resources.jobs import Elastic, Job, Role
 from samples.distributed_job import ALL_REDUCE
 from tests.cluster.harness import images
 from tests.cluster.harness.cluster import manifest
@@ -116,6 +116,20 @@ def test_eviction_is_waiting(backend, kueue, node):
     node.patch("ClusterQueue", queue, {"spec": {"stopPolicy": "None"}})
 
     assert " failed" not in launcher.ends("Succeeded")
+
+
+@pytest.mark.parametrize("has_default_queue", [True, False])
+def test_elastic_job_with_no_queue_is_made_fit_for_kueues_default(kueue, node, has_default_queue):
+    namespace = node.namespace()
+    if has_default_queue:
+        spec = {"clusterQueue": kueue.queue(namespace, {"cpu": "1"})}
+        node.create(manifest(KUEUE, "LocalQueue", "default", spec=spec), namespace)
+    job = Job("caught", [shell("echo ran", cpu=1)], elastic=Elastic(1, 2))
+
+    LauncherPod.start(node, job, namespace=namespace).ends("Succeeded")
+
+    (made,) = node.list("Job", namespace)
+    assert ("kueue.x-k8s.io/elastic-job" in made["metadata"]["annotations"]) == has_default_queue
 
 
 def test_deactivated_workload_ends_the_step(kueue, node):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from types import SimpleNamespace
 
+from kfp_resources.adapters.compiler import Options
+from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import Job, Role
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
@@ -29,16 +32,27 @@ def expand(text: str, variables: dict[str, str]) -> str:
     return re.sub(r"\$\$|\$\((\w+)\)", lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)
 
 
-def launched(definition: Job, backend="job", **values: str) -> list[dict]:
-    """The manifests that the launcher renders when its run-time values are these."""
+def invocation(definition: Job, backend="job", options=None, **values: str) -> Invocation:
+    """What the launcher is given when its run-time values are these."""
     step = launcher_step(definition, backend)
     inputs = {ref: f"<{ref}>" for ref in step.inputs}
-    arguments = [expand(each, {"HOME": "/root"}) for each in step.args(inputs, {}, "run")]
+    launcher = SimpleNamespace(image=step.image, args=step.args(inputs, {}, "run"))
+    step.prepare(launcher, options or Options())
+    arguments = [expand(each, {"HOME": "/root"}) for each in launcher.args]
     assert "{{" not in "".join(arguments)
     given = {f"<{name}>": value for name, value in values.items()}
-    call = Invocation.parse([given.get(each, each) for each in arguments])
+    return Invocation.parse([given.get(each, each) for each in arguments])
+
+
+def launched(definition: Job, backend="job", options=None, **values: str) -> list[dict]:
+    """The manifests that the launcher renders when its run-time values are these."""
+    call = invocation(definition, backend, options, **values)
     blueprint = Blueprint.of(call.outline, call.inputs)
     return call.backend.render(blueprint, blueprint.unique_name("seed"))
+
+
+def under(**policy) -> Options:
+    return Options(policy=read_policy(policy))
 
 
 def pod_specs(manifest: dict, backend="job") -> list[dict]:

@@ -97,3 +97,28 @@ def test_range_of_nodes_allows_partial_admission():
 def test_refusals(app, cfg, message):
     with pytest.raises(ResourceError, match=message):
         dry_run(app, **cfg)
+
+
+def test_selector_and_tolerations_from_the_command_line():
+    options = schedulers.get_scheduler_factories()["kueue_job"]("test").run_opts()
+    cfg = options.cfg_from_str(
+        "node_selector=pool:a;os:linux,tolerations=a;b:NoSchedule;c:d:NoExecute"
+    )
+
+    spec = dry_run(app_of(role()), **cfg).resource["spec"]["template"]["spec"]
+
+    assert spec["nodeSelector"] == {"pool": "a", "os": "linux"}
+    assert spec["tolerations"] == [
+        {"key": "a", "operator": "Exists"},
+        {"key": "b", "operator": "Exists", "effect": "NoSchedule"},
+        {"key": "c", "operator": "Equal", "value": "d", "effect": "NoExecute"},
+    ]
+
+
+def test_named_instance_type_leaves_the_node_its_share():
+    spec = dry_run(torchx_ddp(j="2x1", h="aws_g4dn.xlarge")).resource["spec"]["template"]["spec"]
+
+    sizes = spec["containers"][0]["resources"]
+    assert (sizes["requests"]["cpu"], sizes["limits"]["cpu"]) == ("3900m", "4")
+    megabytes = int(sizes["limits"]["memory"].removesuffix("Mi"))
+    assert sizes["requests"]["memory"] == f"{megabytes - 1024}M"

@@ -78,8 +78,12 @@ class Writer:
         return conform(SHAPES[name], given, name, self.value, pairs)
 
     def _name(self, ref: Ref) -> str:
-        """The fields of one dict share an input."""
-        return self.inputs.setdefault(replace(ref, path=()), str(len(self.inputs)))
+        """Its own where possible, so that messages can show it. A dict's fields share one."""
+        whole = replace(ref, path=())
+        is_free = (
+            re.fullmatch(r"[A-Za-z][-.\w]*", str(whole)) and str(whole) not in self.inputs.values()
+        )
+        return self.inputs.setdefault(whole, str(whole if is_free else len(self.inputs)))
 
 
 def is_one_value(given: object) -> bool:

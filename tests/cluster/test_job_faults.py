@@ -1,0 +1,97 @@
+"""Jobs on a real API server, behind a connection that gives some false answers."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+from kfp_resources.errors import ApiError
+from kfp_resources.jobs import Job, client, launcher
+from kfp_resources.jobs.step import launcher_step
+from kfp_resources.kube.api import Api
+from kfp_resources.kube.transports import Kubeconfig
+from tests.cluster.harness.cluster import manifest
+from tests.cluster.harness.waiting import wait_until
+from tests.cluster.job_support import shell
+
+PLAIN = Job("plain", [shell("true")])
+
+
+class Proxy(Kubeconfig):
+    """Answers with a bare status wherever `fault` gives one for the method and path."""
+
+    def __init__(self, cluster):
+        super().__init__(str(cluster.kubeconfig))
+        self.fault, self.paths = lambda method, path: None, []
+
+    @contextmanager
+    def send(self, method, path, *rest):
+        self.paths.append(path)
+        status = self.fault(method, path)
+        with super().send("GET" if status else method, "/none" if status else path, *rest) as reply:
+            yield (status, iter([b"<html>"]), *reply[2:]) if status else reply
+
+
+@pytest.fixture
+def through(api):
+    return Api(Proxy(api), api.namespace(), patience=0)
+
+
+def test_false_404_is_not_a_deletion(api, through):
+    handle = client.submit(through, PLAIN)
+    through.transport.fault = lambda method, path: f"/jobs/{handle.name}" in path and 404
+
+    assert handle.status().state == "Pending"
+    with pytest.raises(ApiError):
+        handle.delete()
+
+    api.delete("Job", handle.name, through.namespace)
+    wait_until(lambda: handle.status().state == "Deleted", "the job to go")
+
+
+def test_outage_before_the_service_names_the_job(api, through):
+    through.transport.fault = lambda method, path: "/services" in path and 503
+
+    with pytest.raises(ApiError, match="job cancel mine"):
+        client.submit(through, PLAIN, name="mine")
+
+    assert api.find("Job", "mine", through.namespace)
+
+
+def test_launcher_that_gives_up_leaves_its_job(api, through, monkeypatch, capfd):
+    def fault(method, path):
+        is_submitted = any("/services" in each for each in through.transport.paths)
+        return is_submitted and method == "GET" and 503
+
+    through.transport.fault = fault
+    monkeypatch.setattr(launcher, "find_cluster", lambda prefer_pod: through)
+    monkeypatch.setattr(launcher, "_PATIENCE", 0)
+    monkeypatch.setattr(launcher, "_SIGNALS", ())
+
+    assert launcher.main(launcher_step(PLAIN).args({}, {}, "run", "pod")) == 1
+
+    (job,) = api.list("Job", through.namespace)
+    assert f"The job {job['metadata']['name']} is left as it is" in capfd.readouterr().out
+
+
+def test_only_the_jobs_own_events_are_read(api, through):
+    quota = manifest("v1", "ResourceQuota", "none", spec={"hard": {"pods": "0"}})
+    api.create(quota, through.namespace)
+    handle = client.submit(through, PLAIN)
+
+    wait_until(lambda: "quota" in handle.status().reason, "the reason")
+
+    listed = [path for path in through.transport.paths if "/events" in path]
+    assert listed and all(f"involvedObject.name%3D{handle.name}" in path for path in listed)
+
+
+def test_job_that_kueue_does_not_manage_says_why(api, through):
+    api.load_crds("kueue", "kubeflow")
+    queue = manifest("kueue.x-k8s.io/v1beta2", "LocalQueue", "q", spec={"clusterQueue": "q"})
+    api.create(queue, through.namespace)
+
+    handle = client.submit(through, replace(PLAIN, queue="q"), "pytorchjob")
+
+    assert "add kubeflow.org/pytorchjob to integrations.frameworks" in handle.status().reason

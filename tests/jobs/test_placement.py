@@ -1,0 +1,119 @@
+"""Where a job's workers go, what they may do there, and the warnings about torchrun."""
+
+from __future__ import annotations
+
+import json
+
+import pytest
+from kubernetes import client as k8s
+
+from kfp_resources import Elastic, Job, ResourceError, quantity
+from kfp_resources.jobs.backends import NAMES, backend_named
+from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.sizing.formula import dict_field
+from tests.jobs.support import invocation, job, launched, pod_specs, role, run_time
+
+SPOT = {"key": "spot", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60}
+ZONE = {"key": "zone", "operator": "In", "values": ["a"]}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+AFFINITY = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [ZONE]}]}}}
+
+
+def pod(definition, backend="job", **values):
+    return pod_specs(launched(definition, backend, **values)[0], backend)[0]
+
+
+@pytest.mark.parametrize("backend", NAMES)
+def test_whole_settings_come_with_the_run_and_add_to_the_jobs(backend):
+    worker = role(
+        node_selector=run_time("s"),
+        tolerations=dict_field(run_time("config"), "tolerations"),
+        affinity=run_time("a"),
+        security_context={"capabilities": {"add": ["IPC_LOCK"]}, "fs_group": run_time("group")},
+    )
+    shared = {"node_selector": {"pool": "a", "os": "linux"}, "tolerations": [{"key": "gpu"}]}
+    values = {
+        "config": json.dumps({"tolerations": [SPOT]}),
+        "a": json.dumps(AFFINITY),
+        "group": "7",
+    }
+
+    spec = pod(Job("j", [worker], **shared), backend, s='{"pool": "b", "gpu": true}', **values)
+
+    assert spec["nodeSelector"] == {"pool": "b", "os": "linux", "gpu": "true"}
+    assert (spec["tolerations"], spec["affinity"]) == ([{"key": "gpu"}, SPOT], AFFINITY)
+    assert spec["securityContext"] == {"fsGroup": 7}
+    assert spec["containers"][0]["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
+
+
+@pytest.mark.parametrize("nothing", ["", " ", "null", "[]", "{}"])
+def test_empty_value_sets_nothing(nothing):
+    spec = pod(job(node_selector=run_time("x"), tolerations=[run_time("x")]), x=nothing)
+
+    assert not spec.keys() & {"nodeSelector", "tolerations"}
+
+
+def test_kubernetes_objects_are_read():
+    term = k8s.V1NodeSelectorTerm(match_expressions=[k8s.V1NodeSelectorRequirement(**ZONE)])
+    nodes = k8s.V1NodeAffinity(
+        required_during_scheduling_ignored_during_execution=k8s.V1NodeSelector([term])
+    )
+
+    assert pod(job(affinity=k8s.V1Affinity(node_affinity=nodes)))["affinity"] == AFFINITY
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "words"),
+    [
+        ("tolerations", "gpu", "'gpu' is not JSON"),
+        ("tolerations", '[{"key": "a", "efect": "NoExecute"}]', "You probably meant effect"),
+        ("tolerations", '[{"key": "a", "operator": "In"}]', "'In' is not an operator"),
+        ("node_selector", '["a"]', "is not a mapping"),
+        ("node_selector", '{"a": {"hostNetwork": true}}', "is not a single value"),
+        ("node_selector", '{"a": "b c"}', "'b c' is not a label value"),
+        ("security_context", '{"capabilities": {"ad": []}}', "You probably meant add"),
+        ("security_context", '{"privileged": "yes"}', "'yes' is not true or false"),
+    ],
+)
+def test_bad_whole_value_names_the_role_and_field(field, value, words):
+    with pytest.raises(ResourceError, match=f"^role 'worker', {field}.*{words}"):
+        pod(job(**{field: run_time("x")}), x=value)
+
+
+def test_misspelt_literal_key_is_refused():
+    with pytest.raises(ResourceError, match=r"affinity: .* You probably meant nodeAffinity"):
+        job(affinity={"nodeAfinity": {}})
+
+
+def test_kfps_workspace_is_refused():
+    with pytest.raises(ResourceError, match=r"role 'worker', command: .*workspace.*CreatePVC"):
+        job(command=["ls", "{{$.workspace_path}}/data"])
+
+
+HALF = quantity(run_time("n")) / 2
+ONE = "would start one process on a worker with 4 GPUs"
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "backend", "words"),
+    [
+        (["torchrun", "t.py"], {}, "job", ONE),
+        (["torchrun", "t.py", "--nproc-per-node", "4"], {}, "job", ONE),
+        (["sh", "-c", "cd /a && python -m torch.distributed.run t.py"], {}, "job", ONE),
+        (["torchrun", "--nproc_per_node=1", "t.py"], {}, "trainjob", ONE),
+        (["torchrun", "t.py"], {"elastic": Elastic(1, 2)}, "job", "Give Elastic nproc_per_node"),
+        (["torchrun", "--nproc-per-node", HALF, "t.py"], {}, "job", "3.5, which is not whole"),
+        (["torchrun", "--nproc-per-node=$(N)", "t.py"], {"env": {"N": HALF}}, "job", "not whole"),
+        (["torchrun", "--nproc-per-node", HALF.round_up(1), "t.py"], {}, "job", None),
+        (["torchrun", "t.py"], {"env": {"PET_NPROC_PER_NODE": "gpu"}}, "job", None),
+        (["torchrun", "t.py"], {}, "trainjob", None),
+        (["python", "not_torchrun.py"], {}, "job", None),
+    ],
+)
+def test_torchrun_warnings(command, settings, backend, words):
+    call = invocation(Job("j", [role(command=command, gpu=HALF)], **settings), backend, n="7")
+
+    found = warnings_for(backend_named(backend), Blueprint.of(call.outline, call.inputs))
+
+    assert [words in each for each in found] == ([True] if words else [])

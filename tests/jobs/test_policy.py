@@ -1,0 +1,206 @@
+"""Choices, the policy, the recorder and growth in a job."""
+
+from __future__ import annotations
+
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from kfp_resources import Grow, ResourceError, lookup, quantity, when
+from kfp_resources.adapters.compiler import Options
+from kfp_resources.errors import NotRecordedWarning
+from kfp_resources.jobs import Job
+from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.decisions import decisions
+from kfp_resources.jobs.step import launcher_step
+from kfp_resources.sizing.formula import dict_field
+from tests.jobs.support import expand, invocation, job, launched, pod_specs, role, run_time, under
+
+IS_BIG = quantity(run_time("n")) > 30
+H100 = {"node_selector": {"card": "h100"}, "tolerations": [{"key": "gpu", "operator": "Exists"}]}
+GPU_TYPES = under(gpu_types={"h100": H100, "l4": {"node_selector": {"card": "l4"}}})
+
+
+def pod(definition, options=None, **values):
+    return pod_specs(launched(definition, options=options, **values)[0])[0]
+
+
+def resources(definition, options=None, **values):
+    return pod(definition, options, **values)["containers"][0]["resources"]
+
+
+@pytest.mark.parametrize(
+    ("n", "queue", "limits", "args"),
+    [
+        ("70", "big", {"amd.com/gpu": "8"}, ["--shard", "140"]),
+        ("8", "small", {"nvidia.com/gpu": "1"}, ["", "none"]),
+    ],
+)
+def test_choices_give_sizes_and_text(n, queue, limits, args):
+    worker = role(
+        gpu=when(IS_BIG, 8, 1),
+        gpu_vendor=when(IS_BIG, "amd", "nvidia"),
+        args=[when(IS_BIG, "--shard", ""), when(IS_BIG, quantity(run_time("n")) * 2, "none")],
+        node_selector={"pool": when(IS_BIG, "big", "small")},
+    )
+    definition = Job("j", [worker], queue=lookup(run_time("n"), {"70": "big"}, default="small"))
+
+    manifest = launched(definition, n=n)[0]
+
+    (spec,) = pod_specs(manifest)
+    assert manifest["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == queue
+    assert spec["nodeSelector"] == {"pool": queue}
+    assert (spec["containers"][0]["resources"]["limits"], spec["containers"][0]["args"]) == (
+        limits,
+        args,
+    )
+
+
+def test_bad_text_in_a_branch_is_refused_before_the_run():
+    with pytest.raises(ResourceError, match="queue: 'Not Valid' is not a Kubernetes name"):
+        Job("j", [role()], queue=when(IS_BIG, "Not Valid", "small"))
+
+
+def test_fields_of_one_dict_share_an_input():
+    size, note = (dict_field(run_time("config"), key) for key in ("memory", "note"))
+    definition = job(memory=size, args=[note])
+
+    container = pod(definition, config='{"memory": "2Gi", "note": "$(HOME) $"}')["containers"][0]
+
+    assert len(launcher_step(definition).inputs) == 1
+    assert container["resources"]["limits"] == {"memory": "2Gi"}
+    assert expand(container["args"][0], {"HOME": "/root"}) == "$(HOME) $"
+
+
+@pytest.mark.parametrize("wanted", ["h100", run_time("t"), lookup(run_time("t"), {"h100": "h100"})])
+def test_gpu_type_adds_to_the_roles_own_placement(wanted):
+    definition = job(
+        gpu=1, gpu_type=wanted, node_selector={"zone": "a"}, tolerations=[{"key": "b"}]
+    )
+
+    spec = pod(definition, GPU_TYPES, t="h100")
+
+    assert spec["nodeSelector"] == {"zone": "a", "card": "h100"}
+    assert spec["tolerations"] == [{"key": "b"}, *H100["tolerations"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "selector"), [("L4", {"nvidia.com/gpu.product": "L4"}), ("", None)]
+)
+def test_gpu_type_with_no_table_is_a_label(name, selector):
+    assert pod(job(gpu_type=run_time("t")), t=name).get("nodeSelector") == selector
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"gpu_type": "a100"}, "'a100' is not one of .* Use one of h100, l4"),
+        ({"gpu_type": run_time("t")}, "'t4' is not one of .* Use one of h100, l4"),
+        ({"gpu_type": "l4", "node_selector": run_time("s")}, "l4 needs nodes with card=l4"),
+    ],
+)
+def test_gpu_type_that_cannot_be_met_is_refused(settings, words):
+    with pytest.raises(ResourceError, match=f"role 'worker', gpu_type: {words}"):
+        pod(job(**settings), GPU_TYPES, t="t4", s='{"card": "h100"}')
+
+
+def test_defaults_and_the_ceiling_hold_in_the_run():
+    policy = under(defaults={"cpu": "250m", "memory": "1Gi"}, ceiling={"memory": "4Gi"})
+    definition = job(memory=quantity(run_time("m")) * 2, shm="6Gi")
+
+    spec = pod(definition, policy, m="1Ti")
+
+    sizes = {"memory": "4Gi", "cpu": "250m"}
+    assert spec["containers"][0]["resources"] == {"requests": sizes, "limits": sizes}
+    assert spec["volumes"][0]["emptyDir"]["sizeLimit"] == "4Gi"
+
+
+def test_ceiling_refuses_only_the_device_that_it_names():
+    definition = job(gpu=run_time("n"), gpu_vendor=run_time("v"))
+    policy = under(ceiling={"nvidia.com/gpu": 8})
+
+    assert resources(definition, policy, n="9", v="amd")["limits"] == {"amd.com/gpu": "9"}
+    with pytest.raises(ResourceError, match=r"role 'worker', .*'9' is above the policy's ceiling"):
+        resources(definition, policy, n="9", v="nvidia")
+
+
+def test_decisions_say_what_the_policy_and_each_choice_did():
+    policy = under(defaults={"cpu": "250m"}, ceiling={"memory": "4Gi"})
+    call = invocation(job(memory=(None, when(IS_BIG, "1Ti", "1Gi"))), options=policy, n="70")
+
+    found = {d.label: (d.value, d.notes) for d in decisions(call.outline, call.inputs, str)}
+
+    assert found == {
+        "role 'worker', memory limit": (
+            "4Gi",
+            ["n > 30 is true", "lowered from 1Ti by the policy's ceiling"],
+        ),
+        "role 'worker', cpu limit": ("250m", ["policy default"]),
+        "role 'worker', cpu request": ("250m", ["policy default"]),
+    }
+
+
+@pytest.mark.parametrize(("image", "used"), [(None, "site/python:3"), ("own:1", "own:1")])
+def test_helper_image_gives_way_to_the_authors(image, used):
+    step = launcher_step(job(), image=image)
+    container = SimpleNamespace(image=step.image, args=step.args({}, {}, "run"))
+
+    step.prepare(container, under(helper_image="site/python:3"))
+
+    assert container.image == used
+
+
+def test_recorded_worker_runs_its_command_and_prints_its_figures():
+    definition = job(command=["sh", "-c", "echo $0; exit 3", run_time("x")])
+
+    container = pod(definition, Options(record=True), x="a b")["containers"][0]
+    done = subprocess.run(
+        [expand(word, {}) for word in container["command"]], capture_output=True, text=True
+    )
+
+    assert (done.returncode, done.stdout) == (3, "a b\n")
+    assert "step=train/worker" in done.stderr
+
+
+def test_role_that_opts_out_or_has_no_command_is_not_recorded():
+    assert pod(job(record=False), Options(record=True))["containers"][0]["command"] == ["train"]
+    with pytest.warns(NotRecordedWarning, match="train/worker"):
+        assert "command" not in pod(job(command=None), Options(record=True))["containers"][0]
+
+
+def attempts(definition, options=None, **values):
+    call = invocation(definition, "jobset", options, **values)
+    return Blueprint.of(call.outline, call.inputs).attempts()
+
+
+@pytest.mark.parametrize(
+    ("grow", "ceiling", "limits"),
+    [
+        (Grow(1.5, 2), {}, ["2Gi", "3Gi", "4608Mi"]),
+        (Grow(up_to=run_time("most")), {}, ["2Gi", "4Gi", "5Gi"]),
+        (Grow(), {"memory": "3Gi"}, ["2Gi", "3Gi"]),
+        (Grow(up_to=run_time("most")), {"memory": "1Gi"}, ["1Gi"]),
+    ],
+)
+def test_growth_stops_at_its_bound_or_the_ceiling(grow, ceiling, limits):
+    roles = [role(memory=run_time("m")), role("unlimited", memory=("1Gi", None))]
+
+    ladder = attempts(Job("j", roles, on_oom=grow), under(ceiling=ceiling), m="2Gi", most="5Gi")
+
+    sizes = [[g.template["spec"]["containers"][0]["resources"] for g in j.groups] for j in ladder]
+    assert [worker for worker, _ in sizes] == [
+        {"requests": {"memory": each}, "limits": {"memory": each}} for each in limits
+    ]
+    assert all(other == {"requests": {"memory": "1Gi"}} for _, other in sizes)
+
+
+def test_growth_needs_a_limit_which_may_be_the_policys_default():
+    definition = Job("j", [role()], on_oom=Grow(retries=1))
+
+    assert (
+        attempts(definition, under(defaults={"memory": "1Gi"}))[1].memory_limits()
+        == "2Gi for worker"
+    )
+    with pytest.raises(ResourceError, match="on_oom: no role has a memory limit"):
+        attempts(definition)
