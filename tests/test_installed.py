@@ -54,8 +54,8 @@ def test_a_wrong_install_is_named(environment, installed, message):
         editions.adapter()
 
 
-def test_a_package_for_kfp_2_says_what_to_install():
-    result = cli("plan", ROOT / "test_data" / "kfp2" / "gpus.yaml")
+def test_a_package_for_kfp_2_is_planned_under_kfp_1_8():
+    result = cli("plan", ROOT / "test_data" / "kfp2" / "gpus.yaml", "-p", "gpus=3")
 
-    assert result.exit_code == 1
-    assert "Install kfp2-resources" in result.output
+    assert result.exit_code == 0, result.output
+    assert "nvidia.com/gpu" in result.output
