@@ -62,7 +62,6 @@ def test_no_part_imports_one_that_is_built_on_it():
     assert [(a, b) for a, b in crossings if LEVELS[part_of(a)] <= LEVELS[part_of(b)]] == []
 
 
-@pytest.mark.xfail(reason="plan.ir.faults and plan.ir.pipeline form one", strict=True)
 def test_no_modules_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(IMPORTS).prepare()  # Raises CycleError, which lists the circle.
 

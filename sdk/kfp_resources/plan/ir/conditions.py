@@ -6,7 +6,8 @@ import json
 import re
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.plan.ir.values import find_input
+from kfp_resources.plan.branches import Comparison
+from kfp_resources.plan.ir.inputs import find_input
 from kfp_resources.plan.values import COMPARISONS, Scope, Unknown, is_unknown
 
 _INPUT = r"inputs\.parameter_values\['([^']+)'\]"
@@ -19,17 +20,32 @@ _COMPARISON = re.compile(
 
 def decide(condition: str, inputs: Scope, needed: bool) -> bool | Unknown:
     """Whether a condition holds, or its text if only the run will tell."""
-    comparisons = list(_COMPARISON.finditer(condition))
-    is_understood = "".join(each[0] for each in comparisons) == condition
     verdicts = []
-    for comparison in comparisons if is_understood else ():
+    for comparison in _parts(condition):
         verdicts.append(_holds(comparison, inputs, needed))
         if verdicts[-1] is False:
             return False
-    if is_understood and None not in verdicts:
+    if verdicts and None not in verdicts:
         return True
     bare = re.sub(rf"int\(({_INPUT})\)", r"\1", condition)
     return Unknown(re.sub(_INPUT, lambda match: find_input(inputs, match[1]).name, bare))
+
+
+def comparisons(condition: str) -> list[Comparison]:
+    """The parts of a condition that compare a value with a literal."""
+    return [
+        Comparison(
+            part["left"], part["sign"], _operand(part["right"], {}, False), bool(part["not"])
+        )
+        for part in _parts(condition)
+        if not re.search(_INPUT, part["right"])
+    ]
+
+
+def _parts(condition: str) -> list[re.Match[str]]:
+    """The comparisons that a condition joins; none if it holds anything else."""
+    parts = list(_COMPARISON.finditer(condition))
+    return parts if "".join(part[0] for part in parts) == condition else []
 
 
 def _holds(comparison: re.Match[str], inputs: Scope, needed: bool) -> bool | None:

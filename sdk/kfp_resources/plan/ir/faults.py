@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.plan.ir.inputs import dangling
 from kfp_resources.plan.ir.pods import chosen_words
-from kfp_resources.plan.ir.values import PARAMETER, Inputs, dangling, parameters
+from kfp_resources.plan.ir.values import PARAMETER, Inputs, parameters
 from kfp_resources.plan.model import CompilerFault, Problem
-from kfp_resources.plan.settings import dig, leaves
+from kfp_resources.plan.settings import Json, dig, leaves
 from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
-
-if TYPE_CHECKING:
-    from kfp_resources.plan.ir.pipeline import IrTask
 
 _CHANNEL = re.compile(r"\{\{channel:[^{}]*\}\}")
 # The launcher fills in ``{{$...}}`` in a command, and nothing does in a pod's metadata.
 _ANY_PLACEHOLDER = re.compile(r"\{\{(channel:|\$)[^{}]*\}\}")
+
+
+class IrTask(Protocol):
+    """A task, with the parts of the IR that it names."""
+
+    step: str
+    callee: str
+    spec: Json
+    component: Json
+    container: Json
+    settings: Json
+
+    def subtasks(self) -> Sequence[IrTask] | None: ...
 
 
 def dangling_inputs(skipped: IrTask) -> Iterator[Problem]:

@@ -7,16 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.ir import conditions, faults, pods, running, sizing_step
+from kfp_resources.plan.ir.inputs import find_input, find_output, inputs_of
 from kfp_resources.plan.ir.values import (
     PARAMETER,
     Inputs,
     TypedValue,
     artifacts,
-    find_input,
-    find_output,
-    inputs_of,
     parameters,
     typed,
 )
@@ -24,7 +23,7 @@ from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Pod, Problem
 from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.tasks import Call, Pipeline, Round, Task
+from kfp_resources.plan.tasks import Call, NotRunnable, Pipeline, Round, Task
 from kfp_resources.plan.values import Scope, Unknown, Value, is_unknown
 
 _ROOT = "root"  # The backend's name for the pipeline's own component.
@@ -81,6 +80,10 @@ class IrTask(Task):
         self.container: Json = executor["container"] if has_pod else {}
         self.settings: Json = pipeline.settings.get(label or "", {})
         self._loop = spec.get("parameterIterator") or spec.get("artifactIterator")
+        self.loop_parallelism = int(dig(spec, "iteratorPolicy", "parallelismLimit") or 0)
+        self._is_importer = "importer" in executor
+        # On a container it is the compiler's own check, which `pods` makes too.
+        self._condition = "" if has_pod else dig(spec, "triggerPolicy", "condition") or ""
 
         sources = [*parameters(spec, "inputs").values(), *artifacts(spec, "inputs").values()]
         outputs = (
@@ -118,8 +121,10 @@ class IrTask(Task):
         ]
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
-        condition = dig(self.spec, "triggerPolicy", "condition")
-        return not condition or conditions.decide(condition, self.inputs(scope), needed)
+        return not self._condition or conditions.decide(self._condition, self.inputs(scope), needed)
+
+    def comparisons(self) -> list[Comparison]:
+        return conditions.comparisons(self._condition)
 
     def faults_if_skipped(self) -> Iterable[Problem]:
         return faults.dangling_inputs(self)
@@ -128,6 +133,11 @@ class IrTask(Task):
         if self.callee == _ROOT:
             return typed(scope)
         inputs = inputs_of(self.spec, self.component, scope)
+        for port, source in parameters(self.spec, "inputs").items():
+            # A step reports each of its refusals, and a DAG hands on those that are not its own.
+            refusal = "parameterExpressionSelector" in source and inputs[port].refusal
+            if refusal and "dag" in self.component:
+                raise refusal
         if port := dig(self._loop, "itemInput"):
             # The driver takes a loop's list out of the inputs of each round.
             inputs.pop(dig(self._loop, "items", "inputParameter"), None)
@@ -168,6 +178,9 @@ class IrTask(Task):
 
     def create(self, call: Call) -> Iterator[Pod | Object | Problem]:
         inputs = typed(call.inputs)
+        if refusals := [value.refusal for value in inputs.values() if value.refusal]:
+            yield from (Problem.of(self.step, refusal) for refusal in refusals)
+            return
         if self._image == _CREATE_CLAIM:
             yield pods.claim_of(self.step, inputs)
         if not self.container:
@@ -191,6 +204,11 @@ class IrTask(Task):
             )
 
     def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
+        if self._is_importer:
+            raise NotRunnable(
+                "an imported artifact cannot be fetched or measured locally",
+                "Give the outputs of the steps that read it with --set-output",
+            )
         # A job step would create its job for real.
         if not self.container or self._is_sizing_step or is_job_step(self.container):
             return {}

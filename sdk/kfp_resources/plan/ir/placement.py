@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from kfp_resources.plan.ir.values import find
+from kfp_resources.plan.ir.inputs import find
+from kfp_resources.plan.ir.values import TypedValue
 from kfp_resources.plan.model import Pod, Source
 from kfp_resources.plan.settings import TIMEOUT, Json, Setting, present
+from kfp_resources.plan.tasks import Stopped
 from kfp_resources.plan.values import Scope, is_unknown
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -16,20 +18,30 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 def add_placement(pod: Pod, settings: Json, scope: Scope) -> None:
     """Adds the node selector, tolerations, node affinity and timeout to a pod."""
 
-    def given(holder: Json, key: str, label: str) -> tuple[Any, str]:
-        """A setting that is a whole JSON value, and its origin. Empty if it is not known."""
+    def given(holder: Json, key: str, label: str) -> tuple[Any, TypedValue]:
+        """A setting that is a whole JSON value, and its source. Empty if it is not known."""
         value = find(scope, holder[key])
+        if value.refusal:
+            raise value.refusal
+        if value.has_failed:
+            raise Stopped
         data = {} if value.is_unset else value.data(needed=True)
         if is_unknown(data):
             pod.sources.append(Source(Setting(label), str(data), value.origin))
-        return {} if is_unknown(data) else data, value.origin
+        return {} if is_unknown(data) else data, value
 
     selector = settings.get("nodeSelector", {})
-    labels, origin = selector.get("labels", {}), "literal"
+    labels, origin, origins = selector.get("labels", {}), "literal", {}
     if "nodeSelectorJson" in selector:
-        labels, origin = given(selector, "nodeSelectorJson", "node selector")
-    for key, value in labels.items():
-        pod.sources.append(Source(Setting(f"node selector {key}"), str(value), origin))
+        labels, whole = given(selector, "nodeSelectorJson", "node selector")
+        origin, origins = (
+            "literal" if whole.kind == "argument" else whole.origin,
+            whole.label_origins,
+        )
+    for key, text in labels.items():
+        pod.sources.append(
+            Source(Setting(f"node selector {key}"), str(text), origins.get(key, origin))
+        )
 
     tolerations: list[Json] = []
     for each in settings.get("tolerations", []):

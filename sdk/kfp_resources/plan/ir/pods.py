@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.plan.ir.inputs import dangling
 from kfp_resources.plan.ir.placement import add_placement
-from kfp_resources.plan.ir.values import PARAMETER, STRING, Inputs, TypedValue, dangling
+from kfp_resources.plan.ir.values import PARAMETER, STRING, Inputs, TypedValue
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Source
 from kfp_resources.plan.settings import (
     Json,
@@ -20,11 +21,12 @@ from kfp_resources.plan.settings import (
 )
 from kfp_resources.plan.tasks import Stopped
 from kfp_resources.plan.values import Scope, Unknown, is_unknown, join
-from kfp_resources.programs.sizing_step import is_resource
+from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, NOTES_VARIABLE, is_resource
 from kfp_resources.sizing.fields import Field, resource_field
+from kfp_resources.sizing.names import DEFAULT_GPU
 from kfp_resources.sizing.rules import parse_quantity
 
-_ANY_GPU = "nvidia.com/gpu"
+_KEYS = {place: key for key, place in CPU_AND_MEMORY.items()}
 _RANDOM_NAME = "00000000-0000-0000-0000-000000000000"
 _NO_ACCELERATOR = "drop it, and start the pod with no accelerator"
 
@@ -37,9 +39,12 @@ def pod_of(step: str, container: Json, settings: Json, inputs: Inputs, scope: Sc
         scope: The DAG around the task, from which those settings read their values.
     """
     resources: dict[str, dict[str, str]] = {}
-    sources = []
+    variables = {each["name"]: each.get("value", "") for each in container.get("env", [])}
+    sources, notes = [], json.loads(variables.get(NOTES_VARIABLE, "{}"))
     for section, resource, source in _sizes(container.get("resources", {}), inputs):
         resources.setdefault(section, {})[resource] = source.value
+        if note := notes.get(_KEYS.get((section, resource), COUNT)):
+            source.origin = note if source.origin == "literal" else f"{source.origin}; {note}"
         sources.append(source)
     if not PARAMETER.fullmatch(container["image"]):
         _read(Setting("image"), container["image"], inputs)  # Refuses text around a placeholder.
@@ -125,7 +130,7 @@ def _sizes(resources: Json, inputs: Inputs) -> Iterator[tuple[str, str, Source]]
         setting = resource_setting(kind or "accelerator", "limits")
         source = _read(setting, str(count), inputs, _NO_ACCELERATOR)
         if kind:
-            field = resource_field(kind if is_resource(kind) else _ANY_GPU, "limits")
+            field = resource_field(kind if is_resource(kind) else DEFAULT_GPU, "limits")
             yield "limits", kind, _checked(source, field)
         elif source.value not in ("", "0") and not is_unknown(source.value):
             raise CompilerFault(

@@ -12,9 +12,11 @@ from kfp_resources.plan.ir.pods import command_line, fill
 from kfp_resources.plan.ir.values import STRING, Inputs, artifacts, parameters, typed_text
 from kfp_resources.plan.local import LocalRunner, command_of, read_output
 from kfp_resources.plan.settings import Json
+from kfp_resources.plan.tasks import NotRunnable
 from kfp_resources.plan.values import is_unknown
 from kfp_resources.programs.sizing_step import as_text
 
+_PLACEHOLDER = re.compile(r"\{\{\$\.[^{}]*\}\}")
 _ONLY_KFP = re.compile(r"'(kfp==|--no-deps|typing-extensions)[^']*'")
 
 
@@ -31,6 +33,10 @@ def run(
     command = command_line(words, inputs)
     for placeholder, text in _placeholders(call):
         command = [word.replace(placeholder, text) for word in command]
+    command = [word.replace("{{$.workspace_path}}", str(runner.workspace())) for word in command]
+    if left := _PLACEHOLDER.search(" ".join(command)):
+        problem = f"only a real run fills in {left[0]}, so it was not run"
+        raise NotRunnable(problem, "Give its outputs with --set-output")
     variables = {each["name"]: each.get("value", "") for each in container.get("env", [])}
     runner.execute(step, command, variables, root)
     return _outputs(component, call["outputs"])
