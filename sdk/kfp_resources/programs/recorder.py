@@ -65,6 +65,15 @@ def prefix(
     return ["sh", "-c", script(is_worker), MARKER, " ".join(labels)]
 
 
+def unwrapped(command: Sequence[str]) -> list[str]:
+    """A command without the recorder, if it has one.
+
+    >>> unwrapped([*prefix("train"), "python3", "train.py"])
+    ['python3', 'train.py']
+    """
+    return list(command[5:] if MARKER in command[3:4] else command)
+
+
 def request_variables() -> list[dict[str, Any]]:
     """A container's ``env`` entries that tell the recorder its requests, which no cgroup has."""
     return [
@@ -78,7 +87,7 @@ def can_record(step: str, command: Sequence[object] | None, variables: Iterable[
     lost = [name for name in variables if not re.fullmatch(r"[A-Za-z_]\w*", str(name))]
     if not command:
         reason = "it has no command to wrap. Write out the image's entrypoint as its command"
-    elif lost:
+    elif lost and str(command[0]) != "sh":
         reason = f"some shells would drop its variable {lost[0]}. Rename that"
     else:
         return True

@@ -10,13 +10,22 @@ from kfp_resources.usage import plots
 from kfp_resources.usage.history import Attempt
 from kfp_resources.usage.markup import tag
 from kfp_resources.usage.report import Hours, Report, Usage
-from kfp_resources.usage.tables import cells, count, headline, number, peak, percent, size, span
+from kfp_resources.usage.tables import (
+    UNKNOWN,
+    cells,
+    count,
+    headline,
+    number,
+    peak,
+    percent,
+    size,
+    span,
+)
 
 _METHOD = (
     "Memory is the peak that a container needed, with /dev/shm and without the page cache. Waste is"
     " the request less that peak, or less the cores that were busy, for as long as the attempt ran."
-    " An attempt that ran out of memory is wasted whole, and a plus marks a lower bound. A GB here"
-    " is 2³⁰ bytes."
+    " An attempt that ran out of memory is wasted whole, and a plus marks a lower bound."
 )
 
 
@@ -76,21 +85,21 @@ def _tiles(total: Usage) -> Iterator[Element]:
 
 
 def _against_request(report: Report) -> Element:
-    rows = [tag("span"), tag("h3", "Peak memory"), tag("h3", "Average CPU")]
+    rows = [tag("span.name"), tag("h3", "Peak memory"), tag("h3", "Average cores")]
     for usage in report.steps:
         memory = _of(peak(usage), span(usage.values("memory_request"), size))
         busy = number(usage.cores and round(usage.cores, 2))
         cores = _of(busy, span(usage.values("cpu_request"), number))
         rows += [
             tag("span.name", report.title(usage)),
-            tag("div.share", plots.share_bar(usage.attempts, _memory_share), memory),
-            tag("div.share", plots.share_bar(usage.attempts, _cpu_share), cores),
+            *(plots.share_bar(usage.attempts, _memory_share), memory),
+            *(plots.share_bar(usage.attempts, _cpu_share), cores),
         ]
     return _section("Use against request", tag("div.shares", *rows), key=_key("bar"))
 
 
 def _of(used: str, requested: str) -> Element:
-    return tag("span.muted", tag("b", used), "" if requested == "-" else f" of {requested}")
+    return tag("span.muted", tag("b", used), "" if requested == UNKNOWN else f" of {requested}")
 
 
 def _memory_share(attempt: Attempt) -> float | None:

@@ -13,31 +13,25 @@ from kfp_resources.usage.markup import tag
 from kfp_resources.usage.tables import number, percent, size
 
 _MOST_POINTS = 300
-_BAR_WIDTH, _BAR_HEIGHT = 320, 22
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 340, 190, 52, 24, 14
+_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 420, 190, 56, 24, 14
 
 
 def share_bar(attempts: Sequence[Attempt], share: Callable[[Attempt], float | None]) -> Element:
     """A bar for the request, with a dot for the share of it that each attempt used."""
     known = [each for each in attempts if share(each) is not None]
     if not known:
-        return tag("span.muted", "No request")
+        return tag("span.muted", "Not known")
     points = [(share(each) or 0, each) for each in _thinned(known, lambda a: share(a) or 0)]
-    left, full, middle = 6, _BAR_WIDTH * 0.86, _BAR_HEIGHT / 2
-
-    def x(part: float) -> float:
-        return left + full * min(part, 1.12)  # Use above the request shows just past its end.
-
-    dots = (_dot(each, x(part), middle, f"{percent(part)} of its request") for part, each in points)
     largest = max(part for part, _ in points)
+
+    def x(part: float) -> str:
+        return f"{min(part * 0.95, 1):.1%}"  # Use above the request shows just past the bar's end.
+
     return tag(
         "svg.bar",
-        tag("rect.request", x=left, y=3, width=full, height=_BAR_HEIGHT - 6, rx=3),
-        tag(
-            "rect.used", x=left, y=3, width=x(min(largest, 1)) - left, height=_BAR_HEIGHT - 6, rx=3
-        ),
-        *dots,
-        viewBox=f"0 0 {_BAR_WIDTH} {_BAR_HEIGHT}",
+        tag("rect.request", width=x(1), height="100%", rx=3),
+        tag("rect.used", width=x(min(largest, 1)), height="100%", rx=3),
+        *(_dot(each, x(part), "50%", f"{percent(part)} of its request") for part, each in points),
         role="img",
         aria_label=f"Up to {percent(largest)} of the request",
     )
@@ -109,7 +103,7 @@ def _short(value: float) -> str:
     return number(value / factor) + unit
 
 
-def _dot(attempt: Attempt, x: float, y: float, text: str) -> Element:
+def _dot(attempt: Attempt, x: float | str, y: float | str, text: str) -> Element:
     kind = {"succeeded": "fine", "oom": "killed"}.get(attempt.state, "other")
     run = f", run {attempt.run}" if attempt.run else ""
     return tag(f"circle.{kind}", tag("title", f"{text} ({attempt.state}{run})"), cx=x, cy=y, r=4)

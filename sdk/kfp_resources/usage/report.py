@@ -13,7 +13,7 @@ from kfp_resources.sizing.policy import Policy
 from kfp_resources.usage.attempts import Gap
 from kfp_resources.usage.history import Attempt
 
-GB = 2**30  # As in a policy's prices.
+GB = 10**9
 
 
 class Hours(NamedTuple):

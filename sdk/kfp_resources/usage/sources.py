@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import quote
 from warnings import catch_warnings, simplefilter
 
-from kfp_resources.errors import ResourceError, WrongCall
+from kfp_resources.errors import Forbidden, ResourceError, WrongCall
 from kfp_resources.kube.api import LOGS, Api, Data, Resource, decode
 from kfp_resources.usage.workflows import LOG_ARTIFACT, Run, StepPod
 
@@ -35,7 +35,11 @@ def workflow_run(api: Api, name: str) -> Run:
     def read_log(pod: StepPod) -> bytes:
         return b"".join(api.stream("get", LOGS, pod.name, container="main"))
 
-    return Run(api.call("get", WORKFLOWS, name), read_log)
+    try:
+        return Run(api.call("get", WORKFLOWS, name), read_log)
+    except Forbidden as error:
+        error.remedy = "Ask for the right to get workflows and pods/log in that namespace"
+        raise
 
 
 class KfpServer:
@@ -156,5 +160,6 @@ def _refusal(status: int, error: Any) -> ResourceError:
     answer = decode(iter([body]))
     words = answer.get("message") or answer.get("error_message") or answer.get("error")
     problem = f"KFP answered {status}: {str(words or error.reason).rstrip('.')}"
-    remedy = "Check the token or cookies, and --namespace" if status in (401, 403) else ""
-    return ResourceError(problem, remedy)
+    if status in (401, 403):
+        return ResourceError(problem, "Check the token or cookies, and --namespace")
+    return ResourceError(problem, "" if words else "Check that --host is the address of KFP's API")
