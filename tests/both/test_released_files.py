@@ -69,6 +69,10 @@ def test_a_package_gives_the_same_plan(package):
 
     now = printed("plan", RELEASED / package, *PACKAGES[package], status=int(bool(errors)))
 
+    # A job's literal sizes now have sources too.
+    for new, old in zip(now["objects"], then["objects"], strict=True):
+        by_field = {source["field"]: source for source in new["sources"]}
+        new["sources"] = [by_field[source["field"]] for source in old["sources"]]
     assert without_new_keys(now, then) == then
 
 

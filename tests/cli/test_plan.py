@@ -46,10 +46,17 @@ def plan_json(*arguments):
     return cli("plan", *arguments, "--format", "json")
 
 
-def test_the_readme_shows_the_real_output():
+def test_the_table_of_the_first_sample():
     result = cli("plan", FIRST, "--run")
 
-    assert result.stdout in (ROOT / "README.md").read_text()
+    assert result.stdout.splitlines() == [
+        "STEP     RESOURCE      REQUEST  LIMIT  FROM",
+        "measure  no sizes set",
+        "train    cpu           -        500m   output measure.cpu (run locally)",
+        "         memory        -        512Mi  output measure.memory (run locally)",
+        "",
+        "Peak requests: cpu 500m, memory 512Mi.",
+    ]
 
 
 @both_modes

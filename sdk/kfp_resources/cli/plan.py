@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import tempfile
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import click
 
-from kfp_resources.adapters.installed import adapter
-from kfp_resources.adapters.pipeline_files import PipelineSource
+from kfp_resources.adapters.preview import preview
 from kfp_resources.cli.compile import mode_option
+from kfp_resources.cli.options import policy_option, sizes_option
 from kfp_resources.errors import ResourceError, WrongCall, quote
+from kfp_resources.plan import diff, report, saved
 from kfp_resources.plan.given import read_parameters
-from kfp_resources.plan.local import LocalRunner
-from kfp_resources.plan.package import plan_package
-from kfp_resources.plan.report import as_json, as_table, printable
-
-_DEFAULT_TIMEOUT = 120
+from kfp_resources.plan.local import DEFAULT_TIMEOUT
+from kfp_resources.plan.model import Plan
+from kfp_resources.plan.review import strict_problems
+from kfp_resources.plan.settings import Json
 
 
 def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -30,7 +33,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
 
 
 @click.command("plan")
-@click.argument("target", metavar="FILE.py[:FUNCTION]|PACKAGE")
+@click.argument("target", metavar="FILE.py[:FUNCTION]|MODULE:FUNCTION|PACKAGE")
 @mode_option
 @click.option(
     "-p",
@@ -42,7 +45,12 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
     help="A pipeline parameter. Wins over --params-file.",
 )
 @click.option(
-    "--params-file", type=click.Path(path_type=Path), help="Pipeline parameters, in YAML or JSON."
+    "--params-file",
+    "params_files",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    multiple=True,
+    help="Pipeline parameters, in YAML or JSON. A later file wins over an earlier one.",
 )
 @click.option(
     "--set-output",
@@ -52,6 +60,8 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
     callback=_pairs,
     help="What a step will output.",
 )
+@policy_option
+@sizes_option
 @click.option(
     "--run", is_flag=True, help="Run the steps that sizes depend on, here, as local processes."
 )
@@ -59,23 +69,46 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     metavar="SECONDS",
-    help=f"For each step under --run.  [default: {_DEFAULT_TIMEOUT}]",
+    help=f"For each step under --run.  [default: {DEFAULT_TIMEOUT}]",
 )
 @click.option("--cluster", is_flag=True, help="Ask the cluster whether each pod would start.")
 @click.option("--context", help="The kubeconfig context for --cluster.")
 @click.option("-n", "--namespace", help="The namespace for --cluster.")
-@click.option("--format", "layout", type=click.Choice(["table", "json"]), default="table")
+@click.option("--step", metavar="NAME", help="Show only this step, in full.")
+@click.option(
+    "--strict", is_flag=True, help="Also fail on warnings, unknown sizes and missing parameters."
+)
+@click.option(
+    "--diff",
+    "saved_file",
+    type=click.Path(path_type=Path),
+    metavar="PLAN.json",
+    help="Show what has changed from a plan that was saved with --format json.",
+)
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    show_default=True,
+    help="A table for people, or JSON for programs and for --diff.",
+)
 def plan_command(
     target: str,
     mode: str | None,
     parameters: dict[str, str],
-    params_file: Path | None,
+    params_files: Sequence[Path],
     outputs: dict[str, str],
+    policy: Path | None,
+    sizes: Path | None,
     run: bool,
     timeout: float | None,
     cluster: bool,
     context: str | None,
     namespace: str | None,
+    step: str | None,
+    strict: bool,
+    saved_file: Path | None,
     layout: str,
 ) -> None:
     """Show what every pod would get, and where each value comes from."""
@@ -83,30 +116,66 @@ def plan_command(
         raise click.UsageError("--context and --namespace need --cluster.")
     if timeout and not run:
         raise click.UsageError("--timeout needs --run.")
-    if params_file:
-        try:
-            parameters = read_parameters(params_file) | parameters
-        except ResourceError as error:
-            raise WrongCall(error.problem, error.remedy) from None
+    try:
+        from_files = {k: v for path in params_files for k, v in read_parameters(path).items()}
+        earlier = diff.read_saved(saved_file) if saved_file else None
+    except ResourceError as error:
+        raise WrongCall(error.problem, error.remedy) from None
 
-    with tempfile.TemporaryDirectory(prefix="kfp-resources-") as folder:
-        package = Path(target)
-        if file := PipelineSource.parse(target):
-            package = Path(folder, "pipeline.yaml")
-            file.compile(adapter().compiler_for(mode, True, None), package)
-        elif not package.exists() or package.is_dir():
-            raise WrongCall(f"there is no file {target}")
-        runner = LocalRunner(Path(folder), timeout or _DEFAULT_TIMEOUT, _announce) if run else None
-        plan = plan_package(package, parameters, outputs, runner, mode, just_compiled=bool(file))
-
+    with _unwinding_on_signals() if run else nullcontext():
+        plan = preview(
+            target,
+            from_files | parameters,
+            outputs,
+            mode=mode,
+            policy=policy,
+            sizes=sizes,
+            run=run,
+            timeout=timeout or DEFAULT_TIMEOUT,
+        )
     if cluster:
         from kfp_resources.plan.cluster import check_cluster  # Importing kubernetes is slow.
 
         plan.problems += check_cluster(plan, context=context, namespace=namespace)
-    click.echo(as_json(plan) if layout == "json" else as_table(plan))
+    if strict:
+        plan.problems += dict.fromkeys(strict_problems(plan))
+    click.echo(_text(plan, layout, None if step is None else plan.step_name(step), earlier))
     if plan.failed:
         raise click.exceptions.Exit(1)
 
 
-def _announce(text: str) -> None:
-    click.echo(printable(text), err=True)
+def _text(plan: Plan, layout: str, step: str | None, earlier: Json | None) -> str:
+    in_full = step is not None
+    shown = plan if step is None else plan.of_step(step)
+    if earlier is None:
+        is_json = layout == "json"
+        return saved.as_json(saved.as_data(shown)) if is_json else report.as_table(shown, in_full)
+    changes = [c for c in diff.changes(earlier, saved.as_data(plan)) if step in (None, c.step)]
+    if layout == "json":
+        return saved.as_json(saved.as_data(shown) | {"changes": [c._asdict() for c in changes]})
+    problems = "\n".join(report.problem_lines(plan.problems, in_full))
+    return "\n\n".join(filter(None, [diff.changes_table(changes), problems]))
+
+
+class _Signalled(BaseException):
+    """Passes through the handlers that turn a pipeline's own errors into messages."""
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Lets SIGTERM and SIGHUP end a running step and remove its folder, as Ctrl-C does."""
+
+    def unwind(number: int, frame: object) -> None:
+        raise _Signalled(number)
+
+    # A signal that is ignored, as under nohup, stays so.
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, unwind)
+    try:
+        yield
+    except _Signalled as stop:
+        sys.exit(128 + stop.args[0])
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -21,4 +21,4 @@ def plan_ir(
     runner: LocalRunner | None = None,
 ) -> Plan:
     """What the pipeline in a package's documents would create. `path` names it in errors."""
-    return plan_documents(documents, path, parameters, outputs, runner)
+    return plan_documents(documents, str(path), parameters, outputs, runner)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.jobs import slots
-from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup
+from kfp_resources.jobs.decisions import Decision, decisions
 from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
+from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.plan.model import Object, Source, Workers
-from kfp_resources.plan.settings import Json, Setting
-from kfp_resources.plan.values import Scope, Value, is_unknown
-from kfp_resources.sizing.formula import Formula
+from kfp_resources.plan.settings import Json, Setting, dig
+from kfp_resources.plan.values import Scope, Value, is_unknown, unknown
+from kfp_resources.sizing.names import DEFAULT_GPU
 
 
 def is_job_step(container: Json) -> bool:
@@ -21,7 +23,7 @@ def is_job_step(container: Json) -> bool:
 def job_objects(
     step: str, container: Json, value_of: Callable[[str], Value], items: Sequence[object]
 ) -> list[Object]:
-    """The job that a job step would create, and its companions.
+    """The job that a job step would create, its companions, and any later attempts of it.
 
     Args:
         value_of: Gives the value that one of the container's arguments stands for.
@@ -32,7 +34,8 @@ def job_objects(
     """
     try:
         call = Invocation.parse(container["args"])
-        return _objects(step, call, {k: value_of(word) for k, word in call.inputs.items()}, items)
+        inputs = {name: value_of(word) for name, word in call.inputs.items()}
+        return list(_objects(step, call, inputs, items))
     except ResourceError:
         raise
     except (LookupError, ValueError, TypeError, AttributeError):
@@ -41,52 +44,88 @@ def job_objects(
         ) from None
 
 
-def _objects(step: str, call: Invocation, inputs: Scope, items: Sequence[object]) -> list[Object]:
-    sizes = [(slot, _inputs_of(slot, inputs)) for slot in _sizing_slots(call.outline)]
-    for _, used in sizes:
-        for value in used:
-            value.read(needed=True)
+def _objects(
+    step: str, call: Invocation, inputs: Scope, items: Sequence[object]
+) -> Iterator[Object]:
+    for decision in decisions(call.outline, {}, lambda missing: unknown(missing[0])):
+        for name in decision.inputs:
+            inputs[name].read(needed=True)
     texts = {name: value.read() for name, value in inputs.items()}
     known = {name: text for name, text in texts.items() if not is_unknown(text)}
 
-    def unknown(missing: list[str]) -> str:
+    def stand_in(missing: list[str]) -> str:
         return texts[missing[0]]
 
-    job = Blueprint.of(call.outline, known, unknown)
-    # The real suffix comes from the run and the pod.
-    manifest, *companions = call.backend.render(job, job.unique_name(f"{step} {items}"))
-    templates = call.backend.templates(manifest)
-    pods = [
-        Workers(group.name, replicas, template["spec"])
-        for group, (replicas, template) in zip(job.groups, templates, strict=True)
-    ]
-    sources = [
-        Source(
-            _setting(*slot[slots.SLOT][:2]),
-            str(slots.fill(slot, known, unknown)),
-            ", ".join(dict.fromkeys(value.origin for value in used)),
-        )
-        for slot, used in sizes
-    ]
-    job_object = Object(step, manifest, sources=sources, pods=pods)
-    return [job_object, *(Object(step, companion) for companion in companions)]
+    attempts = Blueprint.of(call.outline, known, stand_in).attempts()
+    decided = [(each, _origin(each, inputs)) for each in decisions(call.outline, known, stand_in)]
+    first_values = {source.field: source.value for source in _sources(attempts[0], decided)}
+    for job in attempts:
+        # The real suffix comes from the run and the pod.
+        manifest, *companions = call.backend.render(job, job.unique_name(f"{step} {items}"))
+        most = dig(job.elastic, "max_replicas")
+        templates = zip(job.groups, call.backend.templates(manifest), strict=True)
+        pods = [
+            Workers(group.name, count, pod["spec"], most, pod.get("metadata") or {})
+            for group, (count, pod) in templates
+        ]
+        sources = [
+            each if each.value == first_values[each.field] else _grown(each)
+            for each in _sources(job, decided)
+        ]
+        made = Object(step, manifest, sources=sources, pods=pods, is_awaited=True)
+        yield replace(made, attempt=job.attempt, warnings=warnings_for(call.backend, job))
+        yield from (Object(step, companion) for companion in companions if not job.attempt)
 
 
-def _setting(kind: str, label: str) -> Setting:
-    section = kind.split()[0]  # A size has a kind such as "limits cpu".
-    subject = label.removesuffix(f" {section[:-1]}") if section in ("requests", "limits") else ""
-    return Setting(label, subject=subject, is_limit=section == "limits")
+def _origin(decision: Decision, inputs: Scope) -> str:
+    return ", ".join(dict.fromkeys([*(inputs[k].origin for k in decision.inputs), *decision.notes]))
 
 
-def _sizing_slots(data: object) -> Iterator[Json]:
-    """The slots other than free text, such as arguments."""
-    if isinstance(data, dict) and slots.SLOT in data:
-        if data[slots.SLOT][0] not in ("argument", "text"):
-            yield data
-    elif isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _sizing_slots(item)
+def _grown(source: Source) -> Source:
+    return replace(source, origin=f"{source.origin}, grown by on_oom".removeprefix("literal, "))
 
 
-def _inputs_of(slot: Json, inputs: Scope) -> list[Value]:
-    return [inputs[ref.name] for ref in Formula.from_data(slot[slots.SLOT][2]).refs()]
+def _sources(job: Blueprint, decided: Sequence[tuple[Decision, str]]) -> list[Source]:
+    """Each role's count, sizes and nodes, and then whatever else the run decides."""
+    origins = {each.label: origin for each, origin in decided}
+    sources: dict[str, Source] = {}
+    for group in job.groups:
+        role = f"role '{group.name}'"
+        vendors = {
+            d.value: origin for d, origin in decided if (d.kind, d.label) == ("vendor", role)
+        }
+        sources |= {source.field: source for source in _role_sources(group, origins, vendors)}
+    for each, origin in decided:
+        if each.kind != "vendor" and each.label not in sources:
+            setting = Setting(each.label, is_limit=each.kind.startswith("limits"))
+            sources[each.label] = Source(setting, each.value, origin)
+    return list(sources.values())
+
+
+def _role_sources(
+    group: WorkerGroup, origins: Mapping[str, str], vendors: Mapping[str, str]
+) -> Iterator[Source]:
+    """`vendors` has the origin of each device's name that the run decides."""
+    role, spec = f"role '{group.name}'", group.template["spec"]
+
+    def source(setting: Setting, value: object, default: str = "literal") -> Source:
+        return Source(setting, str(value), origins.get(setting.label, default))
+
+    yield source(Setting(f"{role}, replicas"), group.replicas)
+    for section in ("requests", "limits"):
+        for resource, size in (dig(spec, "containers", 0, "resources", section) or {}).items():
+            noun = "gpu" if resource == DEFAULT_GPU or resource in vendors else resource
+            label, subject = f"{role}, {noun} {section[:-1]}", f"{role}, {resource}"
+            found = source(Setting(label, subject=subject, is_limit=section == "limits"), size)
+            found.origin = ", ".join(filter(None, [found.origin, vendors.get(resource)]))
+            yield found
+    for volume in spec.get("volumes", []):
+        if size := dig(volume, "emptyDir", "sizeLimit"):
+            yield source(Setting(f"{role}, shm", is_limit=True), size)
+    for key, value in spec.get("nodeSelector", {}).items():
+        if not any(label.startswith(f"{role}, node_selector") for label in origins):
+            yield source(
+                Setting(f"{role}, node selector {key}"),
+                value,
+                origins.get(f"{role}, gpu_type", "literal"),
+            )

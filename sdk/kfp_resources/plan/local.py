@@ -17,7 +17,11 @@ from pathlib import Path
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.settings import Json
+from kfp_resources.programs import recorder
 
+DEFAULT_TIMEOUT = 120
+
+_LONGEST_COMMAND = 80
 _LONGEST_OUTPUT = 2**20  # A parameter has to fit into the workflow's status.
 _LOG_TAIL = 2000
 _GIVE_IT = "Give its outputs with --set-output"
@@ -54,8 +58,8 @@ class LocalRunner:
         self, step: str, command: list[str], variables: Mapping[str, str], cwd: Path
     ) -> None:
         """Runs one command to its end, and ends whatever it leaves running."""
-        command = [_expand(word, variables) for word in command]
-        self._announce(f"Running {step}: {shlex.join(map(_one_line, command))}")
+        command = [_expand(word, variables) for word in recorder.unwrapped(command)]
+        self._announce(_announcement(step, command))
         log = self._folder / "log"
         environment = {**os.environ, **variables, "TMPDIR": str(cwd), "PATH": self._path()}
         try:
@@ -117,9 +121,10 @@ def command_of(container: Json) -> list[str]:
     return list(map(str, container["command"]))
 
 
-def _one_line(word: str) -> str:
-    lines = word.strip().splitlines()
-    return f"{lines[0]} ... ({len(lines)} lines)" if len(lines) > 1 else word
+def _announcement(step: str, command: list[str]) -> str:
+    """One short line. A component's command often holds its whole source."""
+    line = " ".join(f"Running {step}: {shlex.join(command)}".split())
+    return line if len(line) <= _LONGEST_COMMAND else line[: _LONGEST_COMMAND - 3] + "..."
 
 
 def _tail(log: Path) -> str:

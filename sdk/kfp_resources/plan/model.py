@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -71,6 +71,7 @@ class Pod(_Sized):
     conditions: list[str] = field(default_factory=list)
     retry_strategy: dict[str, Any] | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -79,12 +80,14 @@ class Workers(_Sized):
 
     Attributes:
         most: How many an elastic job may grow to.
+        metadata: That of their pod template.
     """
 
     role: str
     replicas: int | str
     spec: dict[str, Any]
     most: int | str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -104,6 +107,7 @@ class Object:
     action: str = "create"
     is_awaited: bool = False
     attempt: int = 0
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,7 @@ class Plan:
         pods: One for each step, loop item and attempt.
         objects: What resource steps, claims and job steps would create.
         missing_parameters: Those that have no default and were not given.
+        was_run: Whether the steps that sizes depend on were run, as far as they can be.
         schedule: Which of the pods can exist together.
         hourly_cost: What an hour at the peak costs, if the policy has prices. Only what is known
             of the peak counts.
@@ -138,6 +143,7 @@ class Plan:
     objects: list[Object] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     missing_parameters: list[str] = field(default_factory=list)
+    was_run: bool = False
     schedule: Part = field(default_factory=Together, repr=False, compare=False)
     hourly_cost: float | None = None
 
@@ -145,6 +151,11 @@ class Plan:
     def failed(self) -> bool:
         """Whether any problem is an error."""
         return any(problem.severity == "error" for problem in self.problems)
+
+    @property
+    def entries(self) -> list[Pod | Object]:
+        """The pods, and then the objects."""
+        return [*self.pods, *self.objects]
 
     @cached_property
     def peak(self) -> Peak:
@@ -179,8 +190,13 @@ class Plan:
 
     def step_name(self, name: str) -> str:
         """A step's name as the plan spells it."""
-        entries: list[Pod | Object | Problem] = [*self.pods, *self.objects, *self.problems]
-        return match_name("step", name, {each.step for each in entries} - {""}, owner="plan")
+        steps = {each.step for each in self.entries} | {each.step for each in self.problems}
+        return match_name("step", name, steps - {""}, owner="plan")
+
+    def of_step(self, step: str) -> Plan:
+        """The plan with the pods and objects of one step. The peak and the problems stay whole."""
+        pods = [pod for pod in self.pods if pod.step == step]
+        return replace(self, pods=pods, objects=[o for o in self.objects if o.step == step])
 
     def _only(self, step: str, found: Sequence[_SizedT], noun: str) -> _SizedT:
         if not found:

@@ -1,143 +1,122 @@
-"""A plan as a table or as JSON."""
+"""A plan for people to read, in a terminal or in a notebook."""
 
 from __future__ import annotations
 
-import json
+import html
+import shutil
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
-from fractions import Fraction
+from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
+from wcwidth import wcswidth
 
-from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source
-from kfp_resources.plan.values import Unknown, is_unknown
-from kfp_resources.sizing.rules import format_quantity, pod_totals
+from kfp_resources.errors import printable
+from kfp_resources.plan.helpers import is_helper
+from kfp_resources.plan.model import Plan, Problem
+from kfp_resources.plan.rows import table_rows
+from kfp_resources.plan.values import is_unknown, unknown
+from kfp_resources.sizing.rules import format_quantity
 
 _HEADER = ("STEP", "RESOURCE", "REQUEST", "LIMIT", "FROM")
-_NOT_YET_KNOWN = Unknown("not yet known")
-_LONGEST_ITEM = 40
-
-Row = tuple[str, ...]
-
-
-def as_json(plan: Plan) -> str:
-    """The plan for programs to read."""
-    document: dict[str, list[object]] = {
-        "pods": [_entry(pod) for pod in plan.pods],
-        "objects": [_entry(each) for each in plan.objects],
-        "problems": [
-            {"step": p.step, "severity": p.severity, "message": p.message} for p in plan.problems
-        ],
-    }
-    # One entry a line: readable, and several times as fast as indenting throughout.
-    lists = {key: ",".join(f"\n    {json.dumps(e)}" for e in v) for key, v in document.items()}
-    return "{\n" + ",\n".join(f'  "{key}": [{text}\n  ]' for key, text in lists.items()) + "\n}"
+_NO_STEP = "No step would start."
+_WIDTH_OF_A_LOG = 100
+_NARROWEST = 13  # "not yet known" stays on one line.
+_MOST_LISTED = 8
 
 
-def as_table(plan: Plan) -> str:
-    """The plan for people to read, with its problems below it."""
-    retried = {pod.step for pod in plan.pods if pod.attempt}
-    rows: list[Row] = []
-    for pod in plan.pods:
-        title = _title(pod) + (f", attempt {pod.attempt}" if pod.step in retried else "")
-        notes = [("only if", "", "", condition) for condition in pod.conditions]
-        rows += _titled(title, [*_size_rows(pod.sources), *notes] or [("no sizes set",)])
-    for each in plan.objects:
-        kind = (f"{each.action}s {each.manifest.get('kind')}",)
-        rows += _titled(_title(each), [kind, *_size_rows(each.sources), *_total_rows(each)])
-    cells = [list(map(printable, row)) for row in (_HEADER, *rows)]
-    table = tabulate(cells, tablefmt="plain", disable_numparse=True)
-    parts = [table if rows else "No step would start."]
-    if is_unknown([row[2:4] for row in rows]):  # The request and the limit.
-        parts.append("Give what is not yet known with -p or --set-output, or find it with --run.")
-    if plan.problems:
-        parts.append("\n".join(map(_problem, plan.problems)))
-    return "\n\n".join(parts)
+def as_table(plan: Plan, in_full: bool = False) -> str:
+    """The plan as text that fits the terminal, with its problems below it.
+
+    Args:
+        in_full: Whether to show our helper steps, and every size and problem of a long loop.
+    """
+    rows = _rows(plan, in_full)
+    parts = [
+        fitted_table(_HEADER, rows) if rows else _NO_STEP,
+        "\n".join(
+            textwrap.fill(line, _width(), break_on_hyphens=False) for line in _notes(plan, in_full)
+        ),
+        "\n".join(problem_lines(plan.problems, in_full)),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
-def _problem(problem: Problem) -> str:
-    place = f"step '{problem.step}', " if problem.step else ""
-    return printable(f"{problem.severity}: {place}{problem.message}")
+def as_html(plan: Plan) -> str:
+    """The same for a notebook."""
+    rows = _rows(plan, in_full=False)
+    table = tabulate(rows, _HEADER, "html", disable_numparse=True) if rows else f"<p>{_NO_STEP}</p>"
+    lines = [*_notes(plan, in_full=False), *problem_lines(plan.problems)]
+    return "\n".join([table, *(f"<p>{html.escape(line)}</p>" for line in lines)])
 
 
-def printable(text: str) -> str:
-    """Text that cannot move the cursor or start a new line."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def fitted_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A table whose cells wrap where the terminal is too narrow, those of the last column first."""
+    cells = [[printable(str.__str__(cell)) for cell in row] for row in (header, *rows)]
+    natural = [max(map(wcswidth, set(column))) for column in zip(*cells, strict=True)]
+    room = _width() - 2 * (len(natural) - 1)
+    widths = [*natural[:-1], min(natural[-1], max(room - sum(natural[:-1]), room // 4))]
+    while sum(widths) > room and max(widths) > _NARROWEST:
+        widths[widths.index(max(widths))] -= 1
+    limits = [new if new < old else None for new, old in zip(widths, natural, strict=True)]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True, maxcolwidths=limits)
 
 
-def totals(each: Object, section: str = "requests") -> dict[str, str]:
-    """What all the pods of an object ask for together, where that is known."""
-    total: dict[str, Fraction] = defaultdict(Fraction)
-    for workers in each.pods:
-        sizes = [container.get("resources") for container in workers.spec.get("containers", [])]
-        if not isinstance(workers.replicas, int) or is_unknown(sizes):
-            return {}
-        for resource, amount in pod_totals(workers.spec, section).items():
-            total[resource] += amount * workers.replicas
-    return {name: format_quantity(name, amount) for name, amount in total.items()}
+def problem_lines(problems: Sequence[Problem], in_full: bool = False) -> Iterator[str]:
+    """A line for each problem. They are not wrapped, so that a search finds each whole."""
+    by_step = defaultdict(list)
+    for problem in problems:
+        by_step[problem.severity, problem.step].append(problem.message)
+    for (severity, step), messages in by_step.items():
+        if step and not in_full and (more := len(messages) - _MOST_LISTED) > 1:
+            messages[_MOST_LISTED:] = [f"and {more} more, which --step {step} shows."]
+        place = f"step '{step}', " if step else ""
+        yield from (printable(f"{severity}: {place}{message}") for message in messages)
 
 
-def _entry(each: Pod | Object) -> dict[str, object]:
-    entry: dict[str, object] = {"step": each.step, "items": each.items}
-    if isinstance(each, Pod):
-        entry |= {"attempt": each.attempt, "spec": each.spec, "conditions": each.conditions}
-        if each.retry_strategy:
-            entry["retryStrategy"] = each.retry_strategy
-    else:
-        entry |= {"action": each.action, "manifest": each.manifest}
-        if each.pods:
-            entry["totals"] = totals(each)
-    sources = [{"field": s.field, "value": s.value, "origin": s.origin} for s in each.sources]
-    return entry | {"sources": sources}
+def _width() -> int:
+    return shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns
 
 
-def _title(each: Pod | Object) -> str:
-    return each.step + "".join(f"[{_item(item)}]" for item in each.items)
+def _rows(plan: Plan, in_full: bool) -> list[tuple[str, ...]]:
+    pods = [pod for pod in plan.pods if in_full or not is_helper(pod)]
+    return table_rows([*pods, *plan.objects], in_full)
 
 
-def _item(item: object) -> str:
-    if is_unknown(item):
-        return "each item"
-    if isinstance(item, dict):
-        item = ", ".join(map(str, item.values()))
-    text = str(item)
-    return text if len(text) <= _LONGEST_ITEM else text[: _LONGEST_ITEM - 3] + "..."
+def _notes(plan: Plan, in_full: bool) -> list[str]:
+    helpers = 0 if in_full else sum(map(is_helper, plan.pods))
+    hidden = f"Not shown: {helpers} helper pod{'s' * (helpers > 1)} of kfp-resources."
+    return list(map(printable, [*_peak(plan), *[hidden] * bool(helpers), *_advice(plan)]))
 
 
-def _titled(title: str, rows: list[Row]) -> list[Row]:
-    return [(title if i == 0 else "", *row) for i, row in enumerate(rows)]
+def _peak(plan: Plan) -> Iterator[str]:
+    peak = plan.peak
+    sizes = [
+        f"{name} {'at least ' * (name in peak.unbounded)}{format_quantity(name, amount)}"
+        if amount or name not in peak.unbounded
+        else f"{name} not yet known"
+        for name, amount in peak.at_least.items()
+    ]
+    if sizes:
+        yield f"Peak requests: {', '.join(sizes)}."
+    if plan.hourly_cost is not None:
+        bound = "at least " if peak.unknowns else ""
+        yield f"An hour at the peak costs {bound}{plan.hourly_cost:,.2f}."
+    if sizes and peak.unknowns:
+        yield f"The peak may rise with {_listed(peak.unknowns)}."
 
 
-def _size_rows(sources: list[Source]) -> Iterator[Row]:
-    """A row for each subject, with its request and limit side by side."""
-    rows: list[tuple[str, dict[bool, Source]]] = []
-    latest: dict[str, dict[bool, Source]] = {}
-    for source in sources:
-        subject, is_limit = source.setting.subject or source.field, source.setting.is_limit
-        if subject not in latest or is_limit in latest[subject]:
-            latest[subject] = {}
-            rows.append((subject, latest[subject]))
-        latest[subject][is_limit] = source
-    for subject, sides in rows:
-        request, limit = sides.get(False), sides.get(True)
-        origins = dict.fromkeys(each.origin for each in (request, limit) if each)
-        yield subject, _value(request), _value(limit), " / ".join(origins)
+def _advice(plan: Plan) -> Iterator[str]:
+    if plan.missing_parameters:
+        yield f"Give {_listed(plan.missing_parameters)} with -p or --params-file."
+    sources = [source for each in plan.entries for source in each.sources]
+    pending = {source.value for source in sources if is_unknown(source.value)}
+    parameters = list(map(unknown, plan.missing_parameters))
+    if any(not any(each in value for each in parameters) for value in pending):
+        run = "" if plan.was_run else ", or find them with --run"
+        yield f"Give the outputs that are not yet known with --set-output{run}."
 
 
-def _value(source: Source | None) -> str:
-    if source is None:
-        return "-"
-    return _NOT_YET_KNOWN if is_unknown(source.value) else source.value
-
-
-def _total_rows(each: Object) -> Iterator[Row]:
-    if not each.pods:
-        return
-    counts = [workers.replicas for workers in each.pods]
-    known = [count for count in counts if isinstance(count, int)]
-    yield "total pods", str(sum(known)) if known == counts else _NOT_YET_KNOWN
-    limits = totals(each, "limits")
-    for resource, amount in totals(each).items():
-        yield f"total {resource}", amount, limits.get(resource, "-")
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -103,6 +103,7 @@ class Walker:
             self._plan,
             problems=list(dict.fromkeys(self._plan.problems)),
             missing_parameters=sorted(missing),
+            was_run=self._runner is not None,
             schedule=whole_run(roots, self._pipeline.parallelism),
         )
 
