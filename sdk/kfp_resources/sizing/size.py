@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.sizing.dimensions import refuse_bare_numbers, type_formula
@@ -103,6 +104,9 @@ def _check_f_string(operand: Operand) -> None:
     text = operand.text
     if len(text.parts) < 2:
         return
+    # A sample stands for a field of a dict too, so each reference is given a plain name.
+    text = Text(tuple(part if isinstance(part, str) else Ref(str(part)) for part in text.parts))
+    operand = replace(operand, text=text)
     first, *others = text.refs
     for a in _SAMPLE_VALUES:
         for b in _SAMPLE_VALUES:
