@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from kfp_resources.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError
 from kfp_resources.sizing.text import Ref, RunTimeValue, Text, TextValue, comparison_parts
 
 MAX_DEPTH = 200
@@ -268,7 +268,7 @@ def dict_field(value: object, key: object) -> DictField:
     """The field `key` of a run-time dict."""
     [ref] = Text.of(value).refs
     if not isinstance(key, str):
-        problem = f"{ref} has no items until the run, so {quote(key)} cannot be taken from it"
+        problem = f"{ref} has no items until the run, so Python cannot index or go over it"
         raise ResourceError(problem, "Name a field of a dict, or go over a list with a ParallelFor")
     return DictField(VALUE, text=Text((replace(ref, path=(*ref.path, key)),)))
 
