@@ -8,9 +8,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from kfp_resources.adapters.installed import adapter
+from kfp_resources.adapters.preview import preview
 from kfp_resources.api import install, job_op, lookup, quantity, set_resources, size_of, when
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job, Mount, Role
+from kfp_resources.plan.model import Plan
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.growth import Grow
 
@@ -22,11 +24,13 @@ __all__ = [
     "Grow",
     "Job",
     "Mount",
+    "Plan",
     "ResourceError",
     "Role",
     "install",
     "job_op",
     "lookup",
+    "preview",
     "quantity",
     "set_resources",
     "size_of",
