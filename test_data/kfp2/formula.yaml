@@ -35,40 +35,6 @@ components:
       parameters:
         bytes:
           parameterType: NUMBER_INTEGER
-  comp-sizes-for-index:
-    executorLabel: exec-sizes-for-index
-    inputDefinitions:
-      parameters:
-        order:
-          parameterType: STRING
-        size_of_bytes:
-          parameterType: NUMBER_INTEGER
-    outputDefinitions:
-      parameters:
-        KFP_RESOURCES_CPU:
-          parameterType: STRING
-        KFP_RESOURCES_MEMORY:
-          parameterType: STRING
-        KFP_RESOURCES_MILLICPU:
-          parameterType: STRING
-        MKL_NUM_THREADS:
-          parameterType: STRING
-        NUMEXPR_NUM_THREADS:
-          parameterType: STRING
-        OMP_NUM_THREADS:
-          parameterType: STRING
-        OPENBLAS_NUM_THREADS:
-          parameterType: STRING
-        RAYON_NUM_THREADS:
-          parameterType: STRING
-        cpu_limit:
-          parameterType: STRING
-        cpu_request:
-          parameterType: STRING
-        memory_limit:
-          parameterType: STRING
-        memory_request:
-          parameterType: STRING
 deploymentSpec:
   executors:
     exec-download:
@@ -142,9 +108,9 @@ deploymentSpec:
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
-          resourceCpuRequest: '{{$.inputs.parameters[''resources--cpu_request'']}}'
+          resourceCpuRequest: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
           resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
-          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_request'']}}'
+          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_limit'']}}'
     exec-size-of:
       container:
         args:
@@ -161,30 +127,6 @@ deploymentSpec:
           os.makedirs(os.path.dirname(output), exist_ok=True)\nwith open(output, \"\
           w\") as file:\n    file.write(str(size))\n"
         image: python:3.12-slim
-    exec-sizes-for-index:
-      container:
-        args:
-        - '{{$}}'
-        command:
-        - python3
-        - -c
-        - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\n\
-          import base64, bz2, sys, types\nif sys.version_info < (3, 10): sys.exit(\"\
-          The launcher needs Python 3.10 or later\")\nparts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split(\"\
-          \\0\")\nfor name, source in zip(parts[::2], parts[1::2]):\n    module =\
-          \ sys.modules[name] = types.ModuleType(name)\n    exec(compile(\"from __future__\
-          \ import annotations\" + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
-        - PACKED_CODE
-        image: python:3.12-slim
-        resources:
-          cpuLimit: 0.5
-          cpuRequest: 0.05
-          memoryLimit: 0.268435456
-          memoryRequest: 0.134217728
-          resourceCpuLimit: 500m
-          resourceCpuRequest: 50m
-          resourceMemoryLimit: 256Mi
-          resourceMemoryRequest: 128Mi
 pipelineInfo:
   name: formula
 root:
@@ -209,7 +151,6 @@ root:
         dependentTasks:
         - download
         - size-of
-        - sizes-for-index
         inputs:
           artifacts:
             data:
@@ -218,53 +159,201 @@ root:
                 producerTask: download
           parameters:
             resources--KFP_RESOURCES_CPU:
+              parameterExpressionSelector: '// KFP_RESOURCES_CPU {"step": "index",
+                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
+                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
+                ["8"], ""]]}, "variables": {"KFP_RESOURCES_CPU": ["cpu_limit", "1"]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount,
+                amount == 0 ? "env" : "KFP_RESOURCES_CPU=" + string((amount + 999)
+                / 1000))[0]'
               taskOutputParameter:
-                outputParameterKey: KFP_RESOURCES_CPU
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--KFP_RESOURCES_MEMORY:
+              parameterExpressionSelector: '// KFP_RESOURCES_MEMORY {"step": "index",
+                "sizes": {"memory_limit": ["clamp", ["round_up", ["+", ["*", ["value",
+                [["size_of_bytes"]], ""], ["value", ["3"], ""]], ["value", ["100Mi"],
+                ""]], ["value", ["64Mi"], ""]], ["value", ["128Mi"], ""], ["value",
+                ["64Gi"], ""]]}, "variables": {"KFP_RESOURCES_MEMORY": ["memory_limit",
+                "1"]}}
+
+                [''step \''index\'', memory limit: (size_of_bytes * 3 + 100Mi).round_up(64Mi).clamp(128Mi,
+                6... with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [67108864.0 * [[(3.0 * v1
+                + 104857600.0)].map(t, t / (67108864.0) * (t < 9e15 || t / (67108864.0)
+                > 1e14 ? 1.0 : 0.999999999999998)).map(q, q * q > 8e37 ? q : double(int(q))
+                + (double(int(q)) < q ? 1.0 : 0.0))[0]].map(t, t < 2.0 ? 2.0 : t >
+                1024.0 ? 1024.0 : t)[0]].map(x, x > 9007199254740991.0 ? {}[why +
+                '' is too large''] : x <= 1048575.0 ? {}[why + '' is below 1Mi'']
+                : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount, amount
+                == 0 ? "env" : "KFP_RESOURCES_MEMORY=" + string(amount))[0]'
               taskOutputParameter:
-                outputParameterKey: KFP_RESOURCES_MEMORY
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--KFP_RESOURCES_MILLICPU:
+              parameterExpressionSelector: '// KFP_RESOURCES_MILLICPU {"step": "index",
+                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
+                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
+                ["8"], ""]]}, "variables": {"KFP_RESOURCES_MILLICPU": ["cpu_limit",
+                "1m"]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount,
+                amount == 0 ? "env" : "KFP_RESOURCES_MILLICPU=" + string(amount))[0]'
               taskOutputParameter:
-                outputParameterKey: KFP_RESOURCES_MILLICPU
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--MKL_NUM_THREADS:
+              parameterExpressionSelector: '// MKL_NUM_THREADS {"step": "index", "sizes":
+                {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]], ""],
+                ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value", ["8"],
+                ""]]}, "variables": {"MKL_NUM_THREADS": ["cpu_limit", "1"]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount,
+                amount == 0 ? "env" : "MKL_NUM_THREADS=" + string((amount + 999) /
+                1000))[0]'
               taskOutputParameter:
-                outputParameterKey: MKL_NUM_THREADS
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--NUMEXPR_NUM_THREADS:
+              parameterExpressionSelector: '// NUMEXPR_NUM_THREADS {"step": "index",
+                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
+                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
+                ["8"], ""]]}, "variables": {"NUMEXPR_NUM_THREADS": ["cpu_limit", "1"]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount,
+                amount == 0 ? "env" : "NUMEXPR_NUM_THREADS=" + string((amount + 999)
+                / 1000))[0]'
               taskOutputParameter:
-                outputParameterKey: NUMEXPR_NUM_THREADS
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--OMP_NUM_THREADS:
+              parameterExpressionSelector: '// OMP_NUM_THREADS {"step": "index", "sizes":
+                {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]], ""],
+                ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value", ["8"],
+                ""]]}, "variables": {"OMP_NUM_THREADS": ["cpu_limit", "1"]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount,
+                amount == 0 ? "env" : "OMP_NUM_THREADS=" + string((amount + 999) /
+                1000))[0]'
               taskOutputParameter:
-                outputParameterKey: OMP_NUM_THREADS
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--OPENBLAS_NUM_THREADS:
+              parameterExpressionSelector: '// OPENBLAS_NUM_THREADS {"step": "index",
+                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
+                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
+                ["8"], ""]]}, "variables": {"OPENBLAS_NUM_THREADS": ["cpu_limit",
+                "1"]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount,
+                amount == 0 ? "env" : "OPENBLAS_NUM_THREADS=" + string((amount + 999)
+                / 1000))[0]'
               taskOutputParameter:
-                outputParameterKey: OPENBLAS_NUM_THREADS
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--RAYON_NUM_THREADS:
+              parameterExpressionSelector: '// RAYON_NUM_THREADS {"step": "index",
+                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
+                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
+                ["8"], ""]]}, "variables": {"RAYON_NUM_THREADS": ["cpu_limit", "1"]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0))[0])[0]).map(amount,
+                amount == 0 ? "env" : "RAYON_NUM_THREADS=" + string((amount + 999)
+                / 1000))[0]'
               taskOutputParameter:
-                outputParameterKey: RAYON_NUM_THREADS
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--cpu_limit:
+              parameterExpressionSelector: '// cpu_limit {"step": "index", "sizes":
+                {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]], ""],
+                ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value", ["8"],
+                ""]]}}
+
+                [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
+                8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [5.0 * [v1].map(t, t < 10485760.0
+                ? 10485760.0 : t > 838860800.0 ? 838860800.0 : t)[0]].map(t, t / (524288.0)
+                * (t < 9e15 || t / (524288.0) > 1e14 ? 1.0 : 0.999999999999998)).map(x,
+                x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 0.0 ?
+                {}[why + '' is zero''] : int(x) + (double(int(x)) < x ? 1 : 0)).map(n,
+                n % 1000 == 0 ? string(n / 1000) : string(n) + ''m'')[0])[0])[0]'
               taskOutputParameter:
-                outputParameterKey: cpu_limit
-                producerTask: sizes-for-index
-            resources--cpu_request:
-              taskOutputParameter:
-                outputParameterKey: cpu_request
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
             resources--memory_limit:
+              parameterExpressionSelector: '// memory_limit {"step": "index", "sizes":
+                {"memory_limit": ["clamp", ["round_up", ["+", ["*", ["value", [["size_of_bytes"]],
+                ""], ["value", ["3"], ""]], ["value", ["100Mi"], ""]], ["value", ["64Mi"],
+                ""]], ["value", ["128Mi"], ""], ["value", ["64Gi"], ""]]}}
+
+                [''step \''index\'', memory limit: (size_of_bytes * 3 + 100Mi).round_up(64Mi).clamp(128Mi,
+                6... with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
+                x < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                is negative or too large''] : x).map(v1, [67108864.0 * [[(3.0 * v1
+                + 104857600.0)].map(t, t / (67108864.0) * (t < 9e15 || t / (67108864.0)
+                > 1e14 ? 1.0 : 0.999999999999998)).map(q, q * q > 8e37 ? q : double(int(q))
+                + (double(int(q)) < q ? 1.0 : 0.0))[0]].map(t, t < 2.0 ? 2.0 : t >
+                1024.0 ? 1024.0 : t)[0]].map(x, x > 9007199254740991.0 ? {}[why +
+                '' is too large''] : x <= 1048575.0 ? {}[why + '' is below 1Mi'']
+                : int(x) + (double(int(x)) < x ? 1 : 0)).map(n, ([[1099511627776,
+                ''Ti''], [1073741824, ''Gi''], [1048576, ''Mi''], [1000000000, ''G''],
+                [1000000, ''M''], [1024, ''Ki''], [1000, ''k'']].map(u, n > 0 && n
+                % u[0] == 0, string(n / u[0]) + u[1]) + [string(n)])[0])[0])[0])[0]'
               taskOutputParameter:
-                outputParameterKey: memory_limit
-                producerTask: sizes-for-index
-            resources--memory_request:
-              taskOutputParameter:
-                outputParameterKey: memory_request
-                producerTask: sizes-for-index
+                outputParameterKey: bytes
+                producerTask: size-of
         taskInfo:
           name: index
       size-of:
@@ -282,39 +371,6 @@ root:
                 producerTask: download
         taskInfo:
           name: size-of
-      sizes-for-index:
-        cachingOptions:
-          enableCache: true
-        componentRef:
-          name: comp-sizes-for-index
-        dependentTasks:
-        - size-of
-        inputs:
-          parameters:
-            order:
-              runtimeValue:
-                constant: '{"step": "index", "sizes": {"cpu_request": ["clamp", ["/",
-                  ["value", [["size_of_bytes"]], ""], ["value", ["100Mi"], ""]], ["value",
-                  ["100m"], ""], ["value", ["8"], ""]], "cpu_limit": ["clamp", ["/",
-                  ["value", [["size_of_bytes"]], ""], ["value", ["100Mi"], ""]], ["value",
-                  ["100m"], ""], ["value", ["8"], ""]], "memory_request": ["clamp",
-                  ["round_up", ["+", ["*", ["value", [["size_of_bytes"]], ""], ["value",
-                  ["3"], ""]], ["value", ["100Mi"], ""]], ["value", ["64Mi"], ""]],
-                  ["value", ["128Mi"], ""], ["value", ["64Gi"], ""]], "memory_limit":
-                  ["clamp", ["round_up", ["+", ["*", ["value", [["size_of_bytes"]],
-                  ""], ["value", ["3"], ""]], ["value", ["100Mi"], ""]], ["value",
-                  ["64Mi"], ""]], ["value", ["128Mi"], ""], ["value", ["64Gi"], ""]]},
-                  "variables": {"KFP_RESOURCES_CPU": ["cpu_limit", "1"], "KFP_RESOURCES_MILLICPU":
-                  ["cpu_limit", "1m"], "KFP_RESOURCES_MEMORY": ["memory_limit", "1"],
-                  "OMP_NUM_THREADS": ["cpu_limit", "1"], "MKL_NUM_THREADS": ["cpu_limit",
-                  "1"], "OPENBLAS_NUM_THREADS": ["cpu_limit", "1"], "NUMEXPR_NUM_THREADS":
-                  ["cpu_limit", "1"], "RAYON_NUM_THREADS": ["cpu_limit", "1"]}}'
-            size_of_bytes:
-              taskOutputParameter:
-                outputParameterKey: bytes
-                producerTask: size-of
-        taskInfo:
-          name: sizes-for-index
   inputDefinitions:
     parameters:
       mebibytes:

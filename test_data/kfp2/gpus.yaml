@@ -12,100 +12,59 @@ components:
         status:
           isOptional: true
           parameterType: TASK_FINAL_STATUS
-  comp-around-archive:
-    dag:
-      tasks:
-        archive:
-          componentRef:
-            name: comp-archive
-          dependentTasks:
-          - sizes-for-archive
-          inputs:
-            parameters:
-              resources--memory_limit:
-                taskOutputParameter:
-                  outputParameterKey: memory_limit
-                  producerTask: sizes-for-archive
-              resources--memory_request:
-                taskOutputParameter:
-                  outputParameterKey: memory_request
-                  producerTask: sizes-for-archive
-              status:
-                componentInputParameter: status
-          taskInfo:
-            name: archive
-        sizes-for-archive:
-          cachingOptions: {}
-          componentRef:
-            name: comp-sizes-for-archive
-          inputs:
-            parameters:
-              archive_gibibytes:
-                componentInputParameter: pipelinechannel--archive_gibibytes
-              order:
-                runtimeValue:
-                  constant: '{"step": "archive", "sizes": {"memory_request": ["value",
-                    [["archive_gibibytes"], "Gi"], ""], "memory_limit": ["value",
-                    [["archive_gibibytes"], "Gi"], ""]}}'
-          taskInfo:
-            name: sizes-for-archive
-    inputDefinitions:
-      parameters:
-        pipelinechannel--archive_gibibytes:
-          parameterType: NUMBER_DOUBLE
-        status:
-          isOptional: true
-          parameterType: TASK_FINAL_STATUS
   comp-condition-3:
     dag:
       tasks:
-        sizes-for-train:
-          cachingOptions:
-            enableCache: true
-          componentRef:
-            name: comp-sizes-for-train
-          inputs:
-            parameters:
-              gpus:
-                componentInputParameter: pipelinechannel--gpus
-              order:
-                runtimeValue:
-                  constant: '{"step": "train", "sizes": {"memory_request": ["*", ["value",
-                    [["gpus"]], ""], ["value", ["16Gi"], ""]], "memory_limit": ["*",
-                    ["value", [["gpus"]], ""], ["value", ["16Gi"], ""]], "accelerator_count":
-                    ["value", [["gpus"]], ""], "gpu_vendor": ["value", [["vendor"]],
-                    ""]}}'
-              vendor:
-                componentInputParameter: pipelinechannel--vendor
-          taskInfo:
-            name: sizes-for-train
         train:
           cachingOptions:
             enableCache: true
           componentRef:
             name: comp-train
-          dependentTasks:
-          - sizes-for-train
           inputs:
             parameters:
               gpus:
                 componentInputParameter: pipelinechannel--gpus
               resources--accelerator_count:
-                taskOutputParameter:
-                  outputParameterKey: accelerator_count
-                  producerTask: sizes-for-train
+                componentInputParameter: pipelinechannel--gpus
+                parameterExpressionSelector: '// accelerator_count {"step": "train",
+                  "sizes": {"accelerator_count": ["value", [["gpus"]], ""]}}
+
+                  [''step \''train\'', gpu limit: \'''' + string_value + ''\''''].map(why,
+                  [double(string_value)].map(x, x < 0.0 ? {}[why + '' is negative'']
+                  : x > 9.223372036854775e+18 ? {}[why + '' is too large''] : double(int(x
+                  + 0.5)) != x ? {}[why + '' is not whole''] : int(x) + (double(int(x))
+                  < x ? 1 : 0)).map(n, string(n))[0])[0]'
               resources--gpu_vendor:
-                taskOutputParameter:
-                  outputParameterKey: gpu_vendor
-                  producerTask: sizes-for-train
+                componentInputParameter: pipelinechannel--vendor
+                parameterExpressionSelector: '// gpu_vendor {"step": "train", "sizes":
+                  {"gpu_vendor": ["value", [["vendor"]], ""]}}
+
+                  [((string_value.matches(''[^!-~]'') && string_value.matches(''^[\\s\\v\\x85\\pZ]*[-\\w./]{0,72}[\\s\\v\\x85\\pZ]*$'')
+                  ? [[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i, ([''a'',''b'',''c'',''d'',''e'',''f'',''g'',''h'',''i'',''j'',''k'',''l'',''m'',''n'',''o'',''p'',''q'',''r'',''s'',''t'',''u'',''v'',''w'',''x'',''y'',''z'',''A'',''B'',''C'',''D'',''E'',''F'',''G'',''H'',''I'',''J'',''K'',''L'',''M'',''N'',''O'',''P'',''Q'',''R'',''S'',''T'',''U'',''V'',''W'',''X'',''Y'',''Z'',''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''-'',''_'',''.'',''/''].filter(c,
+                  r + i < size(string_value) && string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
+                  + string(r + i) + ''}['' + c + '']'')) + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
+                  c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0] : string_value))].map(text,
+                  text.matches(''^((?i:amd))$'') ? ''amd.com/gpu'' : text.matches(''^((?i:nvidia))$'')
+                  ? ''nvidia.com/gpu'' : text.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'')
+                  ? text : {}[''step \''train\'', gpu vendor: \'''' + text + ''\''
+                  is not a GPU vendor. Write nvidia, amd or a full resource name such
+                  as gpu.intel.com/i915.''])[0]'
               resources--memory_limit:
-                taskOutputParameter:
-                  outputParameterKey: memory_limit
-                  producerTask: sizes-for-train
-              resources--memory_request:
-                taskOutputParameter:
-                  outputParameterKey: memory_request
-                  producerTask: sizes-for-train
+                componentInputParameter: pipelinechannel--gpus
+                parameterExpressionSelector: '// memory_limit {"step": "train", "sizes":
+                  {"memory_limit": ["*", ["value", [["gpus"]], ""], ["value", ["16Gi"],
+                  ""]]}}
+
+                  [''step \''train\'', memory limit: gpus * 16Gi with gpus=\'''' +
+                  string_value + ''\''''].map(why, [double(string_value)].map(x, x
+                  < 0.0 || x >= 9.223372036854776e+18 ? {}[why + '' has a value that
+                  is negative or too large''] : x).map(v1, [17179869184.0 * v1].map(x,
+                  x > 9007199254740991.0 ? {}[why + '' is too large''] : x <= 1048575.0
+                  ? {}[why + '' is below 1Mi''] : int(x) + (double(int(x)) < x ? 1
+                  : 0)).map(n, ([[1099511627776, ''Ti''], [1073741824, ''Gi''], [1048576,
+                  ''Mi''], [1000000000, ''G''], [1000000, ''M''], [1024, ''Ki''],
+                  [1000, ''k'']].map(u, n > 0 && n % u[0] == 0, string(n / u[0]) +
+                  u[1]) + [string(n)])[0])[0])[0])[0]'
           taskInfo:
             name: train
     inputDefinitions:
@@ -187,40 +146,6 @@ components:
           parameterType: NUMBER_INTEGER
         pipelinechannel--vendor:
           parameterType: STRING
-  comp-sizes-for-archive:
-    executorLabel: exec-sizes-for-archive
-    inputDefinitions:
-      parameters:
-        archive_gibibytes:
-          parameterType: NUMBER_DOUBLE
-        order:
-          parameterType: STRING
-    outputDefinitions:
-      parameters:
-        memory_limit:
-          parameterType: STRING
-        memory_request:
-          parameterType: STRING
-  comp-sizes-for-train:
-    executorLabel: exec-sizes-for-train
-    inputDefinitions:
-      parameters:
-        gpus:
-          parameterType: NUMBER_INTEGER
-        order:
-          parameterType: STRING
-        vendor:
-          parameterType: STRING
-    outputDefinitions:
-      parameters:
-        accelerator_count:
-          parameterType: STRING
-        gpu_vendor:
-          parameterType: STRING
-        memory_limit:
-          parameterType: STRING
-        memory_request:
-          parameterType: STRING
   comp-train:
     executorLabel: exec-train
     inputDefinitions:
@@ -266,61 +191,7 @@ deploymentSpec:
         image: python:3.12-slim
         resources:
           resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
-          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_request'']}}'
-    exec-sizes-for-archive:
-      container:
-        args:
-        - '{{$}}'
-        command:
-        - python3
-        - -c
-        - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\n\
-          import base64, bz2, sys, types\nif sys.version_info < (3, 10): sys.exit(\"\
-          The launcher needs Python 3.10 or later\")\nparts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split(\"\
-          \\0\")\nfor name, source in zip(parts[::2], parts[1::2]):\n    module =\
-          \ sys.modules[name] = types.ModuleType(name)\n    exec(compile(\"from __future__\
-          \ import annotations\" + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
-        - PACKED_CODE
-        env:
-        - name: KFP_RESOURCES_INTERFACE
-          value: sha256-f287b7c8b2a442ae
-        image: python:3.12-slim
-        resources:
-          cpuLimit: 0.5
-          cpuRequest: 0.05
-          memoryLimit: 0.268435456
-          memoryRequest: 0.134217728
-          resourceCpuLimit: 500m
-          resourceCpuRequest: 50m
-          resourceMemoryLimit: 256Mi
-          resourceMemoryRequest: 128Mi
-    exec-sizes-for-train:
-      container:
-        args:
-        - '{{$}}'
-        command:
-        - python3
-        - -c
-        - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\n\
-          import base64, bz2, sys, types\nif sys.version_info < (3, 10): sys.exit(\"\
-          The launcher needs Python 3.10 or later\")\nparts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split(\"\
-          \\0\")\nfor name, source in zip(parts[::2], parts[1::2]):\n    module =\
-          \ sys.modules[name] = types.ModuleType(name)\n    exec(compile(\"from __future__\
-          \ import annotations\" + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
-        - PACKED_CODE
-        env:
-        - name: KFP_RESOURCES_INTERFACE
-          value: sha256-f25e46bfda589836
-        image: python:3.12-slim
-        resources:
-          cpuLimit: 0.5
-          cpuRequest: 0.05
-          memoryLimit: 0.268435456
-          memoryRequest: 0.134217728
-          resourceCpuLimit: 500m
-          resourceCpuRequest: 50m
-          resourceMemoryLimit: 256Mi
-          resourceMemoryRequest: 128Mi
+          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_limit'']}}'
     exec-train:
       container:
         args:
@@ -354,7 +225,7 @@ deploymentSpec:
             resourceCount: '{{$.inputs.parameters[''resources--accelerator_count'']}}'
             resourceType: '{{$.inputs.parameters[''resources--gpu_vendor'']}}'
           resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
-          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_request'']}}'
+          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_limit'']}}'
     exec-train-2:
       container:
         args:
@@ -398,14 +269,28 @@ root:
   dag:
     tasks:
       archive:
+        cachingOptions:
+          enableCache: true
         componentRef:
-          name: comp-around-archive
+          name: comp-archive
         dependentTasks:
         - exit-handler-1
         inputs:
           parameters:
-            pipelinechannel--archive_gibibytes:
+            resources--memory_limit:
               componentInputParameter: archive_gibibytes
+              parameterExpressionSelector: '// memory_limit {"step": "archive", "sizes":
+                {"memory_limit": ["value", [["archive_gibibytes"], "Gi"], ""]}}
+
+                [''step \''archive\'', memory limit: {archive_gibibytes}Gi with archive_gibibytes=\''''
+                + string_value + ''\''''].map(why, [double(string_value)].map(x, x
+                < 0.0 ? {}[why + '' is negative''] : x > 9.223372036854775e+18 / 1073741824.0
+                ? {}[why + '' is too large''] : x <= 0.0 ? {}[why + '' is zero'']
+                : int(x * 1073741824.0) + (double(int(x * 1073741824.0)) / 1073741824.0
+                < x ? 1 : 0)).map(n, ([[1099511627776, ''Ti''], [1073741824, ''Gi''],
+                [1048576, ''Mi''], [1000000000, ''G''], [1000000, ''M''], [1024, ''Ki''],
+                [1000, ''k'']].map(u, n > 0 && n % u[0] == 0, string(n / u[0]) + u[1])
+                + [string(n)])[0])[0])[0]'
             status:
               taskFinalStatus:
                 producerTask: exit-handler-1

@@ -84,9 +84,9 @@ deploymentSpec:
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
-          resourceCpuRequest: '{{$.inputs.parameters[''resources--cpu_request'']}}'
+          resourceCpuRequest: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
           resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
-          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_request'']}}'
+          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_limit'']}}'
 pipelineInfo:
   name: runtime-resource-request
 root:
@@ -113,18 +113,51 @@ root:
         inputs:
           parameters:
             resources--cpu_limit:
-              taskOutputParameter:
-                outputParameterKey: cpu
-                producerTask: measure
-            resources--cpu_request:
+              parameterExpressionSelector: '// cpu_limit {"step": "train", "sizes":
+                {"cpu_limit": ["value", [["measure_cpu"]], ""]}}
+
+                [''step \''train\'', cpu limit: \'''' + string_value + ''\''''].map(why,
+                [(string_value.matches(''m[^!-~]*$'') ? 0.001 : 1.0) * 1000.0].map(v1,
+                [string_value.matches(''^[\\s\\v\\x85\\pZ]*[+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m)[\\s\\v\\x85\\pZ]*$'')
+                ? double([[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i,
+                ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
+                r + i < size(string_value) && string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
+                + string(r + i) + ''}['' + c + (c > ''9'' ? ''].*[0-9]'' : '']'')))
+                + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
+                c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0]) : {}[why + '' is not
+                a number such as 2, 0.5 or 250m'']].map(x, [x > 9.223372036854775e+18
+                / v1 ? {}[why + '' is too large''] : x <= 0.0 ? {}[why + '' is zero'']
+                : int(x * v1) + (double(int(x * v1)) / v1 < x ? 1 : 0)].map(n, double(n)
+                / v1 == x && string_value.matches(''^[0-9.]+m?$'') ? string_value
+                : n % 1000 == 0 ? string(n / 1000) : string(n) + ''m'')[0])[0])[0])[0]'
               taskOutputParameter:
                 outputParameterKey: cpu
                 producerTask: measure
             resources--memory_limit:
-              taskOutputParameter:
-                outputParameterKey: memory
-                producerTask: measure
-            resources--memory_request:
+              parameterExpressionSelector: '// memory_limit {"step": "train", "sizes":
+                {"memory_limit": ["value", [["measure_memory"]], ""]}}
+
+                [''step \''train\'', memory limit: \'''' + string_value + ''\''''].map(why,
+                [((string_value.matches(''[iI]'') ? [1.0, 1024.0, 1048576.0, 1073741824.0,
+                1099511627776.0, 1125899906842624.0, 1.152921504606847e+18] : [1.0,
+                1e3, 1e6, 1e9, 1e12, 1e15, 1e+18])[size([''kmgtpe'', ''mgtpe'', ''gtpe'',
+                ''tpe'', ''pe'', ''e''].filter(u, string_value.matches(''(?i)['' +
+                u + ''][^0-9]*$'')))])].map(v1, [string_value.matches(''^[\\s\\v\\x85\\pZ]*[+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB])[\\s\\v\\x85\\pZ]*$'')
+                ? double([[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i,
+                ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
+                r + i < size(string_value) && string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
+                + string(r + i) + ''}['' + c + (c > ''9'' ? ''].*[0-9]'' : '']'')))
+                + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
+                c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0]) : {}[why + '' is not
+                a size such as 512Mi or 4Gi'']].map(x, [x > 0.0 && x < 1048576.0 &&
+                string_value.matches(''[0-9.][^!-~]*$'') ? {}[why + '' has no unit,
+                so it means bytes''] : x > 9.223372036854775e+18 / v1 ? {}[why + ''
+                is too large''] : x <= 0.0 ? {}[why + '' is zero''] : int(x * v1)
+                + (double(int(x * v1)) / v1 < x ? 1 : 0)].map(n, double(n) / v1 ==
+                x && string_value.matches(''^[0-9.]+([KMGTPE]i|[kMGTPE])?$'') ? string_value
+                : ([[1099511627776, ''Ti''], [1073741824, ''Gi''], [1048576, ''Mi''],
+                [1000000000, ''G''], [1000000, ''M''], [1024, ''Ki''], [1000, ''k'']].map(u,
+                n > 0 && n % u[0] == 0, string(n / u[0]) + u[1]) + [string(n)])[0])[0])[0])[0])[0]'
               taskOutputParameter:
                 outputParameterKey: memory
                 producerTask: measure

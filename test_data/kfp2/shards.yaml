@@ -9,52 +9,58 @@ components:
             enableCache: true
           componentRef:
             name: comp-process
-          dependentTasks:
-          - sizes-for-process
           inputs:
             parameters:
               resources--cpu_limit:
-                taskOutputParameter:
-                  outputParameterKey: cpu_limit
-                  producerTask: sizes-for-process
-              resources--cpu_request:
-                taskOutputParameter:
-                  outputParameterKey: cpu_request
-                  producerTask: sizes-for-process
+                componentInputParameter: pipelinechannel--list-shards-Output-loop-item
+                parameterExpressionSelector: '// cpu_limit {"step": "process", "sizes":
+                  {"cpu_limit": ["value", [["item", "cpu"]], ""]}}
+
+                  [''step \''process\'', cpu limit: item[\''cpu\''] with item=\''''
+                  + string_value + ''\''''].map(why, [({}[why + '' has no value for
+                  item[\''cpu\'']''] || size([string(dyn(parseJson(string_value)[''cpu'']))])
+                  > 0 ? string(dyn(parseJson(string_value)[''cpu''])) : string(0))].map(v1,
+                  [(v1.matches(''m[^!-~]*$'') ? 0.001 : 1.0) * 1000.0].map(v2, [v1.matches(''^[\\s\\v\\x85\\pZ]*[+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m)[\\s\\v\\x85\\pZ]*$'')
+                  ? double([[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i,
+                  ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
+                  r + i < size(v1) && v1.contains(c) && v1.matches(''^[^!-~]*[!-~]{''
+                  + string(r + i) + ''}['' + c + (c > ''9'' ? ''].*[0-9]'' : '']'')))
+                  + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
+                  c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0]) : {}[why + '' is not
+                  a number such as 2, 0.5 or 250m'']].map(x, [x > 9.223372036854775e+18
+                  / v2 ? {}[why + '' is too large''] : x <= 0.0 ? {}[why + '' is zero'']
+                  : int(x * v2) + (double(int(x * v2)) / v2 < x ? 1 : 0)].map(n, double(n)
+                  / v2 == x && v1.matches(''^[0-9.]+m?$'') ? v1 : n % 1000 == 0 ?
+                  string(n / 1000) : string(n) + ''m'')[0])[0])[0])[0])[0]'
               resources--memory_limit:
-                taskOutputParameter:
-                  outputParameterKey: memory_limit
-                  producerTask: sizes-for-process
-              resources--memory_request:
-                taskOutputParameter:
-                  outputParameterKey: memory_request
-                  producerTask: sizes-for-process
+                componentInputParameter: pipelinechannel--list-shards-Output-loop-item
+                parameterExpressionSelector: '// memory_limit {"step": "process",
+                  "sizes": {"memory_limit": ["value", [["item", "mebibytes"], "Mi"],
+                  ""]}}
+
+                  [''step \''process\'', memory limit: {item[\''mebibytes\'']}Mi with
+                  item=\'''' + string_value + ''\''''].map(why, [({}[why + '' has
+                  no value for item[\''mebibytes\'']''] || size([string(dyn(parseJson(string_value)[''mebibytes'']))])
+                  > 0 ? string(dyn(parseJson(string_value)[''mebibytes''])) : string(0))].map(v1,
+                  [v1.matches(''^[\\s\\v\\x85\\pZ]*[+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\v\\x85\\pZ]*$'')
+                  ? double([[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i,
+                  ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
+                  r + i < size(v1) && v1.contains(c) && v1.matches(''^[^!-~]*[!-~]{''
+                  + string(r + i) + ''}['' + c + (c > ''9'' ? ''].*[0-9]'' : '']'')))
+                  + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
+                  c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0]) : {}[why + '' is not
+                  a size such as 512Mi or 4Gi'']].map(x, x < 0.0 ? {}[why + '' is
+                  negative''] : x > 9.223372036854775e+18 / 1048576.0 ? {}[why + ''
+                  is too large''] : x <= 0.0 ? {}[why + '' is zero''] : int(x * 1048576.0)
+                  + (double(int(x * 1048576.0)) / 1048576.0 < x ? 1 : 0)).map(n, ([[1099511627776,
+                  ''Ti''], [1073741824, ''Gi''], [1048576, ''Mi''], [1000000000, ''G''],
+                  [1000000, ''M''], [1024, ''Ki''], [1000, ''k'']].map(u, n > 0 &&
+                  n % u[0] == 0, string(n / u[0]) + u[1]) + [string(n)])[0])[0])[0])[0]'
               shard:
                 componentInputParameter: pipelinechannel--list-shards-Output-loop-item
                 parameterExpressionSelector: parseJson(string_value)["id"]
           taskInfo:
             name: process
-        sizes-for-process:
-          cachingOptions:
-            enableCache: true
-          componentRef:
-            name: comp-sizes-for-process
-          inputs:
-            parameters:
-              cpu:
-                componentInputParameter: pipelinechannel--list-shards-Output-loop-item
-                parameterExpressionSelector: parseJson(string_value)["cpu"]
-              mebibytes:
-                componentInputParameter: pipelinechannel--list-shards-Output-loop-item
-                parameterExpressionSelector: parseJson(string_value)["mebibytes"]
-              order:
-                runtimeValue:
-                  constant: '{"step": "process", "sizes": {"cpu_request": ["value",
-                    [["cpu"]], ""], "cpu_limit": ["value", [["cpu"]], ""], "memory_request":
-                    ["value", [["mebibytes"], "Mi"], ""], "memory_limit": ["value",
-                    [["mebibytes"], "Mi"], ""]}}'
-          taskInfo:
-            name: sizes-for-process
     inputDefinitions:
       parameters:
         pipelinechannel--list-shards-Output:
@@ -72,26 +78,6 @@ components:
     inputDefinitions:
       parameters:
         shard:
-          parameterType: STRING
-  comp-sizes-for-process:
-    executorLabel: exec-sizes-for-process
-    inputDefinitions:
-      parameters:
-        cpu:
-          parameterType: STRING
-        mebibytes:
-          parameterType: STRING
-        order:
-          parameterType: STRING
-    outputDefinitions:
-      parameters:
-        cpu_limit:
-          parameterType: STRING
-        cpu_request:
-          parameterType: STRING
-        memory_limit:
-          parameterType: STRING
-        memory_request:
           parameterType: STRING
 deploymentSpec:
   executors:
@@ -155,33 +141,9 @@ deploymentSpec:
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
-          resourceCpuRequest: '{{$.inputs.parameters[''resources--cpu_request'']}}'
+          resourceCpuRequest: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
           resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
-          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_request'']}}'
-    exec-sizes-for-process:
-      container:
-        args:
-        - '{{$}}'
-        command:
-        - python3
-        - -c
-        - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\n\
-          import base64, bz2, sys, types\nif sys.version_info < (3, 10): sys.exit(\"\
-          The launcher needs Python 3.10 or later\")\nparts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split(\"\
-          \\0\")\nfor name, source in zip(parts[::2], parts[1::2]):\n    module =\
-          \ sys.modules[name] = types.ModuleType(name)\n    exec(compile(\"from __future__\
-          \ import annotations\" + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
-        - PACKED_CODE
-        image: python:3.12-slim
-        resources:
-          cpuLimit: 0.5
-          cpuRequest: 0.05
-          memoryLimit: 0.268435456
-          memoryRequest: 0.134217728
-          resourceCpuLimit: 500m
-          resourceCpuRequest: 50m
-          resourceMemoryLimit: 256Mi
-          resourceMemoryRequest: 128Mi
+          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_limit'']}}'
 pipelineInfo:
   name: shards
 root:

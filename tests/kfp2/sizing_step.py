@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from tests.kfp2.support import compiled
+from tests.kfp2.support import STEPS, compiled
 
 
 def run_sizing_step(pipeline, task, values, folder, prelude=""):
@@ -13,7 +13,7 @@ def run_sizing_step(pipeline, task, values, folder, prelude=""):
     Args:
         prelude: Python to run in the step's process first.
     """
-    spec = compiled(pipeline)
+    spec = compiled(pipeline, STEPS)
     step = spec["root"]["dag"]["tasks"][f"sizes-for-{task}"]
     component = spec["components"][step["componentRef"]["name"]]
     container = spec["deploymentSpec"]["executors"][component["executorLabel"]]["container"]

@@ -20,6 +20,7 @@ SAMPLE_FOLDER = ROOT / "samples" / "kfp2"
 SAMPLES = sorted(path.stem for path in SAMPLE_FOLDER.glob("*.py"))
 IS_OLDEST_KFP = kfp.__version__.startswith("2.13.")
 STOCK_COMPILER = kfp.compiler.Compiler
+STEPS = Compiler(sizing_steps=True)
 
 component = dsl.component(base_image="python:3.12-slim", install_kfp_package=False)
 

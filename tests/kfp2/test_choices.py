@@ -67,7 +67,9 @@ def test_fields_of_a_dict_and_of_a_loop_item(installed, compiler):
     [found] = resources(planned(pipeline, compiler=compiler))
 
     assert found["limits"] in ({"cpu": each, "memory": "2Gi", GPU: "4"} for each in ("0.5", "500m"))
-    assert "memory" in messages(planned(pipeline, {"config": "{}"}, compiler=compiler))[0]
+    assert (
+        "there is no config[" in messages(planned(pipeline, {"config": "{}"}, compiler=compiler))[0]
+    )
 
 
 def test_a_value_of_the_wrong_type_is_refused(installed):

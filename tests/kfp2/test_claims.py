@@ -6,8 +6,9 @@ import pytest
 from kfp import dsl, kubernetes
 
 from kfp_resources import ResourceError, quantity
+from kfp_resources.sizing.rules import parse_quantity
 from tests.kfp2.sizing_step import run_sizing_step
-from tests.kfp2.support import compiled
+from tests.kfp2.support import STEPS, compiled, planned
 
 
 def claim(size, **rest):
@@ -15,7 +16,7 @@ def claim(size, **rest):
 
 
 def inputs(pipeline):
-    return compiled(pipeline)["root"]["dag"]["tasks"]["createpvc"]["inputs"]["parameters"]
+    return compiled(pipeline, STEPS)["root"]["dag"]["tasks"]["createpvc"]["inputs"]["parameters"]
 
 
 def from_step(output):
@@ -56,6 +57,10 @@ def test_other_sizes_go_through_a_sizing_step(make, expected, tmp_path):
     assert inputs(pipeline)["size"] == from_step("claim_size")
     outputs = run_sizing_step(pipeline, "createpvc", {"size": "10GB", "n": 3}, tmp_path)
     assert outputs == {"claim_size": expected}
+    [made] = planned(pipeline).objects
+    assert parse_quantity(made.manifest["spec"]["resources"]["requests"]["storage"]) == (
+        parse_quantity(expected)
+    )
 
 
 def test_a_name_from_an_f_string_is_filled_in(tmp_path):

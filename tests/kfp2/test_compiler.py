@@ -69,7 +69,7 @@ def test_stock_setters_are_repaired_also_in_inner_pipelines():
     plan = planned(outer)
 
     assert resources(plan) == [{"limits": {"memory": "5M", GPU: "2"}}]
-    assert limits(plan, "cpu", "measure") == ["1.5"]
+    assert limits(plan, "cpu", "measure") == ["1500m"]
     assert compiled(outer)["pipelineInfo"]["displayName"] == "Outer"
     assert compile_text(outer, STOCK_COMPILER()) == before
 

@@ -9,7 +9,7 @@ import yaml
 from kfp import components, dsl, kubernetes
 
 from kfp_resources import ResourceError, set_resources
-from tests.kfp2.support import ROOT, STOCK_COMPILER, compile_text, compiled, planned, train
+from tests.kfp2.support import ROOT, STEPS, STOCK_COMPILER, compile_text, compiled, planned, train
 
 TAGS = ["1", "2", "3", "4"]
 
@@ -93,7 +93,7 @@ def test_sizing_steps_share_a_container_only_if_they_share_an_interface():
         set_resources(train(), gpu=n)
         set_resources(train(), memory=f"{n}Gi")
 
-    executors = compiled(pipeline)["deploymentSpec"]["executors"]
+    executors = compiled(pipeline, STEPS)["deploymentSpec"]["executors"]
     first, second, third = (executors[f"exec-sizes-for-train{n}"] for n in ("", "-2", "-3"))
 
     assert first == second != third

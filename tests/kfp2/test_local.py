@@ -63,6 +63,13 @@ def test_formula(sized, capsys):
     assert sized()[0]["cpu_limit"] == "1500m"
 
 
+def test_fine_tune(sized, capsys):
+    load_sample("fine_tune")(model="70b")
+
+    assert "tuning the 70b model in 8 processes" in capsys.readouterr().out
+    assert sized()[0]["node_selector"] == {"nvidia.com/gpu.product": "h100"}
+
+
 @has_groups
 def test_shards(sized):
     load_sample("shards")()

@@ -154,7 +154,7 @@ def test_placement():
     [
         ("runtime_resource_request", "train", ["512Mi"]),
         ("formula", "index", ["192Mi"]),
-        ("shards", "process", ["128Mi", "1024Mi"]),
+        ("shards", "process", ["128Mi", "1Gi"]),
     ],
 )
 def test_run_finds_the_outputs_that_sizes_need(sample, step, memory):

@@ -5,6 +5,7 @@ from kfp import dsl, kubernetes
 
 from kfp_resources.plan.package import plan_package
 from tests.kfp2.support import (
+    STEPS,
     STOCK_COMPILER,
     cli,
     compile_text,
@@ -133,7 +134,8 @@ def test_an_accelerator_count_needs_a_type_in_a_sizing_step_too():
         train().set_accelerator_type(kind).set_accelerator_limit(count)
 
     assert resources(planned(pipeline)) == [{}]
-    assert "accelerator type: it is empty" in messages(planned(pipeline, {"count": "1"}))[0]
+    plan = planned(pipeline, {"count": "1"}, compiler=STEPS)
+    assert "accelerator type: it is empty" in messages(plan)[0]
 
 
 def test_a_label_is_checked():

@@ -9,6 +9,7 @@ from kfp import dsl, kubernetes
 from kfp_resources import Compiler, ResourceError, quantity, set_resources, size_of
 from kfp_resources.sizing.rules import parse_quantity
 from tests.kfp2.support import (
+    STEPS,
     cli_plan,
     compiled,
     component,
@@ -51,7 +52,7 @@ def test_numbers_f_strings_and_formulas_share_one_sizing_step():
         task = set_resources(train(), cpu=(cores, quantity(cores) * 3), gpu=n, gpu_vendor=vendor)
         task.set_memory_limit(f"{n}Gi")
 
-    plan = planned(pipeline)
+    plan = planned(pipeline, compiler=STEPS)
 
     assert resources(plan) == [
         {
@@ -72,7 +73,7 @@ def test_one_grammar_for_literals_and_sizing_steps(resource):
         set_resources(train(), limits={resource: typed})
 
     for typed, meant in SPELLINGS[resource].items():
-        plan = planned(late, {"size": typed})
+        plan = planned(late, {"size": typed}, compiler=STEPS)
         if meant is None:
             assert plan.failed, typed
             with pytest.raises(ResourceError):
@@ -120,8 +121,9 @@ def test_fields_of_loop_items(source, nesting):
 
     plan = planned(pipeline, outputs=SHARDS)
 
-    assert limits(plan, "cpu") == ["1", "2.5"]
-    assert limits(plan, "memory") == ["1Gi", "2.5Gi"]
+    assert list(map(parse_quantity, limits(plan, "cpu"))) == [1, 2.5]
+    assert limits(plan, "memory") == ["1Gi", "2560Mi"]
+    assert not sizing_steps(plan)
     assert [pod.items[0] for pod in plan.pods if pod.step == "train"] == items
 
 
@@ -260,7 +262,7 @@ def test_a_task_that_ignores_upstream_failure_keeps_its_dependencies_and_outputs
         last = set_resources(train(note=first.outputs["cpu"]), cpu=n).ignore_upstream_failure()
         return last.output
 
-    ir = compiled(pipeline)
+    ir = compiled(pipeline, STEPS)
     task = ir["root"]["dag"]["tasks"]["train"]
 
     assert task["dependentTasks"] == ["measure"]
@@ -332,7 +334,7 @@ def test_a_bad_value_stops_the_step_before_it_has_a_pod(parameters, message):
     def pipeline(n: int = 1):
         set_resources(train(), cpu=(1, 4 / quantity(n)))
 
-    plan = planned(pipeline, parameters)
+    plan = planned(pipeline, parameters, compiler=STEPS)
 
     assert [each[: len(message)] for each in messages(plan)] == [message]
     assert [pod.step for pod in plan.pods] == ["sizes-for-train"]

@@ -8,7 +8,7 @@ from kfp import dsl
 
 from kfp_resources import ResourceError, quantity, set_resources
 from tests.kfp2.sizing_step import run_sizing_step
-from tests.kfp2.support import compiled, limits, planned, resources, train
+from tests.kfp2.support import STEPS, compiled, limits, planned, resources, train
 
 
 @pytest.mark.filterwarnings("error")
@@ -26,7 +26,7 @@ def test_a_small_size_reads_back(installed, typed, written):
         train().set_memory_request(memory)
 
     for pipeline in (literal, run_time):
-        assert resources(planned(pipeline)) == [{"requests": {"memory": written}}]
+        assert resources(planned(pipeline, compiler=STEPS)) == [{"requests": {"memory": written}}]
 
 
 def test_an_empty_accelerator_type_goes_with_a_count_of_zero(tmp_path):
@@ -87,7 +87,7 @@ def test_an_exit_task_with_a_sizing_step_is_never_cached():
         with dsl.ExitHandler(set_resources(train(), memory=f"{n}Mi")):
             show_variables()
 
-    enclosed = compiled(pipeline)["components"]["comp-around-train"]["dag"]["tasks"]
+    enclosed = compiled(pipeline, STEPS)["components"]["comp-around-train"]["dag"]["tasks"]
 
     assert not enclosed["train"].get("cachingOptions")
 

@@ -59,7 +59,7 @@ def size_of(artifact: Any, image: str | None) -> Any:
             field="size_of",
         )
     task = _size_of_component(image or DEFAULT_IMAGE)(artifact=artifact)
-    task.has_default_image = image is None
+    task.has_default_image = image in (None, DEFAULT_IMAGE)
     return task
 
 

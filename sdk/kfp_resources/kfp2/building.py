@@ -60,6 +60,8 @@ def _call_draft(task: Any, draft: Draft | None, options: Options) -> Mapping[str
     """Has a task call its inner pipeline's draft, so that both are finished together."""
     if draft is None:
         draft = Draft(*with_options(task.pipeline_spec, task.platform_spec, options), {})
+    elif not draft.routes:
+        return {}
     task.component_spec = copy.copy(task.component_spec)
     task.pipeline_spec, task.component_spec.platform_spec = draft.spec, draft.platform
     return draft.routes

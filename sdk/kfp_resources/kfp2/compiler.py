@@ -114,7 +114,11 @@ def _write(
     pipeline: Any, options: compiler.Options, pipeline_spec: Any, platform_spec: Any, **rest: Any
 ) -> None:
     """Writes a package. KFP has put the compile's name and defaults into `pipeline_spec`."""
-    if draft := tracing.trace_of(pipeline.component_spec).draft:
+    draft = tracing.trace_of(pipeline.component_spec).draft
+    if draft is None:
+        pipeline_spec, platform = with_options(pipeline_spec, platform_spec, options)
+        ir.repair(pipeline_spec, platform)
+    elif draft.routes:
         use_selectors = not options.sizing_steps
         spec, platform = draft.finish(options.policy, use_selectors=use_selectors, leave_loops=True)
         pipeline_spec.root.dag.CopyFrom(spec.root.dag)
@@ -122,8 +126,7 @@ def _write(
         pipeline_spec.components.clear()
         pipeline_spec.components.MergeFrom(spec.components)
     else:
-        pipeline_spec, platform = with_options(pipeline_spec, platform_spec, options)
-        ir.repair(pipeline_spec, platform)
+        platform = platform_spec
     private.write_file(pipeline_spec=pipeline_spec, platform_spec=platform, **rest)
 
 

@@ -7,19 +7,19 @@ only pointed at their values here. `wiring` then brings those through the groups
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kfp_resources.kfp2 import identity, placement, refusals, wiring
+from kfp_resources.kfp2 import identity, placement, refusals, selectors, wiring
 from kfp_resources.kfp2.programs import DRAFT_INPUT, IR_FIELDS, parameter
 from kfp_resources.kfp2.routes import Routes, operand_input
 from kfp_resources.kfp2.sizing_steps import Group, SizingSteps
-from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
+from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, LIMIT_OF, TYPE
 from kfp_resources.sizing.policy import Policy
 
 # A sizing step checks these against each other, so it works out both or neither.
-_PAIRS = ({"cpu_request", "cpu_limit"}, {"memory_request", "memory_limit"}, {COUNT, TYPE})
+_PAIRS = (*LIMIT_OF.items(), (COUNT, TYPE))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,6 @@ class _Writer:
         task = dag.dag.tasks[name]
         component = task.component_ref.name
         label = self.spec.components[component].executor_label
-        self._write_placeholders(label, routes)
         operands = {each: _take(task, operand_input(each)) for each in routes.operands}
         sources = self._without_a_step(dag, task, routes, operands)
         placed = [output for output in placement.OUTPUT_TYPES if output in sources]
@@ -84,7 +83,12 @@ class _Writer:
             if task.component_ref.name != component:  # It is now in a DAG with its step.
                 task = self.spec.components[task.component_ref.name].dag.tasks[name]
 
-        for output, source in sources.items():
+        twins = _twins(routes, computed) if self.use_selectors else {}
+        self._write_placeholders(label, routes, twins)
+        for output in [output for output in sources if output not in twins]:
+            source = sources[output]
+            if self.use_selectors and output in computed and self.steps.is_deferred(source):
+                selectors.report_refusal(source, output)
             task.inputs.parameters[routes.inputs[output]].CopyFrom(source)
         if placed:  # Settings ignore selectors, so a DAG around the task has to evaluate them.
             ports = {routes.inputs[output]: placement.OUTPUT_TYPES[output] for output in placed}
@@ -92,17 +96,45 @@ class _Writer:
         for output in filter(sources.__contains__, placement.OUTPUT_TYPES):
             source = task.inputs.parameters[routes.inputs[output]]
             placement.read_from(self.platform, label, output, source)
+        if self.use_selectors and routes.guard and TYPE in sources and TYPE not in computed:
+            task.trigger_policy.condition = selectors.has_type_or_no_count(routes)
 
     def _without_a_step(
         self, dag: Any, task: Any, routes: Routes, operands: Mapping[str, Any]
     ) -> dict[str, Any]:
         """A source for each output that needs no sizing step."""
         sources = {key: operands[routes.operands_of([key])[0]] for key in sorted(routes.direct)}
-        # A step that is needed anyway may as well check them all.
-        return {} if routes.guard and len(sources) < len(routes.inputs) else sources
+        if not self.use_selectors:
+            # A step that is needed anyway may as well check them all.
+            return {} if routes.guard and len(sources) < len(routes.inputs) else sources
 
-    def _write_placeholders(self, label: str, routes: Routes) -> None:
-        run_time = {key: parameter(port) for key, port in routes.inputs.items() if key in IR_FIELDS}
+        declared = self.spec.components[task.component_ref.name].input_definitions.parameters
+        for output, port in routes.inputs.items():
+            # The driver checks a Literal[...] input before it applies the selector.
+            is_barred = port in declared and getattr(declared[port], "literals", None)
+            if not is_barred and (routes.guard or output not in sources):
+                sources[output] = selectors.source(routes, output, operands) or sources.get(output)
+        sources = {output: source for output, source in sources.items() if source is not None}
+        for pair in _PAIRS:
+            if routes.guard and any(key in routes.inputs and key not in sources for key in pair):
+                sources = {key: source for key, source in sources.items() if key not in pair}
+        needs_a_step = len(sources) < len(routes.inputs)
+        if self._may_read_unset(dag, task) or (needs_a_step and wiring.always_runs(task)):
+            sources = {k: each for k, each in sources.items() if k not in placement.OUTPUT_TYPES}
+        return sources
+
+    def _may_read_unset(self, dag: Any, task: Any) -> bool:
+        """Whether a task reads a value that the driver could not pass into a DAG around it."""
+        label = self.spec.components[task.component_ref.name].executor_label
+        settings = (source for *_, source in wiring.settings_read_by(self.platform, label))
+        names = {x.component_input_parameter for x in (*task.inputs.parameters.values(), *settings)}
+        declared = dag.input_definitions.parameters
+        read = (declared[name] for name in names if name in declared)
+        return any(each.is_optional and not each.HasField("default_value") for each in read)
+
+    def _write_placeholders(self, label: str, routes: Routes, twins: Mapping[str, str]) -> None:
+        keys = [key for key in routes.inputs if key in IR_FIELDS]
+        run_time = {key: parameter(routes.inputs[twins.get(key, key)]) for key in keys}
         for key, text in {**run_time, **routes.in_kilos}.items():
             resources = self.spec.deployment_spec["executors"][label]["container"]["resources"]
             holder = resources if key in CPU_AND_MEMORY else resources["accelerator"]
@@ -112,17 +144,20 @@ class _Writer:
                 del holder[old_field]
 
 
+def _twins(routes: Routes, computed: Collection[str]) -> dict[str, str]:
+    """Each request that has its limit's formula, and so can share that selector."""
+    formulas = routes.wanted.formulas
+    written = {k: formulas[k].to_data(str) for k in routes.inputs.keys() & formulas.keys()}
+    return {
+        request: limit
+        for request, limit in LIMIT_OF.items()
+        if request in written and request not in computed and written[request] == written.get(limit)
+    }
+
+
 def _take(task: Any, port: str) -> Any:
     source = copy.deepcopy(task.inputs.parameters[port])
     del task.inputs.parameters[port]
     if not task.inputs.ListFields():
         task.ClearField("inputs")
     return source
-
-
-def _may_read_unset(dag: Any, task: Any) -> bool:
-    """Whether a task has an argument that the driver could not pass into a DAG around it."""
-    declared = dag.input_definitions.parameters
-    names = {source.component_input_parameter for source in task.inputs.parameters.values()}
-    read = (declared[name] for name in names if name in declared)
-    return any(each.is_optional and not each.HasField("default_value") for each in read)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame
@@ -25,7 +25,8 @@ from kfp_resources.programs.sizing_step import (
     with_unit,
 )
 from kfp_resources.programs.sizing_step import FORMULAS_INPUT as RESERVED_NAME
-from kfp_resources.sizing.formula import VALUE
+from kfp_resources.sizing.arguments import TextFormula
+from kfp_resources.sizing.outcomes import outcomes
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.terms import Operand as Amount
 from kfp_resources.sizing.terms import nodes
@@ -117,15 +118,23 @@ class TaskCheck:
                     else self._channels.find_size(ref, self._task, may_be_bool=ref not in amounts)
                 )
             meaning.check_known(self._known)
-            if not size and meaning.formula.operator == VALUE:
-                for row in zip(*map(self._known, refs), strict=False):
-                    self._wanted.resolve(key, {r.name: v for r, v in zip(refs, row, strict=True)})
+            if isinstance(meaning, TextFormula):
+                self._check_text(key, meaning)
             if refs:
                 return
             if size and key == COUNT:
                 self._literal[key] = with_unit(str(size.amount()), size.field)
             else:
                 self._literal[key] = volumes.spell(size) if size else self._wanted.resolve(key, {})
+
+    def _check_text(self, key: str, text: TextFormula) -> None:
+        """Tries each literal that it may come to or, with no choice in it, each known value."""
+        for each in outcomes(text.formula):
+            if not (refs := list(each.refs())):
+                replace(self._wanted, formulas={key: each}).resolve(key, {})
+            elif each is text.formula:
+                for row in zip(*map(self._known, refs), strict=False):
+                    self._wanted.resolve(key, {r.name: v for r, v in zip(refs, row, strict=True)})
 
     def _literal_argument(self, key: str) -> object:
         return self._wanted.value(key, {}) if key.startswith(ARGUMENT) else self._literal[key]

@@ -221,11 +221,7 @@ class _Dag:
         return getattr(output, f"output_{kind}_key") in outputs
 
     def _settings(self, task: Any) -> Iterator[tuple[str, Any, Any]]:
-        """Each place where a task's platform settings read a value: its key, itself, its source."""
-        label = self._component_of(task).executor_label
-        for _, platform in sorted(self._platform.platforms.items()) if self._platform else ():
-            if label in platform.deployment_spec.executors:
-                yield from _sources_in("", platform.deployment_spec.executors[label])
+        return settings_read_by(self._platform, self._component_of(task).executor_label)
 
     def _has_setting_from_a_field(self, task: Any) -> bool:
         return any(_field_of(_value_name("parameter", s)) for *_, s in self._settings(task))
@@ -281,6 +277,13 @@ def _run_after(task: Any, producer: str) -> None:
             "Use a pipeline parameter or a literal",
         )
     task.dependent_tasks[:] = sorted([*task.dependent_tasks, producer])
+
+
+def settings_read_by(platform: Any, label: str) -> Iterator[tuple[str, Any, Any]]:
+    """Each place where an executor's settings read a value: its key, itself and its source."""
+    for _, each in sorted(platform.platforms.items()) if platform else ():
+        if label in each.deployment_spec.executors:
+            yield from _sources_in("", each.deployment_spec.executors[label])
 
 
 def _sources_in(key: str, setting: object) -> Iterator[tuple[str, Any, Any]]:

@@ -54,7 +54,7 @@ CLAIM_FIELD = Field("claim size", BYTES, least_computed=MEBIBYTE)
 LABEL_REMEDY = "Use up to 63 letters, digits and -_. that start and end with a letter or digit"
 
 _ANY_DEVICE = Field("gpu limit", WHOLE, 0)
-_LIMIT_OF = {"cpu_request": "cpu_limit", "memory_request": "memory_limit"}
+LIMIT_OF = {"cpu_request": "cpu_limit", "memory_request": "memory_limit"}
 _TEXT_LABELS = {TYPE: "accelerator type", VENDOR: "gpu vendor"}
 
 Values = Mapping[str, str | None]  # Each value's text. An unset parameter is None, or absent.
@@ -133,6 +133,10 @@ class TaskFormulas:
             return None
         return Size(self.formulas[key], under_ceiling(place, resource, self.ceilings.get(key)))
 
+    def is_f_string(self, key: str) -> bool:
+        """Whether a key is an argument that was no formula, and is only to be filled in."""
+        return key.startswith(ARGUMENT) and key not in self.kinds
+
     def sources(self, output: str) -> list[str]:
         """The keys of the formulas that an output is made of."""
         if output == NODE_SELECTOR:
@@ -144,7 +148,7 @@ class TaskFormulas:
     def parts(self, output: str) -> list[str]:
         """Likewise, and the limit that an unset request falls back on."""
         keys = self.sources(output)
-        return [k for k in (*keys, *(_LIMIT_OF.get(k, "") for k in keys)) if k in self.formulas]
+        return [k for k in (*keys, *(LIMIT_OF.get(k, "") for k in keys)) if k in self.formulas]
 
     def value(self, output: str, values: Values) -> Any:
         """An output in the type that its input takes."""
@@ -166,8 +170,9 @@ class TaskFormulas:
         unset = [ref.name for ref in formula.refs() if values.get(ref.name) is None]
         if unset and formula.operator == VALUE and output != CLAIM and output not in self.kinds:
             return self._if_unset(output, values)
+        given = {ref.name: values.get(ref.name) or "" for ref in formula.refs()}
         try:
-            text = meaning.resolve({r.name: values.get(r.name) or "" for r in formula.refs()})
+            text = formula.text.fill(given) if self.is_f_string(output) else meaning.resolve(given)
         except ResourceError as error:
             if unset:
                 error.problem = f"the formula needs {unset[0]}, which is not set"
@@ -185,7 +190,7 @@ class TaskFormulas:
 
     def errors(self, sizes: Mapping[str, str]) -> Iterator[ResourceError]:
         """What is wrong between the given sizes, each of which is fine alone."""
-        for key, limit_key in _LIMIT_OF.items():
+        for key, limit_key in LIMIT_OF.items():
             request, limit, resource = sizes.get(key), sizes.get(limit_key), CPU_AND_MEMORY[key][1]
             if request and limit and (error := pair_error(resource, request, limit)):
                 if limit == NO_SIZE:

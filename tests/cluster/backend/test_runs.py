@@ -62,7 +62,7 @@ def test_a_second_run_with_the_cache_on_and_off(kfp):
 def test_a_refused_size_says_why_and_repeats_nothing(kfp, mode):
     def sized_by_a_bad_output():
         memory = producer("measure", memory=("String", "512m")).outputs["memory"]
-        # On KFP 2 a whole string would go to the driver unchecked.
+        # Beside sizing steps, a whole string would go to the driver unchecked.
         set_resources(step("train"), memory=quantity(memory) * 1 if IS_KFP2 else memory)
 
     @dsl.pipeline(name="refused")
@@ -74,10 +74,9 @@ def test_a_refused_size_says_why_and_repeats_nothing(kfp, mode):
         with dsl.Condition(count > 0):
             sized_by_a_bad_output()
 
-    runs = [
-        kfp.submit(pipeline, compiler=compiler_for(mode), enable_caching=False)
-        for pipeline in (flat, grouped)
-    ]
+    # KFP 2's driver gives its reason only in its log, which test_selectors_kfp2.py reads.
+    compiler = compiler_for(mode, sizing_steps=IS_KFP2)
+    runs = [kfp.submit(each, compiler=compiler, enable_caching=False) for each in (flat, grouped)]
 
     for run in runs:
         problems = [each["message"] for each in run.plan("--run")["problems"]]

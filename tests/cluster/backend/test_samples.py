@@ -17,6 +17,7 @@ pytestmark = pytest.mark.node
 
 FOLDER = Path(__file__).parents[3] / ("samples/kfp2" if IS_KFP2 else "samples")
 WITH_JOBS = ("distributed_job", "elastic_training", "torchx_ddp")
+APART = (*WITH_JOBS, "fine_tune")  # That one needs a policy, and a node with its labels.
 
 only_kfp1 = pytest.mark.skipif(IS_KFP2, reason="the sample is for KFP 1.8")
 
@@ -33,7 +34,7 @@ def assert_workers_as_planned(run, workers, count):
 
 
 def test_samples_of_steps(kfp):
-    names = [file.stem for file in FOLDER.glob("*.py") if file.stem not in WITH_JOBS]
+    names = [file.stem for file in FOLDER.glob("*.py") if file.stem not in APART]
     runs = {name: submit(kfp, name) for name in sorted(names)}
 
     for run in runs.values():

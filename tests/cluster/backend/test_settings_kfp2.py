@@ -1,4 +1,4 @@
-"""What a sizing step gives KFP 2's driver besides a container's resources."""
+"""What KFP 2's driver is given besides a container's resources."""
 
 from typing import Optional
 

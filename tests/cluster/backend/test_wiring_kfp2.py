@@ -3,7 +3,7 @@
 import pytest
 from kfp import dsl, kubernetes
 
-from kfp_resources import set_resources
+from kfp_resources import Compiler, set_resources
 from tests.cluster.backend.steps import MI, step
 from tests.cluster.harness import images
 from tests.cluster.harness.cluster import manifest
@@ -24,7 +24,7 @@ def test_sizing_steps_with_different_inputs_and_outputs(kfp):
         set_resources(step("work"), memory=f"{mebibytes}Mi")
         set_resources(step("work"), memory=f"{gpus}Gi")
 
-    run = kfp.submit(pipeline)
+    run = kfp.submit(pipeline, compiler=Compiler(sizing_steps=True))
 
     assert_as_planned(run)
     assert limits(run, "work", "nvidia.com/gpu") == [1]

@@ -1,0 +1,34 @@
+"""An LLM fine-tune whose GPUs, GPU type and memory follow the model.
+
+kfp-resources plan samples/kfp2/fine_tune.py --policy samples/policy.yaml -p model=70b
+"""
+
+from kfp import dsl
+
+from kfp_resources import lookup, set_resources, when
+
+IMAGE = "python:3.12-slim"
+
+
+@dsl.component(base_image=IMAGE)
+def fine_tune(model: str, processes: int) -> str:
+    print(f"tuning the {model} model in {processes} processes")
+    return f"{model}-tuned"
+
+
+@dsl.component(base_image=IMAGE)
+def publish(name: str):
+    print(f"publishing {name}")
+
+
+@dsl.pipeline(name="fine-tune")
+def pipeline(model: str = "8b"):
+    billions = lookup(model, {"1b": 1, "8b": 8, "70b": 70})
+    gpus = when(billions > 30, 8, 1)
+    tuned = set_resources(
+        fine_tune(model=model, processes=gpus),
+        gpu=gpus,
+        gpu_type=when(billions > 30, "h100", "l4"),
+        memory=(billions * "3Gi").clamp(low="16Gi"),
+    )
+    publish(name=tuned.output)  # This step gets the policy's defaults.

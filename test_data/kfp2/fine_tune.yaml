@@ -1,0 +1,241 @@
+# PIPELINE DEFINITION
+# Name: fine-tune
+# Inputs:
+#    model: str [Default: '8b']
+components:
+  comp-around-fine-tune:
+    dag:
+      outputs:
+        parameters:
+          Output:
+            valueFromParameter:
+              outputParameterKey: Output
+              producerSubtask: fine-tune
+      tasks:
+        fine-tune:
+          cachingOptions:
+            enableCache: true
+          componentRef:
+            name: comp-fine-tune
+          inputs:
+            parameters:
+              model:
+                componentInputParameter: pipelinechannel--model
+              processes:
+                componentInputParameter: pipelinechannel--model
+                parameterExpressionSelector: '// argument_processes {"step": "fine-tune",
+                  "sizes": {"argument_processes": ["when", [">", ["lookup", ["value",
+                  [["model"]], ""], null, ["value", ["1b"], ""], ["value", ["1"],
+                  ""], ["value", ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"],
+                  ""], ["value", ["70"], ""]], ["value", ["30"], ""]], ["value", ["8"],
+                  ""], ["value", ["1"], ""]]}, "kinds": {"argument_processes": "integer"}}
+
+                  double([''step \''fine-tune\'', processes: when(lookup(model, {1b:
+                  1, 8b: 8, 70b: 70}) > 30, 8, 1) with model=\'''' + string_value
+                  + ''\''''].map(why, ([[''1b'', ''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
+                  + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k, size(k) == 0 ? ({}[why
+                  + '' is not in the table. Use one of 1b, 8b, 70b'']) : {''1b'':
+                  1.0, ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0] > 30.0 ? (''8'') : ''1''))[0])'
+              resources--accelerator_count:
+                componentInputParameter: pipelinechannel--model
+                parameterExpressionSelector: '// accelerator_count {"step": "fine-tune",
+                  "sizes": {"accelerator_count": ["when", [">", ["lookup", ["value",
+                  [["model"]], ""], null, ["value", ["1b"], ""], ["value", ["1"],
+                  ""], ["value", ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"],
+                  ""], ["value", ["70"], ""]], ["value", ["30"], ""]], ["value", ["8"],
+                  ""], ["value", ["1"], ""]], "accelerator_type": ["value", ["nvidia.com/gpu"],
+                  ""]}}
+
+                  [''step \''fine-tune\'', nvidia.com/gpu limit: when(lookup(model,
+                  {1b: 1, 8b: 8, 70b: 70}) > 30, 8, 1) with model=\'''' + string_value
+                  + ''\''''].map(why, ([[''1b'', ''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
+                  + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k, size(k) == 0 ? ({}[why
+                  + '' is not in the table. Use one of 1b, 8b, 70b'']) : {''1b'':
+                  1.0, ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0] > 30.0 ? (''8'') : ''1''))[0]'
+              resources--memory_limit:
+                componentInputParameter: pipelinechannel--model
+                parameterExpressionSelector: '// memory_limit {"step": "fine-tune",
+                  "sizes": {"memory_limit": ["clamp", ["*", ["lookup", ["value", [["model"]],
+                  ""], null, ["value", ["1b"], ""], ["value", ["1"], ""], ["value",
+                  ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"], ""], ["value",
+                  ["70"], ""]], ["value", ["3Gi"], ""]], ["value", ["16Gi"], ""],
+                  null]}}
+
+                  [''step \''fine-tune\'', memory limit: (lookup(model, {1b: 1, 8b:
+                  8, 70b: 70}) * 3Gi).clamp(16Gi... with model=\'''' + string_value
+                  + ''\''''].map(why, [1073741824.0 * [3.0 * [[''1b'', ''8b'', ''70b''].filter(k,
+                  string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k,
+                  size(k) == 0 ? ({}[why + '' is not in the table. Use one of 1b,
+                  8b, 70b'']) : {''1b'': 1.0, ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0]].map(t,
+                  t < 16.0 ? 16.0 : t)[0]].map(x, x > 9007199254740991.0 ? {}[why
+                  + '' is too large''] : x <= 1048575.0 ? {}[why + '' is below 1Mi'']
+                  : int(x) + (double(int(x)) < x ? 1 : 0)).map(n, ([[1099511627776,
+                  ''Ti''], [1073741824, ''Gi''], [1048576, ''Mi''], [1000000000, ''G''],
+                  [1000000, ''M''], [1024, ''Ki''], [1000, ''k'']].map(u, n > 0 &&
+                  n % u[0] == 0, string(n / u[0]) + u[1]) + [string(n)])[0])[0])[0]'
+              resources--node_selector:
+                componentInputParameter: resources--node_selector
+          taskInfo:
+            name: fine-tune
+    inputDefinitions:
+      parameters:
+        pipelinechannel--model:
+          parameterType: STRING
+        resources--node_selector:
+          parameterType: STRUCT
+    outputDefinitions:
+      parameters:
+        Output:
+          parameterType: STRING
+  comp-fine-tune:
+    executorLabel: exec-fine-tune
+    inputDefinitions:
+      parameters:
+        model:
+          parameterType: STRING
+        processes:
+          parameterType: NUMBER_INTEGER
+    outputDefinitions:
+      parameters:
+        Output:
+          parameterType: STRING
+  comp-publish:
+    executorLabel: exec-publish
+    inputDefinitions:
+      parameters:
+        name:
+          parameterType: STRING
+deploymentSpec:
+  executors:
+    exec-fine-tune:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - fine_tune
+        command:
+        - sh
+        - -c
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
+          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
+          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
+          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
+          $0\" \"$@\"\n"
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef fine_tune(model: str, processes: int) -> str:\n    print(f\"\
+          tuning the {model} model in {processes} processes\")\n    return f\"{model}-tuned\"\
+          \n\n"
+        image: python:3.12-slim
+        resources:
+          accelerator:
+            resourceCount: '{{$.inputs.parameters[''resources--accelerator_count'']}}'
+            resourceType: nvidia.com/gpu
+            type: nvidia.com/gpu
+          resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
+          resourceMemoryRequest: '{{$.inputs.parameters[''resources--memory_limit'']}}'
+    exec-publish:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - publish
+        command:
+        - sh
+        - -c
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
+          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
+          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
+          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
+          $0\" \"$@\"\n"
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef publish(name: str):\n    print(f\"publishing {name}\")\n\n"
+        image: python:3.12-slim
+pipelineInfo:
+  name: fine-tune
+root:
+  dag:
+    tasks:
+      fine-tune:
+        componentRef:
+          name: comp-around-fine-tune
+        inputs:
+          parameters:
+            pipelinechannel--model:
+              componentInputParameter: model
+            resources--node_selector:
+              componentInputParameter: model
+              parameterExpressionSelector: '// node_selector {"step": "fine-tune",
+                "sizes": {"gpu_type": ["when", [">", ["lookup", ["value", [["model"]],
+                ""], null, ["value", ["1b"], ""], ["value", ["1"], ""], ["value",
+                ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"], ""], ["value",
+                ["70"], ""]], ["value", ["30"], ""]], ["value", ["h100"], ""], ["value",
+                ["l4"], ""]]}, "gpu_types": {"h100": [{"nvidia.com/gpu.product": "h100"},
+                []], "l4": [{"nvidia.com/gpu.product": "l4"}, []]}}
+
+                parseJson(''{'' + {'''': '''', ''h100'': ''"nvidia.com/gpu.product":
+                "h100"'', ''l4'': ''"nvidia.com/gpu.product": "l4"''}[[''step \''fine-tune\'',
+                gpu_type: when(lookup(model, {1b: 1, 8b: 8, 70b: 70}) > 30, h100,
+                l4) with model=\'''' + string_value + ''\''''].map(why, ([[''1b'',
+                ''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
+                + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k, size(k) == 0 ? ({}[why
+                + '' is not in the table. Use one of 1b, 8b, 70b'']) : {''1b'': 1.0,
+                ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0] > 30.0 ? (''h100'') : ''l4'')).map(text,
+                text in ['''', ''h100'', ''l4''] ? text : {}[''step \''fine-tune\'',
+                gpu_type: \'''' + text + ''\'' is not one of the policy\''s GPU types.
+                Use one of h100, l4.''])[0]] + ''}'')'
+        taskInfo:
+          name: fine-tune
+      publish:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-publish
+        dependentTasks:
+        - fine-tune
+        inputs:
+          parameters:
+            name:
+              taskOutputParameter:
+                outputParameterKey: Output
+                producerTask: fine-tune
+        taskInfo:
+          name: publish
+  inputDefinitions:
+    parameters:
+      model:
+        defaultValue: 8b
+        isOptional: true
+        parameterType: STRING
+schemaVersion: 2.1.0
+sdkVersion: kfp-KFP_VERSION
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-fine-tune:
+          nodeSelector:
+            nodeSelectorJson:
+              componentInputParameter: resources--node_selector
