@@ -141,7 +141,7 @@ def test_render_imports_neither_kfp_nor_kubernetes(request):
 NEW_KEYS = """\
 name: train
 backend: trainjob
-on_oom: {factor: 1.5, retries: 2, up_to: 1Ti}
+on_oom: {factor: 1.5, retries: '2', up_to: 1Ti}
 security_context: {runAsNonRoot: True, runAsUser: 1000}
 roles:
   - name: worker

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.files.documents import Number, read_document
+from kfp_resources.files.documents import read_document
 from kfp_resources.jobs.backends import NAMES
 from kfp_resources.jobs.client import literal_blueprint
 from kfp_resources.jobs.model import Elastic, Job, Role
@@ -73,6 +73,6 @@ def _growth(given: object) -> Grow:
     numbers: Data = {
         name: int(value) if value.isdecimal() else float(value)
         for name in ("factor", "retries")
-        if isinstance(value := getattr(grow, name), Number) and re.fullmatch(_DECIMAL, value)
+        if isinstance(value := getattr(grow, name), str) and re.fullmatch(_DECIMAL, value)
     }
     return replace(grow, **numbers)

@@ -64,10 +64,6 @@ class Launcher:
         supervisor = Supervisor(say)
         try:
             return supervisor.run(handle, [job, *later], partial(self._submit, step))
-        except ApiError:
-            if self.handle:  # It may be doing well, and a retry of the step takes it over.
-                say(f"The job {self.handle.name} is left as it is")
-            raise
         finally:
             if supervisor.scaler:
                 self.write("ui-metadata", supervisor.scaler.ui_metadata())
@@ -82,14 +78,15 @@ class Launcher:
         """Deletes the job, and tells whether it is gone."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        if self.handle:
-            api = replace(self.handle.api, patience=_PATIENCE_WHEN_LEAVING)
-            try:
-                replace(self.handle, api=api).delete()
-            except ApiError as error:
-                say(f"The job {self.handle.name} could not be deleted: {error}")
-                return False
-            say(f"No job {self.handle.name} is left behind")
+        if not self.handle:  # An earlier launcher's job may be there, not found yet.
+            return False
+        api = replace(self.handle.api, patience=_PATIENCE_WHEN_LEAVING)
+        try:
+            replace(self.handle, api=api).delete()
+        except ApiError as error:
+            say(f"The job {self.handle.name} could not be deleted: {error}")
+            return False
+        say(f"No job {self.handle.name} is left behind")
         return True
 
     def _submit(self, step: _Step, job: Blueprint, earlier: Status | None = None) -> JobHandle:

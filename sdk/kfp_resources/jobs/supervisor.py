@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from kfp_resources.errors import ApiError
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.monitor import Monitor
@@ -45,7 +46,11 @@ class Supervisor:
         """
         job, *later = attempts
         monitor = Monitor(handle, self.say, self.show_logs, until_killed=bool(later))
-        status = self._wait(monitor, handle, job.elastic, job.queue_timeout)
+        try:
+            status = self._wait(monitor, handle, job.elastic, job.queue_timeout)
+        except ApiError:  # The job may be doing well, and a retry of its step takes it over.
+            self.say(f"The job {handle.name} is left as it is")
+            raise
         if not (later and monitor.killed_at) or status.state in ("Succeeded", "Deleted"):
             return status
         number = later[0].attempt + 1
