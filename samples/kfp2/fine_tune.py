@@ -23,12 +23,11 @@ def publish(name: str):
 
 @dsl.pipeline(name="fine-tune")
 def pipeline(model: str = "8b"):
-    billions = lookup(model, {"1b": 1, "8b": 8, "70b": 70})
-    gpus = when(billions > 30, 8, 1)
+    gpus = when(model == "70b", 8, 1)
     tuned = set_resources(
         fine_tune(model=model, processes=gpus),
         gpu=gpus,
-        gpu_type=when(billions > 30, "h100", "l4"),
-        memory=(billions * "3Gi").clamp(low="16Gi"),
+        gpu_type=lookup(model, {"8b": "l4", "70b": "h100"}),
+        memory=gpus * "32Gi",
     )
     publish(name=tuned.output)  # This step gets the policy's defaults.

@@ -24,55 +24,37 @@ components:
               processes:
                 componentInputParameter: pipelinechannel--model
                 parameterExpressionSelector: '// argument_processes {"step": "fine-tune",
-                  "sizes": {"argument_processes": ["when", [">", ["lookup", ["value",
-                  [["model"]], ""], null, ["value", ["1b"], ""], ["value", ["1"],
-                  ""], ["value", ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"],
-                  ""], ["value", ["70"], ""]], ["value", ["30"], ""]], ["value", ["8"],
-                  ""], ["value", ["1"], ""]]}, "kinds": {"argument_processes": "integer"}}
+                  "sizes": {"argument_processes": ["when", ["is", ["value", [["model"]],
+                  ""], ["value", ["70b"], ""]], ["value", ["8"], ""], ["value", ["1"],
+                  ""]]}, "kinds": {"argument_processes": "integer"}}
 
-                  double([''step \''fine-tune\'', processes: when(lookup(model, {1b:
-                  1, 8b: 8, 70b: 70}) > 30, 8, 1) with model=\'''' + string_value
-                  + ''\''''].map(why, ([[''1b'', ''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
-                  + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k, size(k) == 0 ? ({}[why
-                  + '' is not in the table. Use one of 1b, 8b, 70b'']) : {''1b'':
-                  1.0, ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0] > 30.0 ? (''8'') : ''1''))[0])'
+                  double(((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b''
+                  + ''\\E[\\s\\v\\x85\\pZ]*$'') ? (''8'') : ''1'')))'
               resources--accelerator_count:
                 componentInputParameter: pipelinechannel--model
                 parameterExpressionSelector: '// accelerator_count {"step": "fine-tune",
-                  "sizes": {"accelerator_count": ["when", [">", ["lookup", ["value",
-                  [["model"]], ""], null, ["value", ["1b"], ""], ["value", ["1"],
-                  ""], ["value", ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"],
-                  ""], ["value", ["70"], ""]], ["value", ["30"], ""]], ["value", ["8"],
-                  ""], ["value", ["1"], ""]], "accelerator_type": ["value", ["nvidia.com/gpu"],
-                  ""]}}
+                  "sizes": {"accelerator_count": ["when", ["is", ["value", [["model"]],
+                  ""], ["value", ["70b"], ""]], ["value", ["8"], ""], ["value", ["1"],
+                  ""]], "accelerator_type": ["value", ["nvidia.com/gpu"], ""]}}
 
-                  [''step \''fine-tune\'', nvidia.com/gpu limit: when(lookup(model,
-                  {1b: 1, 8b: 8, 70b: 70}) > 30, 8, 1) with model=\'''' + string_value
-                  + ''\''''].map(why, ([[''1b'', ''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
-                  + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k, size(k) == 0 ? ({}[why
-                  + '' is not in the table. Use one of 1b, 8b, 70b'']) : {''1b'':
-                  1.0, ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0] > 30.0 ? (''8'') : ''1''))[0]'
+                  ((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b'' + ''\\E[\\s\\v\\x85\\pZ]*$'')
+                  ? (''8'') : ''1''))'
               resources--memory_limit:
                 componentInputParameter: pipelinechannel--model
                 parameterExpressionSelector: '// memory_limit {"step": "fine-tune",
-                  "sizes": {"memory_limit": ["clamp", ["*", ["lookup", ["value", [["model"]],
-                  ""], null, ["value", ["1b"], ""], ["value", ["1"], ""], ["value",
-                  ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"], ""], ["value",
-                  ["70"], ""]], ["value", ["3Gi"], ""]], ["value", ["16Gi"], ""],
-                  null]}}
+                  "sizes": {"memory_limit": ["*", ["when", ["is", ["value", [["model"]],
+                  ""], ["value", ["70b"], ""]], ["value", ["8"], ""], ["value", ["1"],
+                  ""]], ["value", ["32Gi"], ""]]}}
 
-                  [''step \''fine-tune\'', memory limit: (lookup(model, {1b: 1, 8b:
-                  8, 70b: 70}) * 3Gi).clamp(16Gi... with model=\'''' + string_value
-                  + ''\''''].map(why, [1073741824.0 * [3.0 * [[''1b'', ''8b'', ''70b''].filter(k,
-                  string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k,
-                  size(k) == 0 ? ({}[why + '' is not in the table. Use one of 1b,
-                  8b, 70b'']) : {''1b'': 1.0, ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0]].map(t,
-                  t < 16.0 ? 16.0 : t)[0]].map(x, x > 9007199254740991.0 ? {}[why
-                  + '' is too large''] : x <= 1048575.0 ? {}[why + '' is below 1Mi'']
-                  : int(x) + (double(int(x)) < x ? 1 : 0)).map(n, ([[1099511627776,
-                  ''Ti''], [1073741824, ''Gi''], [1048576, ''Mi''], [1000000000, ''G''],
-                  [1000000, ''M''], [1024, ''Ki''], [1000, ''k'']].map(u, n > 0 &&
-                  n % u[0] == 0, string(n / u[0]) + u[1]) + [string(n)])[0])[0])[0]'
+                  [''step \''fine-tune\'', memory limit: when(model == 70b, 8, 1)
+                  * 32Gi with model=\'''' + string_value + ''\''''].map(why, [34359738368.0
+                  * (string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b'' + ''\\E[\\s\\v\\x85\\pZ]*$'')
+                  ? (8.0) : 1.0)].map(x, x > 9007199254740991.0 ? {}[why + '' is too
+                  large''] : x <= 1048575.0 ? {}[why + '' is below 1Mi''] : int(x)
+                  + (double(int(x)) < x ? 1 : 0)).map(n, ([[1099511627776, ''Ti''],
+                  [1073741824, ''Gi''], [1048576, ''Mi''], [1000000000, ''G''], [1000000,
+                  ''M''], [1024, ''Ki''], [1000, ''k'']].map(u, n > 0 && n % u[0]
+                  == 0, string(n / u[0]) + u[1]) + [string(n)])[0])[0])[0]'
               resources--node_selector:
                 componentInputParameter: resources--node_selector
           taskInfo:
@@ -187,24 +169,21 @@ root:
             resources--node_selector:
               componentInputParameter: model
               parameterExpressionSelector: '// node_selector {"step": "fine-tune",
-                "sizes": {"gpu_type": ["when", [">", ["lookup", ["value", [["model"]],
-                ""], null, ["value", ["1b"], ""], ["value", ["1"], ""], ["value",
-                ["8b"], ""], ["value", ["8"], ""], ["value", ["70b"], ""], ["value",
-                ["70"], ""]], ["value", ["30"], ""]], ["value", ["h100"], ""], ["value",
-                ["l4"], ""]]}, "gpu_types": {"h100": [{"nvidia.com/gpu.product": "h100"},
-                []], "l4": [{"nvidia.com/gpu.product": "l4"}, []]}}
+                "sizes": {"gpu_type": ["lookup", ["value", [["model"]], ""], null,
+                ["value", ["8b"], ""], ["value", ["l4"], ""], ["value", ["70b"], ""],
+                ["value", ["h100"], ""]]}, "gpu_types": {"l4": [{"nvidia.com/gpu.product":
+                "l4"}, []], "h100": [{"nvidia.com/gpu.product": "h100"}, []]}}
 
-                parseJson(''{'' + {'''': '''', ''h100'': ''"nvidia.com/gpu.product":
-                "h100"'', ''l4'': ''"nvidia.com/gpu.product": "l4"''}[[''step \''fine-tune\'',
-                gpu_type: when(lookup(model, {1b: 1, 8b: 8, 70b: 70}) > 30, h100,
-                l4) with model=\'''' + string_value + ''\''''].map(why, ([[''1b'',
-                ''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
+                parseJson(''{'' + {'''': '''', ''l4'': ''"nvidia.com/gpu.product":
+                "l4"'', ''h100'': ''"nvidia.com/gpu.product": "h100"''}[[''step \''fine-tune\'',
+                gpu_type: lookup(model, {8b: l4, 70b: h100}) with model=\'''' + string_value
+                + ''\''''].map(why, [[''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
                 + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k, size(k) == 0 ? ({}[why
-                + '' is not in the table. Use one of 1b, 8b, 70b'']) : {''1b'': 1.0,
-                ''8b'': 8.0, ''70b'': 70.0}[k[0]])[0] > 30.0 ? (''h100'') : ''l4'')).map(text,
-                text in ['''', ''h100'', ''l4''] ? text : {}[''step \''fine-tune\'',
-                gpu_type: \'''' + text + ''\'' is not one of the policy\''s GPU types.
-                Use one of h100, l4.''])[0]] + ''}'')'
+                + '' is not in the table. Use one of 8b, 70b'']) : {''8b'': ''l4'',
+                ''70b'': ''h100''}[k[0]])[0]).map(text, text in ['''', ''l4'', ''h100'']
+                ? text : {}[''step \''fine-tune\'', gpu_type: \'''' + text + ''\''
+                is not one of the policy\''s GPU types. Use one of l4, h100.''])[0]]
+                + ''}'')'
         taskInfo:
           name: fine-tune
       publish:

@@ -60,7 +60,7 @@ def test_the_fine_tune(kfp):
     assert pod["spec"]["nodeSelector"] == labels
     assert all(each in pod["spec"]["tolerations"] for each in tolerations)
     assert limits(run, "fine-tune", "nvidia.com/gpu") == [8]
-    assert limits(run, "fine-tune") == [210 * 1024 * MI]
+    assert limits(run, "fine-tune") == [256 * 1024 * MI]
     assert "70b model in 8 processes" in run.logs("fine-tune")
     assert "publishing 70b-tuned" in run.logs("publish")
     assert not sizing_pods(run)
