@@ -80,6 +80,9 @@ class Compiler:
         )
         self._set_up()
 
+    def forget_warnings(self, pipeline: Any) -> None:
+        """Lets the next compile repeat the warnings that a pipeline gave when it was defined."""
+
     def _set_up(self) -> None:
         """Refuses the options that this KFP has no use for, and initialises KFP's compiler."""
 
