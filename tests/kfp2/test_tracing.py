@@ -127,6 +127,21 @@ def test_an_early_decision_is_warned_of_once(function, is_installed, request):
     assert [each.filename for each in caught if "Python takes" in str(each.message)] == [__file__]
 
 
+def test_warnings_that_were_forgotten_come_again(installed):
+    with pytest.warns(UserWarning, match="Python takes"):
+        inner = dsl.pipeline(decides_after_our_call)
+
+    @dsl.pipeline
+    def outer(n: int = 7):
+        inner(n=n)
+
+    compiler = Compiler()
+    for _ in range(2):
+        compiler.forget_warnings(outer)
+        with pytest.warns(UserWarning, match="Python takes"):
+            compile_text(outer, compiler)
+
+
 def test_groups_alone_are_no_reason_to_run_a_function_again():
     calls = []
 

@@ -43,6 +43,11 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
             message = f"KFP 2 has no place for the policy's default {', '.join(others)} in a step."
             warnings.warn(f"{message} Only the roles of jobs get it.", stacklevel=3)
 
+    def forget_warnings(self, pipeline: Any) -> None:
+        """Has the next compile warn of a pipeline's early decisions, also if it has done so."""
+        if isinstance(pipeline, private.GraphComponent):
+            tracing.trace_of(pipeline.component_spec).forget_warnings()
+
     def compile(
         self, pipeline_func: Any, package_path: str | os.PathLike[str], *args: Any, **kwargs: Any
     ) -> None:

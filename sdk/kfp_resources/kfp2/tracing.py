@@ -38,6 +38,7 @@ class Trace:
         is_built: Whether we built the IR, that of each inner pipeline too.
         is_seen_from_start: Whether we saw the function from its first line.
         warned: The file and line of each decision that has had its warning.
+        inner: The traces of the pipelines that it calls.
     """
 
     options: Options = field(default_factory=Options)
@@ -45,6 +46,13 @@ class Trace:
     is_built: bool = False
     is_seen_from_start: bool = False
     warned: set[tuple[str, int]] = field(default_factory=set)
+    inner: list[Trace] = field(default_factory=list)
+
+    def forget_warnings(self) -> None:
+        self.warned.clear()
+        self.is_seen_from_start = False
+        for each in self.inner:
+            each.forget_warnings()
 
 
 _TRACE = "kfp_resources_trace"  # The attribute of KFP's component spec that holds a `Trace`.
@@ -166,8 +174,9 @@ class _Pipeline(private.Pipeline):  # type: ignore[misc]
         is_misread = any(may_have_lost_a_size(task.pipeline_spec) for task in inner.values())
         drafts = {name: each.draft for name, each in traces.items()}
         trace.draft = building.build(pipeline, component_spec, options, drafts, **rest)
-        trace.is_built = all(each.is_built for each in traces.values())
-        trace.is_seen_from_start &= all(each.is_seen_from_start for each in traces.values())
+        trace.inner = list(traces.values())
+        trace.is_built = all(each.is_built for each in trace.inner)
+        trace.is_seen_from_start &= all(each.is_seen_from_start for each in trace.inner)
         setattr(component_spec, _TRACE, trace)
         # This IR is for kfp.local and KFP's own compiler. Ours finishes the draft anew.
         spec, platform = trace.draft.finish(options.policy, use_selectors=False, leave_loops=False)
