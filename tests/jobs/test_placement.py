@@ -8,8 +8,10 @@ import pytest
 from kubernetes import client as k8s
 
 from kfp_resources import Elastic, Job, ResourceError, quantity
+from kfp_resources.errors import JobWarning
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.sizing.formula import dict_field
 from tests.jobs.support import invocation, job, launched, pod_specs, role, run_time
@@ -117,3 +119,10 @@ def test_torchrun_warnings(command, settings, backend, words):
     found = warnings_for(backend_named(backend), Blueprint.of(call.outline, call.inputs))
 
     assert [words in each for each in found] == ([True] if words else [])
+
+
+def test_compile_warns_of_a_default():
+    step = launcher_step(job(command=["torchrun", "--nproc-per-node", HALF, "t.py"]))
+
+    with pytest.warns(JobWarning, match=r"step 'train', role 'worker': torchrun gets .* 3\.5"):
+        step.check_known(lambda ref: ["7"])

@@ -103,7 +103,7 @@ class Launcher:
         self.handle.create(manifests, is_new=not earlier)
         verb = "Resumed" if earlier else "Submitted"
         what = f"{verb} {backend.resource.full_name}/{name} in the namespace {api.namespace}"
-        say(f"{what}, as attempt {job.attempt + 1}" if job.on_oom else what)
+        say(f"{what}, as attempt {job.attempt}" if job.on_oom else what)
         return self.handle
 
 

@@ -53,11 +53,8 @@ class Supervisor:
             raise
         if not (later and monitor.killed_at) or status.state in ("Succeeded", "Deleted"):
             return status
-        number = later[0].attempt + 1
-        self.say(
-            f"Job {handle.name} ran out of memory. Attempt {number} of {later[-1].attempt + 1}"
-            f" gets {later[0].memory_limits()}"
-        )
+        grown = f"Attempt {later[0].attempt} gets {later[0].memory_limits()}"
+        self.say(f"Job {handle.name} ran out of memory. {grown}")
         try:  # In this order, a launcher that is killed in between can still tell the attempt.
             larger = submit(later[0])
         finally:

@@ -42,7 +42,7 @@ def test_killed_job_grows_to_the_ceiling(kfp):
 
     log = run.logs("hungry")
     assert run.state == "SUCCEEDED", run.describe()
-    first, second = log.split("Attempt 2 of 2 gets 250Mi for worker")
+    first, second = log.split("Attempt 1 gets 250Mi for worker")
     assert "OOMKilled" in first
     for worker in ("[worker-0] ", "[worker-1] "):
         lines = [line for line in second.splitlines() if line.startswith(worker)]
