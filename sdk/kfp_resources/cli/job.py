@@ -37,7 +37,14 @@ _name = click.option("--name", help="The job's exact name. By default it gets a 
 
 def _format(default: str) -> Callable[[Command], Command]:
     choice = click.Choice([default, "json"])
-    return click.option("--format", "output", type=choice, default=default, show_default=True)
+    return click.option(
+        "--format",
+        "output",
+        type=choice,
+        default=default,
+        show_default=True,
+        help="How to print it.",
+    )
 
 
 def _cluster(command: Command) -> Command:

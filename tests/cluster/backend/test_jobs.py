@@ -25,6 +25,8 @@ def test_killed_job_grows_to_the_ceiling(kfp):
         config: dict = {"memory": "1Gi", "workers": 1},  # noqa: B006
         tolerations: list = [],  # noqa: B006
     ):
+        # On KFP 2, config[...] works only after a first call of ours.
+        gpu_type = lookup(model, {"small": "any"})
         worker = Role(
             "worker",
             images.BUSYBOX,
@@ -32,7 +34,7 @@ def test_killed_job_grows_to_the_ceiling(kfp):
             replicas=when(quantity(config["workers"]) > 1, 2, 1),
             memory=config["memory"],
             gpu=1,
-            gpu_type=lookup(model, {"small": "any"}),
+            gpu_type=gpu_type,
             tolerations=tolerations,
         )
         job_op(Job("hungry", [worker], on_oom=Grow(factor=10)))
