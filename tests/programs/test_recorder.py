@@ -73,6 +73,7 @@ class Container:
             env={"PATH": str(self.bin), "NAME": "a  b", **dict(variables)},
             text=True,
             start_new_session=True,
+            preexec_fn=ignore_no_signal,
             **pipes,
         )
 
@@ -88,6 +89,12 @@ class Container:
         log = first + process.stderr.read()
         process.wait()
         return record_in(log)
+
+
+def ignore_no_signal():
+    """As in a container, also if the tests were started in the background."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def finish(process, stdin=""):

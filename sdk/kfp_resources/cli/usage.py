@@ -68,7 +68,14 @@ def _client_options(command: Callable[..., None]) -> Callable[..., None]:
     "--workflow", "workflows", metavar="NAME", multiple=True, help="A plain Argo Workflow."
 )
 @click.option("--history", type=_FILE, metavar="FILE.csv", help="Add to it, or report on it.")
-@click.option("--format", "layout", type=click.Choice(["table", "json"]), default="table")
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    show_default=True,
+    help="A table for people, or JSON for programs.",
+)
 @click.option("--html", type=_FILE, metavar="FILE", help="Also write a page with plots.")
 @policy_option
 @click.option("--context", "kube_context", help="The kubeconfig context.")

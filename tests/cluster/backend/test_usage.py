@@ -64,19 +64,8 @@ def usage(kfp, *arguments):
     return json.loads(cli("usage", *arguments, "--host", kfp.host, *login, "--format=json").stdout)
 
 
-def words(spec):
-    return [
-        w for each in spec["containers"] for w in each.get("command", []) + each.get("args", [])
-    ]
-
-
-def memory_requested(run, step=""):
-    """From the pods alone, since Argo compresses the status of a run with many sizing steps."""
-    label = f"workflows.argoproj.io/workflow={run.workflow['metadata']['name']}"
-    specs = [pod["spec"] for pod in run.kfp.node.list("Pod", run.kfp.namespace, labels=label)]
-    # On KFP 2 a driver's pod quotes the command too, but not as words of its own.
-    own = [spec for spec in specs if any(w.startswith(f"step={step}") for w in words(spec))]
-    return [sizes(spec)["requests.memory"] for spec in own]
+def memory_requested(run, step=None):
+    return [sizes(pod["spec"])["requests.memory"] for pod in run.pods(step)]
 
 
 def test_the_next_run_succeeds_on_under_half_the_memory(kfp, tmp_path, monkeypatch):
