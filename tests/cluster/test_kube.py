@@ -89,7 +89,7 @@ def test_a_missing_permission_is_told_from_a_refusal_by_admission(api, use, verb
     ("content", "problem"),
     [
         (None, "there is no kubeconfig at"),
-        ("", "cannot use the kubeconfig"),
+        ("", "has no current context"),
         ("a: [", "cannot use the kubeconfig"),
         ("- a list", "cannot use the kubeconfig"),
         ("kind: Config", "has no current context"),

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from email.utils import parsedate_to_datetime
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, Unreachable
-from kfp_resources.kube.transports import Transport
+from kfp_resources.kube.transports import Reply, Transport
 
 Data = dict[str, Any]
 """A JSON object, such as a manifest."""
@@ -20,6 +22,7 @@ Verb = Literal["get", "list", "watch", "create", "patch", "delete"]
 REPLY_SECONDS = 35  # An admission webhook may take 30.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
 _PAGE = 250
+_MARKS_OF_KUBERNETES = {"kind", "metadata", "resources", "gitVersion"}
 _WRITES = {"create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -67,12 +70,14 @@ class Api:
     Attributes:
         patience: For how many seconds `call` repeats a request after a transient failure.
         on_retry: Told of the first such failure of each request.
+        patience_when_busy: The same, if it is longer, while the server says when to come back.
     """
 
     transport: Transport
     namespace: str
     patience: float = 10
     on_retry: Callable[[str], None] = lambda message: None
+    patience_when_busy: float = 60
 
     def in_namespace(self, namespace: str | None) -> Api:
         """The same client for another namespace, if one is named."""
@@ -82,19 +87,15 @@ class Api:
         self, verb: Verb, resource: Resource, name: str = "", body: object = None, **query: object
     ) -> Data:
         """Returns the answer as data. The body of a patch is a JSON patch."""
-        deadline, pause = time.monotonic() + self.patience, _FIRST_PAUSE
+        wait = self._waiter()
         while True:
             try:
-                if reply := decode(self.stream(verb, resource, name, body, REPLY_SECONDS, **query)):
+                reply = decode(self._attempt(verb, resource, name, body, REPLY_SECONDS, query))
+                if reply.keys() & ({"items"} if verb == "list" else _MARKS_OF_KUBERNETES):
                     return reply
-                raise Unreachable(f"the answer from {self.transport.host} is not a JSON object")
+                raise self.foreign_reply(200)
             except ApiError as error:
-                if not error.is_transient or time.monotonic() + pause > deadline:
-                    raise
-                if pause == _FIRST_PAUSE:
-                    self.on_retry(f"{error.problem}; trying again")
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                wait(error)
 
     def items(self, resource: Resource, **selectors: str) -> list[Data]:
         """The objects of a kind, from every page of the list."""
@@ -127,30 +128,83 @@ class Api:
         timeout: float = REPLY_SECONDS,
         **query: object,
     ) -> Iterator[bytes]:
-        """Makes one attempt, and yields the answer as it arrives."""
+        """Yields the answer as it arrives. It asks again only if the server says when to."""
+        wait = self._waiter()
+        while True:
+            try:
+                yield from self._attempt(verb, resource, name, body, timeout, query)
+                return
+            except ApiError as error:
+                if not asked_wait(error):
+                    raise
+                wait(error)
+
+    def foreign_reply(self, status: int) -> ApiError:
+        """The error for an answer from something else, such as a proxy's sign-in page."""
+        return ApiError(
+            f"{self.transport.host} does not answer like a Kubernetes API server (status {status})",
+            "Check the kubeconfig and any proxy, or choose another --context",
+        )
+
+    def _waiter(self) -> Callable[[ApiError], None]:
+        """For one request, a function that sleeps until its next attempt or raises its error."""
+        started, pause = time.monotonic(), _FIRST_PAUSE
+
+        def wait(error: ApiError) -> None:
+            nonlocal pause
+            asked = asked_wait(error)
+            seconds = asked or pause
+            patience = max(self.patience, self.patience_when_busy if asked else 0)
+            if not error.is_transient or time.monotonic() + seconds > started + patience:
+                raise error
+            if pause == _FIRST_PAUSE:
+                self.on_retry(f"{error.problem}; trying again")
+            time.sleep(seconds)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+        return wait
+
+    def _attempt(
+        self, verb: Verb, resource: Resource, name: str, body: object, timeout: float, query: Data
+    ) -> Iterator[bytes]:
         path = resource.path(self.namespace, name) + (f"?{urlencode(query)}" if query else "")
         data = None if body is None else json.dumps(body).encode()
         kind = "application/json-patch+json" if verb == "patch" else "application/json"
         method, headers = _WRITES.get(verb, "GET"), {"Content-Type": kind}
         try:
-            with self.transport.send(method, path, data, headers, timeout) as (status, pieces):
-                if status < 300:
-                    yield from pieces
+            with self.transport.send(method, path, data, headers, timeout) as reply:
+                if reply.status >= 300:
+                    answer = self._read_failure(reply)
+                elif reply.is_web_page:
+                    raise self.foreign_reply(reply.status)
+                else:
+                    yield from reply.pieces
                     return
-                answer = decode(pieces)
         except self.transport.errors as failure:
             raise Unreachable(
                 f"cannot reach the cluster at {self.transport.host}: {self._cause(failure)}",
                 "Check the network and the kubeconfig, or choose another --context",
             ) from None
-        answer["message"] = answer.get("message") or f"the server answered with status {status}"
-        error = self._refusal(status, answer, verb, resource, name)
-        error.status, error.message, error.details = (
-            status,
-            answer["message"],
-            answer.get("details"),
-        )
+        error = self._refusal(reply.status, answer, verb, resource, name)
+        error.status, error.message = reply.status, answer["message"]
+        error.details = answer["details"]
         raise error
+
+    def _read_failure(self, reply: Reply) -> Data:
+        """The ``message`` and ``details`` of a failure, whoever has sent it."""
+        status, answer = reply.status, decode(reply.pieces)
+        message, details = answer.get("message"), answer.get("details")
+        details = details if isinstance(details, dict) else {}
+        is_passing = status in (408, 429) or status >= 500
+        if not (message and isinstance(message, str)):
+            # The API server itself answers in plain text for a group that it does not have.
+            if not (is_passing or status == 401 or (status == 404 and not reply.is_web_page)):
+                raise self.foreign_reply(status)
+            message = f"the server answered with status {status}"
+        if is_passing and (seconds := _seconds(reply.headers.get("Retry-After", ""))):
+            details["retryAfterSeconds"] = seconds
+            message = f"{message.rstrip('.')} (it asks for a wait of {seconds} s)"
+        return {"message": message, "details": details or None}
 
     def _refusal(
         self, status: int, answer: Data, verb: Verb, resource: Resource, name: str
@@ -166,6 +220,11 @@ class Api:
             )
         if status == 404:
             return NotFound(message)
+        if status == 403 and '"system:anonymous"' in message:
+            return Forbidden(
+                f"you are not logged in to the cluster, and so may not {action}",
+                "Give the kubeconfig's context a user with credentials",
+            )
         # Admission refuses a write, such as one over quota, with the same status.
         may_be_admission = verb in _WRITES and resource != _ACCESS_REVIEWS
         if status == 403 and not (may_be_admission and self._is_allowed(verb, resource, name)):
@@ -193,10 +252,25 @@ class Api:
         return str(reason or str(error) or repr(error)).rstrip(".")
 
 
+def asked_wait(error: ApiError) -> int:
+    """For how many seconds the server has asked to be left alone; 0 if it has not said."""
+    seconds = (error.details or {}).get("retryAfterSeconds")
+    return seconds if isinstance(seconds, int) and seconds > 0 else 0
+
+
+def _seconds(retry_after: str) -> int:
+    """Retry-After holds a number of seconds or a date."""
+    with suppress(ValueError, OverflowError):
+        return max(0, math.ceil(float(retry_after)))
+    with suppress(ValueError, OverflowError):
+        return max(0, math.ceil(parsedate_to_datetime(retry_after).timestamp() - time.time()))
+    return 0
+
+
 def decode(pieces: Iterator[bytes]) -> Data:
     """The JSON object in a body. One from a proxy may hold none."""
     try:
         body = json.loads(b"".join(pieces))
-    except (json.JSONDecodeError, UnicodeDecodeError):
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
         return {}
     return body if isinstance(body, dict) else {}

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+from dataclasses import replace
 
-from kfp_resources.errors import ApiError, ResourceError, Unreachable, quote
-from kfp_resources.kube.api import VERSION, Api, decode
+from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, quote
+from kfp_resources.kube.api import VERSION, Api, Data, asked_wait, decode
 from kfp_resources.kube.transports import Kubeconfig, ServiceAccount, Transport
 
 FIRST_REPLY_SECONDS = 5
 
 _NAMESPACE = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_log = logging.getLogger(__name__)
 
 
 def connect(context: str | None = None, namespace: str | None = None) -> Api:
@@ -29,20 +32,25 @@ def connect(context: str | None = None, namespace: str | None = None) -> Api:
             f"{quote(namespace)} is not the name of a namespace",
             "Use up to 63 lower-case letters, digits and hyphens",
         )
-    api = find_cluster(context).in_namespace(namespace)
-    status = 200
+    api = replace(find_cluster(context).in_namespace(namespace), on_retry=_log.warning)
     try:
-        if "gitVersion" in decode(api.stream("get", VERSION, timeout=FIRST_REPLY_SECONDS)):
-            return api
-    except Unreachable:
-        raise
+        if "gitVersion" not in _version(api):
+            raise api.foreign_reply(200)
+    except NotFound:
+        raise api.foreign_reply(404) from None
+    except Forbidden:
+        pass  # A cluster may keep even its version from a user.
+    return api
+
+
+def _version(api: Api) -> Data:
+    """Gives up at once on a server that is silent, but waits for one that is busy."""
+    try:
+        return decode(api.stream("get", VERSION, timeout=FIRST_REPLY_SECONDS))
     except ApiError as error:
-        if (status := error.status) == 403:  # A cluster may keep even its version from a user.
-            return api
-    raise ResourceError(
-        f"{api.transport.host} does not answer like a Kubernetes API server (status {status})",
-        "Check the kubeconfig, or choose another --context",
-    )
+        if not (error.status and error.is_transient) or asked_wait(error):
+            raise
+    return api.call("get", VERSION)
 
 
 def find_cluster(context: str | None = None, *, prefer_pod: bool = False) -> Api:

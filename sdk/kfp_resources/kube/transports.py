@@ -1,25 +1,42 @@
 """The two ways to an API server: a kubeconfig, and a pod's own service account.
 
-Each has the server's `host`, its own `namespace`, and the `errors` that it raises when the
-connection fails. `send` opens a request, and gives its status and its body as that arrives.
+Each has a `host` to name in messages, its own `namespace`, and the `errors` that it raises when
+the connection fails. `send` opens a request.
 """
 
 from __future__ import annotations
 
 import http.client
 import os
-import ssl
-from collections.abc import Iterator
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from kfp_resources.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, Unreachable
+from kfp_resources.kube.credentials import Credentials, impersonation, log_in
+from kfp_resources.kube.kubeconfig import read_context
+from kfp_resources.kube.routes import open_pool, proxy_for, trusting, with_scheme
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _CONNECT_SECONDS = 4
 _PIECE = 2**16
+
+
+class Reply(NamedTuple):
+    """An answer, with its body as that arrives."""
+
+    status: int
+    headers: Mapping[str, str] | http.client.HTTPMessage
+    pieces: Iterator[bytes]
+
+    @property
+    def is_web_page(self) -> bool:
+        return "html" in self.headers.get("Content-Type", "")
 
 
 class ServiceAccount:
@@ -32,9 +49,7 @@ class ServiceAccount:
         self._address = os.environ["KUBERNETES_SERVICE_HOST"], port
         self.host = "https://{}:{}".format(*self._address)
         self.namespace = (ACCOUNT / "namespace").read_text().strip()
-        self._context = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
-        # Many clusters' CAs fail the strict check of Python 3.13.
-        self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._context = trusting((ACCOUNT / "ca.crt").read_bytes())
 
     @staticmethod
     def is_mounted() -> bool:
@@ -43,7 +58,7 @@ class ServiceAccount:
     @contextmanager
     def send(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float
-    ) -> Iterator[tuple[int, Iterator[bytes]]]:
+    ) -> Iterator[Reply]:
         token = (ACCOUNT / "token").read_text().strip()  # The kubelet renews it.
         server = http.client.HTTPSConnection(*self._address, timeout=timeout, context=self._context)
         with closing(server):
@@ -51,63 +66,82 @@ class ServiceAccount:
             reply = server.getresponse()
             # Only read() notices a body that is cut short; only read1() passes on a stream at once.
             read = (lambda: reply.read1(_PIECE)) if reply.chunked else reply.read
-            yield reply.status, iter(read, b"")
+            yield Reply(reply.status, reply.headers, iter(read, b""))
 
 
 class Kubeconfig:
-    """Uses the certificates and credentials that the `kubernetes` package loads."""
+    """Reaches the cluster of a context as kubectl would. Threads may share one."""
 
     def __init__(self, paths: str, context: str | None = None) -> None:
-        try:
-            # These are slow to import, and a pod has neither.
-            from kubernetes.config import kube_config
-            from urllib3.exceptions import HTTPError
+        self._paths = paths
+        self._lock = threading.Lock()
+        with self._blaming_the_file():
+            from urllib3.exceptions import HTTPError  # A pod may not have it.
 
-            files = kube_config.KubeConfigMerger(paths).config
-            if files is None:
-                raise ResourceError(f"there is no kubeconfig at {paths}", "Point KUBECONFIG at one")
-            context, self.namespace = _choose_context(files.value, context)
-            self._client = kube_config.new_client_from_config(paths, context)
-        except ResourceError:
-            raise
-        except Exception as error:  # The loader meets a malformed file with whatever Python raises.
-            reason = " ".join(str(error).split()).rstrip(".")
-            raise ResourceError(
-                f"cannot use the kubeconfig {paths}: {reason}",
-                "Check it with `kubectl config view`",
-            ) from error
-        self.host: str = self._client.configuration.host
-        self.errors: tuple[type[Exception], ...] = (OSError, HTTPError)
+            self._context = read_context(paths, context)
+            cluster = self._context.cluster
+            self._server = with_scheme(cluster["server"].strip()).rstrip("/")
+            self._proxy = with_scheme(cluster.get("proxy-url") or proxy_for(self._server))
+            self._acting_as = impersonation(self._context.user)
+            self._credentials = log_in(self._context)
+            self._pool = open_pool(cluster, self._proxy, self._credentials.certificate)
+        route = f"{self._server} (through the proxy {self._proxy})" if self._proxy else self._server
+        self.host = re.sub("//[^/ ]*@", "//", route)  # Without any password.
+        self.namespace = self._context.namespace
+        self.errors: tuple[type[Exception], ...] = (OSError, HTTPError, http.client.HTTPException)
 
     @contextmanager
     def send(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float
-    ) -> Iterator[tuple[int, Iterator[bytes]]]:
+    ) -> Iterator[Reply]:
         from urllib3 import Timeout
+        from urllib3.response import HTTPHeaderDict
 
-        credentials = self._client.configuration.auth_settings().values()
-        reply = self._client.rest_client.pool_manager.urlopen(
-            method,
-            self.host.rstrip("/") + path,
-            body=body,
-            headers=headers | {each["key"]: each["value"] for each in credentials if each["value"]},
-            timeout=Timeout(connect=_CONNECT_SECONDS, read=timeout),
-            retries=False,
-            preload_content=False,
-        )
-        with closing(reply):
-            yield reply.status, reply.stream(_PIECE)
+        credentials = self._credentials
+        if credentials.expiry <= time.time():
+            credentials = self._renew(credentials)
+        for is_last in (False, True):
+            sent = HTTPHeaderDict([*headers.items(), *self._acting_as])
+            if credentials.authorization:
+                sent["Authorization"] = credentials.authorization
+            reply = self._pool.urlopen(
+                method,
+                self._server + path,
+                body=body,
+                headers=sent,
+                timeout=Timeout(connect=_CONNECT_SECONDS, read=timeout),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            with closing(reply):
+                # A plugin's token can be withdrawn before it expires.
+                refused = credentials if reply.status == 401 and not is_last else None
+                if not refused or (credentials := self._renew(refused)) == refused:
+                    yield Reply(reply.status, reply.headers, reply.stream(_PIECE))
+                    return
+
+    def _renew(self, old: Credentials) -> Credentials:
+        with self._lock, self._blaming_the_file():
+            if self._credentials is old:  # Otherwise another thread has just done it.
+                new = log_in(self._context)
+                if new.certificate != old.certificate:
+                    self._pool = open_pool(self._context.cluster, self._proxy, new.certificate)
+                self._credentials = new
+            return self._credentials
+
+    @contextmanager
+    def _blaming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except ResourceError:
+            raise
+        except Exception as error:  # A malformed file is met with whatever Python raises.
+            reason = " ".join(str(error).split()).rstrip(".")
+            raise Unreachable(
+                f"cannot use the kubeconfig {self._paths}: {reason}",
+                "Check it with `kubectl config view`",
+            ) from error
 
 
 Transport = ServiceAccount | Kubeconfig
-
-
-def _choose_context(config: dict[str, Any], wanted: str | None) -> tuple[str, str]:
-    """The name of a kubeconfig's context, and its namespace."""
-    contexts = {each["name"]: each["context"].value for each in config["contexts"]}
-    chosen = wanted or config.get("current-context")
-    if not chosen or chosen not in contexts:
-        lack = f"context {quote(chosen)}" if chosen else "current context"
-        remedy = f"Give --context one of {', '.join(contexts)}" if contexts else "Add one"
-        raise ResourceError(f"the kubeconfig has no {lack}", remedy)
-    return chosen, contexts[chosen].get("namespace") or "default"
