@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import socket
 
@@ -10,9 +11,11 @@ import pytest
 from kfp_resources.kube import api as kube_api
 from kfp_resources.plan.cluster import check_cluster, limits, quotas
 from kfp_resources.plan.model import Object, Plan, Pod, Workers
+from kfp_resources.plan.settings import containers
 from kfp_resources.plan.values import join, unknown
 from tests.cluster.harness.cluster import Cluster, manifest, rule
 from tests.cluster.harness.waiting import wait_until
+from tests.sizing.test_rules import PODS, cpu
 
 GPU = "nvidia.com/gpu"
 NODES = {
@@ -304,6 +307,25 @@ class TestQuota:
             "error [train] it needs 4 pods, but ResourceQuota 'team' allows 3 in all",
             f"error [train] its 4 pods need requests.{GPU} of 6, "
             "but ResourceQuota 'team' allows 4 in all",
+        ]
+
+    @pytest.mark.parametrize("name", PODS)
+    def test_a_pod_counts_for_what_the_server_says(self, namespace, name):
+        fields, request, _ = PODS[name]
+        pod_spec = copy.deepcopy({"containers": [cpu(1, 2)], **fields})
+        for number, container in enumerate(containers(pod_spec)):
+            container.update(name=f"c{number}", image="busybox:1.36")
+        if overhead := pod_spec.pop("overhead", None):
+            pod_spec["runtimeClassName"] = "heavy"
+            runtime = {"handler": "heavy", "overhead": {"podFixed": overhead}}
+            namespace.api.ensure(manifest("node.k8s.io/v1", "RuntimeClass", "heavy", **runtime))
+        if "resources" not in pod_spec:  # The quota requires a request of each container.
+            namespace.limit_range({"type": "Container", "defaultRequest": {"cpu": "0"}})
+        namespace.quota({"cpu": "500m"})
+
+        assert f"requested: cpu={request}," in namespace.dry_run(pod_spec).message
+        assert namespace.check(pod_spec) == [
+            f"error [train] it needs cpu of {request}, but ResourceQuota 'team' allows 500m in all"
         ]
 
     def test_a_claim_meets_the_storage_quota(self, namespace):

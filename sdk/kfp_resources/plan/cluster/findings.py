@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from kfp_resources.plan.model import Severity
 
-Topic = Literal["limits", "quota", "nodes", "other"]
+Topic = Literal["limits", "quota", "nodes", "queue", "other"]
 
 
 class Finding(NamedTuple):

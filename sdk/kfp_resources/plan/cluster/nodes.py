@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 
-from kfp_resources.plan.settings import Json
+from kfp_resources.plan.settings import Json, dig
 from kfp_resources.sizing.rules import format_quantity, parse_quantity, pod_totals
 
 # Kubernetes' own taints tell of a passing state, such as a cordon or disk pressure.
@@ -33,6 +33,33 @@ def requirement_holds(requirement: Json, value: str | None) -> bool:
     return False
 
 
+def selector_matches(selector: Json, labels: Mapping[str, str]) -> bool:
+    """Whether labels meet a label selector."""
+    return (selector.get("matchLabels") or {}).items() <= labels.items() and all(
+        requirement_holds(each, labels.get(each["key"]))
+        for each in selector.get("matchExpressions") or []
+    )
+
+
+def may_use_flavor(spec: Json, flavor: Json) -> bool:
+    """Whether a pod may use a Kueue flavor, which tells only some of its nodes' labels."""
+    labels = flavor.get("nodeLabels") or {}
+
+    def allows(term: Json) -> bool:
+        told = [each for each in term.get("matchExpressions") or [] if each.get("key") in labels]
+        return selector_matches({"matchExpressions": told}, labels)
+
+    tolerations = [*(spec.get("tolerations") or []), *(flavor.get("tolerations") or [])]
+    return (
+        all(
+            labels.get(key, value) == value
+            for key, value in (spec.get("nodeSelector") or {}).items()
+        )
+        and any(map(allows, _required_terms(spec) or [{}]))
+        and not _untolerated(tolerations, flavor.get("nodeTaints") or [])
+    )
+
+
 def why_none_fits(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -> str | None:
     """Narrows the nodes down rule by rule, and names the rule that leaves none."""
     selector = spec.get("nodeSelector") or {}
@@ -50,7 +77,10 @@ def why_none_fits(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -
     large = [n for n in nodes if all(_allocatable(n, r) >= need for r, need in requests.items())]
     if not large:
         return _shortage(requests, nodes)
-    barriers = [_untolerated(spec, node) for node in large]
+    barriers = [
+        _untolerated(spec.get("tolerations") or [], dig(node, "spec", "taints") or [])
+        for node in large
+    ]
     if all(barriers):
         taints = sorted({taint for barrier in barriers for taint in barrier})
         return f"those that fit have taints that it does not tolerate ({', '.join(taints)})"
@@ -76,10 +106,15 @@ def _shortage(requests: Mapping[str, Fraction], nodes: Sequence[Json]) -> str:
     return "; ".join(reasons) or f"none it may use has {' and '.join(asked.values())} together"
 
 
+def _required_terms(spec: Json) -> Sequence[Json]:
+    required = dig(
+        spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    return dig(required, "nodeSelectorTerms") or []
+
+
 def _affinity_allows(spec: Json, node: Json) -> bool:
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
-    if not required:
+    if not (terms := _required_terms(spec)):
         return True
     subjects = {
         "matchExpressions": _labels(node),
@@ -94,16 +129,16 @@ def _affinity_allows(spec: Json, node: Json) -> bool:
         ]
         return bool(verdicts) and all(verdicts)
 
-    return any(map(matches, required.get("nodeSelectorTerms") or []))
+    return any(map(matches, terms))
 
 
-def _untolerated(spec: Json, node: Json) -> list[str]:
+def _untolerated(tolerations: Sequence[Json], taints: Sequence[Json]) -> list[str]:
     return [
         f"{taint['key']}={taint.get('value', '')}".rstrip("=") + f":{taint['effect']}"
-        for taint in node.get("spec", {}).get("taints", [])
+        for taint in taints
         if taint["effect"] != "PreferNoSchedule"
         and not taint["key"].startswith(_PASSING_TAINTS)
-        and not any(_tolerates(toleration, taint) for toleration in spec.get("tolerations") or [])
+        and not any(_tolerates(toleration, taint) for toleration in tolerations)
     ]
 
 

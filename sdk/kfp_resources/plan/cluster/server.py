@@ -1,7 +1,10 @@
-"""The questions that we put to the API server: lists, and dry runs."""
+"""The questions that we put to the API server: reads, and dry runs."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, Unreachable
@@ -11,13 +14,20 @@ from kfp_resources.plan.settings import Json
 NODES = Resource("v1", "Node", "nodes", is_namespaced=False)
 LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
-_NAMESPACES = Resource("v1", "Namespace", "namespaces", is_namespaced=False)
+NAMESPACES = Resource("v1", "Namespace", "namespaces", is_namespaced=False)
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", is_namespaced=False)
 # The server marks these failures only by its words.
 _NO_VERDICT = ("does not support dry run", "status unknown for quota")
 
 
+class Unreadable(Exception):
+    """A check cannot be made, for the reason given."""
+
+
 class Server:
     """Asks each question once, and raises `Unreachable` if the cluster stops answering.
+
+    `kind`, `get` and `list` raise `Unreadable` if they get no answer: call them in `attempting`.
 
     Attributes:
         not_made: For each check that could not be made, the reason.
@@ -25,57 +35,88 @@ class Server:
 
     def __init__(self, api: Api) -> None:
         self._api = api
+        self._failing: set[str] = set()
         self.not_made: dict[str, str] = {}
+        self.get = cache(self._get)
+        self.list = cache(self._list)
         self.items = cache(self._items)
-        self._kinds = cache(api.discover)
+        self._kinds = cache(self._discover)
+
+    @contextmanager
+    def attempting(self, check: str) -> Iterator[None]:
+        """Ends a check at the first thing that it cannot read, and notes why."""
+        try:
+            yield
+        except Unreadable as reason:
+            self.not_made.setdefault(check, str(reason))
 
     def lacks_namespace(self) -> bool:
         """Whether the namespace is known to be missing. Few users have the right to find out."""
-        try:
-            self._api.call("get", _NAMESPACES, self._api.namespace)
-        except Unreachable:
-            raise
-        except ApiError as error:
-            return isinstance(error, NotFound)
+        with suppress(Unreadable):  # The dry runs find it too.
+            return self.get(NAMESPACES, self._api.namespace, "") is None
         return False
+
+    def kind(self, name: str, api_versions: Sequence[str]) -> Resource | None:
+        """A kind, in the first of these versions that the cluster serves it in."""
+        return next(filter(None, (self._kinds(each).get(name) for each in api_versions)), None)
 
     def dry_run(self, manifest: Json, namespace: str) -> Data | ApiError | None:
         """The object as the server would store it, or its refusal; None if it gives no verdict."""
         api_version, kind = str(manifest.get("apiVersion")), str(manifest.get("kind"))
-        check, resource = f"the dry run of each {kind}", None
-        if kind == "List":  # kubectl takes one apart; the server has no such kind.
-            self.not_made.setdefault(check, "its items are not checked one by one")
-            return None
-        try:
-            if (resource := self._kinds(api_version).get(kind)) is None:
+        with self.attempting(f"the dry run of each {kind}"):
+            if kind == "List":  # kubectl takes one apart; the server has no such kind.
+                raise Unreadable("its items are not checked one by one")
+            if (resource := self.kind(kind, [api_version])) is None:
                 problem = f"the cluster has no kind {kind} in {api_version}"
                 return NotFound(f"{problem}. Install its CustomResourceDefinition")
-            api = self._api.in_namespace(namespace)
-            return api.call(
-                "create", resource, "", manifest, dryRun="All", fieldValidation="Strict"
-            )
-        except ApiError as error:
-            is_excuse = error.is_transient or any(each in error.message for each in _NO_VERDICT)
-            if resource and not is_excuse and not isinstance(error, Forbidden | Unreachable):
-                return error
-            action = _action("create", resource, namespace) if resource else f"read {api_version}"
-            self._excuse(check, error, action)
-            return None
+            with self._asking(_action("create", resource, namespace), namespace) as api:
+                try:
+                    return api.call(
+                        "create", resource, "", manifest, dryRun="All", fieldValidation="Strict"
+                    )
+                except ApiError as error:
+                    is_excuse = error.is_transient or isinstance(error, Forbidden | Unreachable)
+                    if is_excuse or any(words in error.message for words in _NO_VERDICT):
+                        raise
+                    return error
+        return None
 
-    def _items(self, resource: Resource, namespace: str) -> list[Data] | None:
-        """All objects of a kind, or None if they cannot be had."""
+    def _discover(self, api_version: str) -> dict[str, Resource]:
+        with self._asking(f"read {api_version}", "") as api:
+            return api.discover(api_version)
+
+    def _get(self, resource: Resource, name: str, namespace: str) -> Data | None:
+        """An object, or None if there is none of that name."""
+        with self._asking(_action("get", resource, namespace), namespace) as api:
+            try:
+                return api.call("get", resource, name)
+            except NotFound:
+                return None
+
+    def _list(self, resource: Resource, namespace: str) -> Sequence[Data]:
+        with self._asking(_action("list", resource, namespace), namespace) as api:
+            return api.items(resource)
+
+    def _items(self, resource: Resource, namespace: str) -> Sequence[Data] | None:
+        """For the check that is named after a kind: its objects, or None if they cannot be had."""
+        with self.attempting(f"the {'node' if resource is NODES else resource.kind} check"):
+            return self.list(resource, namespace)
+        return None
+
+    @contextmanager
+    def _asking(self, action: str, namespace: str) -> Iterator[Api]:
+        api = self._api.in_namespace(namespace)
+        if action in self._failing:  # Waiting as long again for each pod could take hours.
+            api = replace(api, patience=0, patience_when_busy=0)
         try:
-            return self._api.in_namespace(namespace).items(resource)
+            yield api
+        except Unreachable:
+            raise
+        except Forbidden:
+            raise Unreadable(f"you may not {action}") from None
         except ApiError as error:
-            check = f"the {'node' if resource is NODES else resource.kind} check"
-            self._excuse(check, error, _action("list", resource, namespace))
-            return None
-
-    def _excuse(self, check: str, error: ApiError, action: str) -> None:
-        if isinstance(error, Unreachable):
-            raise error
-        reason = f"you may not {action}" if isinstance(error, Forbidden) else error.message
-        self.not_made.setdefault(check, reason)
+            self._failing.add(action)
+            raise Unreadable(error.message or error.problem) from None
 
 
 def _action(verb: str, resource: Resource, namespace: str) -> str:

@@ -58,6 +58,7 @@ def pod_of(step: str, container: Json, settings: Json, inputs: Inputs, scope: Sc
     main["resources"] = resources
     pod = Pod(step, {"containers": [main], "restartPolicy": "Never"}, sources=sources)
     pod.labels = dig(settings, "podMetadata", "labels") or {}
+    pod.annotations = dig(settings, "podMetadata", "annotations") or {}
     for mount, kind in _volumes(settings):
         volume = {"name": mount["volumeName"], **kind}
         pod.spec.setdefault("volumes", []).append(volume)
