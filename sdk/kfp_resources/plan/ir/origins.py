@@ -8,7 +8,13 @@ from dataclasses import replace
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.ir.values import STRING, Inputs, TypedValue
 from kfp_resources.plan.values import describe
-from kfp_resources.programs.sizing_step import LABEL, NODE_SELECTOR, TOLERATIONS, TaskFormulas
+from kfp_resources.programs.sizing_step import (
+    LABEL,
+    NODE_SELECTOR,
+    QUANTITIES,
+    TOLERATIONS,
+    TaskFormulas,
+)
 from kfp_resources.sizing.formula import VALUE, Formula
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
@@ -28,6 +34,7 @@ def worked_out(task: TaskFormulas, output: str, inputs: Inputs) -> TypedValue:
         next((name for name, value in operands.items() if value.text is None), output),
         type=STRING if is_text and output not in (NODE_SELECTOR, TOLERATIONS) else "",
         has_failed=any(value.has_failed for value in inputs.values()),
+        is_checked=output in QUANTITIES,
         derivation="; ".join(origins.values() or labels.values()),
         label_origins=labels,
     )

@@ -31,6 +31,10 @@ _RANDOM_NAME = "00000000-0000-0000-0000-000000000000"
 _NO_ACCELERATOR = "drop it, and start the pod with no accelerator"
 
 
+class _CheckedSize(Source):
+    """A size from a selector or a sizing step. A few bare bytes are meant as such here."""
+
+
 def pod_of(step: str, container: Json, settings: Json, inputs: Inputs, scope: Scope) -> Pod:
     """The pod, less KFP's launcher.
 
@@ -134,6 +138,10 @@ def _sizes(resources: Json, inputs: Inputs) -> Iterator[tuple[str, str, Source]]
             field = resource_field(kind if is_resource(kind) else DEFAULT_GPU, "limits")
             yield "limits", kind, _checked(source, field)
         elif source.value not in ("", "0") and not is_unknown(source.value):
+            if PARAMETER.search(text):  # The run's value is at fault, and not the compiler.
+                problem = f"it is empty, so the driver would drop the count of {source.value}"
+                remedy = f"Name one, such as {DEFAULT_GPU}, or make the count 0"
+                raise ResourceError(problem, remedy, field="accelerator type")
             raise CompilerFault(
                 f"the count {source.value} has no accelerator type, so the driver would"
                 f" {_NO_ACCELERATOR}",
@@ -167,11 +175,14 @@ def _source(setting: Setting, value: TypedValue, outcome: str = "") -> Source:
             "Pass a string; in an inner pipeline, declare the type that is passed",
             field=setting.label,
         )
-    return Source(setting, value.read(needed=True), value.origin)
+    kind = _CheckedSize if value.is_checked else Source
+    return kind(setting, value.read(needed=True), value.origin)
 
 
 def _checked(size: Source, field: Field | None = None) -> Source:
     """Refuses what the driver cannot parse, and what it would parse as something else."""
+    if isinstance(size, _CheckedSize):
+        return size
     text, origin = size.value, "" if size.origin == "literal" else f" (from {size.origin})"
     field = field or size.setting.accepts
     amount = parse_quantity(text) if text == text.strip() else None

@@ -34,6 +34,7 @@ class TypedValue(Value):
         is_unset: Whether it is an optional parameter with no value.
         is_dropped: Whether it was passed unset into a DAG, where the driver then misses it.
         has_failed: Whether the step that makes it would fail.
+        is_checked: Whether it is a size that a selector or a sizing step has checked.
         refusal: Why the driver of a task that takes it would fail.
         derivation: Where a computed value came from.
         label_origins: For a computed node selector, where single labels came from.
@@ -43,6 +44,7 @@ class TypedValue(Value):
     is_unset: bool = False
     is_dropped: bool = False
     has_failed: bool = False
+    is_checked: bool = False
     refusal: ResourceError | None = None
     derivation: str = ""
     label_origins: dict[str, str] = field(default_factory=dict)
