@@ -40,12 +40,13 @@ components:
                   {"gpu_vendor": ["value", [["vendor"]], ""]}}
 
                   [((string_value.matches(''[^!-~]'') && string_value.matches(''^[\\s\\v\\x85\\pZ]*[-\\w./]{0,72}[\\s\\v\\x85\\pZ]*$'')
-                  ? [[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i, ([''a'',''b'',''c'',''d'',''e'',''f'',''g'',''h'',''i'',''j'',''k'',''l'',''m'',''n'',''o'',''p'',''q'',''r'',''s'',''t'',''u'',''v'',''w'',''x'',''y'',''z'',''A'',''B'',''C'',''D'',''E'',''F'',''G'',''H'',''I'',''J'',''K'',''L'',''M'',''N'',''O'',''P'',''Q'',''R'',''S'',''T'',''U'',''V'',''W'',''X'',''Y'',''Z'',''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''-'',''_'',''.'',''/''].filter(c,
-                  r + i < size(string_value) && string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
-                  + string(r + i) + ''}['' + c + '']'')) + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
-                  c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0] : string_value))].map(text,
-                  text.matches(''^((?i:amd))$'') ? ''amd.com/gpu'' : text.matches(''^((?i:nvidia))$'')
-                  ? ''nvidia.com/gpu'' : text.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'')
+                  ? [[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i, r +
+                  i < size(string_value) ? ([''a'',''b'',''c'',''d'',''e'',''f'',''g'',''h'',''i'',''j'',''k'',''l'',''m'',''n'',''o'',''p'',''q'',''r'',''s'',''t'',''u'',''v'',''w'',''x'',''y'',''z'',''A'',''B'',''C'',''D'',''E'',''F'',''G'',''H'',''I'',''J'',''K'',''L'',''M'',''N'',''O'',''P'',''Q'',''R'',''S'',''T'',''U'',''V'',''W'',''X'',''Y'',''Z'',''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''-'',''_'',''.'',''/''].filter(c,
+                  string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
+                  + string(r + i) + ''}['' + c + '']'')) + [''''])[0] : '''')).map(c,
+                  c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0]
+                  : string_value))].map(text, text.matches(''^((?i:amd))$'') ? ''amd.com/gpu''
+                  : text.matches(''^((?i:nvidia))$'') ? ''nvidia.com/gpu'' : text.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'')
                   ? text : {}[''step \''train\'', gpu vendor: \'''' + text + ''\''
                   is not a GPU vendor. Write nvidia, amd or a full resource name such
                   as gpu.intel.com/i915.''])[0]'

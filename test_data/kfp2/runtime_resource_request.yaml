@@ -120,10 +120,10 @@ root:
                 [(string_value.matches(''m[^!-~]*$'') ? 0.001 : 1.0) * 1000.0].map(v1,
                 [string_value.matches(''^[\\s\\v\\x85\\pZ]*[+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m)[\\s\\v\\x85\\pZ]*$'')
                 ? double([[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i,
-                ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
-                r + i < size(string_value) && string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
+                r + i < size(string_value) ? ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
+                string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
                 + string(r + i) + ''}['' + c + (c > ''9'' ? ''].*[0-9]'' : '']'')))
-                + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
+                + [''''])[0] : '''')).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
                 c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0]) : {}[why + '' is not
                 a number such as 2, 0.5 or 250m'']].map(x, [x > 9.223372036854775e+18
                 / v1 ? {}[why + '' is too large''] : x <= 0.0 ? {}[why + '' is zero'']
@@ -144,10 +144,10 @@ root:
                 ''tpe'', ''pe'', ''e''].filter(u, string_value.matches(''(?i)['' +
                 u + ''][^0-9]*$'')))])].map(v1, [string_value.matches(''^[\\s\\v\\x85\\pZ]*[+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB])[\\s\\v\\x85\\pZ]*$'')
                 ? double([[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i,
-                ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
-                r + i < size(string_value) && string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
+                r + i < size(string_value) ? ([''0'',''1'',''2'',''3'',''4'',''5'',''6'',''7'',''8'',''9'',''.'',''-'',''e'',''E''].filter(c,
+                string_value.contains(c) && string_value.matches(''^[^!-~]*[!-~]{''
                 + string(r + i) + ''}['' + c + (c > ''9'' ? ''].*[0-9]'' : '']'')))
-                + [''''])[0])).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
+                + [''''])[0] : '''')).map(c, c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7]+c[8])].map(c,
                 c[0]+c[1]+c[2]+c[3]+c[4]+c[5]+c[6]+c[7])[0]) : {}[why + '' is not
                 a size such as 512Mi or 4Gi'']].map(x, [x > 0.0 && x < 1048576.0 &&
                 string_value.matches(''[0-9.][^!-~]*$'') ? {}[why + '' has no unit,

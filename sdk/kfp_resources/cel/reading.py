@@ -6,7 +6,7 @@ All of it comes from ``string_value``, which the driver sets for a value of any 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -22,6 +22,7 @@ Kinds = Callable[[Ref], Kind]
 INPUT = "string_value"
 SUBJECT = "why"  # The variable that starts each refusal: the step, the field and the value.
 _NUMERIC = ("integer", "number")
+_ENDS_OF_UNITS = ("b", "i", "ib")  # In f"{size}B", the value may hold the start of the unit.
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Scope:
     """
 
     kinds: Kinds
-    _names: dict[Hashable, str] = field(default_factory=dict)
+    _names: dict[str, str] = field(default_factory=dict)
     _own: list[tuple[str, str]] = field(default_factory=list)
     _count: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
@@ -81,29 +82,36 @@ def fail(reason: str) -> str:
 
 
 def read_operand(operand: Operand, scope: Scope) -> Reading:
-    """The number and unit of a value, or of an f-string that puts a unit after one."""
-    ref, *rest = operand.text.parts
-    grammar, suffix = operand.grammar, "".join(map(str, rest)).strip(WHITE_SPACE)
-    is_plain = isinstance(ref, Ref) and len(operand.text.refs) == 1
-    is_plain = is_plain and all(map(str.isalpha, suffix)) and grammar.accepts("1" + suffix)
-    unit = suffix or operand.unit
-    if isinstance(ref, Ref) and is_plain and (kind := scope.kinds(ref)) in _NUMERIC:
-        number = _field(ref, "double") if ref.path else f"double({INPUT})"
-        return Reading(number, unit_factor(unit), unit, kind == "integer")
+    """The number and unit of a value, or of an f-string over values."""
+    grammar = operand.grammar
     refusal = fail(f"is not {grammar.example}")
-    # In f"{size}B" the value may hold the start of the unit.
-    if isinstance(ref, Ref) and is_plain and suffix.lower() not in ("", "b", "i", "ib"):
-        text = scope.bind(_as_text(ref, scope, is_quantity=True))
-        number = f"{texts.is_number(text)} ? {texts.number_in(text)} : {refusal}"
-        return Reading(number, unit_factor(unit), unit)
-    if isinstance(ref, Ref) and not rest:
-        text = scope.bind(_as_text(ref, scope, is_quantity=True))
-    else:
-        text = scope.bind(exact_text(operand.text, scope))
+    match _value_and_unit(operand):
+        case (ref, suffix) if scope.kinds(ref) in _NUMERIC:
+            number = _field(ref, "double") if ref.path else f"double({INPUT})"
+            unit = suffix or operand.unit
+            return Reading(number, unit_factor(unit), unit, scope.kinds(ref) == "integer")
+        case (ref, ""):
+            text = scope.bind(_as_text(ref, scope, is_quantity=True))
+        case (ref, unit) if unit.lower() not in _ENDS_OF_UNITS:
+            text = scope.bind(_as_text(ref, scope, is_quantity=True))
+            number = f"{texts.is_number(text)} ? {texts.number_in(text)} : {refusal}"
+            return Reading(number, unit_factor(unit), unit)
+        case _:
+            text = scope.bind(exact_text(operand.text, scope))
     number = f"{texts.is_quantity(text, grammar)} ? {texts.number_in(text)} : {refusal}"
     if not grammar.units:
-        return Reading(number, 1.0, "")
+        return Reading(number, 1.0, "", text=text)
     return Reading(number, texts.factor_in(text, grammar, operand.unit), None, text=text)
+
+
+def _value_and_unit(operand: Operand) -> tuple[Ref, str] | None:
+    """The parts of an operand that is one value, with or without a unit after it."""
+    first, *rest = operand.text.parts
+    if not isinstance(first, Ref) or len(operand.text.refs) > 1:
+        return None
+    suffix = "".join(map(str, rest)).strip(WHITE_SPACE)
+    is_unit = all(map(str.isalpha, suffix)) and operand.grammar.accepts("1" + suffix)
+    return (first, suffix) if is_unit else None
 
 
 def has_byte_unit(reading: Reading, operand: Operand) -> bool | None:

@@ -78,8 +78,9 @@ def _copy(text: str, alphabet: str, ending: str) -> str:
     CEL cannot join a list, so each sum is written out. Rows of columns keep the sums short.
     """
     pattern = f"'^{_BLANK}[!-~]{{' + string(r + i) + '}}[' + c + {ending}"
-    test = f"r + i < size({text}) && {text}.contains(c) && {text}.matches({pattern})"
-    character = f"({_tight(list(alphabet))}.filter(c, {test}) + [''])[0]"
+    test = f"{text}.contains(c) && {text}.matches({pattern})"
+    found = f"({_tight(list(alphabet))}.filter(c, {test}) + [''])[0]"
+    character = f"r + i < size({text}) ? {found} : ''"
     starts, columns = list(range(0, _ROWS * _COLUMNS, _COLUMNS)), list(range(_COLUMNS))
     rows = f"{_tight(starts)}.map(r, {_tight(columns)}.map(i, {character}))"
     return let("c", f"{rows}.map(c, {_sum(_COLUMNS)})", _sum(_ROWS))
