@@ -30,6 +30,7 @@ _BRANCHES = re.compile(r"^if is_worker; then$(.*)^else$(.*)^fi$", re.MULTILINE |
 _NEEDLESS = (
     (r"(\bdo|\bin|\{);", r"\1 "),
     (r"(\(|(?<![<>])&|;;);", r"\1"),
+    (r";\)", ")"),
     (r" ?(&&|\|\|?|;) ?", r"\1"),
     (r"(?<=\D) (?=[<>])|(?<=\)) (?=\{)", ""),
 )

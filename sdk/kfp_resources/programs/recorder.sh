@@ -73,8 +73,7 @@ __signals='1 2 3 10 12 13 14 15'
   trap '_sample; _report; kill -9 $!; exit 0' PROF
   while kill -0 $$; do
     _sample
-    [ $((_ticks%600*(_need<=_shown))) = 0 ] && _report && _shown=$((_need*17/16))
-    _ticks=$((_ticks+1))
+    [ $((_need>_shown?0:(_ticks+=1)%600)) = 0 ] && _report && _shown=$((_need*17/16))
     sleep 1 8>&- &
     wait $! || exit
   done
@@ -83,7 +82,7 @@ __sampler=$!
 
 # nvidia-smi is slow and may hang, so a process of its own asks it, ever less often.
 while _value=$(exec 8>&- nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits); do
-  _value=$((0$(printf +%d $_value)))
+  _value=$(($(printf +%d $_value)))
   [ $((_value>_need)) = 1 ] && _say gpu_mi=$((_need=_value))
   sleep $((_ticks+=_ticks<15)) 8>&- || exit
 done >&2 &
@@ -94,12 +93,14 @@ trap : $__signals
 if is_worker; then
   # Kubernetes signals this process alone, and a shell runs its traps only in `wait`.
   # A background command starts with INT and QUIT ignored, which bash and GNU env can undo.
-  env --default-signal sleep 0 && set -- env --default-signal=INT,QUIT "$@"
+  __undo='env --default-signal=2,3'
+  $__undo sleep 0 || __undo=
   exec 9<&0
-  (trap - 2 3; exec "$@" <&9 2>&8 8>&- 9>&-) &
+  (trap - 2 3; exec $__undo "$@" <&9 2>&8 8>&- 9>&-) &
   for _key in $__signals; do
     trap "kill -$_key $!; _signalled=1" $_key
   done
+  # A signal ends `wait` too, with a status above 128.
   while _signalled=; wait $!; [ $((_status=$?)) -gt 128 -a "$_signalled" ]; do :; done
 else
   # Argo signals the whole group, which reaches the command as it would without us.
