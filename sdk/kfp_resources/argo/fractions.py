@@ -48,6 +48,10 @@ def apply(operator: str, arguments: Sequence[Chain | Amount]) -> Chain:
     return start.then(_BODIES[operator](*parts))
 
 
+def literal(amount: Amount) -> str:
+    return f"[{', '.join(_Parts.of(amount))}]"
+
+
 def ceiling(top: str, bottom: str) -> Chain:
     """Rounds a fraction up. Past 2**53 it carries rounding error, which must not add a step."""
     slack = f"#[0] < {number(EXACT_BELOW)} ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)"
@@ -116,4 +120,6 @@ _BODIES: Mapping[str, Callable[..., str]] = {
     "ratio": _ratio,
     "clamp": _clamp,
     "round_up": _round_up,
+    # This one gives a plain number, whose sign is the answer. It is NaN if a side has no value.
+    "compare": lambda a, b: f"{a.value} - {b.value}",
 }

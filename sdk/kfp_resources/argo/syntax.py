@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.errors import ResourceError
+from kfp_resources.sizing.text import Ref
 
-InputName = Callable[[Ref], str]
+Variable = Callable[[Ref], str]
+"""Gives the expression that reads a run-time value."""
+
+_MAX_NODES = 10_000  # What expr 1.17 (Argo 3.6 and later) compiles at most.
+_NODE = re.compile(r"'[^']*'|\$[0-9]|[0-9][-+.e0-9]*|\w+|[-+*/%<>=!&|]+|[#.?:({\[]")
+_NODES_OF_A_VARIABLE = 9
+_SPACE = re.compile(r"('[^']*'| (?:matches|in|contains|endsWith) )| ")
 
 
 class Chain(NamedTuple):
@@ -32,27 +39,54 @@ class Chain(NamedTuple):
 
 
 def string(text: str) -> str:
-    """A string literal. It has no double quote, so that a patch stays JSON around it."""
-    escaped = re.sub(r"""["'{}]""", lambda m: f"\\u{ord(m[0]):04x}", text.replace("\\", "\\\\"))
-    return "'" + re.sub("[\0-\x1f]", lambda m: f"\\u{ord(m[0]):04x}", escaped) + "'"
+    """A string literal, with nothing in it that could be taken for a tag or for an operand."""
+    special = "['{}$\0-\x1f\uffff]"
+    return "'" + re.sub(special, lambda m: f"\\u{ord(m[0]):04x}", text.replace("\\", "\\\\")) + "'"
+
+
+def strings(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(string, texts))}]"
+
+
+def is_string(expression: str) -> bool:
+    return expression.startswith("'")
+
+
+def concatenation(pieces: Iterable[str]) -> str:
+    """Expressions added up, with neighbouring literals as one."""
+    return " + ".join(pieces).replace("' + '", "")
 
 
 def matches(pattern: str) -> str:
-    """Whether all of ``#`` matches a pattern of ours."""
-    return "# matches '^({})$'".format(pattern.replace("\\", "\\\\"))
+    """Whether all of ``#`` matches a pattern of ours.
+
+    The ``matches`` operator would compile the pattern each time that the expression is parsed.
+    """
+    return "sprig.regexMatch('^({})$', #)".format(pattern.replace("\\", "\\\\"))
 
 
 def parameter(name: str) -> str:
     return f"inputs.parameters['{name}']"
 
 
-def trimmed(text: Text, input_name: InputName) -> str:
-    """The text, without the white space around each value and around the whole."""
-    parts = [
-        string(part) if isinstance(part, str) else f"sprig.trim({parameter(input_name(part))})"
-        for part in text.parts
-    ]
-    return parts[0] if len(parts) == 1 else f"sprig.trim({' + '.join(parts)})"
+def variable(name: str) -> str:
+    """What reads a variable such as ``tasks.a-b.outputs.parameters.c``. A literal stays as it is."""
+    if is_string(name):
+        return name
+    words = name.split(".")
+    return words[0] + "".join(
+        f".{word}" if word in ("outputs", "parameters") else f"['{word}']" for word in words[1:]
+    )
+
+
+def compact(expression: str) -> str:
+    """An expression with no needless spaces, if it is one that Argo can compile."""
+    if len(expression) > _MAX_NODES:
+        found = _NODE.findall(expression)
+        if sum(_NODES_OF_A_VARIABLE if node[0] == "$" else 1 for node in found) > _MAX_NODES:
+            problem = "the formula is too large for Argo to evaluate"
+            raise ResourceError(problem, "Work it out in a step of its own")
+    return _SPACE.sub(lambda match: match[1] or "", expression)
 
 
 def number(value: float) -> str:

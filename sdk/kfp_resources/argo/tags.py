@@ -1,48 +1,29 @@
-"""The tags that put run-time values into a template, each behind a guard.
+"""The tags that put run-time values into a template, each from a guard.
 
-A guard turns a bad size into -1, which no pod can have. To tell the user why, each guard also has
-a check in the template's ``timeout``, which is empty unless it holds the reason for a refusal. Argo
-then makes no pod and quotes the reason. It reads that field before each retry too, so the step is
-refused once and keeps its message, whatever its retry strategy.
+A step takes each guard's result as an input. If one is a refusal, the template's ``timeout``, which
+is otherwise empty, holds the reason. Argo then makes no pod and quotes the reason. It reads that
+field before each retry too, so the step is refused once, whatever its retry strategy.
 """
 
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from kfp_resources.argo import expressions, syntax
-from kfp_resources.argo.syntax import Chain
-from kfp_resources.errors import ResourceError
+from kfp_resources.argo import guards, syntax, texts
+from kfp_resources.argo.guards import Builder, Guard, Refusal, TextRule
 from kfp_resources.sizing import names
+from kfp_resources.sizing.arguments import ExactNumber, TextFormula
+from kfp_resources.sizing.fields import Field
+from kfp_resources.sizing.formula import VALUE, Formula
 from kfp_resources.sizing.growth import CEILING, Grow
 from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Text
+from kfp_resources.sizing.text import Ref, Text
 
-INVALID = "invalid "
-# How each size was written, so that a preview can show it and explain a refusal.
-FORMULAS_ANNOTATION = "kfp-resources/formulas"
-RETRY_ON_KILL = "lastRetry.exitCode == '137'"
-
-_MAX_EXPRESSION_NODES = 10_000  # What expr 1.17 (Argo 3.6 and later) compiles at most.
-_NODE = re.compile(r"'[^']*'|[0-9][-+.e0-9]*|\w+|[-+*/%<>=!&|]+|[#.?:({\[]")
-
-
-@dataclass(frozen=True)
-class TextRule:
-    """What a piece of run-time text must look like."""
-
-    pattern: str
-    example: str
-
-
-LABEL_KEY = TextRule(names.LABEL_KEY, "a label name such as example.com/pool")
-LABEL_VALUE = TextRule(names.LABEL_VALUE, "up to 63 letters, digits, dots, dashes or underscores")
-DURATION = TextRule(
-    "[0-9]{1,9}|([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+", "a duration such as 30s or 2m"
-)
+# Where a step's literal sizes came from, if not from its author: an origin for each label.
+NOTES_ANNOTATION = "kfp-resources/notes"
 
 
 @dataclass(frozen=True)
@@ -60,66 +41,110 @@ class Tag:
         return self.text if self.bare else f'"{self.text}"'
 
 
+@dataclass(frozen=True)
+class More:
+    """The last item of a list, or key of a dict, which stands for any number of further ones."""
+
+    tag: Tag
+
+
 class TagWriter:
     """Writes the tags of one template.
 
     Args:
         input_name: Gives the template's input for a run-time value.
         guard: Whether values without arithmetic are checked too.
+
+    Attributes:
+        guards: What the template takes from a guard, by the input's name.
+        read_directly: The other inputs that its tags read.
     """
 
-    def __init__(self, input_name: syntax.InputName, guard: bool) -> None:
+    def __init__(self, input_name: Callable[[Ref], str], guard: bool) -> None:
         self._input_name = input_name
         self._guard = guard
-        self._checks: dict[Hashable, str] = {}
-        self.formulas: dict[str, object] = {}
+        self._names: dict[Guard, str] = {}
+        self._checked: dict[str, None] = {}
+        self._sizes: dict[Hashable, Tag] = {}
+        self.read_directly: set[str] = set()
 
-    def size(self, size: Size, *, bare: bool = False, subject: Hashable = None) -> Tag:
+    @property
+    def guards(self) -> dict[str, Guard]:
+        return {name: guard for guard, name in self._names.items()}
+
+    def size(
+        self, size: Size, *, bare: bool = False, in_yaml: bool = False, subject: Hashable = None
+    ) -> Tag:
         """A quantity or, with `bare`, an integer.
 
         Args:
-            subject: What is sized. Equal formulas for one subject share the check of the first, so
+            in_yaml: Whether it goes into a manifest, and not into a patch.
+            subject: What is sized. Equal formulas for one subject share the guard of the first, so
                 write a limit, which is the stricter, before its request.
         """
-        if size.is_whole and not size.formula.unit and not self._guard:
+        is_bounded = size.field.ceiling is not None or size.field.refusal != Field.refusal
+        if self._goes_unchecked(size.formula) and not is_bounded:
             return self._plain(size.formula.text, bare)
-        return _tag(str(self._amount(size, subject).then(expressions.spelled(size.field))), bare)
+        refusal = guards.IN_YAML if in_yaml else guards.IN_JSON if bare else guards.IN_JSON_STRING
+        return self._once(size, subject, lambda: self._size(size, refusal, bare))
 
-    def growing(self, size: Size, grow: Grow, ceiling: Size | None, subject: Hashable) -> Tag:
+    def growing(self, size: Size, grow: Grow, up_to: Size | None, subject: Hashable) -> Tag:
         """A memory size that rises with each retry."""
         pick = f"[sprig.min(asInt(retries), {grow.retries})]"
-        if not size.refs and not (ceiling and ceiling.refs):
-            ladder = grow.ladder(size.amount(), ceiling.amount() if ceiling else CEILING.most)
-            return _tag(f"{[size.field.format(rung) for rung in ladder]}{pick}")
-        top = self._amount(ceiling) if ceiling else syntax.number(CEILING.most)
-        rungs = (f"sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], {m})))" for m in grow.multipliers())
-        amounts = Chain(f"[{self._amount(size, subject)}, {top}]").then(f"[{', '.join(rungs)}]")
-        texts = f"map({amounts}, {{{expressions.spelled(size.field)}}})"
-        # Before Argo 3.5.15 no expression can read both an input and `retries`. So this one reads
-        # the inputs, and its result is a second expression, which picks a size by `retries`.
-        return _tag(f"'{{' + '{{=' + toJson({texts}) + '{pick}}}' + '}}'")
+        if not size.refs and not (up_to and up_to.refs):
+            ladder = grow.ladder(size.amount(), up_to.amount() if up_to else CEILING.most)
+            return _expression(f"{[size.field.format(rung) for rung in ladder]}{pick}")
 
-    def text(self, text: Text, label: str, rule: TextRule) -> Tag:
-        if not self._guard:
-            return self._plain(text)
-        value = Chain(syntax.trimmed(text, self._input_name))
-        valid, refusal = syntax.matches(rule.pattern), _refusal(label, "#", rule.example)
-        self._add_check(value.then(f"{valid} ? '' : {refusal}"))
-        return _tag(str(value.then(f"{valid} ? # : {refusal}")))
+        def write() -> Tag:
+            sizes = syntax.parameter(self._take(self._builder().ladder(size, grow, up_to)))
+            # Before Argo 3.5.15 no expression can read both an input and `retries`. So this one
+            # reads the input, and its result is a second expression, which picks by `retries`.
+            return _expression(f"'{{' + '{{=' + {sizes} + '{pick}}}' + '}}'")
 
-    def device(self, text: Text) -> Tag:
-        """A resource name. Always an expression, since ``amd`` must become ``amd.com/gpu``."""
-        refusal = _refusal("gpu vendor", "#", "nvidia, amd or a full resource name")
-        value = Chain(syntax.trimmed(text, self._input_name))
-        is_name = syntax.matches(names.EXTENDED_RESOURCE)
-        is_vendor = f"sprig.lower(#) in {list(names.GPU_VENDORS)}"
-        self._add_check(value.then(f"{is_vendor} || {is_name} ? '' : {refusal}"))
-        body = f"{is_vendor} ? sprig.lower(#) + '.com/gpu' : ({is_name} ? # : {refusal})"
-        return _tag(str(value.then(body)))
+        return self._once(size, subject, write)
 
-    def checks(self) -> str:
-        """The template's ``timeout``, once every tag is written."""
-        return "".join(self._checks.values())
+    def text(self, text: TextFormula, rule: TextRule) -> Tag:
+        if self._goes_unchecked(text.formula):
+            return self._plain(text.formula.text)
+        guard = self._builder().text(text, syntax.matches(rule.pattern), f"write {rule.example}")
+        return _input(self._take(guard))
+
+    def device(self, vendor: TextFormula) -> Tag:
+        """A resource name. It always has a guard, since ``amd`` must become ``amd.com/gpu``."""
+        is_vendor = f"sprig.lower(#) in {syntax.strings(names.GPU_VENDORS)}"
+        is_valid = f"{is_vendor} || {syntax.matches(names.EXTENDED_RESOURCE)}"
+        name = f"({is_vendor} ? sprig.lower(#) + '.com/gpu' : #)"
+        remedy = "write nvidia, amd or a full resource name"
+        return _input(self._take(self._builder().text(vendor, is_valid, remedy, name)))
+
+    def require_one_of(self, text: TextFormula, choices: Iterable[str]) -> None:
+        """Refuses the step unless the text is empty or one of the choices."""
+        is_known, remedy = f"# in {syntax.strings(['', *choices])}", ", ".join(choices)
+        self._take(self._builder(label=text.label).text(text, is_known, f"use one of {remedy}"))
+
+    def more(self, text: TextFormula, additions: Mapping[str, Any], after_others: bool) -> More:
+        """The items of the list or dict that `additions` has for the text, if it has one."""
+        comma = "," if after_others else ""
+        rows = [
+            f"# == {syntax.string(key)} ? {syntax.string(comma + to_json(items)[1:-1])}"
+            for key, items in additions.items()
+            if items
+        ]
+        guard = self._builder(more=True).from_text(text, " : ".join([*rows, "''"]))
+        return More(_input(self._take(guard, checked=False), bare=True))
+
+    def argument(self, value: Size | ExactNumber | TextFormula, kind: str) -> str:
+        """The name of an input with what a formula comes to, for a component's input of a kind."""
+        if isinstance(value, Size):
+            builder = self._builder(label=value.field.label, kind=kind)
+            return self._take(builder.size(value, guards.AS_TEXT))
+        builder = self._builder(label=value.label, kind=kind)
+        if isinstance(value, ExactNumber):
+            return self._take(builder.number(value))
+        # Any text may look like a reason, so the check has a guard of its own.
+        has_value = f"!({texts.has_no_value('#')})"
+        self._take(self._builder(kind=kind).text(value, has_value, "check its values", "''"))
+        return self._take(builder.from_text(value), checked=False)
 
     def data(self, text: Text) -> Tag:
         """Any text, escaped so that it stays one string in JSON or YAML."""
@@ -128,64 +153,63 @@ class TagWriter:
             if isinstance(part, str):
                 pieces.append(json.dumps(part, ensure_ascii=False)[1:-1])
             else:
-                quoted = f"toJson({syntax.parameter(self._input_name(part))})"
-                pieces.append(_tag(f"sprig.regexReplaceAll('^.|.$', {quoted}, '')").text)
+                self.read_directly.add(name := self._input_name(part))
+                quoted = f"toJson({syntax.parameter(name)})"
+                pieces.append(_expression(f"sprig.regexReplaceAll('^.|.$', {quoted}, '')").text)
         # A brace just before a tag would be taken for the tag's start.
         return Tag("".join(pieces).replace("{{{=", "\\u007b{{="))
 
-    def _add_check(self, check: Chain) -> None:
-        self._checks[str(check)] = _tag(str(check)).text
+    def reason(self) -> str:
+        """An expression for the first reason among the guards so far; empty if there are none."""
+        results = "+".join(f"inputs.parameters.{name}" for name in self._checked)
+        return results and f"sprig.regexFind('{guards.REASON}',{results})"
+
+    def _goes_unchecked(self, formula: Formula) -> bool:
+        is_as_given = formula.operator == VALUE and not formula.unit
+        return is_as_given and not self._guard and not texts.may_have_no_value(formula.text)
+
+    def _size(self, size: Size, refusal: Refusal, bare: bool) -> Tag:
+        return _input(self._take(self._builder().size(size, refusal)), bare)
+
+    def _once(self, size: Size, subject: Hashable, write: Callable[[], Tag]) -> Tag:
+        if subject is None:
+            return write()
+        key = subject, str(size.formula.to_data(lambda ref: ref.name))
+        if key not in self._sizes:
+            self._sizes[key] = write()
+        return self._sizes[key]
+
+    def _builder(self, **note: object) -> Builder:
+        return Builder(lambda ref: f"inputs.parameters.{self._input_name(ref)}", note)
+
+    def _take(self, guard: Guard, checked: bool = True) -> str:
+        name = self._names.setdefault(guard, guards.input_name(len(self._names)))
+        if checked:
+            self._checked[name] = None
+        return name
 
     def _plain(self, text: Text, bare: bool = False) -> Tag:
-        tags = {ref.name: f"{{{{inputs.parameters.{self._input_name(ref)}}}}}" for ref in text.refs}
+        tags = {ref.name: _input(self._input_name(ref)).text for ref in text.refs}
         return Tag(text.fill(tags), bare=bare)
-
-    def _amount(self, size: Size, subject: Hashable = None) -> Chain:
-        """The size as a number. Notes how it was written, and adds its check."""
-        amount = expressions.amount(size, self._input_name)
-        if not size.refs:
-            return amount
-        formula, field = size.formula, size.field
-        written = formula.to_data(self._input_name)
-        if not size.is_whole or formula.unit or len(formula.text.parts) > 1 or field is CEILING:
-            self.formulas[field.label] = written
-        if size.is_whole:
-            value = syntax.trimmed(formula.text, self._input_name)
-            refusal = _refusal(field.label, value, field.grammar.example)
-        else:
-            reason = "its formula has a bad operand, divides by zero or is out of range"
-            refusal = f"'{_invalid(field.label)}: {reason}. '"
-        key = subject or field.label, str(written)
-        if key not in self._checks:
-            self._checks[key] = _tag(str(amount.then(f"# < 0.0 ? {refusal} : ''"))).text
-        return amount
-
-
-def _invalid(label: str) -> str:
-    return INVALID + re.sub("[^-./\\w ]", "", label, flags=re.ASCII)
 
 
 def to_json(value: object) -> str:
     """JSON with tags left exactly as they are; json.dumps would double their backslashes."""
     if isinstance(value, Tag):
         return value.as_json()
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{to_json(k)}: {to_json(v)}" for k, v in value.items()) + "}"
+    if not isinstance(value, dict | list):
+        return json.dumps(value)
+    known = [each for each in value if not isinstance(each, More)]
+    # The spaces keep a dict's braces from being taken for the tag's.
+    more = "".join(f" {each.tag.text} " for each in value if isinstance(each, More))
     if isinstance(value, list):
-        return "[" + ", ".join(map(to_json, value)) + "]"
-    return json.dumps(value)
+        return f"[{', '.join(map(to_json, known))}{more}]"
+    return "{" + ", ".join(f"{to_json(key)}: {to_json(value[key])}" for key in known) + more + "}"
 
 
-def _refusal(label: str, value: str, example: str) -> str:
-    # The value is shown up to its first quote, backslash or brace, so it cannot end the string.
-    shown = f"sprig.regexFind('[ !#-Z_a-z]{{0,40}}', {value})"
-    return f"'{_invalid(label)} (' + {shown} + '): write {example}. '"
+def _input(name: str, bare: bool = False) -> Tag:
+    return Tag(f"{{{{inputs.parameters.{name}}}}}", bare)
 
 
-def _tag(expression: str, bare: bool = False) -> Tag:
-    limit = _MAX_EXPRESSION_NODES
-    if len(expression) > limit and len(_NODE.findall(expression)) > limit:
-        raise ResourceError(
-            "the formula is too large for Argo to evaluate", "Work it out in a step of its own"
-        )
-    return Tag(f"{{{{={expression}}}}}", bare)
+def _expression(expression: str) -> Tag:
+    return Tag(f"{{{{={expression}}}}}")

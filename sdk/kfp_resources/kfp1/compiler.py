@@ -13,6 +13,7 @@ from kfp import dsl
 
 from kfp_resources.adapters import compiler
 from kfp_resources.adapters.swaps import swapped
+from kfp_resources.argo import retries
 from kfp_resources.argo.storage import warn_if_large
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.files.packages import check_suffix, write_package
@@ -59,6 +60,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         self._v2 = mode == _V2_COMPATIBLE
         self._defaults: Mapping[str, str | None] = {}
         self._has_run_time_size = False
+        self._outer_retries: dict[str, JsonObject] = {}
 
     def compile(
         self,
@@ -132,6 +134,9 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
             workflow: JsonObject = super()._create_workflow(
                 pipeline_func, pipeline_name, pipeline_description, parameters, pipeline_conf
             )
+        for step, strategy in self._outer_retries.items():
+            taken = [template["name"] for template in workflow["spec"]["templates"]]
+            retries.nest(workflow["spec"], step, naming.beside(step, "retries", taken), strategy)
         metadata = workflow["metadata"]
         if self._v2:
             metadata["annotations"][_V2_MARK] = metadata["labels"][_V2_MARK] = "true"
@@ -201,13 +206,16 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         components = speedups.ComponentAnnotations()
         keys = resources.identities_of(ops) if self.options.record or self.options.sizes else {}
         templates = []
+        self._has_run_time_size, self._outer_retries = False, {}
         for op in ops:
             with blame(step=op.name):
                 asked = self._prepare(op, keys.get(op.name, ""), tree)
                 writer = StepWriter(op, tree, wiring, asked, self.options)
                 templates.append(writer.template(components))
+            self._has_run_time_size |= writer.has_run_time_size
+            if writer.outer_retries:
+                self._outer_retries[op.name] = writer.outer_retries
         self.options.report_unused_sizes()
-        self._has_run_time_size = any(template[KEEP_INPUTS] for template in templates)
         return wiring.dag_templates() + templates
 
     def _prepare(self, op: Any, key: str, tree: Tree) -> Resources:

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
+from kfp_resources.argo.guards import Guard
+from kfp_resources.argo.hoisting import Hoisting
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.values import JsonObject
 
-# KFP drops an input that only an expression names. So each template has a plain tag for each such
-# input under this key, which is removed after KFP's pass.
+# KFP drops a value that only an expression names. So a template or a task has a plain tag for each
+# such value under this key, which is removed after KFP's pass.
 KEEP_INPUTS = "kfp-resources/keep"
+# Under this key a step has its guards, which that pass must not see.
+GUARDS = "kfp-resources/guards"
 
 _TASK_OUTPUT = re.compile(r"\{\{tasks\.([^.]+)\.outputs\.(parameters|artifacts)\.([^.]+)\}\}")
 
 
 def prune_data_passing(workflow: JsonObject) -> JsonObject:
-    """Runs the pass, then puts back what it wrongly prunes: outputs that a group hands on."""
+    """Runs the pass, and adds the guards. A value then goes no further than its last guard."""
     templates = workflow["spec"]["templates"]
+    guards: Mapping[str, Mapping[str, Guard]] = {t["name"]: t.pop(GUARDS, {}) for t in templates}
+    hoisting = Hoisting(templates, guards)
+    for task, tag in hoisting.reads():
+        task.setdefault(KEEP_INPUTS, []).append(tag)
     declared = {t["name"]: t["outputs"].get("parameters", []) for t in templates if "outputs" in t}
     pruned: JsonObject = private.prune_data_passing(workflow)
     by_name = {template["name"]: template for template in pruned["spec"]["templates"]}
@@ -24,9 +33,13 @@ def prune_data_passing(workflow: JsonObject) -> JsonObject:
     for template in by_name.values():
         template.pop(KEEP_INPUTS, None)
         if "dag" in template:
+            for task in template["dag"]["tasks"]:
+                task.pop(KEEP_INPUTS, None)
+            # The pass wrongly prunes the outputs that a group hands on.
             outputs = template.get("outputs", {})
             for output in [*outputs.get("parameters", []), *outputs.get("artifacts", [])]:
                 _restore(output.get("from") or output["valueFrom"]["parameter"], by_name, declared)
+    hoisting.write(pruned["spec"]["templates"])
     return pruned
 
 

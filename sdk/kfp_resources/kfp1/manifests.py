@@ -74,7 +74,7 @@ class Manifest:
             return [self._with_sizes(item, (*path, i)) for i, item in enumerate(value)]
         if isinstance(value, CountAsText):
             count = whole_field(value.label, least=1)
-            return self._token(self._patch.integer(value.count, count, bare=False))
+            return self._token(self._patch.integer(value.count, count, bare=False, in_yaml=True))
         is_volume_size = isinstance(self._op, dsl.VolumeOp) and path[-1:] == ("storage",)
         if not (is_volume_size or is_run_time(value)):
             return value
@@ -86,7 +86,7 @@ class Manifest:
         if not size.refs:
             return size.amount() if is_count else as_typed(value, size)
         with blame(field=field.label):
-            return self._token(self._patch.writer.size(size, bare=is_count))
+            return self._token(self._patch.writer.size(size, bare=is_count, in_yaml=True))
 
     def _with_safe_text(self, value: object, escape: bool) -> object:
         if isinstance(value, dict):

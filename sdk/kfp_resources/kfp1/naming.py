@@ -54,6 +54,12 @@ def group_name(group: Any) -> str:
     return _shorten(re.sub("[^-A-Za-z0-9]+", "-", group.name))
 
 
+def beside(step: str, role: str, taken: Collection[str]) -> str:
+    """A name for a template that serves a step."""
+    name = _shorten(f"{step}-{role}")
+    return beside(name, "2", taken) if name in taken else name
+
+
 def check_port_names(op: Any) -> None:
     """Refuses inputs or outputs that KFP would merge into one."""
     if isinstance(op, dsl.ResourceOp):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from kfp import dsl
 
 from kfp_resources.argo import tags
 from kfp_resources.argo.manifests import claim_field
-from kfp_resources.argo.tags import Tag, TagWriter, TextRule
+from kfp_resources.argo.guards import TextRule
+from kfp_resources.argo.tags import Tag, TagWriter
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.literals import PATCHED_INTEGERS
@@ -22,9 +23,12 @@ from kfp_resources.sizing.growth import CEILING, Grow
 from kfp_resources.sizing.names import gpu_resource
 from kfp_resources.sizing.resources import Place, ResourceName, Resources
 from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Text
+from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizing.outcomes import outcomes
+from kfp_resources.sizing.arguments import ExactNumber, InputKind, TextFormula, argument
 
 _SECTIONS = ("limits", "requests")
+_Checked = TypeVar("_Checked", bound=Size | ExactNumber | TextFormula)
 
 
 class PodPatch:
@@ -32,6 +36,7 @@ class PodPatch:
 
     Attributes:
         spec: The patch so far, with a `Tag` for each run-time value.
+        notes: Where a size came from if its author did not write it, by its field's label.
     """
 
     def __init__(self, op: Any, tree: Tree, writer: TagWriter) -> None:
@@ -39,6 +44,7 @@ class PodPatch:
         self._tree = tree
         self.writer = writer
         self.spec: JsonObject = {}
+        self.notes: dict[str, str] = {}
 
     def size(self, value: object, field: Field) -> Size:
         """Checks a value as far as it can be before the run."""
@@ -67,6 +73,7 @@ class PodPatch:
                     result = as_typed(typed, size)
             has_tag = isinstance(result, Tag) or isinstance(key, Tag)
             (patched if has_tag else literal).setdefault(place.section, {})[key] = result
+        self.notes |= {sizes[place].field.label: note for place, note in resources.notes.items()}
         if sizes:
             others = container.get("resources", {}).items()
             container["resources"] = {k: v for k, v in others if k not in _SECTIONS} | literal
@@ -83,34 +90,9 @@ class PodPatch:
                 moved.append((holder, key))
         if moved:
             # All of it, since Argo leaves a volume out of the pod if no container mounts it.
-            self.spec.setdefault("volumes", []).append(self._escaped(volume))
+            self.spec.setdefault("volumes", []).append(self.escaped(volume))
         for holder, key in moved:
             del holder[key]
-
-    def node_selector(self, selector: dict[object, object]) -> dict[object, object]:
-        """Returns the labels that are literal."""
-        literal = {}
-        for key, value in selector.items():
-            if is_run_time([key, value]):
-                label = self.text(key, "node selector key", tags.LABEL_KEY)
-                text = self.text(value, f"node selector {Text.of(key)}", tags.LABEL_VALUE)
-                self.spec.setdefault("nodeSelector", {})[label] = text
-            else:
-                literal[key] = value
-        return literal
-
-    def placement(self, key: str, value: object) -> object:
-        """Moves tolerations or affinity, whole, if one of their integers is a run-time value.
-
-        Their text can stay in the template, where a value cannot change the structure.
-        """
-        integers = list(_run_time_integers(value))
-        if not integers:
-            return value
-        for holder, name in integers:
-            holder[name] = self.integer(holder[name], whole_field(PATCHED_INTEGERS[name]))
-        self.spec[key] = self._escaped(value)
-        return None
 
     def timeout(self, seconds: object) -> object:
         """Returns the timeout if it is literal: the template's field takes no expression."""
@@ -122,50 +104,62 @@ class PodPatch:
         self.spec["activeDeadlineSeconds"] = value
         return None
 
-    def integer(self, value: object, field: Field, *, bare: bool = True) -> Any:
+    def integer(self, value: object, field: Field, *, bare: bool = True, in_yaml: bool = False) -> Any:
         size = self.size(value, field)
         with blame(field=field.label):
             if size.refs:
-                return self.writer.size(size, bare=bare)
+                return self.writer.size(size, bare=bare, in_yaml=in_yaml)
         return value if type(value) is str and value == size.resolve() else size.amount()
 
-    def text(self, value: object, label: str, rule: TextRule) -> object:
+    def count(self, resources: Resources, place: Place) -> str:
+        """The text of a size of the main container, or the very tag that its patch has."""
+        _refuse_step(value := resources.limits[place.resource], resources.field(place))
+        size = self._checked(Size(value, resources.field(place)))
+        if not size.refs:
+            return size.resolve()
+        return self.writer.size(size, subject=("main", place.resource)).text
+
+    def argument(self, formula: Formula, kind: InputKind, label: str) -> str:
+        """The name of the step's input that has a formula's result."""
+        value = argument(formula, kind, label)
         with blame(field=label):
-            if isinstance(value, Formula):
-                raise ResourceError(f"the formula {value!s} is not text", f"Write {rule.example}")
-            text = Text.of(value)
-            known = self._known_text(text)
-            if known is not None and not re.fullmatch(rule.pattern, known):
+            return self.writer.argument(self._checked(value), kind)
+
+    def text(self, value: object, label: str, rule: TextRule) -> object:
+        def check(known: str) -> None:
+            if not re.fullmatch(rule.pattern, known):
                 raise ResourceError(f"{quote(known)} does not fit here", f"Write {rule.example}")
-            return self.writer.text(text, label, rule) if text.refs else value
 
-    def _known_text(self, text: Text) -> str | None:
-        """The text with defaults put in, if each of its values has one."""
-        values = {}
-        for ref in text.refs:
-            source = ValueSource.of(ref.name)
-            self._tree.check_size(self._op, source)
-            if known := self._tree.known_values(self._op, source):
-                values[ref.name] = known[0]
-        return text.fill(values, trim=True) if len(values) == len(set(text.refs)) else None
+        text = self.checked_text(value, label, check)
+        if text.refs:
+            return self.writer.text(text, rule)
+        return text.resolve() if isinstance(value, Formula) else value
 
-    def _checked(self, size: Size) -> Size:
+    def checked_text(self, value: object, label: str, check: Callable[[str], object]) -> TextFormula:
+        """Has `check` read each literal that the text may be, or else what its defaults make it."""
+        with blame(field=label):
+            text = self._checked(TextFormula(value, label))
+            for each in outcomes(text.formula):
+                known = {ref.name: self._known(ref) for ref in each.text.refs}
+                if all(known.values()) and not (known and text.formula.branches):
+                    check(each.text.trimmed({name: values[0] for name, values in known.items()}))
+        return text
+
+    def _checked(self, value: _Checked) -> _Checked:
         """Checks that its values can reach the step, and those that are already known."""
-        with blame(field=size.field.label):
-            for ref in size.refs:
+        with blame(field=value.field.label if isinstance(value, Size) else value.label):
+            for ref in value.refs:
                 self._tree.check_size(self._op, ValueSource.of(ref.name))
-            size.check_known(
-                lambda ref: self._tree.known_values(self._op, ValueSource.of(ref.name))
-            )
-        return size
+            value.check_known(self._known)
+        return value
+
+    def _known(self, ref: Ref) -> list[str]:
+        return self._tree.known_values(self._op, ValueSource.of(ref.name))
 
     def _key(self, resource: ResourceName) -> str | Tag:
         if isinstance(resource, str):
             return resource
-        with blame(field="gpu vendor"):
-            if (known := self._known_text(resource.text)) is not None:
-                gpu_resource(known)  # Refuses a bad default.
-        return self.writer.device(resource.text)
+        return self.writer.device(self.checked_text(resource.formula, "gpu vendor", gpu_resource))
 
     def _ceiling(self, grow: Grow, sizes: dict[Place, Size]) -> Size | None:
         memory = [size for place, size in sizes.items() if place.resource == "memory"]
@@ -183,12 +177,12 @@ class PodPatch:
                 )
         return ceiling
 
-    def _escaped(self, value: object) -> object:
+    def escaped(self, value: object) -> object:
         """A copy in which run-time text cannot change the structure of the patch."""
         if isinstance(value, dict):
-            return {self._escaped(key): self._escaped(item) for key, item in value.items()}
+            return {self.escaped(key): self.escaped(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._escaped(item) for item in value]
+            return [self.escaped(item) for item in value]
         if isinstance(value, str | dsl.PipelineParam) and is_run_time(value):
             return self.writer.data(Text.of(value))
         return value
@@ -216,12 +210,3 @@ def _refuse_step(value: object, field: Field) -> None:
     if isinstance(value, private.BaseOp):
         problem = f"the step {value.name} is not a size"
         raise ResourceError(problem, "Pass one of its outputs", field=field.label)
-
-
-def _run_time_integers(value: object) -> Iterator[tuple[JsonObject, str]]:
-    """The mapping and the key that hold each run-time integer of tolerations or an affinity."""
-    if isinstance(value, dict):
-        yield from ((value, key) for key in PATCHED_INTEGERS if is_run_time(value.get(key)))
-        value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        yield from _run_time_integers(item)

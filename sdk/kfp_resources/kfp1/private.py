@@ -45,6 +45,7 @@ V2_SPECS = _bridge, "_attach_v2_specs"  # Gone in 1.8.24.
 DATA_PASSING = _rewriter, "fix_big_data_passing"
 DATA_PASSING_COPY = _rewriter, "copy"
 PIPELINE_DECORATOR = find("dsl._pipeline"), "_pipeline_decorator_handler"
+GRAPH_ARGUMENT_TYPE = find("dsl._component"), "PipelineParam"
 BARE_OP_WARNING = ContainerOp, "_DISABLE_REUSABLE_COMPONENT_WARNING"
 
 # Attributes of an op.

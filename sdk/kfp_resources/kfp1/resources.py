@@ -9,8 +9,9 @@ from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.kfp1 import private
+from kfp_resources.kfp1.pod_patch import PodPatch
 from kfp_resources.kfp1.values import JsonObject, plain
-from kfp_resources.sizing.resources import SHM_PATH, Resources, resource_name
+from kfp_resources.sizing.resources import GPUS_VARIABLE, SHM_PATH, Resources, resource_name
 from kfp_resources.usage.identity import StepCall, identities
 
 _NOTHING = Resources()
@@ -68,13 +69,16 @@ def mount_shm(op: Any, size: object) -> None:
     op.add_volume({"emptyDir": {"medium": "Memory", "sizeLimit": size}, "name": name})
 
 
-def expose(container: JsonObject, resources: Resources) -> None:
-    """Has Kubernetes' downward API fill in the variables that tell a container its size."""
+def expose(container: JsonObject, resources: Resources, patch: PodPatch) -> None:
+    """Adds the variables that tell a container its size, from the downward API where it has one."""
     own = container.get("env", [])
-    variables = []
+    variables: list[JsonObject] = []
     for name, (place, divisor) in resources.exposed({str(each["name"]) for each in own}).items():
-        selector = {"resource": f"{place.section}.{place.resource}", "divisor": divisor}
-        variables.append({"name": name, "valueFrom": {"resourceFieldRef": selector}})
+        if name == GPUS_VARIABLE:
+            variables.append({"name": name, "value": patch.count(resources, place)})
+        else:
+            selector = {"resource": f"{place.section}.{place.resource}", "divisor": divisor}
+            variables.append({"name": name, "valueFrom": {"resourceFieldRef": selector}})
     container["env"] = [*variables, *own]
 
 

@@ -25,6 +25,7 @@ from kfp_resources.kfp1 import (
     v2_compatible,
     vertex,
 )
+from kfp_resources.kfp1.arguments import without_formulas
 from kfp_resources.kfp1.data_passing import prune_data_passing
 from kfp_resources.kfp1.values import leaves, misplaced_formula, plain
 from kfp_resources.sizing.formula import Formula
@@ -48,6 +49,7 @@ def compiling(v2: bool) -> Iterator[None]:
         (private.Container, "set_env_variable", _set_env_variable),
         (dsl.ResourceOp, "delete", _delete_resource),
         (Formula, "__str__", literals.formula_as_text),
+        (*private.GRAPH_ARGUMENT_TYPE, (dsl.PipelineParam, Formula)),
         *early_python.swaps(dsl.PipelineParam),
         *setters.swaps(),
         *loops.swaps(),
@@ -91,12 +93,10 @@ def _stock_compiler_error(feature: str, step: str | None) -> ResourceError:
 
 
 def _create_task(component_spec: Any, arguments: Mapping[str, Any], **rest: Any) -> Any:
-    for name, argument in arguments.items():
-        for leaf in leaves(plain(argument)):
-            if isinstance(leaf, Formula):
-                with blame(step=component_spec.name, field=f"input {name}"):
-                    raise misplaced_formula(leaf)
+    with blame(step=component_spec.name):
+        arguments, formulas = without_formulas(component_spec, arguments)
     op = private.create_task(component_spec, arguments, **rest)
+    op.formula_arguments = formulas
     if kfp.COMPILING_FOR_V2:
         with blame(step=op.name):
             v2_compatible.adopt(op, component_spec, arguments)

@@ -9,12 +9,13 @@ from typing import Any
 from kfp import dsl
 
 from kfp_resources.adapters.compiler import Options
-from kfp_resources.argo import tags
+from kfp_resources.argo import guards, retries, tags
 from kfp_resources.argo.tags import Tag, TagWriter
 from kfp_resources.errors import ResourceError
-from kfp_resources.kfp1 import literals, private, resources
-from kfp_resources.kfp1.data_passing import KEEP_INPUTS
+from kfp_resources.kfp1 import arguments, literals, private, resources
+from kfp_resources.kfp1.data_passing import GUARDS, KEEP_INPUTS
 from kfp_resources.kfp1.manifests import JsonText, Manifest
+from kfp_resources.kfp1.placement import PodPlacement
 from kfp_resources.kfp1.pod_patch import PodPatch
 from kfp_resources.kfp1.speedups import ComponentAnnotations
 from kfp_resources.kfp1.tree import Tree
@@ -38,7 +39,11 @@ _OTHER_FIELDS = ("affinity", "timeout", "display_name", *_RETRY_FIELDS)
 
 
 class StepWriter:
-    """Checks an op's sizes, gives its run-time values their tags, and has KFP write the rest."""
+    """Checks an op's sizes, gives its run-time values their tags, and has KFP write the rest.
+
+    Attributes:
+        outer_retries: The step's own retry strategy, if growth has taken its place.
+    """
 
     def __init__(
         self, op: Any, tree: Tree, wiring: Wiring, asked: Resources, options: Options
@@ -53,7 +58,10 @@ class StepWriter:
         self._fields = {name: plain(getattr(op, name), seen) for name in names}
         self._fixed = {ValueSource.of(each): value for each in seen if (value := fixed_value(each))}
         literals.check_op(op, self._fields)
-        self._size_inputs: set[str] = set()
+        self._formulas = arguments.formulas_of(op)
+        self._formula_inputs: dict[ValueSource, str] = {}
+        self.has_run_time_size = False
+        self.outer_retries: JsonObject | None = None
         self._patch = PodPatch(op, tree, TagWriter(self._size_input, options.guard))
 
     def template(self, components: ComponentAnnotations) -> JsonObject:
@@ -66,8 +74,10 @@ class StepWriter:
         for name, content in fields.get("artifact_arguments", {}).items():
             if isinstance(content, JsonText):
                 fields["artifact_arguments"][name] = content.with_tags(self._patch)
-        self._guard_retries(grow)
+        self._guard_retries()
         self._fill_patch()
+        for source, (formula, kind, label) in self._formulas.items():
+            self._formula_inputs[source] = self._patch.argument(formula, kind, label)
         patch = self._patch_text()
 
         for source in map(ValueSource.of, private.declared_inputs(op)):
@@ -84,12 +94,12 @@ class StepWriter:
         self._declare_inputs(template)
         if patch:
             template["podSpecPatch"] = patch
-        if checks := self._patch.writer.checks():
-            template["timeout"] = checks
+        if reason := self._patch.writer.reason():
+            template["timeout"] = f"{{{{={reason}}}}}"
         if grow:
-            template["retryStrategy"] = _retry_on_kill(grow)
-        if formulas := self._patch.writer.formulas:
-            annotations[tags.FORMULAS_ANNOTATION] = json.dumps(formulas, separators=(",", ":"))
+            self._grow(template, grow)
+        if notes := self._patch.notes:
+            annotations[tags.NOTES_ANNOTATION] = json.dumps(notes, separators=(",", ":"))
         if manifest:
             template["resource"]["manifest"] = manifest.finish(template["resource"]["manifest"])
             if manifest.is_sized:  # KFP's cache key leaves the manifest out.
@@ -103,7 +113,7 @@ class StepWriter:
         fields, patch = self._fields, self._patch
         if main := fields.get(private.CONTAINER):
             if self._asked.expose:
-                resources.expose(main, self._asked)
+                resources.expose(main, self._asked, patch)
             patch.container(main, self._asked, "containers")
         for name, pod_list in (("sidecars", "containers"), ("init_containers", "initContainers")):
             for container in fields[name]:
@@ -111,48 +121,50 @@ class StepWriter:
                 patch.container(container, asked, pod_list)
         for volume in fields["volumes"]:
             patch.volume(volume)
-        fields["node_selector"] = patch.node_selector(fields["node_selector"])
-        for name in ("tolerations", "affinity"):
-            fields[name] = fields[name] and patch.placement(name, fields[name])
+        placement = PodPlacement(patch, self._asked)
+        fields["node_selector"] = placement.node_selector(fields["node_selector"])
+        fields["tolerations"] = placement.tolerations(fields["tolerations"])
+        fields["affinity"] = placement.affinity(fields["affinity"])
         fields["timeout"] = patch.timeout(fields["timeout"])
 
-    def _guard_retries(self, grow: Grow | None) -> None:
-        fields, patch = self._fields, self._patch
-        policy = self._op.retry_policy
-        given = [name for name in _RETRY_FIELDS if not _is_empty(fields[name])]
-        if grow and self._tree.v2:
+    def _grow(self, template: JsonObject, grow: Grow) -> None:
+        if self._tree.v2:
             warnings.warn(
                 f"step '{self._op.name}', on_oom: KFP's launcher exits 1 when only the program"
-                " under it is killed. In v2-compatible mode growth therefore needs nodes that kill"
-                " the whole container, as cgroup v2 does from Kubernetes 1.28.",
+                " under it is killed. In v2-compatible mode growth therefore needs Argo 3.5, or"
+                " nodes that kill the whole container, as cgroup v2 does from Kubernetes 1.28.",
                 stacklevel=2,
             )
-        if grow and (given or policy):
-            raise ResourceError(
-                "it cannot go with set_retry: Argo keeps one count of retries, so other failures"
-                " would grow the memory too",
-                "Remove one of the two",
-                field="on_oom",
-            )
-        for name in given:
+        self.outer_retries = template.get("retryStrategy")
+        template["retryStrategy"] = retries.on_kill(grow)
+        if self.outer_retries:
+            template[KEEP_INPUTS].append(json.dumps(self.outer_retries))
+            if reason := self._patch.writer.reason():  # A refused step is not tried again.
+                self.outer_retries["expression"] = f"{{{{={reason} == ''}}}}"
+
+    def _guard_retries(self) -> None:
+        fields, patch = self._fields, self._patch
+        for name in (name for name in _RETRY_FIELDS if not _is_empty(fields[name])):
             label = "retry count" if name == "num_retries" else name.replace("_", " ")
             if name.endswith("duration"):
-                value = patch.text(fields[name], label, tags.DURATION)
+                value = patch.text(fields[name], label, guards.DURATION)
             else:
                 value = patch.integer(fields[name], whole_field(label), bare=False)
             fields[name] = value.text if isinstance(value, Tag) else value
 
     def _separate_files(self) -> None:
         """KFP names a file after its source, and Argo refuses two of one name."""
-        arguments, seen = self._fields.get("artifact_arguments", {}), set()
-        for name in sorted(arguments.keys() & vars(self._op).get("input_artifact_paths", {})):
-            if PLACEHOLDER.fullmatch(str(arguments[name])):
-                source = ValueSource.of(arguments[name])
-                if self._op not in self._tree.parents:  # KFP makes no files for an exit task.
-                    arguments[name] = source.workflow_tag
+        files, seen = self._fields.get("artifact_arguments", {}), set()
+        for name in sorted(files.keys() & vars(self._op).get("input_artifact_paths", {})):
+            if PLACEHOLDER.fullmatch(str(files[name])):
+                source = ValueSource.of(files[name])
+                if source in self._formula_inputs:  # For a plain tag KFP would look for a file.
+                    files[name] = f"{{{{=inputs.parameters.{self._formula_inputs[source]}}}}}"
+                elif self._op not in self._tree.parents:  # KFP makes no files for an exit task.
+                    files[name] = source.workflow_tag
                 elif source in seen:
                     repeated = self._wiring.repeat(self._op, source)
-                    arguments[name] = f"{{{{inputs.parameters.{repeated}}}}}"
+                    files[name] = f"{{{{inputs.parameters.{repeated}}}}}"
                 seen.add(source)
 
     def _patch_text(self) -> str:
@@ -165,9 +177,13 @@ class StepWriter:
         if parameters:
             parameters.sort(key=lambda parameter: parameter["name"])
             template["inputs"] = {"parameters": parameters, **template.get("inputs", {})}
-        template[KEEP_INPUTS] = [f"{{{{inputs.parameters.{name}}}}}" for name in self._size_inputs]
+        writer = self._patch.writer
+        template[KEEP_INPUTS] = [f"{{{{inputs.parameters.{x}}}}}" for x in writer.read_directly]
+        template[GUARDS] = writer.guards
 
     def _input(self, source: ValueSource) -> str:
+        if source in self._formula_inputs:
+            return self._formula_inputs[source]
         if source in self._fixed:
             return source.argo_name
         self._tree.check_use(self._op, source)
@@ -177,9 +193,8 @@ class StepWriter:
         source = ValueSource.of(ref.name)
         if value := fixed_value(ref.origin):
             self._fixed[source] = value
-        name = self._input(source)
-        self._size_inputs.add(name)
-        return name
+        self.has_run_time_size = True
+        return self._input(source)
 
     def _plain_tag(self, source: ValueSource) -> str:
         return f"{{{{inputs.parameters.{self._input(source)}}}}}"
@@ -187,8 +202,3 @@ class StepWriter:
 
 def _is_empty(value: object) -> bool:
     return type(value) in _PLAIN_TYPES and not value
-
-
-def _retry_on_kill(grow: Grow) -> JsonObject:
-    # The policy is written out because KFP 2.17's Argo would default it to OnError.
-    return {"limit": grow.retries, "retryPolicy": "OnFailure", "expression": tags.RETRY_ON_KILL}

@@ -132,6 +132,6 @@ def fill(value: object, tag: Callable[[ValueSource], str]) -> Any:
 
 def misplaced_formula(formula: Formula) -> ResourceError:
     return ResourceError(
-        f"the formula {formula!s} is used where no size goes",
-        "A step can read its own size: see set_resources(..., expose=True)",
+        f"the formula {formula!s} is used where it cannot be worked out",
+        "Use it as a size, or pass it as a whole argument of a component",
     )

@@ -15,6 +15,7 @@ from kfp_resources.kfp1.loops import Loop, loop_of
 from kfp_resources.kfp1.naming import group_name
 from kfp_resources.kfp1.tree import Node, Tree, literal_values
 from kfp_resources.kfp1.values import JsonObject, ValueSource, fill, fixed_value
+from kfp_resources.sizing.formula import Formula
 
 
 class Wiring:
@@ -219,7 +220,16 @@ def _rebinding(call: Node) -> dict[ValueSource, ValueSource]:
     """What a recursive call passes in place of each value that its graph was first given."""
     rebinding: dict[ValueSource, ValueSource] = {}
     for name, first in call.recursive_ref.arguments.items():
-        old, new = ValueSource.of(first), ValueSource.of(call.arguments.get(name, first))
+        again = call.arguments.get(name, first)
+        if isinstance(first, Formula) or isinstance(again, Formula):
+            if again is first:
+                continue
+            raise ResourceError(
+                f"a recursive call cannot change {name} to or from a formula",
+                "Pass the formula to a step that outputs it, and pass that output on",
+                step=group_name(call.recursive_ref),
+            )
+        old, new = ValueSource.of(first), ValueSource.of(again)
         if rebinding.setdefault(old, new) != new:
             raise ResourceError(
                 f"{old} is passed for two arguments that the recursive call then tells apart",
