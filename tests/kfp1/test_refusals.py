@@ -92,7 +92,6 @@ def test_a_spelling_as_a_literal_and_as_a_default(resource, typed, means):
         (lambda t, n: set_resources(t, memory="2Gi", on_oom=Grow(factor=1)), "on_oom factor: 1"),
         (lambda t, n: set_resources(t, memory="2Gi", on_oom=Grow(retries=n)), "on_oom retries"),
         (lambda t, n: set_resources(t.set_retry(2), memory="2Gi", on_oom=Grow()), "with set_retry"),
-        (lambda t, n: set_resources(t, memory="2Gi", on_oom=Grow()).set_retry(2), "with set_retry"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*on_oom")
@@ -107,7 +106,17 @@ def test_bad_sizes(size, expected, mode):
 
 @pytest.mark.parametrize(
     "misuse",
-    [bool, int, lambda f: f > 1, lambda f: f == 1, lambda f: f"{f}Gi", lambda f: f // 2, train],
+    [
+        *(
+            bool,
+            int,
+            lambda f: bool(f > 1),
+            lambda f: max(f, 1),
+            lambda f: f"{f}Gi",
+            lambda f: f // 2,
+        ),
+        *(lambda f: train([f]), lambda f: train().add_pod_label("size", f)),
+    ],
 )
 def test_a_formula_has_no_value_at_compile_time(misuse):
     def pipeline(n: int):

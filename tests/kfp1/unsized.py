@@ -81,7 +81,7 @@ def python_components(rows: int = 3):
     written = components.create_component_from_func(_write)(rows)
     read = components.create_component_from_func(_read, packages_to_install=["six"])
     with dsl.Condition(rows > 1):
-        read(written.outputs["data"], {"a": [1]}, True, written.outputs["share"])
+        read(written.outputs["data"], '{"a": [1]}', True, written.outputs["share"])
 
 
 def placeholders():

@@ -1,16 +1,17 @@
 """One grammar: Python's reading and the emitted guard agree on any text."""
 
+import json
 import math
+import re
 from fractions import Fraction
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kfp_resources.argo.tags import TagWriter
+from kfp_resources.argo.guards import IN_JSON_STRING, REASON, Builder
 from kfp_resources.errors import ResourceError
-from kfp_resources.plan.argo.tags import substitute
-from kfp_resources.plan.values import Value
+from kfp_resources.plan.argo.expressions import evaluate
 from kfp_resources.sizing.fields import resource_field, whole_field
 from kfp_resources.sizing.formula import quantity
 from kfp_resources.sizing.rules import parse_quantity
@@ -38,10 +39,10 @@ def ref(name):
 def both_readings(formula, field, values):
     """What Python and what the guard make of a size; None for a refusal."""
     size = Size(formula, field)
-    tags = TagWriter(lambda each: each.name, guard=True)
-    scope = {f"inputs.parameters.{k}": Value("parameter", k, v) for k, v in values.items()}
-    guarded = parse_quantity(substitute(tags.size(size).text, scope))
-    reason = substitute(tags.checks().text, scope)
+    guard = Builder(lambda each: each.name, {}).size(size, IN_JSON_STRING)
+    result = evaluate(guard.expression, tuple(values[name] for name in guard.operands))
+    guarded = parse_quantity(json.loads(f'{{"size": "{result}"}}')["size"])
+    reason = "".join(re.findall(REASON, result))
     assert bool(reason) == (guarded < 0)
     assert not set(reason) & set('"\\{\n')
     try:
@@ -82,11 +83,12 @@ def test_a_formatted_size_reads_back(amount):
     assert FIELDS[3].read(text) == parse_quantity(text) == amount
 
 
-def test_random_formulas_are_exact():
+@pytest.mark.parametrize("choices", [False, True])
+def test_random_formulas_are_exact(choices):
     operands = {name: ref(name) for name in random_formulas.PARAMETERS}
     refused = 0
     for seed in range(400):
-        resource, build, limit = random_formulas.draw(seed)
+        resource, build, limit = random_formulas.draw(seed, choices=choices)
         field = resource_field(resource, "limits")
         readings = both_readings(build(operands), field, random_formulas.PARAMETERS)
         assert readings == (limit, limit), f"seed {seed}: {build(operands)!r}"

@@ -36,8 +36,8 @@ class Refusal(NamedTuple):
     after: str = ""
 
     def around(self, reason: str) -> str:
-        pieces = [self.before and string(self.before), reason, self.after and string(self.after)]
-        return syntax.concatenation(filter(None, pieces))
+        before, after = (text and string(text) for text in self)
+        return syntax.concatenation(before, reason, after)
 
 
 # Argo reads a patch before it looks for a reason, so a refused size must leave a readable one.
@@ -132,6 +132,8 @@ class Builder:
     def from_text(self, text: TextFormula, body: str = "#") -> Guard:
         """What a body makes of the text, unchecked."""
         self._note_formula(text.formula)
+        if "formula" in self._note:
+            self._note.setdefault("kind", "string")
         return self._guard(expressions.text(text.term, self._variable).then(body))
 
     def _amount(self, size: Size) -> tuple[Chain, str, str]:
@@ -150,7 +152,10 @@ class Builder:
         if not size.refs:
             return f"[{syntax.number(size.amount())}, '']"
         amount, place, reason = self._amount(size)
-        allowed, good = expressions.in_range(size.field, place), expressions.lowered(size.field, place)
+        allowed, good = (
+            expressions.in_range(size.field, place),
+            expressions.lowered(size.field, place),
+        )
         return str(amount.then(f"[{good}, {allowed} ? '' : {reason}]"))
 
     def _reason(self, label: str, term: Term | TextTerm, otherwise: str) -> str:

@@ -81,7 +81,9 @@ class Hoisting:
             if self._is_known_outside(outer, dag):
                 if outer not in self._inputs[dag]:
                     self._supply(dag, input_name(len(self._inputs[dag])), outer)
-                self._values[dag, task["name"], name] = f"{{{{{_INPUT}{self._inputs[dag][outer]}}}}}"
+                self._values[dag, task["name"], name] = (
+                    f"{{{{{_INPUT}{self._inputs[dag][outer]}}}}}"
+                )
             else:
                 self._values[dag, task["name"], name] = outer
 

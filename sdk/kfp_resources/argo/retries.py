@@ -13,6 +13,8 @@ Json = dict[str, Any]
 # If only a child process is killed, the exit code is its parent's. Argo tells the reason from 3.5,
 # in a field that an older one would fail to find by name.
 RETRY_ON_KILL = "lastRetry.exitCode == '137' || toJson(lastRetry) contains 'OOMKilled'"
+# Names the step that a DAG is only there to retry.
+RETRIES_ANNOTATION = "kfp-resources/retries"
 
 
 def on_kill(grow: Grow) -> Json:
@@ -33,15 +35,16 @@ def nest(spec: Json, step: str, name: str, strategy: Json) -> None:
     if spec.get("onExit") == step:
         spec["onExit"] = name
 
-    task = {"name": step, "template": step}
-    outer = {"name": name, "dag": {"tasks": [task]}}
+    task: Json = {"name": step, "template": step}
+    annotations = {RETRIES_ANNOTATION: step}
+    outer: Json = {"name": name, "metadata": {"annotations": annotations}, "dag": {"tasks": [task]}}
     outer["retryStrategy"] = {"retryPolicy": "OnFailure", **strategy}
     if inputs := _handed_on(inner):
         outer["inputs"], task["arguments"] = inputs
     if outputs := _handed_back(inner):
         outer["outputs"] = outputs
     if notes := inner["metadata"].get("annotations", {}).pop(GUARDS_ANNOTATION, None):
-        outer["metadata"] = {"annotations": {GUARDS_ANNOTATION: notes}}
+        annotations[GUARDS_ANNOTATION] = notes
     spec["templates"].append(outer)
 
 
@@ -51,7 +54,9 @@ def _handed_on(step: Json) -> tuple[Json, Json] | None:
     if parameters := step.get("inputs", {}).get("parameters"):
         inputs["parameters"] = copy.deepcopy(parameters)
         names = [each["name"] for each in parameters]
-        arguments["parameters"] = [{"name": n, "value": _tag("inputs.parameters", n)} for n in names]
+        arguments["parameters"] = [
+            {"name": n, "value": _tag("inputs.parameters", n)} for n in names
+        ]
         step["inputs"]["parameters"] = [{"name": name} for name in names]
     if names := [x["name"] for x in step.get("inputs", {}).get("artifacts", []) if "raw" not in x]:
         inputs["artifacts"] = [{"name": name} for name in names]

@@ -20,10 +20,8 @@ def warn_if_large(workflow: dict[str, Any], yaml_length: int) -> None:
     if yaml_length < _LONGEST_TEMPLATE / 2:
         return
     templates = workflow["spec"]["templates"]
-    sizes = {template["name"]: _stored_size(template) for template in templates}
-    total = sum(sizes.values()) + _stored_size(
-        [workflow["metadata"], workflow["spec"]["arguments"]]
-    )
+    sizes = {template["name"]: stored_size(template) for template in templates}
+    total = sum(sizes.values()) + stored_size([workflow["metadata"], workflow["spec"]["arguments"]])
     steps = [template["name"] for template in templates if "dag" not in template]
     for name in (name for name in steps if sizes[name] > _LONGEST_TEMPLATE):
         warnings.warn(
@@ -46,5 +44,5 @@ def warn_if_large(workflow: dict[str, Any], yaml_length: int) -> None:
     )
 
 
-def _stored_size(value: object) -> int:
+def stored_size(value: object) -> int:
     return len(json.dumps(value, separators=(",", ":")))

@@ -52,9 +52,13 @@ def is_string(expression: str) -> bool:
     return expression.startswith("'")
 
 
-def concatenation(pieces: Iterable[str]) -> str:
-    """Expressions added up, with neighbouring literals as one."""
-    return " + ".join(pieces).replace("' + '", "")
+def concatenation(*pieces: str) -> str:
+    """Expressions added up, with literals that meet as one."""
+    whole = ""
+    for piece in filter(None, pieces):
+        meets = whole.endswith("'") and is_string(piece)
+        whole = whole[:-1] + piece[1:] if meets else " + ".join(filter(None, (whole, piece)))
+    return whole
 
 
 def matches(pattern: str) -> str:
@@ -70,7 +74,7 @@ def parameter(name: str) -> str:
 
 
 def variable(name: str) -> str:
-    """What reads a variable such as ``tasks.a-b.outputs.parameters.c``. A literal stays as it is."""
+    """What reads a variable such as ``tasks.a-b.outputs.parameters.c``. A literal is kept."""
     if is_string(name):
         return name
     words = name.split(".")

@@ -124,13 +124,16 @@ class TagWriter:
 
     def more(self, text: TextFormula, additions: Mapping[str, Any], after_others: bool) -> More:
         """The items of the list or dict that `additions` has for the text, if it has one."""
+        is_dict = any(isinstance(items, dict) for items in additions.values())
         comma = "," if after_others else ""
         rows = [
             f"# == {syntax.string(key)} ? {syntax.string(comma + to_json(items)[1:-1])}"
             for key, items in additions.items()
             if items
         ]
-        guard = self._builder(more=True).from_text(text, " : ".join([*rows, "''"]))
+        guard = self._builder(more="entries" if is_dict else "items").from_text(
+            text, " : ".join([*rows, "''"])
+        )
         return More(_input(self._take(guard, checked=False), bare=True))
 
     def argument(self, value: Size | ExactNumber | TextFormula, kind: str) -> str:

@@ -68,7 +68,7 @@ def operand(value: object, caller: str) -> object:
     return value.output if isinstance(value, private.BaseOp) else value
 
 
-def size_of(artifact: object, image: str) -> Any:
+def size_of(artifact: object, image: str | None) -> Any:
     if isinstance(artifact, private.BaseOp):
         artifact = artifact.output
     if not _is_file(artifact):
@@ -77,8 +77,8 @@ def size_of(artifact: object, image: str) -> Any:
             "Pass the output of a step that writes the data, or have a step output its size",
             field="size_of",
         )
-    op = _size_of_component(image)(artifact)
-    op.takes_helper_image = image == DEFAULT_IMAGE
+    op = _size_of_component(image or DEFAULT_IMAGE)(artifact)
+    op.takes_helper_image = image is None
     return op
 
 

@@ -38,7 +38,9 @@ def without_formulas(component: Any, given: Mapping[str, Any]) -> tuple[dict[str
         if isinstance(value, Formula):
             kind = _KINDS.get(type_name(port.type), "string")
             if (meant := argument(value, kind, label)).refs:
-                stand_in = dsl.PipelineParam(f"formula-{len(formulas)}", "kfp-resources", None, port.type)
+                stand_in = dsl.PipelineParam(
+                    f"formula-{len(formulas)}", "kfp-resources", None, port.type
+                )
                 formulas[ValueSource.of(stand_in)] = FormulaArgument(value, kind, label)
             arguments[port.name] = stand_in if meant.refs else meant.resolve()
         elif inner := [leaf for leaf in leaves(plain(value)) if isinstance(leaf, Formula)]:

@@ -28,7 +28,6 @@ from kfp_resources.kfp1 import (
     speedups,
     v2_compatible,
 )
-from kfp_resources.kfp1.data_passing import KEEP_INPUTS
 from kfp_resources.kfp1.job_step import prepare_job
 from kfp_resources.kfp1.steps import StepWriter
 from kfp_resources.kfp1.tree import Tree

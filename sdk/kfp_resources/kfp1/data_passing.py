@@ -31,6 +31,8 @@ def prune_data_passing(workflow: JsonObject) -> JsonObject:
     by_name = {template["name"]: template for template in pruned["spec"]["templates"]}
 
     for template in by_name.values():
+        if "resource" in template and guards[template["name"]]:
+            _drop_unused_inputs(template)
         template.pop(KEEP_INPUTS, None)
         if "dag" in template:
             for task in template["dag"]["tasks"]:
@@ -41,6 +43,13 @@ def prune_data_passing(workflow: JsonObject) -> JsonObject:
                 _restore(output.get("from") or output["valueFrom"]["parameter"], by_name, declared)
     hoisting.write(pruned["spec"]["templates"])
     return pruned
+
+
+def _drop_unused_inputs(template: JsonObject) -> None:
+    """The pass prunes a resource step's arguments, but not its inputs."""
+    text, inputs = str(template), template["inputs"]
+    tag = "{{{{inputs.parameters.{name}}}}}"
+    inputs["parameters"] = [each for each in inputs["parameters"] if tag.format(**each) in text]
 
 
 def _restore(tag: str, templates: JsonObject, declared: JsonObject) -> None:

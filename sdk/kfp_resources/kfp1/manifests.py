@@ -14,9 +14,11 @@ from kfp_resources.argo.tags import Tag
 from kfp_resources.errors import blame
 from kfp_resources.files.writing import is_misread_by_go
 from kfp_resources.kfp1.pod_patch import PodPatch, as_typed
+from kfp_resources.kfp1.resources import of_container
 from kfp_resources.kfp1.values import is_run_time
-from kfp_resources.sizing.fields import whole_field
+from kfp_resources.sizing.fields import under_ceiling, whole_field
 from kfp_resources.sizing.formula import Formula
+from kfp_resources.sizing.policy import Policy
 from kfp_resources.sizing.text import Text
 
 _TOKEN = "kfp-resources-token-{}-"
@@ -52,8 +54,10 @@ class Manifest:
         data: The manifest, with a token in place of each tag.
     """
 
-    def __init__(self, op: Any, manifest: object, patch: PodPatch) -> None:
+    def __init__(self, op: Any, manifest: object, patch: PodPatch, policy: Policy) -> None:
         self._op = op
+        # A policy covers the containers that we write, and not those of a user's own manifest.
+        self._policy = policy if isinstance(op, DataResourceOp) else Policy()
         self._patch = patch
         self._texts: list[str] = []
         self._kind = str(manifest.get("kind")) if isinstance(manifest, dict) else ""
@@ -69,6 +73,10 @@ class Manifest:
 
     def _with_sizes(self, value: object, path: Path) -> object:
         if isinstance(value, dict):
+            if path[-3::2] == ("containers", "resources") and self._policy != Policy():
+                asked = self._policy.apply(of_container({"resources": value}))
+                sections = {"requests": dict(asked.requests), "limits": dict(asked.limits)}
+                value = {name: sizes for name, sizes in sections.items() if sizes}
             return {key: self._with_sizes(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._with_sizes(item, (*path, i)) for i, item in enumerate(value)]
@@ -81,8 +89,11 @@ class Manifest:
         field = field_at(self._kind, path)
         if field is None:
             return value
+        is_resource = path[-2:-1] in (("limits",), ("requests",))
+        if is_resource:
+            field = under_ceiling(field, path[-1], self._policy.ceiling.get(path[-1]))
         size = self._patch.size(value, field)
-        is_count = field.whole and path[-2:-1] not in (("limits",), ("requests",))
+        is_count = field.whole and not is_resource
         if not size.refs:
             return size.amount() if is_count else as_typed(value, size)
         with blame(field=field.label):

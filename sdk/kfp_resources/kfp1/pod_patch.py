@@ -8,24 +8,22 @@ from typing import Any, TypeVar
 
 from kfp import dsl
 
-from kfp_resources.argo import tags
-from kfp_resources.argo.manifests import claim_field
 from kfp_resources.argo.guards import TextRule
+from kfp_resources.argo.manifests import claim_field
 from kfp_resources.argo.tags import Tag, TagWriter
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.kfp1 import private
-from kfp_resources.kfp1.literals import PATCHED_INTEGERS
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import JsonObject, ValueSource, is_run_time
+from kfp_resources.sizing.arguments import ExactNumber, InputKind, TextFormula, argument
 from kfp_resources.sizing.fields import Field, volume_field, whole_field
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.growth import CEILING, Grow
 from kfp_resources.sizing.names import gpu_resource
+from kfp_resources.sizing.outcomes import outcomes
 from kfp_resources.sizing.resources import Place, ResourceName, Resources
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
-from kfp_resources.sizing.outcomes import outcomes
-from kfp_resources.sizing.arguments import ExactNumber, InputKind, TextFormula, argument
 
 _SECTIONS = ("limits", "requests")
 _Checked = TypeVar("_Checked", bound=Size | ExactNumber | TextFormula)
@@ -104,7 +102,9 @@ class PodPatch:
         self.spec["activeDeadlineSeconds"] = value
         return None
 
-    def integer(self, value: object, field: Field, *, bare: bool = True, in_yaml: bool = False) -> Any:
+    def integer(
+        self, value: object, field: Field, *, bare: bool = True, in_yaml: bool = False
+    ) -> Any:
         size = self.size(value, field)
         with blame(field=field.label):
             if size.refs:
@@ -135,7 +135,9 @@ class PodPatch:
             return self.writer.text(text, rule)
         return text.resolve() if isinstance(value, Formula) else value
 
-    def checked_text(self, value: object, label: str, check: Callable[[str], object]) -> TextFormula:
+    def checked_text(
+        self, value: object, label: str, check: Callable[[str], object]
+    ) -> TextFormula:
         """Has `check` read each literal that the text may be, or else what its defaults make it."""
         with blame(field=label):
             text = self._checked(TextFormula(value, label))

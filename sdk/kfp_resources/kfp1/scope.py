@@ -27,7 +27,6 @@ from kfp_resources.kfp1 import (
 )
 from kfp_resources.kfp1.arguments import without_formulas
 from kfp_resources.kfp1.data_passing import prune_data_passing
-from kfp_resources.kfp1.values import leaves, misplaced_formula, plain
 from kfp_resources.sizing.formula import Formula
 
 # KFP keeps the pipeline that is being built in globals, and our swaps are process-wide too.

@@ -11,7 +11,6 @@ from kfp import dsl
 from kfp_resources.adapters.compiler import Options
 from kfp_resources.argo import guards, retries, tags
 from kfp_resources.argo.tags import Tag, TagWriter
-from kfp_resources.errors import ResourceError
 from kfp_resources.kfp1 import arguments, literals, private, resources
 from kfp_resources.kfp1.data_passing import GUARDS, KEEP_INPUTS
 from kfp_resources.kfp1.manifests import JsonText, Manifest
@@ -69,7 +68,7 @@ class StepWriter:
         grow = self._asked.on_oom
         manifest = None
         if isinstance(op, dsl.ResourceOp):
-            manifest = Manifest(op, fields["k8s_resource"], self._patch)
+            manifest = Manifest(op, fields["k8s_resource"], self._patch, self._options.policy)
             fields["k8s_resource"] = manifest.data
         for name, content in fields.get("artifact_arguments", {}).items():
             if isinstance(content, JsonText):

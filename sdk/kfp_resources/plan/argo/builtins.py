@@ -6,15 +6,17 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Context, Decimal
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from kfp_resources.sizing.grammar import GAP, GAP_IN_PYTHON
 from kfp_resources.sizing.text import WHITE_SPACE
 
 _LONGEST_TEXT = 2**22
+_MOST_PIECES = 2**17
 _EXACT = Context(prec=40)  # Two doubles have 34 digits between them.
 
 
@@ -51,17 +53,37 @@ def _multiply_decimals(a: str | float, b: str | float) -> float:
     return float(_EXACT.multiply(Decimal(repr(float(a))), Decimal(repr(float(b)))))
 
 
+def _from_json(text: str) -> object:
+    try:
+        return json.loads(text, parse_int=float, parse_constant=int)
+    except ValueError:
+        return None
+
+
 def _to_json(value: Any) -> str:
-    if isinstance(value, float):
-        if value == 0 or 1e-6 <= abs(value) < 1e21:
-            return f"{Decimal(repr(value)).normalize(_EXACT):f}"
-        return repr(value).replace("e-0", "e-")
-    if isinstance(value, list) and not all(isinstance(item, str) for item in value):
-        raise TypeError
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    if len(text) > _LONGEST_TEXT:
+    pieces = list(islice(_json_pieces(value), _MOST_PIECES))
+    if len(pieces) == _MOST_PIECES or sum(map(len, pieces)) > _LONGEST_TEXT:
         raise OverflowError
-    return re.sub("[<>&\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", text)
+    return re.sub("[<>&\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", "".join(pieces))
+
+
+def _json_pieces(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        brackets = "{}" if isinstance(value, dict) else "[]"
+        yield brackets[0]
+        for i, item in enumerate(sorted(value) if isinstance(value, dict) else value):
+            yield "," if i else ""
+            yield from _json_pieces(item)
+            if isinstance(value, dict):
+                yield ":"
+                yield from _json_pieces(value[item])
+        yield brackets[1]
+    elif not isinstance(value, float):
+        yield json.dumps(value, ensure_ascii=False)
+    elif value == 0 or 1e-6 <= abs(value) < 1e21:
+        yield f"{Decimal(repr(value)).normalize(_EXACT):f}"
+    else:
+        yield repr(value).replace("e-0", "e-")
 
 
 OPERATORS: Mapping[str, Callable[[Any, Any], Any]] = {
@@ -72,6 +94,7 @@ OPERATORS: Mapping[str, Callable[[Any, Any], Any]] = {
     "%": lambda a, b: int(a) % int(b),
     "**": math.pow,
     "==": operator.eq,
+    "!=": operator.ne,
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
@@ -79,6 +102,7 @@ OPERATORS: Mapping[str, Callable[[Any, Any], Any]] = {
     "[]": operator.getitem,
     "in": lambda item, items: item in items,
     "matches": lambda text, pattern: bool(_regex(pattern).search(text)),
+    "contains": operator.contains,
     "endsWith": str.endswith,
 }
 
@@ -88,11 +112,14 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "len": len,
     "toJson": _to_json,
     "sprig.ceil": lambda x: float(math.ceil(x)) if math.isfinite(x) else x,
+    "sprig.fromJson": _from_json,
+    "sprig.kindIs": lambda kind, value: isinstance(value, {"map": dict, "string": str}[kind]),
     "sprig.lower": str.lower,
     "sprig.min": min,
     "sprig.minf": lambda a, b: math.nan if math.isnan(a + b) else min(a, b),
     "sprig.mulf": _multiply_decimals,
     "sprig.regexFind": _regex_find,
+    "sprig.regexMatch": lambda pattern, text: bool(_regex(pattern).search(text)),
     "sprig.regexReplaceAll": _regex_remove,
     "sprig.toString": lambda whole: str(operator.index(whole)),
     "sprig.trim": lambda text: text.strip(WHITE_SPACE),

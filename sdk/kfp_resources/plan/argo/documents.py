@@ -11,6 +11,7 @@ from typing import Any
 from kfp_resources.argo.manifests import Path
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import parse_document
+from kfp_resources.plan.argo.guarded import Guarded
 from kfp_resources.plan.argo.tags import ResolvedTag, resolve, split_tags
 from kfp_resources.plan.settings import leaves
 from kfp_resources.plan.values import Scope, is_unknown, join
@@ -35,7 +36,7 @@ class Document:
         self, text: str, name: str, scope: Scope, is_needed: Callable[[Path], object]
     ) -> None:
         self._name = name
-        self._pieces = split_tags(text)
+        self._pieces = _with_more_items(split_tags(text), scope)
         sources = {_STAND_IN.format(i): tag for i, tag in enumerate(self._pieces[1::2])}
         self._pieces[1::2] = sources
         self._parsed, places = _survey("".join(self._pieces) if sources else "{}", name)
@@ -57,6 +58,17 @@ class Document:
         pieces[1::2] = [k if k in pending else tag.text for k, tag in self._resolved.items()]
         data = _parse(join(pieces), f"{self._name}, with its values put in,")
         return _put_back(data, pending) if pending else data
+
+
+def _with_more_items(pieces: list[str], scope: Scope) -> list[str]:
+    """Puts in what a guard adds to a list or a dict, since nothing can stand in for that."""
+    for i in reversed(range(1, len(pieces), 2)):
+        value = scope.get(pieces[i])
+        if isinstance(value, Guarded) and value.noted.get("more"):
+            items = value.read(needed=True)
+            known = "" if is_unknown(items) else items
+            pieces[i - 1 : i + 2] = [pieces[i - 1] + known + pieces[i + 1]]
+    return pieces
 
 
 def _put_back(data: object, tags: Mapping[str, ResolvedTag]) -> Any:

@@ -12,22 +12,22 @@ from functools import lru_cache
 from typing import Any
 
 from kfp_resources.plan.argo.builtins import FUNCTIONS, OPERATORS
+from kfp_resources.plan.values import is_unknown
 
-_INPUT = re.compile(r"inputs\.parameters\['([^']*)'\]")
+_VARIABLE = re.compile(
+    r"(?:inputs|workflow|tasks\['[^']*'\]\.outputs)\.parameters(?:\['[^']*'\]|\._[0-9]+)"
+)
 _RETRIES = re.compile(r"retries(?=\), [0-9]+\)\]$)")  # At the end, so not inside a string.
-# How our compiler's expressions open. Any other may use a part of the language that we lack.
-GUARD_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ")
-_OUR_OPENINGS = (*GUARD_OPENINGS, "sprig.regexReplaceAll('^.|.$'")  # It escapes text for JSON.
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>[0-9]+(?:[.][0-9]+)?(?:e[-+]?[0-9]+)?)
     |(?P<string>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")
-    |(?P<word>\$[0-9]+|[A-Za-z][A-Za-z.]*|\*\*|[<>=]=|&&|\|\||\S))""",
+    |(?P<word>\$[0-9]+|[A-Za-z][A-Za-z.]*|\*\*|[<>=!]=|&&|\|\||\S))""",
     re.VERBOSE | re.DOTALL,
 )
 _PRECEDENCE = {
     "||": 1,
     "&&": 2,
-    **dict.fromkeys(["==", "<", "<=", ">", ">=", "in", "matches", "endsWith"], 3),
+    **dict.fromkeys(["==", "!=", "<", "<=", ">", ">=", "in", "matches", "contains", "endsWith"], 3),
     "+": 4,
     "-": 4,
     "*": 5,
@@ -44,10 +44,19 @@ class UnsupportedExpression(Exception):
     """Not an expression that our compiler writes."""
 
 
+class _NotKnown(Exception):
+    """Ends an evaluation that reads an unknown value, which is its argument."""
+
+
 @dataclass
 class _Evaluation:
     values: Sequence[str]
     rounds: int = 0
+
+    def read(self, index: int) -> str:
+        if is_unknown(self.values[index]):
+            raise _NotKnown(self.values[index])
+        return self.values[index]
 
 
 _Node = Callable[[_Evaluation, Any], Any]  # The second is "#", the item in a map() body.
@@ -61,20 +70,23 @@ def split_variables(expression: str) -> tuple[str, list[str]]:
     names: dict[str, int] = {}
 
     def number(match: re.Match[str]) -> str:
-        name = f"inputs.parameters.{match[1]}" if match.groups() else match[0]
+        name = match[0].replace("['", ".").replace("']", "")
         return f"${names.setdefault(name, len(names))}"
 
-    return _RETRIES.sub(number, _INPUT.sub(number, expression)), list(names)
+    return _RETRIES.sub(number, _VARIABLE.sub(number, expression)), list(names)
 
 
 @lru_cache(maxsize=4096)
 def evaluate(expression: str, values: tuple[str, ...]) -> str:
-    """What Argo puts in place of an expression from `split_variables`."""
-    if not expression.startswith(_OUR_OPENINGS):
-        raise UnsupportedExpression
+    """What Argo puts in place of an expression from `split_variables`.
+
+    It is unknown if it reads a value that is. One in a branch that is not taken does not count.
+    """
     try:
         with _deep_stack():
             result = _parse(expression)(_Evaluation(values), None)
+    except _NotKnown as pending:
+        result = pending.args[0]
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error) as error:
         raise UnsupportedExpression from error
     if not isinstance(result, str):
@@ -135,14 +147,14 @@ class _Parser:
         if kind == "number":
             return _constant(int(text) if text.isdigit() else float(text))
         if kind == "string":
-            return _constant(json.loads(text if text[0] == '"' else f'"{text[1:-1]}"'))
+            return _constant(_string(text))
         if text in ("true", "false"):
             return _constant(text == "true")
         if text == "#":
             return lambda run, it: it
         if text[1:].isdigit():
             index = int(text[1:])
-            return lambda run, it: run.values[index]
+            return lambda run, it: run.read(index)
         if text in ("!", "-"):
             operand = self.expression(_UNARY_PRECEDENCE)
             return lambda run, it: not operand(run, it) if text == "!" else -operand(run, it)
@@ -215,6 +227,11 @@ class _Parser:
         text = self._text
         self._kind, self._text = next(self._tokens, (None, ""))
         return text
+
+
+def _string(literal: str) -> str:
+    inside = literal[1:-1] if literal[0] == '"' else literal[1:-1].replace('"', '\\"')
+    return str(json.loads(f'"{inside}"'))
 
 
 def _constant(value: Any) -> _Node:

@@ -21,7 +21,7 @@ _COUNT_AS_TEXT = Setting("count", whole_field("count", 1))
 
 def object_of(template: Json, scope: Scope) -> Object:
     """The object, with the pods that would come of it."""
-    resource, guards = template["resource"], Guards(template)
+    resource, guards = template["resource"], Guards(template, scope)
     document = Document(resource.get("manifest", ""), "the manifest", scope, partial(field_at, ""))
     retries = list(retry_settings(template, scope))
     tagged = [RunTimeSetting(_setting(path), path, tags) for path, tags in document.tags.items()]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kfp_resources.plan.argo.documents import Document
-from kfp_resources.plan.argo.guards import Guards, RunTimeSetting, retry_settings
+from kfp_resources.plan.argo.guards import RETRY_COUNT, Guards, RunTimeSetting, retry_settings
 from kfp_resources.plan.argo.tags import substitute
 from kfp_resources.plan.model import Pod, Source
 from kfp_resources.plan.settings import (
@@ -32,25 +32,31 @@ _INHERITED = (
 )
 
 
-def pods_of(template: Json, workflow: Json, scope: Scope) -> Iterator[Pod]:
-    """One pod for each attempt, where attempts differ. `workflow` is the workflow's ``spec``."""
+def pods_of(template: Json, workflow: Json, scope: Scope, reruns: Json) -> Iterator[Pod]:
+    """One pod for each attempt, where attempts differ.
+
+    Args:
+        workflow: The workflow's ``spec``.
+        reruns: The step's own retry strategy, if growth has taken its place in the template.
+    """
     limit = str(dig(template, "retryStrategy", "limit"))
     varies = limit.isdecimal() and re.search(r"\bretries\b", template.get("podSpecPatch", ""))
     for attempt in range(min(int(limit), MAX_RETRIES) + 1 if varies else 1):
         retries = Value("constant", "retries", str(attempt))
-        yield _pod(template, workflow, {**scope, "retries": retries}, attempt)
+        yield _pod(template, workflow, {**scope, "retries": retries}, attempt, reruns)
 
 
-def _pod(template: Json, workflow: Json, scope: Scope, attempt: int) -> Pod:
+def _pod(template: Json, workflow: Json, scope: Scope, attempt: int, reruns: Json) -> Pod:
     texts = filter(None, (workflow.get("podSpecPatch"), template.get("podSpecPatch")))
     patches = [Document(text, "the pod patch", scope, lambda path: True) for text in texts]
-    run_time = list(retry_settings(template, scope))
+    run_time = list(retry_settings({"retryStrategy": reruns} if reruns else template, scope))
     selector = {"nodeSelector": template.get("nodeSelector") or workflow.get("nodeSelector")}
     for setting, path in settings_in(selector):
         run_time.append(RunTimeSetting.read(setting, path, dig(selector, *path), scope))
     for patch in patches:
         run_time += _patched_settings(patch)
-    guards = Guards(template)
+    guards = Guards(template, scope)
+    run_time += guards.labelled()
     guards.check(run_time)
 
     spec = _base_spec(template, workflow, scope)
@@ -63,7 +69,7 @@ def _pod(template: Json, workflow: Json, scope: Scope, attempt: int) -> Pod:
     if spec.get(_REASONS_FIELD) == "":
         del spec[_REASONS_FIELD]
     sources = [*_sources(spec, run_time, guards), *_placement_sources(template, scope)]
-    sources += unknown_patches
+    sources = _with_reruns([*sources, *unknown_patches], reruns)
     pod = Pod(template["name"], spec, attempt=attempt, sources=sources)
     pod.retry_strategy = substitute(template.get("retryStrategy"), scope)
     labels = substitute(dig(template, "metadata", "labels") or {}, scope)
@@ -91,8 +97,19 @@ def _sources(spec: Json, run_time: list[RunTimeSetting], guards: Guards) -> Iter
             each.path = path  # Merging may have moved its container or volume in the list.
             yield guards.source(each, each.store(spec))
         else:
-            yield Source(setting, str(dig(spec, *path)))
+            yield guards.literal(setting, path, str(dig(spec, *path)))
     yield from map(guards.source, pending.values())
+
+
+def _with_reruns(sources: list[Source], reruns: Json) -> list[Source]:
+    """Says what an attempt gets after a failure that is not a kill."""
+    if not reruns:
+        return sources
+    count = next((each for each in sources if each.setting is RETRY_COUNT), None)
+    if count is None:
+        sources.append(count := Source(RETRY_COUNT, str(reruns.get("limit", "no limit"))))
+    count.origin += "; these retries start again from the first size"
+    return sources
 
 
 def _placement_sources(template: Json, scope: Scope) -> Iterator[Source]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from kfp_resources.errors import quote
 from kfp_resources.plan.argo import expressions
+from kfp_resources.plan.argo.guarded import Guarded
 from kfp_resources.plan.model import CompilerFault
 from kfp_resources.plan.values import (
     Scope,
@@ -22,6 +24,10 @@ from kfp_resources.plan.values import (
 _TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?" is slower.
 # Argo refuses a workflow in which one of these stays unresolved, and leaves any other tag alone.
 _MUST_RESOLVE = re.compile(r"(inputs|tasks|workflow\.parameters|item)\..*|item|pipelineparam:.*")
+# How the expressions open that our compiler writes into a step: growth and, in the first release,
+# guards. Any other may use a part of the language that we lack.
+_GUARD_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ")
+_OUR_OPENINGS = (*_GUARD_OPENINGS, "sprig.regexReplaceAll('^.|.$'")
 
 
 class ForeignResult(Unknown):
@@ -38,6 +44,11 @@ class ResolvedTag:
     values: dict[str, Value] = field(default_factory=dict)
     is_guard: bool = False
 
+    @property
+    def guard(self) -> Guarded | None:
+        """The guard further out whose result it passes on."""
+        return next((x for x in self.values.values() if isinstance(x, Guarded)), None)
+
 
 def resolve(tag: str, scope: Scope, needed: bool = False) -> ResolvedTag:
     """Resolves what stands between a pair of double braces."""
@@ -46,17 +57,23 @@ def resolve(tag: str, scope: Scope, needed: bool = False) -> ResolvedTag:
         if name not in scope and not _MUST_RESOLVE.fullmatch(name):
             return ResolvedTag(unknown(name) if name.startswith("workflow.") else f"{{{{{tag}}}}}")
         value = _look_up(name, scope)
-        return ResolvedTag(value.read(needed), {name: value})
+        return ResolvedTag(value.read(needed), {name: value}, isinstance(value, Guarded))
     expression, names = expressions.split_variables(tag[1:])
     values = {name: _look_up(name, scope) for name in names}
     texts = tuple(value.read(needed) for value in values.values())
-    try:
-        result = next(filter(is_unknown, texts), None) or expressions.evaluate(expression, texts)
-    except expressions.UnsupportedExpression:
-        return ResolvedTag(ForeignResult(unknown("expression")), values)
+    result = next(filter(is_unknown, texts), None) or _evaluate(expression, texts)
     if result.startswith("{{=") and "retries" in scope:  # Written for Argo's pass over retries.
         result = resolve(result[2:-2], scope).text
-    return ResolvedTag(result, values, expression.startswith(expressions.GUARD_OPENINGS))
+        values["retries"] = scope["retries"]
+    is_guard = expression.startswith(_GUARD_OPENINGS) and not isinstance(result, ForeignResult)
+    return ResolvedTag(result, values, is_guard)
+
+
+def _evaluate(expression: str, texts: tuple[str, ...]) -> str:
+    with suppress(expressions.UnsupportedExpression):
+        if expression == "$0" or expression.startswith(_OUR_OPENINGS):
+            return expressions.evaluate(expression, texts)
+    return ForeignResult(unknown("expression"))
 
 
 def substitute(data: Any, scope: Scope, needed: bool = False) -> Any:

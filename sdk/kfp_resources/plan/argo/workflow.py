@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from kfp_resources.argo.retries import RETRIES_ANNOTATION
 from kfp_resources.plan.argo import control, faults, running
+from kfp_resources.plan.argo.guarded import guard_at
 from kfp_resources.plan.argo.guards import Refused
 from kfp_resources.plan.argo.objects import object_of
 from kfp_resources.plan.argo.pods import pods_of
@@ -20,6 +22,7 @@ from kfp_resources.plan.values import Scope, Unknown, Value
 
 _SIZED_FIELDS = (
     *("podSpecPatch", "retryStrategy", "nodeSelector", "tolerations", "affinity", "resource"),
+    "timeout",
 )
 
 
@@ -50,7 +53,7 @@ class Workflow(Pipeline):
         passed = [{"name": k, "value": f"{{{{workflow.parameters.{k}}}}}"} for k in self.parameters]
         arguments = {"parameters": passed, "artifacts": dig(self.spec, "arguments", "artifacts")}
         self.roots = [
-            _Task({"name": root, "template": root, "arguments": arguments}, self)
+            _Task({"name": root, "template": root, "arguments": arguments}, {}, self)
             for root in filter(None, (self.spec["entrypoint"], self.spec.get("onExit")))
         ]
         parts = {"": {**self.spec, "templates": []}, **self.templates}
@@ -72,8 +75,8 @@ class Workflow(Pipeline):
 
 
 class _Task(Task):
-    def __init__(self, task: Json, workflow: Workflow) -> None:
-        self._task, self._workflow = task, workflow
+    def __init__(self, task: Json, caller: Json, workflow: Workflow) -> None:
+        self._task, self._caller, self._workflow = task, caller, workflow
         self.name: str = task["name"]
         self.step = self.callee = task["template"]
         self.waits_for = task.get("dependencies") or []
@@ -86,8 +89,9 @@ class _Task(Task):
         )
 
     def subtasks(self) -> list[_Task] | None:
-        dag = self._template.get("dag")
-        return None if dag is None else [_Task(task, self._workflow) for task in dag["tasks"]]
+        if (dag := self._template.get("dag")) is None:
+            return None
+        return [_Task(task, self._template, self._workflow) for task in dag["tasks"]]
 
     def rounds(self, scope: Scope, needed: bool) -> list[Round] | None:
         return control.rounds(self._task, scope, needed)
@@ -102,14 +106,16 @@ class _Task(Task):
         passed = {}
         for name, port in _ports(self._task, "arguments"):
             text = port["value"] if "value" in port else port.get("from") or port["raw"]["data"]
-            passed[name] = argument(text, scope)
+            guard = guard_at(self._caller, f"{self.name}.{port['name']}", text, scope)
+            passed[name] = guard or argument(text, scope)
         inputs = dict(self._workflow.variables)
         for name, port in _ports(self._template, "inputs"):
             default = port.get("value", port.get("default", dig(port, "raw", "data")))
             if name in passed:
                 inputs[f"inputs.{name}"] = passed[name]
             elif default is not None:
-                inputs[f"inputs.{name}"] = Value("constant", port["name"], str(default))
+                guard = guard_at(self._template, port["name"], default, self._workflow.variables)
+                inputs[f"inputs.{name}"] = guard or Value("constant", port["name"], str(default))
             elif name.startswith("parameters."):
                 raise CompilerFault(
                     f"Argo would refuse the workflow: nothing supplies inputs.{name}",
@@ -138,7 +144,7 @@ class _Task(Task):
             if "resource" in self._template:
                 made.append(object_of(self._template, call.inputs))
             elif "container" in self._template or "script" in self._template:
-                made += pods_of(self._template, self._workflow.spec, call.inputs)
+                made += pods_of(self._template, self._workflow.spec, call.inputs, self._reruns())
             elif "suspend" not in self._template:
                 message = "its kind of template is not one that KFP writes, so it is not shown"
                 yield Problem(self.step, "warning", message)
@@ -153,6 +159,11 @@ class _Task(Task):
             for source in (s for s in each.sources if isinstance(s.value, ForeignResult)):
                 message = f"{source.field}: unknown, as its expression is not one of ours"
                 yield Problem(self.step, "warning", message)
+
+    def _reruns(self) -> Json:
+        """The retry strategy of a DAG that is only there to retry this step, with its inputs."""
+        is_around = dig(self._caller, "metadata", "annotations", RETRIES_ANNOTATION) == self.step
+        return self._caller["retryStrategy"] if is_around else {}
 
     def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
         # A job step would create its job for real.

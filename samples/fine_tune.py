@@ -1,0 +1,30 @@
+"""An LLM fine-tune whose GPUs, their type and its memory follow the model.
+
+kfp-resources plan samples/fine_tune.py --policy samples/policy.yaml -p model=70b
+"""
+
+from kfp import components, dsl
+
+from kfp_resources import lookup, set_resources, when
+
+
+def fine_tune(model: str, processes: int) -> None:
+    import os
+
+    print(f"tuning {model} in {processes} processes on {os.environ['KFP_RESOURCES_GPUS']} GPUs")
+
+
+fine_tune_op = components.create_component_from_func(fine_tune, base_image="python:3.12-slim")
+
+
+@dsl.pipeline(name="fine-tune")
+def pipeline(model: str = "8b") -> None:
+    billions = lookup(model, {"1b": 1, "8b": 8, "70b": 70})
+    gpus = when(billions > 30, 8, 1)
+    set_resources(
+        fine_tune_op(model, processes=gpus),
+        gpu=gpus,
+        gpu_type=when(billions > 30, "h100", "l4"),
+        memory=gpus * "32Gi",
+        expose=True,
+    )
