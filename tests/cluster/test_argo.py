@@ -12,6 +12,7 @@ from kfp_resources.sizing.rules import parse_quantity
 from tests import random_formulas
 from tests.cases import CASES, HOSTILE, contains
 from tests.cluster.harness.waiting import wait_until
+from tests.kfp1.choices import GIVEN, POLICY, STEPS, assert_has, everywhere
 from tests.spellings import EVERY_SPELLING
 from tests.support import (
     both_modes,
@@ -103,7 +104,13 @@ def test_samples(argo, build, mode, tmp_path):
 
 
 def verdicts(argo, workflow, parameters, count):
-    """For each step, its pod's limits or, if Argo made no pod, its error. Nothing is run."""
+    """For each step, its pod's sizes or, if Argo made no pod, its error."""
+    found = pods_or_errors(argo, workflow, parameters, count)
+    return [each if isinstance(each, str) else sizes(each) for each in found]
+
+
+def pods_or_errors(argo, workflow, parameters, count):
+    """No node fits the pods, so nothing is run."""
     workflow["spec"]["nodeSelector"] = {"no-such": "node"}
     run = argo.submit(workflow, parameters)
 
@@ -122,8 +129,7 @@ def verdicts(argo, workflow, parameters, count):
         settled, "every step", timeout=120, explain=lambda: argo.describe(run)
     )
     argo.node.delete("Workflow", run["metadata"]["name"], run["metadata"]["namespace"])
-    limits = {step: sizes(spec) for step, spec in pods.items()}
-    return [limits.get(step) or errors[step] for step in step_names(count)]
+    return [pods.get(step) or errors[step] for step in step_names(count)]
 
 
 def step_of(node_name):
@@ -151,8 +157,9 @@ def test_spellings(argo, build, mode):
             assert result[f"limits.{resource}"] == parse_quantity(means), text
 
 
-def test_random_formulas(argo, build):
-    drawn = [random_formulas.draw(seed) for seed in range(120)]
+@pytest.mark.parametrize("choices", [False, True])
+def test_random_formulas(argo, build, choices):
+    drawn = [random_formulas.draw(seed, choices=choices) for seed in range(60)]
 
     def body(given):
         for resource, formula, _ in drawn:
@@ -163,13 +170,38 @@ def test_random_formulas(argo, build):
     planned = {pod.step: sizes(pod.spec) for pod in plan_workflow(workflow, parameters, {}).pods}
     results = verdicts(argo, workflow, parameters, len(drawn))
 
-    for step, result, (resource, _, limit) in zip(step_names(120), results, drawn, strict=True):
+    for step, result, (resource, _, limit) in zip(step_names(60), results, drawn, strict=True):
         if limit is None:
             assert f"invalid {resource} limit" in result and step not in planned, step
         else:
             assert result[f"limits.{resource}"] == planned[step][f"limits.{resource}"] == limit, (
                 step
             )
+
+
+@both_modes
+def test_choices_gpu_types_arguments_and_the_policy(argo, launcher_image, mode):
+    pipeline = with_parameters(list(GIVEN), lambda given: [build(given) for build, _ in STEPS])
+    workflow = compiled(pipeline, mode, launcher_image=launcher_image, policy=POLICY)
+    planned = {pod.step: pod.spec for pod in plan_workflow(workflow, GIVEN, {}).pods}
+
+    results = pods_or_errors(argo, workflow, GIVEN, len(STEPS))
+
+    for step, result, (_, expected) in zip(step_names(len(STEPS)), results, STEPS, strict=True):
+        if isinstance(expected, str):
+            assert expected in result and step not in planned, step
+        else:
+            assert_has(result, expected)
+            assert as_stored(result, "main") == as_stored(planned[step], "main"), step
+
+
+def test_guards_at_each_level_and_a_skipped_step_with_a_bad_value(argo, build):
+    workflow, given = build(everywhere), {"bad": "512m"}
+
+    run = argo.run(workflow, given)
+
+    assert run["status"]["phase"] == "Succeeded", argo.describe(run)
+    assert_as_planned(argo, run, plan_workflow(workflow, given, {"measure.size": "30Mi"}))
 
 
 def test_the_largest_formula_that_compiles_is_one_that_argo_evaluates(argo, build):
@@ -267,6 +299,36 @@ def test_growth_follows_only_exit_code_137(argo, build):
         real = [sizes(pod["spec"]) for pod in argo.pods(run, step)]
         assert real == [sizes(pod.spec) for pod in plan.pods if pod.step == step]
         assert [each["limits.memory"] / 2**20 for each in real] == mebibytes
+
+
+def test_beside_set_retry_only_a_kill_brings_more_memory(argo, build):
+    # It holds 60 MB in a child process, and then hands on a file and a value.
+    script = (
+        'a=$(head -c 60000000 /dev/zero | tr "\\0" a | tail -n 1 | wc -c); [ "$a" = 60000000 ]'
+        ' && mkdir -p "${0%/*}" "${1%/*}" && cat "$2" > "$0" && echo 70Mi > "$1"'
+    )
+    paths = [{"outputPath": "data"}, {"outputPath": "size"}, {"inputPath": "word"}]
+    outputs = [{"name": "data"}, {"name": "size"}]
+    hungry = component("hungry", ["sh", "-c", script, *paths], [{"name": "word"}], outputs)
+    show = component("show", ["cat", {"inputPath": "data"}], [{"name": "data"}])
+
+    def pipeline(memory: str = "50Mi", tries: int = 1):
+        fails = component("fail", ["false"])().set_retry(tries)
+        set_resources(fails, memory=memory, on_oom=Grow())
+        made = hungry(producer({"word": "fed"})().output).set_retry(tries)
+        set_resources(made, memory=memory, on_oom=Grow(factor=6))
+        show(made.outputs["data"]).set_memory_limit(made.outputs["size"])
+
+    run = argo.run(build(pipeline))
+
+    def mebibytes(step):
+        return [sizes(pod["spec"])["limits.memory"] / 2**20 for pod in argo.pods(run, step)]
+
+    assert list(map(mebibytes, ("fail", "hungry", "show"))) == [[50, 50], [50, 300], [70]], (
+        argo.describe(run)
+    )
+    assert "OOMKilled" in str(argo.pods(run, "hungry")[0]["status"])
+    assert "fed" in argo.logs(run, "show")
 
 
 def test_a_run_time_retry_count_is_honoured(argo, build):

@@ -6,7 +6,7 @@ from kfp import dsl
 from kubernetes import client as k8s
 
 from kfp_resources import lookup, quantity, set_resources, when
-from tests.support import component, producer, train
+from tests.support import amounts, component, producer, train
 
 GPU_TAINT = {"key": "gpu", "operator": "Exists"}
 RESERVED = {"key": "reserved", "operator": "Equal", "value": "a"}
@@ -115,7 +115,9 @@ def assert_has(spec, expected):
     # Kubernetes adds tolerations of its own.
     keys = [each["key"] for each in spec.get("tolerations", []) if "/" not in each["key"]]
 
-    assert expected.get("limits", {}).items() <= main["resources"]["limits"].items(), main
+    assert (
+        amounts(expected.get("limits", {})).items() <= amounts(main["resources"]["limits"]).items()
+    )
     assert expected.get("nodeSelector", {}).items() <= spec.get("nodeSelector", {}).items()
     assert keys == expected.get("tolerations", [])
     assert set(expected.get("words", [])) <= set(words)
