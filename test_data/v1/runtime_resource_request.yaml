@@ -104,15 +104,18 @@ spec:
         - measure
         arguments:
           parameters:
-          - name: measure-cpu
-            value: '{{tasks.measure.outputs.parameters.measure-cpu}}'
-          - name: measure-memory
-            value: '{{tasks.measure.outputs.parameters.measure-memory}}'
           - name: rows
             value: '{{inputs.parameters.rows}}'
+          - name: '_1'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-cpu''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'',#)?sprig.ceil(sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# endsWith ''m''?0.001:1.0),1000)):-1.0]}),{#[1]>0&&#[1]<2**63?toJson(asInt(#[1]))+''m'':''-1","invalid cpu limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a number such as 2, 0.5 or 250m. ":"-1''})[0]}}'
+          - name: '_2'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-memory''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)&&(# matches ''[A-z]$''||asFloat(#)>=1048576)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),(# matches ''[iI]''?1024:1e3)**len(sprig.regexFind(''(?i).*[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''kmgtpe'')))):-1.0]}),{#[1]>0&&#[1]<2**63?(asInt(#[1])%1048576==0?toJson(#[1]/1048576)+''Mi'':toJson(asInt(#[1]))):''-1","invalid memory limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. ":"-1''})[0]}}'
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
+    metadata:
+      annotations:
+        kfp-resources/guards: '{}'
   - name: train
     container:
       args:
@@ -148,11 +151,11 @@ spec:
         pipelines.kubeflow.org/arguments.parameters: '{"rows": "{{inputs.parameters.rows}}"}'
     inputs:
       parameters:
-      - name: measure-cpu
-      - name: measure-memory
       - name: rows
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{=map(map(map([sprig.trim(inputs.parameters[''measure-cpu''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : 1.0), 1000) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#)) + ''m''})[0]}}", "memory": "{{=map(map(map([sprig.trim(inputs.parameters[''measure-memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0]}}"}}}]}'
-    timeout: '{{=map(map(map([sprig.trim(inputs.parameters[''measure-cpu''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : 1.0), 1000) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid cpu limit ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-cpu''])) + ''): write a number such as 2, 0.5 or 250m. '' : ''''})[0]}}{{=map(map(map([sprig.trim(inputs.parameters[''measure-memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid memory limit ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-memory''])) + ''): write a size such as 512Mi or 4Gi. '' : ''''})[0]}}'
+      - name: '_1'
+      - name: '_2'
+    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   arguments:
     parameters:
     - name: rows

@@ -16,33 +16,39 @@ spec:
   - name: gpus
     inputs:
       parameters:
-      - name: gpus
-      - name: os
       - name: pipeline-name
       - name: pipeline-root
       - name: pool
-      - name: vendor
+      - name: '_1'
+        value: '{{=map([sprig.trim(workflow.parameters[''vendor''])],{sprig.lower(#) in [''nvidia'',''amd'']||sprig.regexMatch(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'',#)?(sprig.lower(#) in [''nvidia'',''amd'']?sprig.lower(#)+''.com/gpu'':#):''invalid gpu vendor (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#)+''): write nvidia, amd or a full resource name. ''})[0]}}'
+      - name: '_2'
+        value: '{{=map(map([sprig.trim(workflow.parameters[''gpus''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1.0]}),{#[1]>=0&&#[1]<2**63?toJson(asInt(#[1])):''-1","invalid gpu limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ":"-1''})[0]}}'
+      - name: '_3'
+        value: '{{=map([sprig.trim(workflow.parameters[''os''])],{sprig.regexMatch(''^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$'',#)?#:''invalid node selector kubernetes.io/os (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#)+''): write up to 63 letters, digits, dots, dashes or underscores. ''})[0]}}'
     dag:
       tasks:
       - name: train
         template: train
         arguments:
           parameters:
-          - name: gpus
-            value: '{{inputs.parameters.gpus}}'
-          - name: os
-            value: '{{inputs.parameters.os}}'
           - name: pipeline-name
             value: '{{inputs.parameters.pipeline-name}}'
           - name: pipeline-root
             value: '{{inputs.parameters.pipeline-root}}'
           - name: pool
             value: '{{inputs.parameters.pool}}'
-          - name: vendor
-            value: '{{inputs.parameters.vendor}}'
+          - name: '_1'
+            value: '{{inputs.parameters._1}}'
+          - name: '_2'
+            value: '{{inputs.parameters._2}}'
+          - name: '_3'
+            value: '{{inputs.parameters._3}}'
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
+    metadata:
+      annotations:
+        kfp-resources/guards: '{}'
   - name: train
     container:
       args:
@@ -154,14 +160,14 @@ spec:
     - name: kfp-launcher
     inputs:
       parameters:
-      - name: gpus
-      - name: os
       - name: pipeline-name
       - name: pipeline-root
       - name: pool
-      - name: vendor
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"{{=map([sprig.trim(inputs.parameters[''vendor''])], {sprig.lower(#) in [''nvidia'', ''amd''] ? sprig.lower(#) + ''.com/gpu'' : (# matches ''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'' ? # : ''invalid gpu vendor ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', #) + ''): write nvidia, amd or a full resource name. '')})[0]}}": "{{=map(map(map([sprig.trim(inputs.parameters[''gpus''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#))})[0]}}"}}}], "nodeSelector": {"kubernetes.io/os": "{{=map([sprig.trim(inputs.parameters[''os''])], {# matches ''^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$'' ? # : ''invalid node selector kubernetes.io/os ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', #) + ''): write up to 63 letters, digits, dots, dashes or underscores. ''})[0]}}"}}'
-    timeout: '{{=map([sprig.trim(inputs.parameters[''vendor''])], {sprig.lower(#) in [''nvidia'', ''amd''] || # matches ''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'' ? '''' : ''invalid gpu vendor ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', #) + ''): write nvidia, amd or a full resource name. ''})[0]}}{{=map(map(map([sprig.trim(inputs.parameters[''gpus''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid gpu limit ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''gpus''])) + ''): write a whole number such as 2. '' : ''''})[0]}}{{=map([sprig.trim(inputs.parameters[''os''])], {# matches ''^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$'' ? '''' : ''invalid node selector kubernetes.io/os ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', #) + ''): write up to 63 letters, digits, dots, dashes or underscores. ''})[0]}}'
+      - name: '_1'
+      - name: '_2'
+      - name: '_3'
+    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"{{inputs.parameters._1}}": "{{inputs.parameters._2}}"}}}], "nodeSelector": {"kubernetes.io/os": "{{inputs.parameters._3}}"}}'
+    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2+inputs.parameters._3)}}'
   arguments:
     parameters:
     - name: gpus

@@ -17,9 +17,10 @@ spec:
     inputs:
       parameters:
       - name: mebibytes
-      - name: memory
       - name: pipeline-name
       - name: pipeline-root
+      - name: '_1'
+        value: '{{=map([[map(map([sprig.trim(workflow.parameters[''memory''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)&&(# matches ''[A-z]$''||asFloat(#)>=1048576)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),(# matches ''[iI]''?1024:1e3)**len(sprig.regexFind(''(?i).*[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''kmgtpe'')))):-1.0]}),{[#[1],#[1]>0&&#[1]<2**63?'''':''invalid memory limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. '']})[0],[805306368.0,'''']]],{toJson(#[0][1]+#[1][1]==''''?map([sprig.minf(#[1][0],sprig.ceil(sprig.mulf(#[0][0],1.0))),sprig.minf(#[1][0],sprig.ceil(sprig.mulf(#[0][0],2.0))),sprig.minf(#[1][0],sprig.ceil(sprig.mulf(#[0][0],4.0))),sprig.minf(#[1][0],sprig.ceil(sprig.mulf(#[0][0],8.0)))],{(asInt(#)%1048576==0?toJson(#/1048576)+''Mi'':toJson(asInt(#)))}):[''-1","''+#[0][1]+#[1][1]+''":"-1''])})[0]}}'
     dag:
       tasks:
       - name: load
@@ -28,15 +29,18 @@ spec:
           parameters:
           - name: mebibytes
             value: '{{inputs.parameters.mebibytes}}'
-          - name: memory
-            value: '{{inputs.parameters.memory}}'
           - name: pipeline-name
             value: '{{inputs.parameters.pipeline-name}}'
           - name: pipeline-root
             value: '{{inputs.parameters.pipeline-root}}'
+          - name: '_1'
+            value: '{{inputs.parameters._1}}'
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
+    metadata:
+      annotations:
+        kfp-resources/guards: '{}'
   - name: load
     container:
       args:
@@ -151,15 +155,15 @@ spec:
     inputs:
       parameters:
       - name: mebibytes
-      - name: memory
       - name: pipeline-name
       - name: pipeline-root
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"memory": "{{=''{'' + ''{='' + toJson(map(map([[map(map([sprig.trim(inputs.parameters[''memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0], 805306368.0]], {[sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 1.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 2.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 4.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 8.0)))]})[0], {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})) + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}, "requests": {"memory": "{{=''{'' + ''{='' + toJson(map(map([[map(map([sprig.trim(inputs.parameters[''memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0 || asFloat(#) == 0.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0})[0], 805306368.0]], {[sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 1.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 2.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 4.0))), sprig.minf(#[1], sprig.ceil(sprig.mulf(#[0], 8.0)))]})[0], {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})) + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}}}]}'
-    timeout: '{{=map(map(map([sprig.trim(inputs.parameters[''memory''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid memory limit ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''memory''])) + ''): write a size such as 512Mi or 4Gi. '' : ''''})[0]}}'
+      - name: '_1'
+    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"memory": "{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}, "requests": {"memory": "{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}}}]}'
+    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1)}}'
     retryStrategy:
       limit: 3
       retryPolicy: OnFailure
-      expression: lastRetry.exitCode == '137'
+      expression: lastRetry.exitCode == '137' || toJson(lastRetry) contains 'OOMKilled'
   arguments:
     parameters:
     - name: mebibytes

@@ -28,19 +28,22 @@ spec:
         template: process
         arguments:
           parameters:
-          - name: list-shards-Output-loop-item-subvar-cpu
-            value: '{{inputs.parameters.list-shards-Output-loop-item-subvar-cpu}}'
-          - name: list-shards-Output-loop-item-subvar-mebibytes
-            value: '{{inputs.parameters.list-shards-Output-loop-item-subvar-mebibytes}}'
           - name: list-shards-Output-loop-item-subvar-name
             value: '{{inputs.parameters.list-shards-Output-loop-item-subvar-name}}'
           - name: pipeline-name
             value: '{{inputs.parameters.pipeline-name}}'
           - name: pipeline-root
             value: '{{inputs.parameters.pipeline-root}}'
+          - name: '_1'
+            value: '{{=map(map([sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-cpu''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'',#)?sprig.ceil(sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# endsWith ''m''?0.001:1.0),1000)):-1.0]}),{#[1]>0&&#[1]<2**63?toJson(asInt(#[1]))+''m'':''-1","invalid cpu limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a number such as 2, 0.5 or 250m. ":"-1''})[0]}}'
+          - name: '_2'
+            value: '{{=map(map([sprig.trim(sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-mebibytes''])+''Mi'')],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)&&(# matches ''[A-z]$''||asFloat(#)>=1048576)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),(# matches ''[iI]''?1024:1e3)**len(sprig.regexFind(''(?i).*[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''kmgtpe'')))):-1.0]}),{#[1]>0&&#[1]<2**63?(asInt(#[1])%1048576==0?toJson(#[1]/1048576)+''Mi'':toJson(asInt(#[1]))):''-1","invalid memory limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. ":"-1''})[0]}}'
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
+    metadata:
+      annotations:
+        kfp-resources/guards: '{"process._2":{"formula":["value",[["0"],"Mi"],""]}}'
   - name: list-shards
     container:
       args:
@@ -290,7 +293,6 @@ spec:
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"shard": "{{inputs.parameters.list-shards-Output-loop-item-subvar-name}}"}'
-        kfp-resources/formulas: '{"memory limit":["value",[["list-shards-Output-loop-item-subvar-mebibytes"],"Mi"],""],"memory request":["value",[["list-shards-Output-loop-item-subvar-mebibytes"],"Mi"],""]}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
@@ -308,13 +310,13 @@ spec:
     - name: kfp-launcher
     inputs:
       parameters:
-      - name: list-shards-Output-loop-item-subvar-cpu
-      - name: list-shards-Output-loop-item-subvar-mebibytes
       - name: list-shards-Output-loop-item-subvar-name
       - name: pipeline-name
       - name: pipeline-root
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{=map(map(map([sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-cpu''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : 1.0), 1000) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#)) + ''m''})[0]}}", "memory": "{{=map(map(map([sprig.trim(sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-mebibytes'']) + ''Mi'')], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0]}}"}, "requests": {"cpu": "{{=map(map(map([sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-cpu''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : 1.0), 1000) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#)) + ''m''})[0]}}", "memory": "{{=map(map(map([sprig.trim(sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-mebibytes'']) + ''Mi'')], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0 || asFloat(#) == 0.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + ''Mi'' : sprig.toString(asInt(#)))})[0]}}"}}}]}'
-    timeout: '{{=map(map(map([sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-cpu''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : 1.0), 1000) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid cpu limit ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-cpu''])) + ''): write a number such as 2, 0.5 or 250m. '' : ''''})[0]}}{{=map(map(map([sprig.trim(sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-mebibytes'']) + ''Mi'')], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' && (# matches ''[A-Za-z]$'' || asFloat(#) >= 1048576.0) ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))]) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid memory limit ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(sprig.trim(inputs.parameters[''list-shards-Output-loop-item-subvar-mebibytes'']) + ''Mi'')) + ''): write a size such as 512Mi or 4Gi. '' : ''''})[0]}}'
+      - name: '_1'
+      - name: '_2'
+    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}, "requests": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   - name: shards
     inputs:
       parameters:

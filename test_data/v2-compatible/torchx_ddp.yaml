@@ -32,7 +32,7 @@ spec:
             torchx.pytorch.org/app-name: all-reduce
         spec:
           maxRetry: 1
-          minAvailable: {{=map(map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#))})[0]}}
+          minAvailable: {{inputs.parameters._1}}
           plugins:
             env: []
             svc:
@@ -46,9 +46,9 @@ spec:
           schedulerName: volcano
           tasks:
           - maxRetry: 1
-            minAvailable: {{=map(map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#))})[0]}}
+            minAvailable: {{inputs.parameters._3}}
             name: worker
-            replicas: {{=map(map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#))})[0]}}
+            replicas: {{inputs.parameters._2}}
             template:
               metadata:
                 annotations:
@@ -104,7 +104,7 @@ spec:
                       fieldRef:
                         fieldPath: metadata.annotations['volcano.sh/task-index']
                   - name: WORLD_SIZE
-                    value: "{{=map(map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#))})[0]}}"
+                    value: "{{inputs.parameters._4}}"
                   - name: MASTER_ADDR
                     value: $(VOLCANO_JOB_NAME)-worker-0.$(VOLCANO_JOB_NAME)
                   - name: MASTER_PORT
@@ -112,7 +112,7 @@ spec:
                   - name: PYTHONUNBUFFERED
                     value: '1'
                   - name: PET_NNODES
-                    value: "{{=map(map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {sprig.toString(asInt(#))})[0]}}"
+                    value: "{{inputs.parameters._4}}"
                   - name: PET_NODE_RANK
                     valueFrom:
                       fieldRef:
@@ -122,7 +122,7 @@ spec:
                   - name: PET_MASTER_PORT
                     value: '29500'
                   - name: TORCHX_MAX_NODES
-                    value: "{{=map(map(map(map(map(map(map([sprig.trim(inputs.parameters['measure-nodes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$' ? sprig.mulf(sprig.regexFind('.*[0-9]', #), # endsWith 'm' ? 0.001 : 1.0) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll('^[^.]*[.]?', toJson(#), ''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], false] : [0.0, 0.0, false]}), {[map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0], 1.0, #[2]]}), {#[0] / #[1] >= 0.0 ? map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1.0 && # <= 2147483647.0 ? # : -1.0}), {sprig.toString(asInt(#))})[0]}}"
+                    value: "{{inputs.parameters._5}}"
                   - name: TORCHX_RANK0_HOST
                     value: $(MASTER_ADDR)
                   - name: TORCHX_TRACKING_RUN_NAME
@@ -141,10 +141,10 @@ spec:
                   resources:
                     limits:
                       cpu: '1'
-                      memory: "{{=map(map(map([sprig.trim(inputs.parameters['measure-megabytes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$' ? sprig.mulf(sprig.regexFind('.*[0-9]', #), # matches '[A-Za-z]$' ? {'': 1.0, 'k': 1e3, 'm': 1e6, 'g': 1e9, 't': 1e12, 'p': 1e15, 'e': 1e18, 'ki': 1024.0, 'mi': 1048576.0, 'gi': 1073741824.0, 'ti': 1099511627776.0, 'pi': 1125899906842624.0, 'ei': 1.152921504606847e+18}[sprig.trimSuffix('b', sprig.lower(sprig.regexFind('[A-Za-z]*$', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + 'Mi' : sprig.toString(asInt(#)))})[0]}}"
+                      memory: "{{inputs.parameters._7}}"
                     requests:
                       cpu: '1'
-                      memory: "{{=map(map(map([sprig.trim(inputs.parameters['measure-megabytes'])], {# matches '^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$' ? sprig.mulf(sprig.regexFind('.*[0-9]', #), # matches '[A-Za-z]$' ? {'': 1.0, 'k': 1e3, 'm': 1e6, 'g': 1e9, 't': 1e12, 'p': 1e15, 'e': 1e18, 'ki': 1024.0, 'mi': 1048576.0, 'gi': 1073741824.0, 'ti': 1099511627776.0, 'pi': 1125899906842624.0, 'ei': 1.152921504606847e+18}[sprig.trimSuffix('b', sprig.lower(sprig.regexFind('[A-Za-z]*$', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {(asInt(#) % 1048576 == 0 ? sprig.toString(asInt(# / 1048576.0)) + 'Mi' : sprig.toString(asInt(#)))})[0]}}"
+                      memory: "{{inputs.parameters._6}}"
                   terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - mountPath: /dev/shm
@@ -166,18 +166,22 @@ spec:
     metadata:
       annotations:
         pipelines.kubeflow.org/max_cache_staleness: P0D
-        kfp-resources/formulas: '{"role ''worker'', env TORCHX_MAX_NODES":["round_up",["value",[["measure-nodes"]],""],["value",["1"],""]],"spec.tasks.0.template.spec.containers.0.resources.requests.memory":["value",[["measure-megabytes"]],"Mi"],"spec.tasks.0.template.spec.containers.0.resources.limits.memory":["value",[["measure-megabytes"]],"Mi"]}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
         pipelines.kubeflow.org/enable_caching: 'true'
     inputs:
       parameters:
-      - name: measure-megabytes
-      - name: measure-nodes
       - name: queue
       - name: title
-    timeout: '{{=map(map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid spec.minAvailable ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2. '' : ''''})[0]}}{{=map(map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid spec.tasks.0.replicas ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2. '' : ''''})[0]}}{{=map(map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid spec.tasks.0.minAvailable ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2. '' : ''''})[0]}}{{=map(map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'' ? asFloat(#) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 2147483647.0 && sprig.ceil(#) == # ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid role worker replicas ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-nodes''])) + ''): write a whole number such as 2. '' : ''''})[0]}}{{=map(map(map(map(map(map(map([sprig.trim(inputs.parameters[''measure-nodes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # endsWith ''m'' ? 0.001 : 1.0) : -1.0}), {[#, 10.0 ** len(sprig.regexReplaceAll(''^[^.]*[.]?'', toJson(#), ''''))]}), {#[0] >= 0.0 && #[0] < 9.223372036854776e+18 ? [sprig.mulf(#[0], #[1]), #[1], false] : [0.0, 0.0, false]}), {[map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0], 1.0, #[2]]}), {#[0] / #[1] >= 0.0 ? map([[#[0], #[1]]], {sprig.ceil(#[0] / #[1] - (#[0] < 9007199254740992.0 ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)))})[0] : -1.0}), {# >= 1.0 && # <= 2147483647.0 ? # : -1.0}), {# < 0.0 ? ''invalid role worker env TORCHX_MAX_NODES: its formula has a bad operand, divides by zero or is out of range. '' : ''''})[0]}}{{=map(map(map([sprig.trim(inputs.parameters[''measure-megabytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # matches ''[A-Za-z]$'' ? {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 0.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid spec.tasks.0.template.spec.containers.0.resources.requests.memory ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-megabytes''])) + ''): write a size such as 512Mi or 4Gi. '' : ''''})[0]}}{{=map(map(map([sprig.trim(inputs.parameters[''measure-megabytes''])], {# matches ''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'' ? sprig.mulf(sprig.regexFind(''.*[0-9]'', #), # matches ''[A-Za-z]$'' ? {'''': 1.0, ''k'': 1e3, ''m'': 1e6, ''g'': 1e9, ''t'': 1e12, ''p'': 1e15, ''e'': 1e18, ''ki'': 1024.0, ''mi'': 1048576.0, ''gi'': 1073741824.0, ''ti'': 1099511627776.0, ''pi'': 1125899906842624.0, ''ei'': 1.152921504606847e+18}[sprig.trimSuffix(''b'', sprig.lower(sprig.regexFind(''[A-Za-z]*$'', #)))] : 1048576.0) : -1.0}), {sprig.ceil(#) >= 1.0 && # <= 9.223372036854775e+18 ? sprig.ceil(#) : -1.0}), {# < 0.0 ? ''invalid spec.tasks.0.template.spec.containers.0.resources.limits.memory ('' + sprig.regexFind(''[ !#-Z_a-z]{0,40}'', sprig.trim(inputs.parameters[''measure-megabytes''])) + ''): write a size such as 512Mi or 4Gi. '' : ''''})[0]}}'
+      - name: '_1'
+      - name: '_2'
+      - name: '_3'
+      - name: '_4'
+      - name: '_5'
+      - name: '_6'
+      - name: '_7'
+    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2+inputs.parameters._3+inputs.parameters._4+inputs.parameters._5+inputs.parameters._6+inputs.parameters._7)}}'
   - name: echo-echo
     container:
       args:
@@ -471,14 +475,24 @@ spec:
         - measure
         arguments:
           parameters:
-          - name: measure-megabytes
-            value: '{{tasks.measure.outputs.parameters.measure-megabytes}}'
-          - name: measure-nodes
-            value: '{{tasks.measure.outputs.parameters.measure-nodes}}'
           - name: queue
             value: '{{inputs.parameters.queue}}'
           - name: title
             value: '{{inputs.parameters.title}}'
+          - name: '_1'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1.0]}),{#[1]>=0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid spec.minAvailable (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
+          - name: '_2'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1.0]}),{#[1]>=0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid spec.tasks.0.replicas (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
+          - name: '_3'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1.0]}),{#[1]>=0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid spec.tasks.0.minAvailable (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
+          - name: '_4'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1.0]}),{#[1]>0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid role worker, replicas (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
+          - name: '_5'
+            value: '{{=map(map(map(map(map(map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'',#)?sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# endsWith ''m''?0.001:1.0):-1.0}),{[#,10.0**len(sprig.regexReplaceAll(''^[^.]*[.]?'',toJson(#),''''))]}),{#[0]>=0.0&&#[0]<9.223372036854776e+18?[sprig.mulf(#[0],#[1]),#[1],false]:[0.0,0.0,false]}),{[map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0],1.0,#[2]]}),{#[0]/#[1]>=0.0?map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1.0&&#<=2147483647.0?#:-1.0}),{#>=0?toJson(asInt(#)):''-1 # invalid role worker, env TORCHX_MAX_NODES: its formula has a bad operand, divides by zero or is out of range. ''})[0]}}'
+          - name: '_6'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-megabytes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# matches ''[A-z]$''?(# matches ''[iI]''?1024:1e3)**len(sprig.regexFind(''(?i).*[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''kmgtpe'')):1048576.0)):-1.0]}),{#[1]>=0&&#[1]<2**63?(asInt(#[1])%1048576==0?toJson(#[1]/1048576)+''Mi'':toJson(asInt(#[1]))):''-1 # invalid spec.tasks.0.template.spec.containers.0.resources.requests.memory (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. ''})[0]}}'
+          - name: '_7'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-megabytes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# matches ''[A-z]$''?(# matches ''[iI]''?1024:1e3)**len(sprig.regexFind(''(?i).*[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''kmgtpe'')):1048576.0)):-1.0]}),{#[1]>0&&#[1]<2**63?(asInt(#[1])%1048576==0?toJson(#[1]/1048576)+''Mi'':toJson(asInt(#[1]))):''-1 # invalid spec.tasks.0.template.spec.containers.0.resources.limits.memory (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. ''})[0]}}'
       - name: echo-echo
         template: echo-echo
         dependencies:
@@ -506,6 +520,9 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
+    metadata:
+      annotations:
+        kfp-resources/guards: '{"all-reduce._5":{"formula":["round_up",["value",[["0"]],""],["value",["1"],""]]},"all-reduce._6":{"formula":["value",[["0"]],"Mi"]},"all-reduce._7":{"formula":["value",[["0"]],"Mi"]}}'
   arguments:
     parameters:
     - name: shards

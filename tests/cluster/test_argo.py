@@ -19,6 +19,7 @@ from tests.support import (
     compiled,
     component,
     load_sample,
+    producer,
     sizes,
     train,
     with_parameters,
