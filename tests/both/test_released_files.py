@@ -1,6 +1,7 @@
 """What users stored with the first release still gives what it gave then."""
 
 import json
+import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -73,6 +74,10 @@ def test_a_package_gives_the_same_plan(package):
     for new, old in zip(now["objects"], then["objects"], strict=True):
         by_field = {source["field"]: source for source in new["sources"]}
         new["sources"] = [by_field[source["field"]] for source in old["sources"]]
+    # A grown attempt's origin now says that it has grown.
+    for source in (source for pod in now["pods"] for source in pod["sources"]):
+        source["origin"] = re.sub("; grown by.*", "", source["origin"])
+        source["origin"] = re.sub("^grown by.*", "literal", source["origin"])
     assert without_new_keys(now, then) == then
 
 

@@ -32,7 +32,9 @@ def test_a_size_waits_for_its_producer(case, mode):
         task for t in workflow["spec"]["templates"] for task in t.get("dag", {}).get("tasks", [])
     ]
     uses = [(task, other["name"]) for task in tasks for other in tasks]
-    uses = [(task, name) for task, name in uses if re.search(f"tasks(.|..){name}[.']", str(task))]
+    uses = [
+        (task, name) for task, name in uses if re.search(rf"tasks\W+{name}\W+outputs", str(task))
+    ]
 
     assert uses
     assert all(name in task["dependencies"] for task, name in uses)

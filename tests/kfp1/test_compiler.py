@@ -79,7 +79,7 @@ def test_install_reaches_the_client(monkeypatch):
     workflow = Client().create_run_from_pipeline_func(named, {}, mode=MODES["v2-compatible"])
 
     assert kfp.compiler.Compiler is Compiler
-    assert "inputs.parameters['cpu']" in template(workflow, "train")["podSpecPatch"]
+    assert "{{inputs.parameters._1}}" in template(workflow, "train")["podSpecPatch"]
 
 
 @both_modes
@@ -304,10 +304,14 @@ def test_the_text_of_a_formula_grows_in_proportion():
 def test_a_large_workflow_is_warned_of():
     def pipeline():
         train()
-        for name, size in {"big": 300_000, "bigger": 400_000}.items():
+        for name, size in {
+            **dict.fromkeys("abcdefg", 50_000),
+            "big": 55_000,
+            "bigger": 60_000,
+        }.items():
             component(name, ["x" * size])()
 
-    with pytest.warns(LargeWorkflowWarning, match=r"steps: bigger \(7\d\d KiB\), big "):
+    with pytest.warns(LargeWorkflowWarning, match=r"steps: bigger \(11\d KiB\), big "):
         compile_text(pipeline)
 
 

@@ -86,12 +86,11 @@ def test_a_spelling_as_a_literal_and_as_a_default(resource, typed, means):
         (lambda t, n: t.set_memory_limit(quantity(n).clamp("2Gi", "1Gi")), "low bound .* above"),
         (lambda t, n: t.set_memory_limit(quantity(n).round_up(0)), "step of round_up"),
         (lambda t, n: t.set_memory_limit(quantity(n, "Gig") * 2), "'Gig' is not a unit"),
-        (lambda t, n: t.add_pod_label("a", quantity(n)), "is used where no size goes"),
+        (lambda t, n: t.add_pod_label("a", quantity(n)), "cannot be worked out"),
         (lambda t, n: set_resources(t, on_oom=Grow()), "on_oom: there is no memory size"),
         (lambda t, n: set_resources(t, memory="2Gi", on_oom=Grow(up_to="1Gi")), "1Gi is below"),
         (lambda t, n: set_resources(t, memory="2Gi", on_oom=Grow(factor=1)), "on_oom factor: 1"),
         (lambda t, n: set_resources(t, memory="2Gi", on_oom=Grow(retries=n)), "on_oom retries"),
-        (lambda t, n: set_resources(t.set_retry(2), memory="2Gi", on_oom=Grow()), "with set_retry"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*on_oom")

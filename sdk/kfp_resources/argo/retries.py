@@ -35,12 +35,12 @@ def nest(spec: Json, step: str, name: str, strategy: Json) -> None:
     if spec.get("onExit") == step:
         spec["onExit"] = name
 
-    task: Json = {"name": step, "template": step}
+    call: Json = {"name": step, "template": step}
     annotations = {RETRIES_ANNOTATION: step}
-    outer: Json = {"name": name, "metadata": {"annotations": annotations}, "dag": {"tasks": [task]}}
+    outer: Json = {"name": name, "metadata": {"annotations": annotations}, "dag": {"tasks": [call]}}
     outer["retryStrategy"] = {"retryPolicy": "OnFailure", **strategy}
     if inputs := _handed_on(inner):
-        outer["inputs"], task["arguments"] = inputs
+        outer["inputs"], call["arguments"] = inputs
     if outputs := _handed_back(inner):
         outer["outputs"] = outputs
     if notes := inner["metadata"].get("annotations", {}).pop(GUARDS_ANNOTATION, None):

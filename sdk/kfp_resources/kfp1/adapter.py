@@ -53,8 +53,8 @@ def set_resources(task: Any, resources: Resources) -> None:
         keep_on_op(task, resources)
     else:
         require_our_compiler("set_resources")
-        if name := next((x for x in _OF_A_STEP if _is_given(getattr(resources, x))), None):
-            raise ResourceError(f"{name} belongs to a step", "Pass the task itself")
+        if given := next((x for x in _OF_A_STEP if _is_given(getattr(resources, x))), None):
+            raise ResourceError(f"{given} belongs to a step", "Pass the task itself")
     # Sizes go where KFP's setters put them, so the later call wins and KFP's getters see both.
     container = getattr(task, "container", task)
     for name, size in resources.requests.items():

@@ -55,6 +55,10 @@ def _workers(value: object, name: str, replicas: int | str) -> Iterator[Workers]
         for item in value:
             yield from _workers(item, name, replicas)
     elif isinstance(value, dict):
+        spec = value["spec"] if isinstance(value.get("spec"), dict) else {}
+        if isinstance(spec.get("containers"), list):
+            yield Workers(name, replicas, spec, metadata=value.get("metadata") or {})
+            return
         if isinstance(value.get("containers"), list):
             yield Workers(name, replicas, value)
             return

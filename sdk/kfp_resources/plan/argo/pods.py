@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.plan.argo.documents import Document
 from kfp_resources.plan.argo.guards import RETRY_COUNT, Guards, RunTimeSetting, retry_settings
 from kfp_resources.plan.argo.tags import substitute
@@ -16,15 +18,17 @@ from kfp_resources.plan.settings import (
     Json,
     Setting,
     dig,
+    leaves,
     present,
     settings_in,
 )
-from kfp_resources.plan.values import Scope, Unknown, Value
+from kfp_resources.plan.values import Scope, Value, is_unknown, unknown
 from kfp_resources.sizing.growth import MAX_RETRIES
 
 # Where the compiler's first release put the reasons for its guards' refusals.
 _REASONS_FIELD = "subdomain"
 _MERGED_BY_NAME = (*CONTAINER_LISTS, "volumes", "env")
+_HOLDERS = {(), *((key,) for key in (*CONTAINER_LISTS, "resources", "limits", "requests"))}
 # Fields of the pod that a template has, and falls back to the workflow's for.
 _INHERITED = (
     *("nodeSelector", "tolerations", "affinity", "serviceAccountName", "priorityClassName"),
@@ -62,8 +66,8 @@ def _pod(template: Json, workflow: Json, scope: Scope, attempt: int, reruns: Jso
     spec = _base_spec(template, workflow, scope)
     unknown_patches = []
     for patch in patches:
-        if isinstance(data := patch.data(), Unknown):  # The whole patch is one run-time value.
-            unknown_patches.append(Source(WHOLE_PATCH, data, "its pod patch"))
+        if _has_text_for_sizes(data := patch.data()) and is_unknown(data):
+            unknown_patches.append(Source(WHOLE_PATCH, unknown("its pod patch"), "its pod patch"))
         else:
             spec = _merge(spec, data)
     if spec.get(_REASONS_FIELD) == "":
@@ -72,14 +76,29 @@ def _pod(template: Json, workflow: Json, scope: Scope, attempt: int, reruns: Jso
     sources = _with_reruns([*sources, *unknown_patches], reruns)
     pod = Pod(template["name"], spec, attempt=attempt, sources=sources)
     pod.retry_strategy = substitute(template.get("retryStrategy"), scope)
-    labels = substitute(dig(template, "metadata", "labels") or {}, scope)
-    # Argo has variables that a plan lacks, such as the node's name.
-    pod.labels = {key: value for key, value in labels.items() if "{{" not in str(value)}
+    pod.labels, pod.annotations = (
+        _metadata(part, template, workflow, scope) for part in ("labels", "annotations")
+    )
     return pod
 
 
+def _metadata(part: str, template: Json, workflow: Json, scope: Scope) -> dict[str, str]:
+    """Argo has variables that a plan lacks, such as the node's name. Those entries are left out."""
+    given = (dig(workflow, "podMetadata", part) or {}) | (dig(template, "metadata", part) or {})
+    filled: dict[str, str] = {}
+    for key, value in given.items():
+        with suppress(ResourceError):
+            filled |= substitute({key: value}, scope)
+    return {key: value for key, value in filled.items() if "{{" not in str(value)}
+
+
+def _has_text_for_sizes(patch: object) -> bool:
+    """Whether one value stands for the whole patch, or for a mapping of sizes in it."""
+    return any(isinstance(value, str) and path[-1:] in _HOLDERS for path, value in leaves(patch))
+
+
 def _patched_settings(patch: Document) -> Iterator[RunTimeSetting]:
-    if not isinstance(patch.outline(), dict):
+    if not isinstance(patch.outline(), dict) or _has_text_for_sizes(patch.outline()):
         return
     for tag in patch.tags.pop((_REASONS_FIELD,), []):
         if tag.is_guard:  # It repeats another guard, whose refusal we can explain at more length.

@@ -24,6 +24,10 @@ from kfp_resources.plan.values import (
 _TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?" is slower.
 # Argo refuses a workflow in which one of these stays unresolved, and leaves any other tag alone.
 _MUST_RESOLVE = re.compile(r"(inputs|tasks|workflow\.parameters|item)\..*|item|pipelineparam:.*")
+_ONLY_ARGO_KNOWS = re.compile(
+    r"tasks\.[^.]+\.(outputs\.result|ip|id|status|exitCode|startedAt|finishedAt|hostNodeName)"
+    r"|inputs\.artifacts\.[^.]+\.path"
+)
 # How the expressions open that our compiler writes into a step: growth and, in the first release,
 # guards. Any other may use a part of the language that we lack.
 _GUARD_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ")
@@ -54,6 +58,8 @@ def resolve(tag: str, scope: Scope, needed: bool = False) -> ResolvedTag:
     """Resolves what stands between a pair of double braces."""
     if not tag.startswith("="):
         name = tag.strip()
+        if name not in scope and _ONLY_ARGO_KNOWS.fullmatch(name):
+            return ResolvedTag(unknown(name))
         if name not in scope and not _MUST_RESOLVE.fullmatch(name):
             return ResolvedTag(unknown(name) if name.startswith("workflow.") else f"{{{{{tag}}}}}")
         value = _look_up(name, scope)
