@@ -102,7 +102,7 @@ def test_the_ceiling_holds_for_every_container_and_attempt():
 def test_size_of_takes_the_helper_image_unless_it_is_given_one():
     def pipeline():
         data = producer({"data": "x"}, type="Dataset")().output
-        size_of(data), size_of(data, image="own")
+        size_of(data, image=None), size_of(data, image="own")
 
     workflow = compiled(pipeline, policy={"helper_image": "site", "defaults": {"cpu": 1}})
 
