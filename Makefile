@@ -25,6 +25,8 @@ demo: $(VENVS)/demo/ready
 	$(VENVS)/demo/bin/kfp-resources compile samples/runtime_resource_request.py -o build/v1.yaml
 	$(VENVS)/demo/bin/kfp-resources compile samples/runtime_resource_request.py -o build/v2-compatible.yaml --mode v2-compatible
 	$(VENVS)/demo/bin/kfp-resources plan build/v1.yaml --run
+	$(VENVS)/demo/bin/kfp-resources usage --history samples/history.csv --html build/usage.html
+	$(VENVS)/demo/bin/kfp-resources learn samples/history.csv -o build/sizes.yaml
 
 test: lint test-kfp1 test-kfp2
 
@@ -34,7 +36,7 @@ lint: $(VENVS)/kfp-1.8.24/ready
 	$(BIN)/mypy
 
 # The oldest kfp of each line runs only the tests that its release, or TorchX's, can change.
-OLD_TESTS := tests/kfp1 tests/both tests/torchx tests/test_goldens.py tests/test_frontend.py \
+OLD_TESTS := tests/kfp1 tests/both tests/torchx tests/test_goldens.py tests/test_installed.py \
 	tests/cli/test_plan.py tests/cluster/test_torchx_api.py
 OLD_KFP2_TESTS := tests/kfp2 tests/both --ignore tests/kfp2/test_packaging.py
 
@@ -55,11 +57,13 @@ test-cluster: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-2/ready node-tools $(if $(H
 
 goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready $(VENVS)/kfp-2/ready
 	$(BIN)/pytest -q tests/test_goldens.py --update-goldens
+	$(BIN)/pytest -q tests/both/test_manual.py --update-goldens
 	$(OLD_BIN)/pytest -q tests/kfp1/test_same_as_stock.py --update-goldens
 	$(KFP2_BIN)/pytest -q tests/kfp2/test_goldens.py --update-goldens
 
 bench: $(VENVS)/demo/ready $(VENVS)/hera/ready
 	$(VENVS)/demo/bin/python -m benchmarks --hera-python $(VENVS)/hera/bin/python
+	$(if $(TRACES),$(VENVS)/demo/bin/python -m benchmarks.traces $(TRACES))
 
 clean:
 	rm -rf $(VENVS) $(TOOLS) build dist
