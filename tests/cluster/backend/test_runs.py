@@ -25,6 +25,8 @@ def test_one_step(kfp):
     assert_as_planned(run)
     assert str(200 * MI) in run.logs("train").splitlines()
     assert run.messages() == []
+    with pytest.raises(AssertionError, match=r"train got .* but the plan has"):
+        assert_as_planned(run, "--param", "memory=201Mi")
 
 
 def test_a_second_run_with_the_cache_on_and_off(kfp):
