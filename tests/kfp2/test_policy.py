@@ -126,6 +126,27 @@ def test_the_ceiling_holds_in_the_run(guard, steps):
     assert "above the policy's ceiling" in message
 
 
+def test_the_ceiling_of_a_device_holds_however_kfps_setter_names_it(installed, site):
+    @dsl.pipeline
+    def pipeline(n: int = 0):
+        train().set_accelerator_type("nvidia").set_accelerator_limit(n)
+        train().set_accelerator_type(when(n > 0, "nvidia", "")).set_accelerator_limit(n)
+
+    assert resources(planned(pipeline, compiler=site), "train-2")[0]["limits"] == DEFAULTS
+    refusals = messages(planned(pipeline, {"n": "9"}, compiler=site))
+    assert ["above the policy's ceiling" in each for each in refusals] == [True, True]
+
+
+def test_a_size_that_is_left_unset_gets_the_default():
+    @dsl.pipeline
+    def pipeline(memory: Optional[str] = None):  # noqa: UP045
+        set_resources(train(), memory=memory)
+
+    plan = planned(pipeline, compiler=Compiler(policy=POLICY))
+
+    assert resources(plan) == [{"requests": DEFAULTS, "limits": DEFAULTS}]
+
+
 def test_a_default_that_kfp_2_has_no_place_for_is_warned_of():
     with pytest.warns(UserWarning, match="no place for the policy's default ephemeral-storage"):
         site = Compiler(policy={"defaults": {"ephemeral-storage": "1Gi"}})

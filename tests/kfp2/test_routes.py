@@ -157,15 +157,17 @@ def test_such_a_step_hands_its_reason_on_in_place_of_the_sizes(tmp_path):
     assert text.startswith(f"{REFUSED}step 'train', cpu limit: in 4 / 0, it is a division by zero")
 
 
-def test_an_unset_parameter_beside_a_loop_item():
+def test_an_unset_parameter_of_two_steps_and_beside_a_loop_item():
     @dsl.pipeline
     def pipeline(memory: Optional[str] = None):  # noqa: UP045
         with dsl.ParallelFor([1, 2]) as cpu:
             set_resources(train(), cpu=cpu, limits={"memory": memory})
+            set_resources(train(), limits={"memory": memory})
 
     plan = planned(pipeline)
 
     assert (limits(plan, "cpu"), limits(plan, "memory")) == (["1", "2"], ["0", "0"])
+    assert limits(plan, "memory", "train-2") == ["0", "0"]
 
 
 def test_an_exit_task_keeps_its_place_and_its_cache():

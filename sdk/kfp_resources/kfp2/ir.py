@@ -44,6 +44,7 @@ class Draft:
         spec, platform = copy.deepcopy(self.spec), copy.deepcopy(self.platform)
         steps = SizingSteps(spec, policy, leave_loops)
         _Writer(spec, platform, self.routes, steps, use_selectors).write(spec.root, [])
+        steps.withdraw_unset()
         refusals.check_package(spec, platform)
         repair(spec, platform)
         return spec, platform
@@ -108,11 +109,8 @@ class _Writer:
             # A step that is needed anyway may as well check them all.
             return {} if routes.guard and len(sources) < len(routes.inputs) else sources
 
-        declared = self.spec.components[task.component_ref.name].input_definitions.parameters
-        for output, port in routes.inputs.items():
-            # The driver checks a Literal[...] input before it applies the selector.
-            is_barred = port in declared and getattr(declared[port], "literals", None)
-            if not is_barred and (routes.guard or output not in sources):
+        for output in routes.inputs:
+            if routes.guard or output not in sources:
                 sources[output] = selectors.source(routes, output, operands) or sources.get(output)
         sources = {output: source for output, source in sources.items() if source is not None}
         for pair in _PAIRS:

@@ -14,7 +14,7 @@ from kfp_resources.kfp2.inner import sized_f_strings
 from kfp_resources.kfp2.job_step import wire_job
 from kfp_resources.kfp2.programs import FIELDS, IMAGE_INPUT, parameter
 from kfp_resources.kfp2.routes import Routes, TaskCheck
-from kfp_resources.kfp2.task import KEY_OF, Task
+from kfp_resources.kfp2.task import KEY_OF, Task, device_named
 from kfp_resources.programs.sizing_step import (
     ARGUMENT,
     CLAIM,
@@ -24,8 +24,10 @@ from kfp_resources.programs.sizing_step import (
     VENDOR,
     TaskFormulas,
 )
+from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.formula import Formula, quantity
-from kfp_resources.sizing.resources import Place, Resources, RunTimeDevice
+from kfp_resources.sizing.names import is_extended_resource
+from kfp_resources.sizing.resources import Place, ResourceName, Resources, RunTimeDevice
 from kfp_resources.sizing.text import Text
 from kfp_resources.usage.identity import StepCall, identities
 
@@ -129,13 +131,15 @@ def _sizes(task: Task, resources: Resources) -> dict[str, Formula]:
 
 
 def _ceilings(resources: Resources) -> dict[str, int]:
-    ceilings = {}
-    for place, _ in resources.items() if resources.ceiling else ():
+    """By key. A device that is named only in the run has the lowest ceiling that it may meet."""
+    ceilings, most = {}, resources.ceiling
+    for place, _ in resources.items():
+        names: Iterable[ResourceName] = [place.resource]
         if isinstance(place.resource, RunTimeDevice):
-            if (most := resources.field(place).most) != place.field().most:
-                ceilings[COUNT] = most
-        elif place.resource in resources.ceiling:
-            ceilings[_key(place)] = resources.ceiling[place.resource]
+            literals = TextFormula(place.resource.formula, "accelerator type").literals()
+            names = map(device_named, literals) if literals else filter(is_extended_resource, most)
+        if found := [most[name] for name in map(str, names) if name in most]:
+            ceilings[_key(place)] = min(found)
     return ceilings
 
 

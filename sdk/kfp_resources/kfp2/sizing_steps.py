@@ -61,6 +61,7 @@ class SizingSteps:
     def __init__(self, spec: Any, policy: Policy, leave_loops: bool) -> None:
         self._spec, self._policy, self._leave_loops = spec, policy, leave_loops
         self._moved: dict[str, bool] = {}  # Whether each step that left a group is deferred.
+        self._unset: list[tuple[Any, list[str]]] = []  # Groups, and their inputs that may be unset.
 
     def add(
         self,
@@ -77,6 +78,8 @@ class SizingSteps:
         wanted = wanted.only([*outputs, *literal, *(k for x in outputs for k in wanted.parts(x))])
         operands = {each: operands[each] for each in routes.operands_of(wanted.formulas)}
         optional = [each for each in operands if routes.operands[each].is_optional]
+        if optional:
+            wanted = replace(wanted, defaults=self._policy.defaults)
         can_defer = any(output in QUANTITIES for output in outputs)
         left, operands = self._way_out(around, operands, optional, can_defer)
 
@@ -104,6 +107,11 @@ class SizingSteps:
         """Whether a source is the output of a step that leaves failing to its task."""
         return self._moved.get(source.task_output_parameter.producer_task, False)
 
+    def withdraw_unset(self) -> None:
+        """Takes optional parameters out of the groups that steps have left. Call it last."""
+        for task, names in self._unset:
+            wiring.withdraw_inputs(task, names)
+
     def _way_out(
         self, around: Sequence[Group], operands: Sources, optional: Sequence[str], can_defer: bool
     ) -> tuple[list[Group], Sources]:
@@ -121,7 +129,7 @@ class SizingSteps:
             may_fail = selects or not can_defer
             if not unset and may_fail and any(each.may_skip for each in crossed):
                 break
-            wiring.withdraw_inputs(group.task, unset)
+            self._unset.append((group.task, unset))
             if unset or (self._leave_loops and group.is_loop):
                 best = crossed, operands
         return best

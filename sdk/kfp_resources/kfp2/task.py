@@ -94,7 +94,7 @@ class Task(private.PipelineTask):  # type: ignore[misc]
             remedy = f"Write one such as {DEFAULT_GPU}, or pass a parameter or an output"
             raise ResourceError(problem, remedy, step=self.name, field="accelerator type")
         if self.device:
-            self._check_one_device(self.device, _device_named(accelerator))
+            self._check_one_device(self.device, device_named(accelerator))
         if self.kept.accelerator_count is None:
             self.kept.accelerator_count = 1
         self.kept.accelerator_type = accelerator
@@ -120,7 +120,7 @@ class Task(private.PipelineTask):  # type: ignore[misc]
 
     def _device_kept(self) -> ResourceName:
         kind = self.kept.accelerator_type  # The driver would drop a count that has no type.
-        return DEFAULT_GPU if kind is None else _device_named(kind)
+        return DEFAULT_GPU if kind is None else device_named(kind)
 
     def _check_one_device(self, first: ResourceName, second: ResourceName) -> None:
         if first != second:
@@ -130,7 +130,8 @@ class Task(private.PipelineTask):  # type: ignore[misc]
             raise ResourceError(problem, remedy, step=self.name, field="devices")
 
 
-def _device_named(accelerator: object) -> ResourceName:
+def device_named(accelerator: object) -> ResourceName:
+    """The resource for an accelerator type, which may be a vendor or one of Vertex AI's."""
     if isinstance(accelerator, RunTimeDevice):
         return accelerator
     name = TextFormula(accelerator, "accelerator type")

@@ -72,6 +72,7 @@ class TaskFormulas:
         kinds: For each argument that was given as a formula, the kind of its input.
         gpu_types: The node selector and tolerations of each type that `GPU_TYPE` may name. With
             none, it is a value of NVIDIA's label.
+        defaults: The policy's size, by resource, for a parameter that is not set.
         deferred: Whether the step runs even if the task is skipped, and so leaves failing to it.
     """
 
@@ -81,6 +82,7 @@ class TaskFormulas:
     ceilings: Mapping[str, int] = field(default_factory=dict)
     kinds: Mapping[str, InputKind] = field(default_factory=dict)
     gpu_types: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    defaults: Mapping[str, str] = field(default_factory=dict)
     deferred: bool = False
 
     @classmethod
@@ -207,7 +209,8 @@ class TaskFormulas:
         if key not in QUANTITIES:
             return DEFAULT_GPU if key in (TYPE, VENDOR) else ""
         _, *limit = self.parts(key)  # With no request, Kubernetes takes the limit for it.
-        return self.resolve(limit[0], values) if limit else NO_SIZE
+        default = self.defaults.get(key.partition("_")[0], NO_SIZE)
+        return self.resolve(limit[0], values) if limit else default
 
     def _checked(self, key: str, text: str) -> str:
         """Checks a text for its place, and respells a vendor."""

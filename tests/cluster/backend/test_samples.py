@@ -39,6 +39,7 @@ def test_samples_of_steps(kfp):
 
     for run in runs.values():
         assert_as_planned(run)
+        assert not [name for name, _ in run.steps_and_pods() if name.startswith("sizes-for-")]
     assert f"1 threads, {192 * MI} bytes" in runs["formula"].logs("index")
 
 
