@@ -27,7 +27,7 @@ from kfp_resources.programs.sizing_step import (
 from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.formula import Formula, quantity
 from kfp_resources.sizing.names import is_extended_resource
-from kfp_resources.sizing.resources import Place, ResourceName, Resources, RunTimeDevice
+from kfp_resources.sizing.resources import Place, Resources, RunTimeDevice
 from kfp_resources.sizing.text import Text
 from kfp_resources.usage.identity import StepCall, identities
 
@@ -134,10 +134,11 @@ def _ceilings(resources: Resources) -> dict[str, int]:
     """By key. A device that is named only in the run has the lowest ceiling that it may meet."""
     ceilings, most = {}, resources.ceiling
     for place, _ in resources.items():
-        names: Iterable[ResourceName] = [place.resource]
+        names: Iterable[object] = [place.resource]
         if isinstance(place.resource, RunTimeDevice):
             literals = TextFormula(place.resource.formula, "accelerator type").literals()
-            names = map(device_named, literals) if literals else filter(is_extended_resource, most)
+            devices = [name for name in most if is_extended_resource(name)]
+            names = map(device_named, literals) if literals else devices
         if found := [most[name] for name in map(str, names) if name in most]:
             ceilings[_key(place)] = min(found)
     return ceilings
