@@ -8,8 +8,7 @@ import kfp
 import pytest
 from kfp import components, dsl
 
-from kfp_resources import Elastic, Grow, Job, Role, job_op, set_resources
-from kfp_resources.adapters.preview import preview
+from kfp_resources import Elastic, Grow, Job, Role, job_op, preview, set_resources
 
 IS_KFP1 = kfp.__version__.startswith("1.")
 only_kfp1 = pytest.mark.skipif(not IS_KFP1, reason="KFP 2 has no such thing")

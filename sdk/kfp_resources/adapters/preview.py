@@ -89,6 +89,7 @@ def preview(
                 if isinstance(source, PipelineSource):
                     source.compile(compiler, package)
                 else:
+                    compiler.forget_warnings(source)
                     compiler.compile(source, str(package))
         runner = LocalRunner(Path(folder), timeout, _announce) if run else None
         plan = plan_package(package, *texts, runner, mode_name, just_compiled=is_source)

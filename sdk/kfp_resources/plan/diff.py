@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import decode, read_bytes
 from kfp_resources.plan.amounts import Amount
+from kfp_resources.plan.helpers import is_helper
 from kfp_resources.plan.report import fitted_table
 from kfp_resources.plan.rows import MOST_VARIANTS, span, title_of
 from kfp_resources.plan.settings import Json, dig, settings_in
@@ -45,7 +46,7 @@ def read_saved(path: Path) -> Json:
     except json.JSONDecodeError as error:
         problem = f"{path} is not JSON: {error.msg}, at line {error.lineno}"
         raise ResourceError(problem, _SAVE_ONE) from None
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError):
         raise ResourceError(f"{path} is JSON, but not a plan", _SAVE_ONE) from None
     return saved
 
@@ -73,10 +74,11 @@ def changes_table(found: Sequence[Change]) -> str:
         by_field[change.step, change.attempt, change.field].append(change)
     rows = []
     for (step, attempt, field), own in by_field.items():
-        by_values = defaultdict(list)
+        by_values, by_presence = defaultdict(list), defaultdict(list)
         for change in own:
             by_values[change.before, change.after].append(change)
-        for alike in by_values.values() if len(by_values) <= MOST_VARIANTS else [own]:
+            by_presence[change.before is None, change.after is None].append(change)
+        for alike in (by_values if len(by_values) <= MOST_VARIANTS else by_presence).values():
             title = title_of(step or "the run", [change.items for change in alike])
             title += f", attempt {attempt}" if attempt else ""
             before = span("-" if each.before is None else each.before for each in alike)
@@ -89,7 +91,8 @@ def changes_table(found: Sequence[Change]) -> str:
 
 def _values(plan: Json) -> Values:
     values: Values = defaultdict(list)
-    for entry in [*plan["pods"], *plan["objects"]]:
+    pods = [pod for pod in plan["pods"] if not is_helper(pod["step"], pod["spec"])]
+    for entry in [*pods, *plan["objects"]]:
         call = (
             str(entry["step"]),
             json.dumps(list(entry["items"]), sort_keys=True),

@@ -66,6 +66,16 @@ def _workflow(document: Json, name: str) -> Workflow:
     return Workflow(document)
 
 
+def is_handwritten(documents: list[Any]) -> bool:
+    """Whether it is a workflow for Argo with no mark of KFP's compiler on it."""
+    is_argo = any(
+        "argoproj.io" in str(dig(each, "apiVersion"))
+        for each in documents[:1]
+        if isinstance(each, dict)
+    )
+    return is_argo and "pipelines.kubeflow.org" not in str(documents[0].get("metadata"))
+
+
 def unfollowed_features(pipeline: Pipeline) -> list[str]:
     """What a workflow written by hand uses to start pods, and the plan passes over."""
     return _features(pipeline.spec, _START_PODS) if isinstance(pipeline, Workflow) else []

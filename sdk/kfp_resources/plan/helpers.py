@@ -6,6 +6,7 @@ from typing import Any
 
 from kfp_resources.plan.jobs import is_job_step
 from kfp_resources.plan.model import Pod
+from kfp_resources.plan.settings import Json
 from kfp_resources.programs import recorder, size_of
 
 _SIZING_STEP = "sizes-for-"
@@ -13,18 +14,18 @@ _LONGEST_WORD = 1000
 _CODE = "<code of kfp-resources>"
 
 
-def is_helper(pod: Pod) -> bool:
+def is_helper(step: str, spec: Json) -> bool:
     """Whether a pod is a job's launcher, a sizing step or a `size_of` step."""
-    main = pod.spec["containers"][0]
+    main = spec["containers"][0]
     words = [*(main.get("command") or []), *(main.get("args") or [])]
     is_size_of = any(size_of.COMMAND[-1] in str(word) for word in words)
-    return is_size_of or is_job_step(main) or pod.step.startswith(_SIZING_STEP)
+    return is_size_of or is_job_step(main) or step.startswith(_SIZING_STEP)
 
 
 def short_spec(pod: Pod) -> Any:
     """A pod's spec with a short text in place of each program of ours."""
     spec = without_recorder(pod.spec)
-    if is_helper(pod) and (command := spec["containers"][0].get("command")):
+    if is_helper(pod.step, pod.spec) and (command := spec["containers"][0].get("command")):
         command[:] = [word if len(word) <= _LONGEST_WORD else _CODE for word in command]
     return spec
 

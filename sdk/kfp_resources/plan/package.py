@@ -9,7 +9,7 @@ from typing import Any
 from kfp_resources.errors import ResourceError, WrongCall
 from kfp_resources.files.documents import parse_documents
 from kfp_resources.files.packages import read_package
-from kfp_resources.plan.formats import pipeline_in, unfollowed_features
+from kfp_resources.plan.formats import is_handwritten, pipeline_in, unfollowed_features
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Plan, Problem
 from kfp_resources.plan.schedule import Gap, Together
@@ -70,7 +70,9 @@ def plan_documents(
         raise ResourceError(f"{name} is nested too deeply to plan", "Flatten it") from None
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         # A package can hold anything, and the schemas are too large to check it against first.
-        raise ResourceError(
-            f"{name} has a part that the plan cannot read ({type(error).__name__}: {error})",
-            "" if just_compiled else "Compile it again if it was edited by hand",
-        ) from error
+        part = f"a part that the plan cannot read ({type(error).__name__}: {error})"
+        if is_handwritten(documents):
+            problem = f"{name} is an Argo workflow that KFP did not write, with {part}"
+            raise ResourceError(problem, "Give a package that KFP compiled") from error
+        remedy = "" if just_compiled else "Compile it again if it was edited by hand"
+        raise ResourceError(f"{name} has {part}", remedy) from error

@@ -79,12 +79,12 @@ def _width() -> int:
 
 
 def _rows(plan: Plan, in_full: bool) -> list[tuple[str, ...]]:
-    pods = [pod for pod in plan.pods if in_full or not is_helper(pod)]
+    pods = [pod for pod in plan.pods if in_full or not is_helper(pod.step, pod.spec)]
     return table_rows([*pods, *plan.objects], in_full)
 
 
 def _notes(plan: Plan, in_full: bool) -> list[str]:
-    helpers = 0 if in_full else sum(map(is_helper, plan.pods))
+    helpers = 0 if in_full else sum(is_helper(pod.step, pod.spec) for pod in plan.pods)
     hidden = f"Not shown: {helpers} helper pod{'s' * (helpers > 1)} of kfp-resources."
     return list(map(printable, [*_peak(plan), *[hidden] * bool(helpers), *_advice(plan)]))
 
