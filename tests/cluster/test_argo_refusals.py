@@ -13,8 +13,8 @@ pytestmark = pytest.mark.node
 KFP_DEFAULTS = {"retryStrategy": {"limit": "2", "retryPolicy": "OnError"}}
 REFUSALS = {
     "invalid memory limit (512m)": lambda t, bad: set_resources(t, memory=bad, on_oom=Grow()),
-    "invalid cpu limit (512mx)": lambda t, bad: set_resources(
-        t.set_retry(3, "Always"), cpu=f"{bad}x", memory="1Gi", on_oom=Grow()
+    "invalid memory request (512m)": lambda t, bad: set_resources(
+        t.set_retry(3, "Always"), memory=(bad, "1Gi"), on_oom=Grow()
     ),
     "invalid gpu vendor (512m)": lambda t, bad: t.set_gpu_limit(1, bad),
     "invalid node selector a (512m!)": lambda t, bad: t.add_node_selector_constraint(
