@@ -1,0 +1,64 @@
+"""The manual's examples run as printed.
+
+A block that starts with a comment such as ``# tune.py`` is that file. Each ``$`` line of a console
+block is run beside those files, and must print what follows it. ``--update-goldens`` rewrites that.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent.parent
+PAGES = ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/refusals.md"]
+FILE = re.compile(r"^```(?:python|yaml)\n(# (\w+\.\w+)\n.*?)^```", re.MULTILINE | re.DOTALL)
+CONSOLE = re.compile(r"(?<=^```console\n).*?(?=^```)", re.MULTILINE | re.DOTALL)
+
+
+def run(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "COLUMNS": "120", "PYTHONWARNINGS": "ignore"}
+    done = subprocess.run(
+        command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == 0 or "error: " in done.stdout, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_prints_what_it_shows(page, tmp_path, request):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    shutil.copy(ROOT / "samples" / "history.csv", tmp_path)
+    for content, name in FILE.findall(text):
+        (tmp_path / name).write_text(content, encoding="utf-8")
+
+    def replayed(block):
+        commands = re.findall(r"^\$ (.*)", block[0], re.MULTILINE)
+        return "".join(f"$ {command}\n{run(command, tmp_path)}" for command in commands)
+
+    printed, blocks = CONSOLE.subn(replayed, text)
+    if any(tmp_path.glob("test_*.py")):
+        run("python -m pytest -q", tmp_path)
+    if request.config.getoption("--update-goldens"):
+        (ROOT / page).write_text(text := printed, encoding="utf-8")
+
+    assert blocks
+    assert printed == text, f"on kfp {version('kfp')}"
+
+
+def test_each_link_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            if anchor:
+                titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+                anchors = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles]
+                assert anchor in anchors, f"{page.name} links to {file}#{anchor}"
