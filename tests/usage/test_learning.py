@@ -70,7 +70,7 @@ def test_a_kill_is_a_lower_bound():
     own_size = size_of(attempts([GI] * 5, memory_limit=2 * GI) + kill)
     retried = size_of(kill + attempts([GI] * 5, memory_limit=8 * GI))
 
-    assert (own_size.killed_at, retried.killed_at) == (2 * GI, None)
+    assert (own_size.killed_at, retried.killed_at) == (2 * GI, 2 * GI)
     assert own_size.memory.at(0) > 3 * GI > retried.memory.at(0) > 2 * GI
 
 

@@ -31,7 +31,7 @@ class Lesson:
         attempts: Those on the step's latest image.
         older: How many others were set aside, because another image may need other sizes.
         samples: The attempts that ran to their end or were killed for memory.
-        killed_at: The largest limit that it was killed at, unless a larger one has sufficed since.
+        killed_at: The largest limit that it was killed at, if any.
         size: None if there are too few samples.
     """
 
@@ -60,13 +60,13 @@ def _lesson(step: str, every: list[Attempt]) -> Lesson:
     image = max(named, key=lambda each: each.started).image if named else ""
     attempts = [each for each in every if each.image in (image, "")]
     samples = [each for each in attempts if each.state in ("succeeded", "oom") and _needed(each)]
-    killed_at = _unanswered_kill(samples)
+    killed_at = max((_needed(each) for each in samples if each.state == "oom"), default=None)
     size = None
     if len(samples) >= LEAST_SAMPLES:
         inputs = [each.input for each in samples if each.input is not None]
         size = LearntStep(
             samples=len(samples),
-            memory=_memory(attempts, samples, killed_at),
+            memory=_memory(attempts, samples),
             millicores=_millicores(samples),
             largest_input=max(inputs, default=None),
             image=image or None,
@@ -81,21 +81,16 @@ def _needed(attempt: Attempt) -> int:
     return max(attempt.memory_peak or 0, limit or 0)
 
 
-def _unanswered_kill(samples: Sequence[Attempt]) -> int | None:
-    killed = max((_needed(each) for each in samples if each.state == "oom"), default=0)
-    successes = (each for each in samples if each.state == "succeeded")
-    enough = max((max(_needed(each), each.memory_limit or 0) for each in successes), default=0)
-    return killed if killed >= max(enough, 1) else None
-
-
 def _memory(
-    attempts: Sequence[Attempt], samples: Sequence[Attempt], killed_at: int | None
+    attempts: Sequence[Attempt], samples: Sequence[Attempt]
 ) -> LearntMemory:
     """A level or a line above every attempt, failed ones too, and a margin on top."""
+    successes = (each for each in samples if each.state == "succeeded")
+    enough = max((max(_needed(each), each.memory_limit or 0) for each in successes), default=0)
 
     def height(attempt: Attempt) -> float:
-        is_unanswered = attempt.state == "oom" and _needed(attempt) == killed_at
-        return _needed(attempt) * (_PAST_A_KILL if is_unanswered else 1)
+        is_unexplained = attempt.state == "oom" and _needed(attempt) >= enough
+        return _needed(attempt) * (_PAST_A_KILL if is_unexplained else 1)
 
     base, slope = max(map(height, attempts)), 0.0
     least = base

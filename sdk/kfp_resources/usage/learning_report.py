@@ -42,7 +42,7 @@ def advice(lesson: Lesson) -> Iterator[str]:
     """What the table's figures do not show."""
     if lesson.killed_at:
         limit = _size(lesson.killed_at)
-        yield f"it was killed for memory at {limit}, and never ran with more. Raise its limit."
+        yield f"it was killed for memory at {limit}. Raise its own limit above that."
     if lesson.older:
         yield f"{lesson.older} of its attempts ran on an earlier image, and were left out."
     if len(pipelines := {each.pipeline for each in lesson.samples} - {""}) > 1:

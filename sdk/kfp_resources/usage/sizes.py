@@ -48,7 +48,7 @@ class LearntStep:
     Attributes:
         largest_input: The largest ``scales_with`` that the samples had.
         image: The image that they ran on.
-        killed_at: A memory limit that was too low, with no sample to show what is enough.
+        killed_at: The largest memory limit that it was killed at.
     """
 
     samples: int
