@@ -54,10 +54,11 @@ HAS_BACKEND := $(and $(KFP_RESOURCES_TEST_BIN),$(wildcard $(KFP_RESOURCES_TEST_B
 test-cluster: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-2/ready node-tools $(if $(HAS_BACKEND),backend-tools)
 	$(BIN)/pytest -q -m node tests/cluster
 	$(KFP2_BIN)/pytest -q -m node tests/cluster/backend
+	$(BIN)/pytest -q tests/programs/test_recorder.py -k busybox
 
 goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready $(VENVS)/kfp-2/ready
 	$(BIN)/pytest -q tests/test_goldens.py --update-goldens
-	$(BIN)/pytest -q tests/both/test_manual.py --update-goldens
+	$(KFP2_BIN)/pytest -q tests/both/test_manual.py --update-goldens
 	$(OLD_BIN)/pytest -q tests/kfp1/test_same_as_stock.py --update-goldens
 	$(KFP2_BIN)/pytest -q tests/kfp2/test_goldens.py --update-goldens
 

@@ -9,7 +9,6 @@ from kfp_resources.adapters.installed import adapter
 from kfp_resources.errors import blame
 from kfp_resources.jobs.model import BackendName, Duration, Job
 from kfp_resources.jobs.step import launcher_step
-from kfp_resources.programs.packing import DEFAULT_IMAGE
 from kfp_resources.sizing import choices, formula
 from kfp_resources.sizing.formula import ConditionValue, Formula, SizeValue
 from kfp_resources.sizing.growth import Grow
@@ -146,12 +145,13 @@ def lookup(
     return choices.lookup(adapter().operand(key, "lookup"), table, default)
 
 
-def size_of(artifact: object, *, image: str = DEFAULT_IMAGE) -> Any:
+def size_of(artifact: object, *, image: str | None = None) -> Any:
     """Adds a step whose one output, ``bytes``, is the size of an upstream file or folder.
 
     Args:
         artifact: Another step's output.
-        image: Any image with ``python3``.
+        image: Any image with ``python3``. By default the policy's ``helper_image``, or else
+            ``python:3.12-slim``.
 
     Returns:
         KFP's task.

@@ -39,6 +39,8 @@ def test_a_name_takes_the_same_calls(name):
     assert [n for n in positional if by_position.get(n) != n and n not in handed_to_kfp] == []
     # A default that was an object, such as KFP's default mode, may now be spelt None.
     plain = {n: text for n, text in defaults.items() if text[0] != "<" and n not in handed_to_kfp}
+    if plain.get("image") == "'python:3.12-slim'":  # None is still that image, with no policy.
+        plain["image"] = "None"
     assert {n: repr(by_name.arguments.get(n)) for n in plain} == plain
 
 

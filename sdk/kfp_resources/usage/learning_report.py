@@ -10,6 +10,7 @@ from tabulate import tabulate
 from kfp_resources.errors import printable
 from kfp_resources.sizing.grammar import MEBIBYTE, format_millis
 from kfp_resources.sizing.policy import Policy
+from kfp_resources.usage import tables
 from kfp_resources.usage.learning import LEAST_SAMPLES, Lesson
 from kfp_resources.usage.sizes import LearntMemory
 
@@ -71,8 +72,8 @@ def as_table(lessons: Sequence[Lesson], policy: Policy) -> str:
     memory, cpu = sum(x.gb_hours or 0 for x in savings), sum(x.core_hours or 0 for x in savings)
     if memory or cpu:
         cost = policy.hourly_cost({"memory": memory * 1e9, "cpu": cpu})
-        worth = "" if cost is None else f", worth {_figure(cost)} at the policy's prices"
-        saved = f"{_figure(memory)} GB-hours and {_figure(cpu)} core-hours"
+        worth = "" if cost is None else f", worth {tables.number(cost)} at the policy's prices"
+        saved = f"{tables.number(memory)} GB-hours and {tables.number(cpu)} core-hours"
         parts.append(f"These sizes would have saved {saved} in the runs recorded{worth}.")
     notes = [printable(f"step '{x.step}': {note}") for x in lessons for note in advice(x)]
     return "\n\n".join(filter(None, [*parts, "\n".join(notes)]))
@@ -100,15 +101,9 @@ def _formula(memory: LearntMemory) -> str:
     return f"{each} * input {'-' if memory.base < 0 else '+'} {_size(abs(memory.base))}"
 
 
-def _size(size: float) -> str:
-    if not size:
-        return "-"
-    return f"{size / 2**30:.4g}Gi" if size >= 2**30 else f"{size / MEBIBYTE:.4g}Mi"
+def _size(amount: float) -> str:
+    return tables.size(amount or None)
 
 
 def _hours(amount: float | None, unit: str) -> str:
-    return "-" if amount is None else f"{_figure(amount)} {unit}-hours"
-
-
-def _figure(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+    return "-" if amount is None else f"{tables.number(amount)} {unit}-hours"
