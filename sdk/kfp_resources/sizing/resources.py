@@ -43,10 +43,6 @@ class RunTimeDevice:
         self.formula = formula
         self._written = repr(formula.to_data(lambda ref: ref.name))
 
-    @property
-    def text(self) -> Text:
-        return self.formula.text
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RunTimeDevice) and self._written == other._written
 
@@ -57,7 +53,7 @@ class RunTimeDevice:
         """With KFP's placeholders, which is how KFP finds the values that a step uses."""
         names = {ref.name: ref.name for ref in self.formula.refs()}
         is_text = not self.formula.branches and not any(ref.path for ref in self.formula.refs())
-        return self.text.fill(names) if is_text else " ".join(names)
+        return self.formula.text.fill(names) if is_text else " ".join(names)
 
 
 ResourceName = str | RunTimeDevice

@@ -37,7 +37,7 @@ class LearntMemory:
         is_count = natural_grammar(quantity(size_of_input)) is CORES
         scaled = quantity(size_of_input) * (f"{self.per_input}B" if is_count else self.per_input)
         base = _bytes(abs(self.base))
-        size = scaled + base if self.base >= 0 else scaled - base
+        size = (scaled + base if self.base >= 0 else scaled - base).round_up("1Mi")
         return size.clamp(*(None if x is None else _bytes(x) for x in (self.least, self.most)))
 
 
