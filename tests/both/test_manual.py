@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent.parent
 PAGES = ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/refusals.md"]
 FILE = re.compile(r"^```(?:python|yaml)\n(# (\w+\.\w+)\n.*?)^```", re.MULTILINE | re.DOTALL)
 CONSOLE = re.compile(r"(?<=^```console\n).*?(?=^```)", re.MULTILINE | re.DOTALL)
+SUMS = re.compile(r"^Peak .*|^the run .*|^error: [^:]*", re.MULTILINE)
 
 
 def run(command, folder):
@@ -49,7 +50,10 @@ def test_a_page_prints_what_it_shows(page, tmp_path, request):
         (ROOT / page).write_text(text := printed, encoding="utf-8")
 
     assert blocks
-    assert printed == text, f"on kfp {version('kfp')}"
+    if version("kfp").startswith("2."):
+        assert printed == text
+    else:  # The manual shows KFP 2's tables, whose rows differ a little. The sums do not.
+        assert SUMS.findall(printed) == SUMS.findall(text)
 
 
 def test_each_link_leads_somewhere():
