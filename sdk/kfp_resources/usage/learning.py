@@ -81,9 +81,7 @@ def _needed(attempt: Attempt) -> int:
     return max(attempt.memory_peak or 0, limit or 0)
 
 
-def _memory(
-    attempts: Sequence[Attempt], samples: Sequence[Attempt]
-) -> LearntMemory:
+def _memory(attempts: Sequence[Attempt], samples: Sequence[Attempt]) -> LearntMemory:
     """A level or a line above every attempt, failed ones too, and a margin on top."""
     successes = (each for each in samples if each.state == "succeeded")
     enough = max((max(_needed(each), each.memory_limit or 0) for each in successes), default=0)
