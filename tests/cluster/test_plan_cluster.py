@@ -141,6 +141,11 @@ class TestDryRun:
             "error [] namespace 'absent' does not exist"
         ]
 
+    def test_malformed_labels_are_the_servers_to_refuse(self, namespace):
+        (line,) = namespace.check(job(spec(), 1, labels=["a"]))
+
+        assert line.startswith("error [train] the cluster refuses it")
+
     def test_a_missing_kind_is_named(self, namespace):
         (line,) = namespace.check(Object("make", manifest("example.invalid/v1", "Widget", "w")))
 

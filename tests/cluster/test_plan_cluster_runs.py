@@ -111,6 +111,22 @@ def gateway(namespace, monkeypatch):
         yield gateway
 
 
+def test_dry_run_pods_carry_their_labels_and_annotations(gateway, plan):
+    marks = {"labels": {"team": "a"}, "annotations": {INJECT: "true"}}
+    made = job(spec(), 1).manifest
+    made["spec"]["template"]["metadata"] = marks
+    own, bare = sweep(1), sweep(1, podMetadata={"labels": {"run": "b"}})
+    own["spec"]["templates"][1]["metadata"] = marks
+
+    plan(own)
+    plan(bare)
+    plan(sweep(1, {"resource": {"action": "create", "manifest": json.dumps(made)}}))
+
+    sent = [json.loads(each.body)["metadata"] for each in gateway.seen if "/pods?" in each.path]
+    defaults = {"labels": {"run": "b"}, "annotations": {INJECT: "false"}}
+    assert sent == [{"generateName": "plan-", **each} for each in (marks, defaults, marks)]
+
+
 def test_a_busy_server_hides_no_error(namespace, gateway, plan):
     namespace.limit_range({"type": "Container", "max": {GPU: "4"}})
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-import pytest
+import re
 
+import pytest
+from kfp import dsl
+
+from kfp_resources import Grow, Job, Role, job_op, preview
+from kfp_resources.plan.cluster import check_cluster
 from kfp_resources.plan.model import Object, Pod, Workers
 from kfp_resources.plan.values import unknown
 from tests.cluster.harness.cluster import has_condition, manifest, rule
@@ -91,7 +96,7 @@ def about_queues(lines):
 
 @pytest.fixture(scope="module")
 def with_queues(api):
-    api.load_crds("kueue", "volcano")
+    api.load_crds("kueue", "volcano", "jobset", "kubeflow-pytorchjob", "trainer-trainjob")
     api.define(schemaless(KUEUE, "Cohort", scope="Cluster"))
     return api
 
@@ -152,6 +157,18 @@ class TestKueue:
 
         assert lines[-1].endswith("it needs cpu of 2, and flavor 'small' has 1")
 
+    def test_a_flavors_tolerations_count_for_the_nodes(self, namespace):
+        flavor = {"nodeLabels": {"card": "own"}, "tolerations": [TAINT]}
+        namespace.api.create(manifest(KUEUE, "ResourceFlavor", "tolerant", spec=flavor))
+        set_up(namespace, groups(tolerant=4))
+        room = {"allocatable": {"cpu": "4"}}
+        namespace.api.create(manifest("v1", "Node", "spot", spec={"taints": [TAINT]}, status=room))
+
+        in_queue, outside = namespace.check(queued(workers(1))), namespace.check(workers(1))
+
+        namespace.api.delete("Node", "spot")
+        assert (in_queue, ["taints" in line for line in outside]) == ([], [True])
+
     def test_a_missing_queue(self, namespace):
         astray = manifest(KUEUE, "LocalQueue", "astray", spec={"clusterQueue": "gone"})
         namespace.api.create(astray, namespace.name)
@@ -182,6 +199,25 @@ class TestKueue:
         assert namespace.check(queued(workers(1)))[-1] == (
             "warning [] the check of Kueue's queues was not made: you may not get clusterqueues"
         )
+
+
+@pytest.mark.parametrize("backend", ["job", "jobset", "pytorchjob", "trainjob", "volcano"])
+def test_a_loop_of_growing_jobs_is_reported_once(namespace, backend):
+    set_up(namespace, groups("memory", small="3Gi"))
+    capability = {"capability": {"memory": "3Gi"}}
+    namespace.api.ensure(manifest(VOLCANO_QUEUE, "Queue", "team", spec=capability))
+
+    @dsl.pipeline(name="sweep")
+    def sweep():
+        with dsl.ParallelFor([1, 2, 3]):
+            role = Role("worker", image="app:1", command=["train"], replicas=2, memory="1Gi")
+            grow = Grow(factor=2, up_to="2Gi")
+            job_op(Job("train", [role], queue="team", on_oom=grow), backend=backend)
+
+    problems = check_cluster(preview(sweep), context=None, namespace=namespace.name)
+
+    (error,) = [each.message for each in problems if each.severity == "error"]
+    assert re.search("^item 1, retry 1: .* could never .* it needs memory of 4Gi", error)
 
 
 class TestVolcano:

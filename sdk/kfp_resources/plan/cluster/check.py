@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from kfp_resources.errors import ApiError, quote
-from kfp_resources.jobs.backends.base import KUEUE_QUEUE
+from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
 from kfp_resources.kube.api import PODS, Data
 from kfp_resources.kube.connection import connect
 from kfp_resources.plan.cluster import limits, quotas, refusals
 from kfp_resources.plan.cluster.findings import Finding
-from kfp_resources.plan.cluster.kueue import check_kueue
+from kfp_resources.plan.cluster.kueue import added_tolerations, check_kueue
 from kfp_resources.plan.cluster.nodes import why_none_fits
 from kfp_resources.plan.cluster.quotas import Demand
 from kfp_resources.plan.cluster.server import LIMIT_RANGES, NODES, QUOTAS, RUNTIME_CLASSES, Server
@@ -57,7 +57,9 @@ class _Check:
         own_pods = {}
         for attempts in _series(plan.pods):
             pod = max(attempts, key=_size)
-            if (key := _identity(pod.step, [pod.spec, pod.labels])) not in checked:
+            if (
+                key := _identity(pod.step, {"spec": pod.spec, "labels": pod.labels})
+            ) not in checked:
                 checked[key] = [self._check_step(pod)]
             own_pods[pod.step, repr(pod.items)] = checked[key]
             demands |= {id(attempt.spec): checked[key][0] for attempt in attempts}
@@ -77,7 +79,7 @@ class _Check:
     def _check_step(self, pod: Pod) -> Demand:
         draft = Draft(pod.spec)
         metadata = {"labels": pod.labels, "annotations": _KFP_ANNOTATIONS | pod.annotations}
-        demand, ours, servers = self._check_pod(draft, metadata, self._namespace)
+        demand, ours, servers = self._check_pod(draft, metadata, metadata, self._namespace)
         ours += self._check_quotas([demand], self._namespace)
         ours += self._check_kueue(metadata, self._namespace, [demand])
         findings = [*refusals.merge(ours, servers), *_not_checked(draft.omitted)]
@@ -93,28 +95,26 @@ class _Check:
         is_update = obj.action == "apply" and isinstance(reply, ApiError) and reply.status == 409
         refused = [] if is_update else self._read_refusal(reply, draft)
 
+        metadata = _marks(obj.manifest.get("metadata"))
+        if isinstance(reply, dict) and not is_unknown(dig(metadata, "labels", KUEUE_QUEUE)):
+            metadata = _marks(reply.get("metadata"))  # Kueue may have given it a queue.
+
         singles, roles, omitted = [], [], list(draft.omitted)
         for workers in obj.pods:
-            demand, ours, servers = self._check_pod(
-                Draft(workers.spec), workers.metadata, namespace
-            )
+            pod = Draft(workers.spec)
+            demand, ours, servers = self._check_pod(pod, workers.metadata, metadata, namespace)
             singles.append(demand)
             if not isinstance(workers.replicas, int):
                 omitted.append(f"number of pods in role {workers.role}")
             if replicas := workers.replicas if isinstance(workers.replicas, int) else 1:
                 roles.append(demand._replace(replicas=replicas))
                 refused += [finding for finding in servers if finding.topic == "quota"]
-                servers = [finding for finding in servers if finding.topic != "quota"]
-                self._report(
-                    obj.step, [*labels, f"role {workers.role}"], refusals.merge(ours, servers)
-                )
+                findings = refusals.merge(ours, [each for each in servers if each.topic != "quota"])
+                self._report(obj.step, [*labels, f"role {workers.role}"], findings)
         is_here, ours = namespace == self._namespace, []
         if obj.pods:
             # The step's own pod waits for the job, so both hold quota at once.
             ours += self._check_quotas([*own_pod, *roles] if is_here else roles, namespace)
-            metadata = obj.manifest.get("metadata") or {}
-            if isinstance(reply, dict) and not is_unknown(dig(metadata, "labels", KUEUE_QUEUE)):
-                metadata = reply.get("metadata", metadata)  # Kueue may have given it a queue.
             ours += self._check_kueue(metadata, namespace, roles)
             if "queue" not in omitted:
                 ours += check_volcano(self._server, draft.value, roles)
@@ -122,9 +122,13 @@ class _Check:
         return singles if is_here else []
 
     def _check_pod(
-        self, draft: Draft, metadata: Json, namespace: str
+        self, draft: Draft, metadata: Json, owner: Json, namespace: str
     ) -> tuple[Demand, list[Finding], list[Finding]]:
-        """Returns what a pod counts for, our findings apart from quota, and the server's."""
+        """Returns what a pod counts for, our findings apart from quota, and the server's.
+
+        Args:
+            owner: The metadata that may name a queue: its job's, or else its own.
+        """
         reply = self._dry_run_pod(draft.value, metadata, namespace)
         ranges = self._server.items(LIMIT_RANGES, namespace)
         ours = list(limits.check_limits(draft.value, ranges or [], draft.unknown_sizes))
@@ -134,9 +138,10 @@ class _Check:
             spec = self._with_overhead(limits.with_defaults(draft.value, ranges or []))
             demand = Demand(spec, 1, draft.unknown_sizes, has_defaults=ranges is not None)
         nodes = self._server.items(NODES, self._namespace)
+        added = added_tolerations(self._server, namespace, owner)
         if nodes == []:
             self._problems.append(Problem("", "warning", "the cluster has no nodes at present"))
-        elif nodes and (why := why_none_fits(demand.spec, nodes, draft.unknown_sizes)):
+        elif nodes and (why := why_none_fits(demand.spec, nodes, draft.unknown_sizes, added)):
             # Only a warning, since an autoscaler may add a node.
             ours.append(Finding("warning", f"no node could run it: {why}", "nodes"))
         return demand, ours, self._read_refusal(reply, draft)
@@ -163,8 +168,7 @@ class _Check:
     def _dry_run_pod(self, spec: Json, metadata: Json, namespace: str) -> Data | ApiError | None:
         """Dry-runs a PodSpec. A missing service account is reported once, and hides nothing."""
         # Webhooks go by these, as Istio's does to add its sidecar.
-        marks = Draft({part: metadata.get(part) for part in ("labels", "annotations")}).value
-        pod = PODS.manifest({"generateName": "plan-", **marks})
+        pod = PODS.manifest({"generateName": "plan-", **Draft(_marks(metadata)).value})
         reply = self._server.dry_run({**pod, "spec": spec}, namespace)
         if not isinstance(reply, ApiError) or not (account := refusals.missing_account(reply)):
             return reply
@@ -204,7 +208,7 @@ def _size(pod: Pod) -> list[Fraction | int]:
     return [amounts.get(name, 0) for name in names]
 
 
-def _identity(step: str, value: object) -> tuple[str, str]:
+def _identity(step: str, value: Json) -> tuple[str, str]:
     """What makes a pod or object distinct: the items of a loop mostly differ only in arguments."""
 
     def essence(part: object) -> object:
@@ -212,7 +216,15 @@ def _identity(step: str, value: object) -> tuple[str, str]:
             return {k: essence(v) for k, v in part.items() if k not in ("command", "args", "env")}
         return [essence(item) for item in part] if isinstance(part, list) else part
 
-    return step, repr(essence(value))
+    job_name = _marks(value.get("metadata"))["labels"].get(JOB_LABEL)  # Ours differs for each item.
+    return step, repr(essence(value)).replace(str(job_name or ""), "")
+
+
+def _marks(metadata: object) -> dict[str, Json]:
+    """The labels and annotations in some metadata. An object's dry run refuses malformed ones."""
+    parts = metadata if isinstance(metadata, dict) else {}
+    found = {part: parts.get(part) for part in ("labels", "annotations")}
+    return {part: marks if isinstance(marks, dict) else {} for part, marks in found.items()}
 
 
 def _labels(made: Pod | Object) -> list[str]:

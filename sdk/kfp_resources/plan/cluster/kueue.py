@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from itertools import islice, product
 
@@ -15,6 +16,7 @@ from kfp_resources.plan.cluster.quotas import Demand, requests_of
 from kfp_resources.plan.cluster.server import NAMESPACES, Server, Unreadable
 from kfp_resources.plan.model import Severity
 from kfp_resources.plan.settings import Json, dig
+from kfp_resources.plan.values import is_unknown
 from kfp_resources.sizing.rules import format_quantity, parse_quantity
 
 Quota = Fraction | float  # It is infinite where there is no limit.
@@ -36,6 +38,14 @@ def check_kueue(
     with server.attempting("the check of Kueue's queues"):
         for severity, message in _Queues(server, namespace).obstacles(str(name), roles):
             yield Finding(severity, message, "queue")
+
+
+def added_tolerations(server: Server, namespace: str, metadata: Json) -> list[Json]:
+    """The tolerations that Kueue may give the pods of a job, from its queue's flavors."""
+    with suppress(Unreadable):  # `check_kueue` reports it.
+        if (name := dig(metadata, "labels", KUEUE_QUEUE)) and not is_unknown(name):
+            return _Queues(server, namespace).tolerations(str(name))
+    return []
 
 
 class _Queues:
@@ -69,6 +79,13 @@ class _Queues:
                 yield "error", f"{_title(queue)} could never admit it: {why}"
         if not self._is_open_to_namespace(queue):
             yield "error", f"{_title(queue)} does not select namespace {self._namespace!r}"
+
+    def tolerations(self, name: str) -> list[Json]:
+        target = dig(self._get("LocalQueue", name), "spec", "clusterQueue")
+        groups = dig(target and self._get("ClusterQueue", target), "spec", "resourceGroups") or []
+        names = [flavor["name"] for group in groups for flavor in group["flavors"]]
+        flavors = [self._get("ResourceFlavor", each) for each in names]
+        return [each for flavor in flavors for each in dig(flavor, "spec", "tolerations") or []]
 
     def _get(self, kind: str, name: str) -> Json | None:
         resource = self._server.kind(kind, _VERSIONS)

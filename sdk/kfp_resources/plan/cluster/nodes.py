@@ -60,8 +60,14 @@ def may_use_flavor(spec: Json, flavor: Json) -> bool:
     )
 
 
-def why_none_fits(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -> str | None:
-    """Narrows the nodes down rule by rule, and names the rule that leaves none."""
+def why_none_fits(
+    spec: Json, nodes: Sequence[Json], unknown: Collection[str], added: Sequence[Json]
+) -> str | None:
+    """Narrows the nodes down rule by rule, and names the rule that leaves none.
+
+    Args:
+        added: Tolerations that the pod will be given.
+    """
     selector = spec.get("nodeSelector") or {}
     nodes = [node for node in nodes if selector.items() <= _labels(node).items()]
     if not nodes:
@@ -77,10 +83,8 @@ def why_none_fits(spec: Json, nodes: Sequence[Json], unknown: Collection[str]) -
     large = [n for n in nodes if all(_allocatable(n, r) >= need for r, need in requests.items())]
     if not large:
         return _shortage(requests, nodes)
-    barriers = [
-        _untolerated(spec.get("tolerations") or [], dig(node, "spec", "taints") or [])
-        for node in large
-    ]
+    tolerations = [*(spec.get("tolerations") or []), *added]
+    barriers = [_untolerated(tolerations, dig(node, "spec", "taints") or []) for node in large]
     if all(barriers):
         taints = sorted({taint for barrier in barriers for taint in barrier})
         return f"those that fit have taints that it does not tolerate ({', '.join(taints)})"
