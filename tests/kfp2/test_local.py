@@ -10,7 +10,15 @@ import pytest
 from kfp import dsl, local
 
 from kfp_resources import set_resources
-from tests.kfp2.support import IS_OLDEST_KFP, compiled, component, load_sample, measure, train
+from tests.kfp2.support import (
+    IS_OLDEST_KFP,
+    STEPS,
+    compiled,
+    component,
+    load_sample,
+    measure,
+    train,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no effect in the current local runner")
 has_groups = pytest.mark.skipif(IS_OLDEST_KFP, reason="this kfp.local runs no loops or conditions")
@@ -117,7 +125,7 @@ def test_the_sizing_step_needs_only_the_standard_library(given, status, said, tm
     def pipeline(n: int = 1):
         set_resources(train(), cpu=(None, n))
 
-    ir = compiled(pipeline)
+    ir = compiled(pipeline, STEPS)
     step = ir["root"]["dag"]["tasks"]["sizes-for-train"]["inputs"]["parameters"]
     _, *command = ir["deploymentSpec"]["executors"]["exec-sizes-for-train"]["container"]["command"]
     call = {
