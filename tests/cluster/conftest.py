@@ -65,6 +65,14 @@ def jobset(request: pytest.FixtureRequest) -> None:
 
 
 @pytest.fixture(scope="session")
+def trainer(request: pytest.FixtureRequest) -> None:
+    """Kubeflow Trainer on the node, with JobSet."""
+    node = node_for(request, "trainer", "jobset")
+    request.getfixturevalue("jobset")
+    job_systems.start_trainer(node)
+
+
+@pytest.fixture(scope="session")
 def training_operator(request: pytest.FixtureRequest) -> None:
     """The PyTorchJob controller on the node."""
     job_systems.start_training_operator(node_for(request, "training-operator"))

@@ -17,6 +17,7 @@ from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import shell
 
 PLAIN = Job("plain", [shell("true")])
+NO_DETAILS = b'{"kind": "Status", "apiVersion": "v1", "status": "Failure"}'
 
 
 class Proxy(Kubeconfig):
@@ -31,7 +32,7 @@ class Proxy(Kubeconfig):
         self.paths.append(path)
         status = self.fault(method, path)
         with super().send("GET" if status else method, "/none" if status else path, *rest) as reply:
-            yield (status, iter([b"<html>"]), *reply[2:]) if status else reply
+            yield reply._replace(status=status, pieces=iter([NO_DETAILS])) if status else reply
 
 
 @pytest.fixture

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import json
+
 import pytest
 
 from kfp_resources import Grow
 from kfp_resources.jobs import Job
-from tests.cluster.job_support import LauncherPod, shell, until_released
+from tests.cluster.harness.images import BUSYBOX
+from tests.cluster.job_support import LauncherPod, cli, shell, until_released
 
 pytestmark = pytest.mark.node
 
+CONTROLLERS = {
+    "trainjob": "trainer",
+    "jobset": "jobset",
+    "volcano": "volcano",
+    "pytorchjob": "training_operator",
+}
 HOLD_48MI = "exec dd if=/dev/zero of=/dev/null bs=48M count=1"
 
 
@@ -28,10 +37,10 @@ def test_restarted_launcher_takes_over_the_larger_job(node):
     first.kill()
 
     second = LauncherPod.start(node, job, namespace=first.namespace, attempt=1)
-    second.says("as attempt 2")
+    second.says("as attempt 1")
     gate.touch()
 
-    assert "Attempt 2 of 4 gets 96Mi for worker" in first.log
+    assert "Attempt 1 gets 96Mi for worker" in first.log
     assert "Resumed" in second.ends("Succeeded")
     assert memory_limits(node, first.namespace) == ["96Mi"]  # The first would have retried.
 
@@ -44,6 +53,27 @@ def test_growth_ends_at_its_bound_and_a_retry_starts_there(node):
     LauncherPod.start(node, job, namespace=first.namespace, attempt=1).ends("Failed")
 
     assert memory_limits(node, first.namespace) == ["24Mi", "32Mi", "32Mi"]
+
+
+@pytest.mark.parametrize(("backend", "fixture"), CONTROLLERS.items())
+def test_growth_on_each_controller(request, node, backend, fixture):
+    request.getfixturevalue(fixture)
+    job = Job("hungry", [shell(HOLD_48MI, memory="32Mi")], on_oom=Grow(factor=3))
+
+    log = LauncherPod.start(node, job, backend).ends("Succeeded")
+
+    assert log.count("Submitted") == 2 and "gets 96Mi for worker" in log
+
+
+def test_job_submit_grows_while_it_waits(node, tmp_path):
+    role = {"name": "w", "image": BUSYBOX, "command": ["sh", "-c", HOLD_48MI], "memory": "32Mi"}
+    file, namespace = tmp_path / "job.json", node.namespace()
+    file.write_text(json.dumps({"name": "hungry", "roles": [role], "on_oom": {"factor": 3}}))
+
+    result = cli(node, "submit", file, "--wait", "--namespace", namespace)
+
+    assert result.exit_code == 0, result.output
+    assert memory_limits(node, namespace) == ["32Mi", "96Mi"]
 
 
 def test_other_failures_do_not_grow(node):

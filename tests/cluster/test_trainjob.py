@@ -9,18 +9,10 @@ import pytest
 from kfp_resources.jobs import Job, Role
 from samples.distributed_job import ALL_REDUCE
 from tests.cluster.harness import images, job_systems
-from tests.cluster.harness.programs import controller
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import LINGER, LauncherPod, cli, shell
 
 pytestmark = [pytest.mark.node, pytest.mark.usefixtures("trainer")]
-
-
-@pytest.fixture(scope="session")
-def trainer(request):
-    controller("trainer")
-    request.getfixturevalue("jobset")
-    job_systems.start_trainer(request.getfixturevalue("node"))
 
 
 def test_plain_torchrun_all_reduces(node):
@@ -46,6 +38,14 @@ def test_failure_in_a_namespaces_own_runtime(node):
 
     report = log.partition(": Failed: ")[2]
     assert all(text in report for text in ("worker-1", "exit code 7", "the disk is full")), log
+
+
+def test_trainers_own_runtime_restarts_workers_before_it_fails(node):
+    job = Job("doomed", [shell("echo no data; sleep 1; exit 7", replicas=6)])
+
+    report = LauncherPod.start(node, job, "trainjob").ends("Failed").partition(": Failed: ")[2]
+
+    assert "exit code 7" in report and "no data" in report, report
 
 
 def test_missing_runtime_is_named(node):

@@ -8,7 +8,8 @@ from kfp import dsl
 from torchx import specs
 from torchx.components import utils
 
-from kfp_resources import ResourceError, job_op, quantity
+from kfp_resources import ResourceError, job_op, preview, quantity
+from kfp_resources.sizing.rules import parse_quantity
 from kfp_resources.torchx import ddp, job_from_app, resource_from_app
 from tests.support import (
     STOCK_COMPILER,
@@ -260,3 +261,16 @@ def test_stock_compiler_takes_text_with_a_warning_and_no_counts():
         assert job_of(with_queue, compiler=STOCK_COMPILER)["spec"]["queue"] == "q"
     with pytest.raises(ResourceError, match="does not work under the stock KFP compiler"):
         compiled(with_count, compiler=STOCK_COMPILER)
+
+
+def test_policy_holds_for_the_workers():
+    policy = {"defaults": {"ephemeral-storage": "1Gi"}, "ceiling": {"memory": "2Gi"}}
+
+    def pipeline(megabytes: int = 9000):
+        resource_from_app(app_of(resource=specs.Resource(1, 0, megabytes)), "q")
+
+    (job,) = preview(dsl.pipeline(name="capped")(pipeline), policy=policy).objects
+
+    limits = container_of(job.manifest)["resources"]["limits"]
+    assert parse_quantity(limits["memory"]) == 2**31
+    assert limits["ephemeral-storage"] == "1Gi"

@@ -59,7 +59,7 @@ class JobHandle:
         return self.api.call("get", self.backend.resource, self.name)
 
     def listed(self) -> Data | None:
-        """The job's manifest, if it is there. A proxy may say 404 falsely, but lists nothing."""
+        """The job's manifest, if it is there. A 404 may be false, and a list is not."""
         found = self.api.items(self.backend.resource, fieldSelector=f"metadata.name={self.name}")
         return found[0] if found else None
 

@@ -80,7 +80,7 @@ class Launcher:
             signal.signal(number, signal.SIG_IGN)
         if not self.handle:  # An earlier launcher's job may be there, not found yet.
             return False
-        api = replace(self.handle.api, patience=_PATIENCE_WHEN_LEAVING)
+        api = replace(self.handle.api, patience=_PATIENCE_WHEN_LEAVING, patience_when_busy=0)
         try:
             replace(self.handle, api=api).delete()
         except ApiError as error:
