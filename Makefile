@@ -62,7 +62,9 @@ goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready $(VENVS)/kfp-2/read
 	$(OLD_BIN)/pytest -q tests/kfp1/test_same_as_stock.py --update-goldens
 	$(KFP2_BIN)/pytest -q tests/kfp2/test_goldens.py --update-goldens
 
-bench: $(VENVS)/demo/ready $(VENVS)/hera/ready
+bench: $(VENVS)/demo/ready $(VENVS)/hera/ready $(VENVS)/kfp-2/ready tools
+	$(VENVS)/demo/bin/python -m benchmarks.guards --argo $(TOOLS)/control/bin/argo
+	$(KFP2_BIN)/pytest -q -s -rs -m node tests/cluster/backend/test_cost_kfp2.py
 	$(VENVS)/demo/bin/python -m benchmarks --hera-python $(VENVS)/hera/bin/python
 	$(if $(TRACES),$(VENVS)/demo/bin/python -m benchmarks.traces $(TRACES))
 

@@ -64,6 +64,11 @@ def test_memory_is_lowered_and_devices_are_refused(site):
             refused()
 
 
+def test_vertex_ais_name_as_a_vendor_gets_the_way_round():
+    with pytest.raises(ResourceError, match="set_accelerator_type"):
+        Resources.of(gpu=1, gpu_vendor="NVIDIA_TESLA_T4")
+
+
 def test_a_run_time_vendor_cannot_pass_the_ceiling(site):
     with pytest.raises(ResourceError, match="above the policy's ceiling"):
         site.apply(Resources.of(gpu=9, gpu_vendor=X)).sizes()

@@ -53,7 +53,8 @@ _Dumper.add_multi_representer(object, _Dumper.represent_undefined)
 # These two are cached because a workflow repeats its keys and many of its values.
 @lru_cache(maxsize=4096)
 def _tag_of(text: str, is_plain: bool) -> str:
-    return str(yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (is_plain, not is_plain)))
+    resolver: Any = yaml.resolver.Resolver()
+    return str(resolver.resolve(yaml.ScalarNode, text, (is_plain, not is_plain)))
 
 
 @lru_cache(maxsize=4096)

@@ -25,7 +25,6 @@ from kfp_resources.sizing.rules import parse_quantity, resource_errors
 _LEAST_MEMORY = 4 * MEBIBYTE  # A container runtime cannot start a process in less.
 _DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _LABEL_REMEDY = "Use up to 63 letters, digits, dots, dashes or underscores"
-_VERTEX_ACCELERATOR = re.compile("(NVIDIA|TPU)_[A-Z0-9_]+")
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
@@ -68,7 +67,7 @@ def _size_errors(resources: Json, container: str) -> Iterator[ResourceError]:
     sections = {section: resources.get(section) or {} for section in ("requests", "limits")}
     pending = {k for each in sections.values() for k, v in each.items() if is_unknown((k, v))}
     known = {name: {k: v for k, v in s.items() if k not in pending} for name, s in sections.items()}
-    for name in filter(_VERTEX_ACCELERATOR.fullmatch, list(known["limits"])):
+    for name in filter(names.VERTEX_ACCELERATOR.fullmatch, list(known["limits"])):
         del known["limits"][name]  # It has a warning.
     if pending and not any("cpu" in sizes for sizes in known.values()):
         known["requests"]["cpu"] = "0"  # Huge pages need a CPU or memory size, which may yet come.
@@ -138,7 +137,7 @@ def _match_expressions(value: object) -> Iterator[Json]:
 def _warnings(spec: Json) -> Iterator[ResourceError]:
     limits = [dig(container, "resources", "limits") or {} for container in containers(spec)]
     for each in limits:
-        for name in filter(_VERTEX_ACCELERATOR.fullmatch, each):
+        for name in filter(names.VERTEX_ACCELERATOR.fullmatch, each):
             yield ResourceError(
                 f"{name} works only on Vertex AI",
                 "On Kubernetes, use a resource's name such as nvidia.com/gpu",

@@ -17,6 +17,7 @@ _LONGEST_DOMAIN = 253
 
 GPU_VENDORS = ("nvidia", "amd")
 DEFAULT_GPU = "nvidia.com/gpu"
+VERTEX_ACCELERATOR = re.compile("(NVIDIA|TPU)_[A-Z0-9_]+")
 RESOURCE_NAME_REMEDY = (
     "Use cpu, memory, ephemeral-storage, hugepages-2Mi or a full name such as nvidia.com/gpu"
 )
@@ -33,11 +34,10 @@ def gpu_resource(vendor: str) -> str:
     if name.lower() in GPU_VENDORS:
         return f"{name.lower()}.com/gpu"
     if not re.fullmatch(EXTENDED_RESOURCE, name):
-        raise ResourceError(
-            f"{quote(vendor)} is not a GPU vendor",
-            "Write nvidia, amd or a full resource name such as gpu.intel.com/i915",
-            field="gpu vendor",
-        )
+        remedy = "Write nvidia, amd or a full resource name such as gpu.intel.com/i915"
+        if VERTEX_ACCELERATOR.fullmatch(name):
+            remedy = "Give Vertex AI's name to KFP 2's set_accelerator_type, and the count to gpu="
+        raise ResourceError(f"{quote(vendor)} is not a GPU vendor", remedy, field="gpu vendor")
     return name
 
 
