@@ -167,6 +167,24 @@ def test_a_step_from_the_cache_is_not_counted_again(server, tmp_path):
     assert [row.step for row in attempts(server, tmp_path)] == ["ran"]
 
 
+def test_kfp_2s_own_pods_are_passed_over_and_its_driver_gives_the_requests(server, tmp_path):
+    def executor(task, log):
+        asked = {"requests": {"cpu": "500m"}, "limits": {"memory": "2Gi", "cpu": "1"}}
+        main = {"image": "app:2", "command": ["--pipeline_name", "ir"], "resources": asked}
+        patch = {"name": "pod-spec-patch", "value": json.dumps({"containers": [main]})}
+        return log, {"name": f"r1.root.{task}.executor(0)", "inputs": {"parameters": [patch]}}
+
+    log = log_of().replace(f" image=app:1 memory_request={4 * GI}", "")
+    driver = ("", {"templateName": "system-container-driver"})
+    server.add("r1", driver, executor("sizes-for-train", ""), executor("system-check", log))
+
+    [row] = attempts(server, tmp_path)
+
+    assert (row.pipeline, row.image) == ("ir", "app:2")
+    assert (row.memory_request, row.cpu_request) == (2 * GI, 0.5)
+    assert "Not read" not in usage(server).stderr
+
+
 def test_compressed_nodes_and_a_log_that_is_not_archived(server, tmp_path):
     status = server.add("r1", (log_of(), {"outputs": {}}))["status"]
     packed = gzip.compress(json.dumps(status.pop("nodes")).encode())

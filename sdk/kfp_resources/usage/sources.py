@@ -101,7 +101,8 @@ class KfpServer:
     def _log(self, run_path: str, pod: StepPod) -> bytes:
         if pod.archived_log:
             path = f"{run_path}/nodes/{pod.node['id']}/artifacts/{LOG_ARTIFACT}:read"
-            with suppress(ResourceError):  # The store may have dropped it before the pod went.
+            # The store may have dropped or damaged it while the pod is still there.
+            with suppress(ValueError, EOFError, tarfile.TarError):
                 return _unpacked(base64.b64decode(self._json(path).get("data", "")))
         return self._get(f"v1alpha1/{run_path}/nodes/{pod.name}/log")
 

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.kube.api import Data
+from kfp_resources.programs.recorder import MARKER
 
 LOG_ARTIFACT = "main-logs"
 
@@ -19,7 +20,8 @@ _ENDED = ("Succeeded", "Failed", "Error")
 _LONGEST_POD_PREFIX = 242
 # KFP 2 has one template for all steps, and names a step's node `...TASK(0).executor(0)`.
 _KFP2_TASK = re.compile(r"([^.()]+)(?:\(\d+\))*\.executor(?:\(\d+\))*$")
-_OWN_STEPS = ("system-", "sizes-for-")  # KFP 2's drivers, and our sizing steps.
+_KFP2_HELPER = re.compile("system-(dag-driver|container-driver|importer).*")
+_SIZING_STEP_PREFIX = "sizes-for-"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class StepPod:
             if each["name"] == "pod-spec-patch" and _KFP2_TASK.search(self.node["name"]):
                 return dict(json.loads(each.get("value") or "{}").get("containers", [{}])[0])
         return {}
+
+    @property
+    def is_helper(self) -> bool:
+        """Whether it is one of KFP 2's drivers or importers, or a sizing step."""
+        if self.container:
+            words = [*self.container.get("command", []), *self.container.get("args", [])]
+            return self.step.startswith(_SIZING_STEP_PREFIX) and MARKER not in words
+        return bool(_KFP2_HELPER.fullmatch(self.step))
 
     @property
     def archived_log(self) -> Data | None:
@@ -93,7 +103,7 @@ class Run:
     def pods(self) -> list[StepPod]:
         """The pods of the pipeline's own steps that ran, oldest first."""
         pods = [StepPod(n, self._pod_name(n)) for n in self._nodes() if n.get("type") == "Pod"]
-        own = [pod for pod in pods if not pod.step.startswith(_OWN_STEPS) and not pod.is_cached]
+        own = [pod for pod in pods if not pod.is_helper and not pod.is_cached]
         return sorted(own, key=lambda pod: (pod.node.get("startedAt") or "", pod.node["name"]))
 
     def _nodes(self) -> list[Data]:
