@@ -1,7 +1,6 @@
 """What guards cost in every run, against plain tags, and how many steps fit in a workflow."""
 
 import argparse
-import bisect
 import json
 import resource
 import statistics
@@ -78,14 +77,10 @@ def costs(pipeline: Callable[..., None], folder: Path, options: argparse.Namespa
 
 
 def steps_that_fit(compiler_class: Any, shape: str, folder: Path) -> int:
-    """The most steps, to the nearest ten below, that Kubernetes can store."""
-
-    def is_too_large(steps: int) -> bool:
-        pipelines.with_kfp(compiler_class, shape, steps, folder / "fit.yaml")()
-        return workflow_bytes(folder / "fit.yaml") > STORABLE_BYTES
-
-    counts = range(100, 740, 10)
-    return counts[bisect.bisect_left(counts, True, key=is_too_large) - 1]
+    """How many steps Kubernetes can store, in proportion to a workflow of about that size."""
+    steps, path = 300, folder / "fit.yaml"
+    pipelines.with_kfp(compiler_class, shape, steps, path)()
+    return steps * STORABLE_BYTES // workflow_bytes(path)
 
 
 def main() -> None:

@@ -19,12 +19,11 @@ fine_tune_op = components.create_component_from_func(fine_tune, base_image="pyth
 
 @dsl.pipeline(name="fine-tune")
 def pipeline(model: str = "8b") -> None:
-    billions = lookup(model, {"1b": 1, "8b": 8, "70b": 70})
-    gpus = when(billions > 30, 8, 1)
+    gpus = when(model == "70b", 8, 1)
     set_resources(
         fine_tune_op(model, processes=gpus),
         gpu=gpus,
-        gpu_type=when(billions > 30, "h100", "l4"),
+        gpu_type=lookup(model, {"8b": "l4", "70b": "h100"}),
         memory=gpus * "32Gi",
         expose=True,
     )

@@ -18,7 +18,7 @@ spec:
       - name: '_1'
         value: '{{=map([sprig.trim(workflow.parameters[''vendor''])],{sprig.lower(#) in [''nvidia'',''amd'']||sprig.regexMatch(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$'',#)?(sprig.lower(#) in [''nvidia'',''amd'']?sprig.lower(#)+''.com/gpu'':#):''invalid gpu vendor (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#)+''): write nvidia, amd or a full resource name. ''})[0]}}'
       - name: '_2'
-        value: '{{=map(map([sprig.trim(workflow.parameters[''gpus''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1.0]}),{#[1]>=0&&#[1]<2**63?toJson(asInt(#[1])):''-1","invalid gpu limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ":"-1''})[0]}}'
+        value: '{{=map(map([sprig.trim(workflow.parameters[''gpus''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1]}),{#[1]>=0&&#[1]<2**63?toJson(asInt(#[1])):''-1","invalid gpu limit (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ":"-1''})[0]}}'
       - name: '_3'
         value: '{{=map([sprig.trim(workflow.parameters[''os''])],{sprig.regexMatch(''^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$'',#)?#:''invalid node selector kubernetes.io/os (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#)+''): write up to 63 letters, digits, dots, dashes or underscores. ''})[0]}}'
     dag:

@@ -64,7 +64,7 @@ def test_the_sample_follows_the_model(mode):
         },
     )
     assert small.spec["nodeSelector"] == {"example.com/card": "l4"}
-    assert origins(large)["nvidia.com/gpu limit"].endswith("> 30 is true")
+    assert origins(large)["nvidia.com/gpu limit"].endswith("; model == 70b is true")
     assert origins(large)["cpu limit"] == "policy default"
     assert origins(large)["node selector example.com/card"] == "gpu type"
 
@@ -96,7 +96,7 @@ def test_the_ceiling_holds_for_every_container_and_attempt():
     assert origins(first)["memory limit of cache"] == (
         "parameter huge (default); lowered from 1Ti by the policy's ceiling"
     )
-    assert origins(second)["memory limit"].endswith("grown by on_oom after kill 1")
+    assert origins(second)["memory limit"].endswith("after kill 1, up to the policy's ceiling")
 
 
 def test_size_of_takes_the_helper_image_unless_it_is_given_one():

@@ -34,8 +34,9 @@ from kfp_resources.sizing.text import Text
 
 _HAS_UNIT = "# matches '[A-z]$'"
 # A unit's factor is 1000 or 1024 to the power of its first letter's place among the prefixes.
-_PLACE = "len(sprig.regexFind('(?i).*[_' + sprig.regexFind('[A-z]*$', #) + ']', 'kmgtpe'))"
-_BYTE_FACTOR = f"(# matches '[iI]' ? 1024 : 1e3) ** {_PLACE}"
+# Argo 3.4.7 to 3.4.16 cannot find len() inside a call of sprig's, so the places are written out.
+_PLACE = "sprig.regexFind('(?i).[_' + sprig.regexFind('[A-z]*$', #) + ']', '1k2m3g4t5p6e0_')"
+_BYTE_FACTOR = f"(# matches '[iI]' ? 1024 : 1e3) ** asInt(sprig.trunc(1, {_PLACE}))"
 
 
 @lru_cache(maxsize=256)
@@ -49,8 +50,8 @@ def whole_amount(field: Field, default_unit: str) -> str:
     if field.steps_per_unit != 1:
         value = f"sprig.mulf({value}, {field.steps_per_unit})"
     if field.whole:
-        return f"{valid} && sprig.ceil({value}) == {value} ? {value} : -1.0"
-    return f"{valid} ? sprig.ceil({value}) : -1.0"
+        return f"{valid} && sprig.ceil({value}) == {value} ? {value} : -1"
+    return f"{valid} ? sprig.ceil({value}) : -1"
 
 
 def in_range(field: Field, amount: str) -> str:

@@ -41,7 +41,7 @@ def nest(spec: Json, step: str, name: str, strategy: Json) -> None:
     outer["retryStrategy"] = {"retryPolicy": "OnFailure", **strategy}
     if inputs := _handed_on(inner):
         outer["inputs"], call["arguments"] = inputs
-    if outputs := _handed_back(inner):
+    if outputs := _handed_back(inner, str(spec["templates"])):
         outer["outputs"] = outputs
     if notes := inner["metadata"].get("annotations", {}).pop(GUARDS_ANNOTATION, None):
         annotations[GUARDS_ANNOTATION] = notes
@@ -64,13 +64,15 @@ def _handed_on(step: Json) -> tuple[Json, Json] | None:
     return (inputs, arguments) if inputs else None
 
 
-def _handed_back(step: Json) -> Json:
+def _handed_back(step: Json, templates: str) -> Json:
+    """A step's outputs, less the files that no task reads: KFP would report metrics twice."""
     outputs: Json = {}
     for kind, ports in step.get("outputs", {}).items():
         for port in ports:
             tag = _tag(f"tasks.{step['name']}.outputs.{kind}", port["name"])
             source = {"from": tag} if kind == "artifacts" else {"valueFrom": {"parameter": tag}}
-            outputs.setdefault(kind, []).append({"name": port["name"], **source})
+            if kind == "parameters" or tag in templates:
+                outputs.setdefault(kind, []).append({"name": port["name"], **source})
     return outputs
 
 

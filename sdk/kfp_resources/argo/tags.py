@@ -24,6 +24,7 @@ from kfp_resources.sizing.text import Ref, Text
 
 # Where a step's literal sizes came from, if not from its author: an origin for each label.
 NOTES_ANNOTATION = "kfp-resources/notes"
+GROWTH_CEILING = "on_oom"  # The note with the bytes at which a policy stops growth.
 
 
 @dataclass(frozen=True)

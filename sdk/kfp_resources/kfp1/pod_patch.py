@@ -10,7 +10,7 @@ from kfp import dsl
 
 from kfp_resources.argo.guards import TextRule
 from kfp_resources.argo.manifests import claim_field
-from kfp_resources.argo.tags import Tag, TagWriter
+from kfp_resources.argo.tags import GROWTH_CEILING, Tag, TagWriter
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.tree import Tree
@@ -72,6 +72,8 @@ class PodPatch:
             has_tag = isinstance(result, Tag) or isinstance(key, Tag)
             (patched if has_tag else literal).setdefault(place.section, {})[key] = result
         self.notes |= {sizes[place].field.label: note for place, note in resources.notes.items()}
+        if grow and "memory" in resources.ceiling:
+            self.notes[GROWTH_CEILING] = str(resources.ceiling["memory"])
         if sizes:
             others = container.get("resources", {}).items()
             container["resources"] = {k: v for k, v in others if k not in _SECTIONS} | literal

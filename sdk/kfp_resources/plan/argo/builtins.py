@@ -123,5 +123,6 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "sprig.regexReplaceAll": _regex_remove,
     "sprig.toString": lambda whole: str(operator.index(whole)),
     "sprig.trim": lambda text: text.strip(WHITE_SPACE),
+    "sprig.trunc": lambda length, text: text[:length],
     "sprig.trimSuffix": lambda suffix, text: text.removesuffix(suffix),
 }

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from kfp_resources.argo.guards import REASON
 from kfp_resources.argo.manifests import Path
-from kfp_resources.argo.tags import NOTES_ANNOTATION
+from kfp_resources.argo.tags import GROWTH_CEILING, NOTES_ANNOTATION
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.plan.argo.guarded import Guarded
 from kfp_resources.plan.argo.tags import ResolvedTag, resolve, split_tags
@@ -107,7 +107,7 @@ class Guards:
                 remarks += self._decisions(each.setting, tag)
             if "retries" in tag.values and (kills := tag.values["retries"].read()) != "0":
                 remarks = [remark for remark in remarks if remark != "literal"]
-                remarks.append(f"grown by on_oom after kill {kills}")
+                remarks.append(f"grown by on_oom after kill {kills}{self._growth_bound(tag)}")
         shown = join(tag.text for tag in each.tags) if value is None else value
         return Source(each.setting, shown, "; ".join(dict.fromkeys(remarks)))
 
@@ -126,6 +126,11 @@ class Guards:
                 errors.setdefault(key, error)
         if errors:
             raise Refused(*errors.values())
+
+    def _growth_bound(self, tag: ResolvedTag) -> str:
+        ceiling = self._notes.get(GROWTH_CEILING)
+        is_reached = ceiling and parse_quantity(tag.text) == int(ceiling)
+        return ", up to the policy's ceiling" if is_reached else ""
 
     def _origins(self, each: RunTimeSetting) -> Iterator[str]:
         if data := self._formulas.get(_label(each.setting)):
