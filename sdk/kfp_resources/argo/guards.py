@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kfp_resources.argo import expressions, syntax, texts
@@ -204,6 +205,7 @@ def _plain_reason(label: str, problem: str) -> str:
     return string(_harmless(f"{INVALID}{label}: {problem}. "))
 
 
+@lru_cache(maxsize=256)
 def _quoting_reason(label: str, value: str, remedy: str) -> str:
     # The value is shown up to its first quote, backslash or brace, so it cannot end a string.
     shown = f"sprig.regexFind('[ !#-Z_a-z]{{0,40}}', {value})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError
@@ -38,6 +39,7 @@ class Chain(NamedTuple):
         return f"{'map(' * len(self.bodies)}[{self.start}]{calls}[0]"
 
 
+@lru_cache(maxsize=1024)
 def string(text: str) -> str:
     """A string literal, with nothing in it that could be taken for a tag or for an operand."""
     special = "['{}$\0-\x1f\uffff]"
@@ -83,6 +85,7 @@ def variable(name: str) -> str:
     )
 
 
+@lru_cache(maxsize=256)
 def compact(expression: str) -> str:
     """An expression with no needless spaces, if it is one that Argo can compile."""
     if len(expression) > _MAX_NODES:

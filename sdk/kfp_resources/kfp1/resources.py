@@ -24,7 +24,8 @@ def keep_on_op(op: Any, resources: Resources) -> None:
 
 def of_op(op: Any) -> Resources:
     """All that KFP's setters and `set_resources` have asked for a step's main container."""
-    return of_container({"resources": plain(op.container.resources)}).updated(_kept(op))
+    own, kept = of_container({"resources": plain(op.container.resources)}), _kept(op)
+    return own if kept is _NOTHING else own.updated(kept)
 
 
 def identities_of(ops: list[Any]) -> dict[str, str]:
