@@ -86,7 +86,7 @@ def steps_that_fit(compiler_class: Any, shape: str, folder: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--argo", default="argo", help="Argo's command line")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shapes", choices=pipelines.SHAPES, nargs="*", default=["wide"])
     options = parser.parse_args()
     warnings.simplefilter("ignore")
