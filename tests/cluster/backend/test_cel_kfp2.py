@@ -110,7 +110,7 @@ def test_sizes_reach_the_pods_with_no_other_step(kfp):
     pairs = list(zip(memories, cpus, strict=False))[:3]
 
     @dsl.pipeline(name="selected")
-    def pipeline(x: float = 0.1, y: int = 3, z: float = 2.75, size: str = "1Gi", model: str = "a"):
+    def pipeline(x: float = 0.1, y: int = 3, z: float = 2.75, size: str = "1Gi", model: str = "8b"):
         given = {"x": x, "y": y, "z": z}
         for i, (memory, cpu) in enumerate(pairs):
             set_resources(step(f"random-{i}"), memory=memory[2](given), cpu=cpu[2](given))
@@ -157,6 +157,5 @@ def test_a_refused_value_gets_no_pod_and_a_reason(kfp):
     assert (run.wait().state, run.pods()) == ("FAILED", [])
     pods = kfp.argo.pods(run.workflow)
     logs = "".join(kfp.node.logs(pod["metadata"]["name"], kfp.namespace, "main") for pod in pods)
-    print(run.messages())
     for name, reason in reasons.items():
         assert re.search(f"no such key: step '{name}', .*{re.escape(reason)}", logs), name
