@@ -24,33 +24,35 @@ _GO_SCALAR = re.compile(
     r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-f]+|0b[01]+)|y|n",
     re.IGNORECASE,
 )
-_DEFAULT_TAGS: dict[type, str] = {
-    yaml.MappingNode: yaml.resolver.Resolver.DEFAULT_MAPPING_TAG,
-    yaml.SequenceNode: yaml.resolver.Resolver.DEFAULT_SEQUENCE_TAG,
-}
+_TEXT = "tag:yaml.org,2002:str"
 
 
 class _Dumper(yaml.CSafeDumper):
+    """Nearly all of a workflow is text that repeats, so text takes the shortest way through."""
+
+    def represent_data(self, data: object) -> yaml.Node:
+        if isinstance(data, str):
+            return yaml.ScalarNode(_TEXT, str.__str__(data), None, None, _style(data))
+        return super().represent_data(data)
+
     def resolve(self, kind: type, value: Any, implicit: Any) -> str:
-        return _tag_of(value, implicit[0]) if kind is yaml.ScalarNode else _DEFAULT_TAGS[kind]
+        return _tag_of(value, implicit[0]) if kind is yaml.ScalarNode else _COLLECTIONS[kind]
 
     def ignore_aliases(self, data: object) -> bool:
         return True
-
-    def represent_str(self, text: str) -> yaml.ScalarNode:
-        return yaml.ScalarNode("tag:yaml.org,2002:str", str.__str__(text), style=_style(text))
 
     def represent_undefined(self, data: object) -> NoReturn:
         raise ResourceError(f"{quote(data)} cannot be written as YAML", "Pass text or a number")
 
 
-_Dumper.add_representer(str, _Dumper.represent_str)
-_Dumper.add_multi_representer(str, _Dumper.represent_str)
 _Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 _Dumper.add_multi_representer(object, _Dumper.represent_undefined)
+_COLLECTIONS: dict[type, str] = {
+    yaml.MappingNode: _Dumper.DEFAULT_MAPPING_TAG,
+    yaml.SequenceNode: _Dumper.DEFAULT_SEQUENCE_TAG,
+}
 
 
-# These two are cached because a workflow repeats its keys and many of its values.
 @lru_cache(maxsize=4096)
 def _tag_of(text: str, is_plain: bool) -> str:
     resolver: Any = yaml.resolver.Resolver()
