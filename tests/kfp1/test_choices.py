@@ -4,7 +4,7 @@ import pytest
 from kfp import dsl
 
 from kfp_resources import Grow, ResourceError, lookup, quantity, set_resources, size_of, when
-from tests.kfp1.choices import GIVEN, POLICY, STEPS, assert_has, sized, told
+from tests.kfp1.choices import GIVEN, POLICY, STEPS, assert_has, sized, told, tolerating
 from tests.support import (
     ROOT,
     both_modes,
@@ -126,11 +126,38 @@ def test_a_selector_adds_to_the_pipelines_default():
 
 
 @pytest.mark.parametrize(
+    ("kind", "expected"),
+    [(" A100\n", [{"nvidia.com/gpu.product": "A100"}]), ("", [{}]), ('a", "b": "c', [])],
+)
+def test_with_no_table_a_run_time_type_is_a_label_unless_it_is_empty(kind, expected):
+    def pipeline(kind: str):
+        sized(gpu_type=kind)
+
+    plan = planned(pipeline, parameters={"kind": kind})
+
+    assert [pod.spec.get("nodeSelector", {}) for pod in plan.pods] == expected
+    assert plan.failed == (not expected)
+
+
+def test_a_run_time_toleration_does_not_hide_the_policys():
+    def pipeline(key: str = "own"):
+        tolerating(sized(gpu_type="h100"), key=key, operator="Exists")
+
+    [pod] = planned(pipeline, policy=POLICY).pods
+
+    assert_has(pod.spec, {"tolerations": ["own", "gpu", "reserved"]})
+
+
+@pytest.mark.parametrize(
     ("build", "expected"),
     [
         (lambda kind: sized(gpu_type=kind), "gpu_type: 'tpu' is not one of .*l4, h100"),
         (lambda kind: sized(cpu=lookup(kind, {"a": 1})), "cpu limit: the table has no key 'tpu'"),
         (lambda kind: sized(node_selector={"a": when(kind == "a", "b c", "d")}), "'b c' does not"),
+        (
+            lambda kind: sized(gpu_type="l4").add_node_selector_constraint("card", "t4"),
+            "node selector card: it is t4 by KFP's setter, but l4",
+        ),
         (lambda kind: told(quantity(kind) * 2), "input whole: 'tpu' is not a quantity"),
         (lambda kind: set_resources(dsl.Sidecar("a", "b"), gpu_type="l4"), "belongs to a step"),
     ],

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from kfp_resources.argo import expressions, syntax, texts
 from kfp_resources.argo.syntax import Chain, Variable, string
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing import names
 from kfp_resources.sizing.arguments import ExactNumber, TextFormula
 from kfp_resources.sizing.fields import Field
@@ -53,6 +54,10 @@ class TextRule(NamedTuple):
 
     pattern: str
     example: str
+
+    def check(self, text: str) -> None:
+        if not re.fullmatch(self.pattern, text):
+            raise ResourceError(f"{quote(text)} does not fit here", f"Write {self.example}")
 
 
 LABEL_KEY = TextRule(names.LABEL_KEY, "a label name such as example.com/pool")

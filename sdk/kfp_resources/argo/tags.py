@@ -137,6 +137,15 @@ class TagWriter:
         )
         return More(_input(self._take(guard, checked=False), bare=True))
 
+    def label_unless_empty(self, key: str, text: TextFormula, after_others: bool) -> More:
+        """A node selector's entry, which is left out if the text is empty."""
+        is_valid, example = syntax.matches(guards.LABEL_VALUE.pattern), guards.LABEL_VALUE.example
+        self._take(self._builder(label=text.label).text(text, is_valid, f"write {example}"))
+        start = syntax.string(f"{',' if after_others else ''}{json.dumps(key)}: ")
+        body = f"# != '' && {is_valid} ? {start} + toJson(#) : ''"
+        guard = self._builder(more="entries").from_text(text, body)
+        return More(_input(self._take(guard, checked=False), bare=True))
+
     def argument(self, value: Size | ExactNumber | TextFormula, kind: str) -> str:
         """The name of an input with what a formula comes to, for a component's input of a kind."""
         if isinstance(value, Size):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kfp_resources.argo import guards
+from kfp_resources.errors import ResourceError
 from kfp_resources.kfp1.literals import PATCHED_INTEGERS
 from kfp_resources.kfp1.pod_patch import PodPatch
 from kfp_resources.kfp1.values import JsonObject, is_run_time
 from kfp_resources.sizing.fields import whole_field
 from kfp_resources.sizing.formula import quantity
-from kfp_resources.sizing.policy import unknown_gpu_type
+from kfp_resources.sizing.policy import PRODUCT_LABEL, unknown_gpu_type
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Text
 
@@ -29,6 +30,12 @@ class PodPlacement:
     def node_selector(self, own: dict[object, object]) -> dict[object, object]:
         # A template's selector would replace the workflow's, where a patch's adds to it.
         added: dict[object, object] = {k: quantity(v) for k, v in self._asked.node_selector.items()}
+        selectors = {name: dict(x.node_selector) for name, x in self._asked.gpu_types.items()}
+        for each in (added, *selectors.values()):
+            _refuse_clash(own, each)
+        # Where a policy names no types, a run-time one is this label's value.
+        is_type = not selectors and any(quantity(added.get(PRODUCT_LABEL, "")).refs())
+        product = added.pop(PRODUCT_LABEL) if is_type else None
         patched: dict[object, object] = {}
         literal = {}
         for key, value in (own | added).items():
@@ -38,18 +45,21 @@ class PodPlacement:
                 patched[label] = self._patch.text(value, name, guards.LABEL_VALUE)
             else:
                 literal[key] = value
-        selectors = {name: dict(x.node_selector) for name, x in self._asked.gpu_types.items()}
-        if any(selectors.values()):
-            patched[self._patch.writer.more(self._gpu_type, selectors, bool(patched))] = None
+        writer = self._patch.writer
+        if product is not None:
+            text = self._patch.checked_text(product, "gpu_type", guards.LABEL_VALUE.check)
+            patched[writer.label_unless_empty(PRODUCT_LABEL, text, bool(patched))] = None
+        elif any(selectors.values()):
+            patched[writer.more(self._gpu_type, selectors, bool(patched))] = None
         if patched:
             self._patch.spec["nodeSelector"] = patched
         return literal
 
     def tolerations(self, own: list[JsonObject]) -> list[JsonObject] | None:
         """A patch replaces tolerations whole, so if one of them moves there, all do."""
-        known = [*own, *(dict(each) for each in self._asked.tolerations if each not in own)]
+        known = [*own, *_further(self._asked.tolerations, own)]
         by_type = {
-            name: [dict(each) for each in placement.tolerations if each not in known]
+            name: _further(placement.tolerations, known)
             for name, placement in self._asked.gpu_types.items()
         }
         if not self._guard_integers(known) and not any(by_type.values()):
@@ -77,6 +87,21 @@ class PodPlacement:
     def _check_gpu_type(self, name: str) -> None:
         if name and name not in self._asked.gpu_types:
             raise unknown_gpu_type(name, self._asked.gpu_types)
+
+
+def _refuse_clash(own: Mapping[object, object], added: Mapping[Any, object]) -> None:
+    for key in own.keys() & added.keys():
+        if (first := str(quantity(own[key]))) != (second := str(quantity(added[key]))):
+            raise ResourceError(
+                f"it is {first} by KFP's setter, but {second} by set_resources or the GPU type",
+                "Set it once",
+                field=f"node selector {Text.of(key)}",
+            )
+
+
+def _further(wanted: Sequence[Mapping[str, object]], own: list[JsonObject]) -> list[JsonObject]:
+    literal = [each for each in own if not is_run_time(each)]  # A run-time value equals anything.
+    return [dict(each) for each in wanted if each not in literal]
 
 
 def _run_time_integers(value: object) -> Iterator[tuple[JsonObject, str]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -11,7 +10,7 @@ from kfp import dsl
 from kfp_resources.argo.guards import TextRule
 from kfp_resources.argo.manifests import claim_field
 from kfp_resources.argo.tags import GROWTH_CEILING, Tag, TagWriter
-from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.errors import ResourceError, blame
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import JsonObject, ValueSource, is_run_time
@@ -128,11 +127,7 @@ class PodPatch:
             return self.writer.argument(self._checked(value), kind)
 
     def text(self, value: object, label: str, rule: TextRule) -> object:
-        def check(known: str) -> None:
-            if not re.fullmatch(rule.pattern, known):
-                raise ResourceError(f"{quote(known)} does not fit here", f"Write {rule.example}")
-
-        text = self.checked_text(value, label, check)
+        text = self.checked_text(value, label, rule.check)
         if text.refs:
             return self.writer.text(text, rule)
         return text.resolve() if isinstance(value, Formula) else value
