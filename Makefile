@@ -40,7 +40,7 @@ OLD_TESTS := tests/kfp1 tests/both tests/torchx tests/test_goldens.py tests/test
 	tests/cli/test_plan.py tests/cluster/test_torchx_api.py
 OLD_KFP2_TESTS := tests/kfp2 tests/both --ignore tests/kfp2/test_packaging.py
 
-test-kfp1: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready tools
+test-kfp1: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready test-tools
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not node"
 	$(OLD_BIN)/pytest -q -n 2 --dist loadfile $(OLD_TESTS)
 
@@ -54,7 +54,6 @@ HAS_BACKEND := $(and $(KFP_RESOURCES_TEST_BIN),$(wildcard $(KFP_RESOURCES_TEST_B
 test-cluster: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-2/ready node-tools $(if $(HAS_BACKEND),backend-tools)
 	$(BIN)/pytest -q -m node tests/cluster
 	$(KFP2_BIN)/pytest -q -m node tests/cluster/backend
-	$(BIN)/pytest -q tests/programs/test_recorder.py -k busybox
 
 goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready $(VENVS)/kfp-2/ready
 	$(BIN)/pytest -q tests/test_goldens.py --update-goldens

@@ -38,7 +38,7 @@ APPS = {
 
 @pytest.fixture(scope="module")
 def cluster(api):
-    api.load_crds("jobset", "kubeflow-pytorchjob", "kueue", "volcano")
+    api.load_crds("jobset", "kubeflow-pytorchjob", "kueue", "volcano", "trainer-trainjob")
     return api
 
 
@@ -59,7 +59,9 @@ def accepts(cluster, *manifests):
 
 @pytest.mark.parametrize("name", APPS)
 def test_job_passes_a_strict_dry_run_on_each_backend(cluster, name):
-    for backend in NAMES if len(APPS[name].roles) == 1 else set(NAMES) - {"job"}:
+    # Only an Indexed Job and a TrainJob have one role, and a TrainJob takes no retries.
+    refusing = {"everything": {"trainjob"}, "two roles": {"job", "trainjob"}}.get(name, set())
+    for backend in set(NAMES) - refusing:
         accepts(cluster, *render(job_from_app(APPS[name], queue="q"), backend))
 
 

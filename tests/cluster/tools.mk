@@ -14,8 +14,10 @@ PACKAGES_metadata := ml-metadata==1.17.1
 PACKAGES_debian := bash-static busybox-static containerd containernetworking-plugins runc \
 	$(if $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v ip),,iproute2 libbpf1 libbsd0 libcap2 libelf1 libmd0 libmnl0)
 
-.PHONY: tools node-tools backend-tools
+.PHONY: tools test-tools node-tools backend-tools
 tools: $(TOOLS)/control.stamp
+# Tests with no node also use kubectl and busybox.
+test-tools: tools $(TOOLS)/node.stamp $(TOOLS)/debian.stamp
 node-tools: tools $(foreach group,node python torch debian,$(TOOLS)/$(group).stamp)
 backend-tools: node-tools $(TOOLS)/mysql.stamp $(TOOLS)/metadata.stamp
 

@@ -115,7 +115,7 @@ def test_step_is_small_and_never_cached(mode, backend):
 
     step = template(compiled(pipeline, mode), "train")
 
-    assert len(dump_yaml(step)) < 50_000
+    assert len(dump_yaml(step)) < 60_000  # One argument holds 131,071 bytes.
     assert step["metadata"]["annotations"]["pipelines.kubeflow.org/max_cache_staleness"] == "P0D"
     assert step["metadata"]["labels"]["pipelines.kubeflow.org/enable_caching"] == "false"
     assert "mlpipeline-ui-metadata" in [each["name"] for each in step["outputs"]["artifacts"]]

@@ -94,6 +94,12 @@ def _names(holder, section):
     return {each["name"] for each in holder.get(section, [])}
 
 
+def _needed(template, section):
+    """The inputs that a template must be given, which are those with no value of their own."""
+    inputs = _at(template, "inputs").get(section, [])
+    return {each["name"] for each in inputs if not each.keys() & {"value", "default"}}
+
+
 def _references(value, prefix):
     """The names that follow a prefix, in Argo's plain tags and in its expressions."""
     text = json.dumps(value).replace('\\"', "'")
@@ -110,7 +116,7 @@ def _workflow_faults(workflow):
     for name in _references(spec, r"workflow\.parameters") - arguments:
         yield f"the workflow has no parameter {name}"
     for start in filter(None, [spec["entrypoint"], spec.get("onExit")]):
-        missing = _names(_at(templates[start], "inputs"), "parameters") - arguments
+        missing = _needed(templates[start], "parameters") - arguments
         yield from (f"{start} is not given {name}" for name in missing)
     for name, template in templates.items():
         body = {key: value for key, value in template.items() if key != "metadata"}
@@ -141,7 +147,7 @@ def _task_faults(templates, tasks, task):
         f"it reads {p} and does not wait for it" for p in producers - _ancestors(tasks, task)
     )
     for section in ("parameters", "artifacts"):
-        needed = _names(_at(templates[task["template"]], "inputs"), section)
+        needed = _needed(templates[task["template"]], section)
         yield from (
             f"it is not given {n}" for n in needed - _names(_at(task, "arguments"), section)
         )

@@ -169,7 +169,9 @@ def test_retries_may_be_a_run_time_value():
     def pipeline(retries: int = 2):
         container_from_app(app_of(max_retries=retries))
 
-    assert "parameters['retries']" in template(compiled(pipeline), STEP)["retryStrategy"]["limit"]
+    [pod] = planned(pipeline, parameters={"retries": "5"}).pods
+
+    assert int(pod.retry_strategy["limit"]) == 5
 
 
 def test_macros_and_double_dollars_are_expanded():
