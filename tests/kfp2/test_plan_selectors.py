@@ -103,12 +103,12 @@ def test_each_refusal_is_reported_with_its_remedy(plan_of):
 
 def test_a_bad_value_fails_only_a_step_that_runs(plan_of):
     @dsl.pipeline
-    def pipeline(memory: str = "1Gi", items: list = [1]):  # noqa: B006
+    def pipeline(pairs: str = "1", items: list = [1]):  # noqa: B006
         with dsl.ParallelFor(items) as item, dsl.If(item > 0):
-            set_resources(train(), memory=(None, quantity(memory) * 2))
+            set_resources(train(), memory=(None, quantity(pairs) * "2Gi"))
 
-    assert messages(plan_of(pipeline, {"memory": "lots", "items": "[0]"})) == []
-    [message] = messages(plan_of(pipeline, {"memory": "lots"}))
+    assert messages(plan_of(pipeline, {"pairs": "lots", "items": "[0]"})) == []
+    [message] = messages(plan_of(pipeline, {"pairs": "lots"}))
     assert message.startswith("train: memory limit: ")
 
 
@@ -133,3 +133,11 @@ def test_the_value_comes_from_the_cel_and_not_from_its_comment(tmp_path):
     path.write_text(yaml.safe_dump(package))
 
     assert limits(plan_package(path), "cpu") == ["200m"]
+
+
+def test_arithmetic_on_a_size_in_text_has_a_step_that_can_say_why_it_failed():
+    @dsl.pipeline
+    def pipeline(memory: str = "1Gi"):
+        set_resources(train(), memory=quantity(memory) * 2)
+
+    assert sizing_steps(planned(pipeline, None, None, Compiler())) == ["sizes-for-train"]

@@ -35,6 +35,9 @@ from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.policy import PRODUCT_LABEL
 from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizing.size import Size
+from kfp_resources.sizing.terms import Operation, nodes
+from kfp_resources.sizing.terms import operands as operands_in
 from kfp_resources.sizing.text import Ref, Text
 
 _KINDS: dict[frozenset[type], cel.Kind] = {
@@ -63,12 +66,25 @@ def source(routes: Routes, output: str, operands: Mapping[str, Any]) -> Any:
     is_named = COUNT in keys and TYPE not in routes.inputs  # A literal type names the field.
     task = routes.wanted.only([output, *keys, *[TYPE] * is_named])
     task = replace(task, formulas={k: _reading(each, refs) for k, each in task.formulas.items()})
+    if any(_computes_with_size_text(task.size(key), kinds) for key in keys):
+        return None
     try:
         expression = cel.check(_Expressions(task, kinds).of(output))
     except cel.Cannot:
         return None
     values[0].parameter_expression_selector = f"{COMMENT}{output} {task.dump()}\n{expression}"
     return values[0]
+
+
+def _computes_with_size_text(size: Size | None, kinds: Mapping[Ref, cel.Kind]) -> bool:
+    """Whether a size does arithmetic on a string such as ``4Gi``.
+
+    Such text is the likeliest to be misspelt. It is left to a sizing step, which gives its reason
+    as its message, where the driver gives one only in its log.
+    """
+    operations = (x for x in nodes(size.term) if isinstance(x, Operation)) if size else ()
+    texts = (x.text for each in operations for x in operands_in(each) if x.grammar.byte_units)
+    return any(kinds.get(ref) == "text" and not ref.path for text in texts for ref in text.refs)
 
 
 def report_refusal(source: Any, output: str) -> None:

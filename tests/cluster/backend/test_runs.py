@@ -64,7 +64,7 @@ def test_a_second_run_with_the_cache_on_and_off(kfp):
 def test_a_refused_size_says_why_and_repeats_nothing(kfp, mode):
     def sized_by_a_bad_output():
         memory = producer("measure", memory=("String", "512m")).outputs["memory"]
-        # Beside sizing steps, a whole string would go to the driver unchecked.
+        # For a whole string KFP 2's driver has the reason in its log; see test_selectors_kfp2.py.
         set_resources(step("train"), memory=quantity(memory) * 1 if IS_KFP2 else memory)
 
     @dsl.pipeline(name="refused")
@@ -76,8 +76,7 @@ def test_a_refused_size_says_why_and_repeats_nothing(kfp, mode):
         with dsl.Condition(count > 0):
             sized_by_a_bad_output()
 
-    # KFP 2's driver gives its reason only in its log, which test_selectors_kfp2.py reads.
-    compiler = compiler_for(mode, sizing_steps=IS_KFP2)
+    compiler = compiler_for(mode)
     runs = [kfp.submit(each, compiler=compiler, enable_caching=False) for each in (flat, grouped)]
 
     for run in runs:
