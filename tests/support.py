@@ -18,7 +18,8 @@ from kfp import components, dsl
 
 from kfp_resources import Compiler
 from kfp_resources.cli import main
-from kfp_resources.plan.walk import plan_workflow
+from kfp_resources.plan.argo.workflow import Workflow
+from kfp_resources.plan.walker import Walker
 from kfp_resources.sizing.rules import parse_quantity
 
 ROOT = Path(__file__).parent.parent
@@ -164,3 +165,8 @@ def with_parameters(names, body):
     parameters = [inspect.Parameter(name, kind, annotation=str) for name in names]
     pipeline.__signature__ = inspect.Signature(parameters)
     return pipeline
+
+
+def plan_workflow(workflow, parameters, outputs, runner=None):
+    """The plan of a workflow that is in memory."""
+    return Walker(Workflow(workflow), outputs, runner).walk(parameters)

@@ -85,7 +85,7 @@ def set_resources(
             requests=requests,
             limits=limits,
             on_oom=on_oom,
-            expose=expose,
+            expose=bool(expose),
             gpu_type=gpu_type,
             node_selector=node_selector,
             scales_with=scales_with,

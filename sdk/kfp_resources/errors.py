@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_LONGEST_QUOTE = 80
-
 
 class ResourceError(ValueError):
     """A mistake in a pipeline, a job or a value given to one.
@@ -121,8 +119,11 @@ def blame(*, step: str | None = None, field: str | None = None) -> Iterator[None
 
 def quote(value: object) -> str:
     """Shows a user's value on one short line, with control characters escaped."""
-    text = repr(value)
-    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+    return shortened(repr(value))
+
+
+def shortened(text: str, longest: int = 80) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."
 
 
 def printable(text: str) -> str:

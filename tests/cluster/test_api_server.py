@@ -8,13 +8,22 @@ from hypothesis import strategies as st
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.plan.walk import plan_workflow
 from kfp_resources.sizing.fields import resource_field
 from kfp_resources.sizing.rules import parse_quantity, resource_errors
 from kfp_resources.sizing.size import Size
 from tests.cases import CASES
 from tests.cluster.harness.cluster import manifest
-from tests.support import ROOT, SAMPLES, both_modes, cli, compiled, load_sample, planned, train
+from tests.support import (
+    ROOT,
+    SAMPLES,
+    both_modes,
+    cli,
+    compiled,
+    load_sample,
+    plan_workflow,
+    planned,
+    train,
+)
 
 RESOURCES = ["cpu", "memory", "ephemeral-storage", "nvidia.com/gpu", "hugepages-2Mi", "rdma/hca"]
 BAD_NAMES = ["nvidia", "storage", "requests.a.io/b", "A.io/b", "a.io/", "a/b/c", "hugepages-x"]

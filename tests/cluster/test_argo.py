@@ -7,7 +7,6 @@ from kfp import dsl
 
 from kfp_resources import Grow, ResourceError, quantity, set_resources
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.plan.walk import plan_workflow
 from kfp_resources.sizing.rules import parse_quantity
 from tests import random_formulas
 from tests.cases import CASES, HOSTILE, contains
@@ -19,6 +18,7 @@ from tests.support import (
     compiled,
     component,
     load_sample,
+    plan_workflow,
     producer,
     sizes,
     train,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from types import SimpleNamespace
 
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import Job, Role
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.step import launcher_step
+from kfp_resources.sizing.options import Options
 
 
 def run_time(name: str) -> str:

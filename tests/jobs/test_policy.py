@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 
 from kfp_resources import Grow, ResourceError, lookup, quantity, when
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.jobs import Job
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.decisions import decisions
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.sizing.formula import dict_field
+from kfp_resources.sizing.options import Options
 from tests.jobs.support import expand, invocation, job, launched, pod_specs, role, run_time, under
 
 IS_BIG = quantity(run_time("n")) > 30

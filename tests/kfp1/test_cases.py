@@ -4,10 +4,18 @@ import re
 
 import pytest
 
-from kfp_resources.plan.walk import plan_workflow
 from tests.cases import contains, every_case
 from tests.spellings import EVERY_SPELLING
-from tests.support import amounts, both_modes, compiled, planned, sizes, train, with_parameters
+from tests.support import (
+    amounts,
+    both_modes,
+    compiled,
+    plan_workflow,
+    planned,
+    sizes,
+    train,
+    with_parameters,
+)
 
 
 @pytest.mark.parametrize(("case", "mode"), every_case())

@@ -6,8 +6,16 @@ import pytest
 from kfp import dsl
 from kubernetes import client as k8s
 
-from kfp_resources.plan.walk import plan_workflow
-from tests.support import STOCK_COMPILER, cli, compiled, planned, report, template, train
+from tests.support import (
+    STOCK_COMPILER,
+    cli,
+    compiled,
+    plan_workflow,
+    planned,
+    report,
+    template,
+    train,
+)
 
 
 def errors(pipeline, **parameters):

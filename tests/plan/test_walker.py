@@ -7,8 +7,7 @@ from kfp_resources import job_op, quantity, set_resources
 from kfp_resources.jobs import Elastic, Job, Role
 from kfp_resources.plan.settings import leaves
 from kfp_resources.plan.values import is_unknown
-from kfp_resources.plan.walk import plan_workflow
-from tests.support import limits, planned, producer, train
+from tests.support import limits, plan_workflow, planned, producer, train
 
 
 def plan_of_dag(waits):

@@ -3,45 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kfp_resources.files.policy import PolicySource, read_policy
-from kfp_resources.sizing.policy import Policy
-from kfp_resources.sizing.resources import Resources
-from kfp_resources.usage.sizes import LearntSizes
+from kfp_resources.sizing.options import Options
 from kfp_resources.usage.sizes_file import SizesSource, read_sizes
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a compile is to do beyond what KFP does. `Compiler` documents each."""
-
-    mode: object = None
-    launcher_image: str | None = None
-    guard: bool = True
-    policy: Policy = field(default_factory=Policy)
-    sizes: LearntSizes | None = None
-    record: bool = False
-    sizing_steps: bool = False
-
-    def prepare(
-        self, resources: Resources, step: str = "", image: object = None, can_grow: bool = True
-    ) -> Resources:
-        """What a container gets of what it asks for: first learnt sizes, then the policy.
-
-        Args:
-            step: The identity of the step or role, if this is its main container.
-            can_grow: Whether it can be retried with more memory.
-        """
-        if self.sizes and step:
-            resources = self.sizes.apply(resources, step, image, can_grow)
-        return self.policy.apply(resources)
-
-    def report_unused_sizes(self) -> None:
-        """Warns, at the end of a compile, of learnt sizes for steps that are gone."""
-        if self.sizes:
-            self.sizes.report_unused()
 
 
 class Compiler:

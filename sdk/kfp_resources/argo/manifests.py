@@ -1,7 +1,8 @@
-"""Which places in a Kubernetes object hold a size or a count."""
+"""The places in a Kubernetes object, and which of them hold a size or a count."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +25,26 @@ _TEXT_MAPS = frozenset(
 )
 
 
-def claim_field(volume: str, section: str = "requests") -> Field:
-    """The field for the storage that an ephemeral volume claims."""
-    noun = "size" if section == "requests" else "limit"
-    return replace(volume_field(volume), label=f"claim {noun} of volume {volume}")
+def map_leaves(change: Callable[[Any], Any], data: object) -> Any:
+    """A copy of plain data in which each key and each single value is changed."""
+    if isinstance(data, dict):
+        return {change(key): map_leaves(change, item) for key, item in data.items()}
+    return [map_leaves(change, item) for item in data] if isinstance(data, list) else change(data)
+
+
+def volume_sizes(name: str) -> Iterator[tuple[Path, Field]]:
+    """Where a volume may have a size: as an emptyDir, or in an ephemeral volume's claim."""
+    yield ("emptyDir", "sizeLimit"), volume_field(name)
+    for section, noun in (("requests", "size"), ("limits", "limit")):
+        path = "ephemeral", "volumeClaimTemplate", "spec", "resources", section, "storage"
+        yield path, replace(volume_field(name), label=f"claim {noun} of volume {name}")
+
+
+def dig(data: Any, *path: str | int) -> Any:
+    """What lies at a path of keys and indexes; None if a key is missing."""
+    for key in path:
+        data = data[int(key)] if isinstance(data, list) else (data or {}).get(key)
+    return data
 
 
 def field_at(kind: str, path: Path) -> Field | None:

@@ -19,7 +19,7 @@ from kfp_resources.cel.reading import (
 )
 from kfp_resources.cel.syntax import Cannot, first_of, let, literal, matches
 from kfp_resources.cel.terms import outcome_of, ratio_of
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import ResourceError, shortened
 from kfp_resources.sizing.arguments import ExactNumber, TextFormula
 from kfp_resources.sizing.fields import Field
 from kfp_resources.sizing.grammar import BINARY, BYTES, CORES, DECIMAL, MEBIBYTE
@@ -83,9 +83,8 @@ def _write(meaning: Meaning, kinds: Kinds, step: str, write: Callable[[Scope], s
 
 def _subject(meaning: Meaning, step: str) -> str:
     """Such as ``step 'train', memory limit: n * 2Gi with n='3'``."""
-    formula, name = str(meaning.formula), "".join(str(Ref(ref.name)) for ref in meaning.refs[:1])
-    if len(formula) > _LONGEST_FORMULA:
-        formula = formula[: _LONGEST_FORMULA - 3] + "..."
+    formula = shortened(str(meaning.formula), _LONGEST_FORMULA)
+    name = "".join(str(Ref(ref.name)) for ref in meaning.refs[:1])
     label = meaning.field.label if isinstance(meaning, Size) else meaning.label
     start = "'" if formula == name else f"{formula} with {name}='"
     return f"{literal(str(ResourceError(start, step=step, field=label)))} + {INPUT} + '\\''"

@@ -10,16 +10,10 @@ import click
 
 from kfp_resources.adapters.installed import adapter, is_kfp2
 from kfp_resources.adapters.pipeline_files import PipelineSource
-from kfp_resources.cli.options import policy_option, sizes_option
+from kfp_resources.cli.options import FILE_TO_WRITE, mode_option, policy_option, sizes_option
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.files.documents import parse_document, plain_numbers
 from kfp_resources.files.packages import JSON, check_suffix
-
-mode_option = click.option(
-    "--mode",
-    type=click.Choice(["v1", "v2-compatible"]),
-    help="How KFP 1.8 runs the pipeline. Not for KFP 2.  [default: v1]",
-)
 
 
 def _mapping(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
@@ -37,11 +31,7 @@ def _mapping(ctx: click.Context, option: click.Parameter, text: str | None) -> o
 @click.command("compile")
 @click.argument("target", metavar="FILE.py[:FUNCTION]|MODULE:FUNCTION")
 @click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The package to write: .yaml, .zip or .tar.gz.",
+    "-o", "--output", required=True, type=FILE_TO_WRITE, help="The package: .yaml, .zip or .tar.gz."
 )
 @mode_option
 @policy_option

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from functools import partial, wraps
 from pathlib import Path
 
 import click
 
 from kfp_resources.cli import job_views
-from kfp_resources.cli.options import policy_option
+from kfp_resources.cli.options import EXISTING_FILE, Command, format_option, policy_option
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.policy import read_policy
 from kfp_resources.files.writing import dump_yaml
@@ -26,25 +25,9 @@ from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube.api import Data
 from kfp_resources.kube.connection import connect
 
-Command = Callable[..., None]
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
 _backend = click.option("--backend", type=click.Choice(NAMES), help="The kind of job.")
 _namespace = click.option("-n", "--namespace", help="By default the job file's or the context's.")
 _name = click.option("--name", help="The job's exact name. By default it gets a random suffix.")
-
-
-def _format(default: str) -> Callable[[Command], Command]:
-    choice = click.Choice([default, "json"])
-    return click.option(
-        "--format",
-        "output",
-        type=choice,
-        default=default,
-        show_default=True,
-        help="How to print it.",
-    )
 
 
 def _cluster(command: Command) -> Command:
@@ -72,31 +55,31 @@ def job() -> None:
 
 
 @job.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=EXISTING_FILE)
 @_backend
 @_namespace
 @_name
 @policy_option
-@_format("yaml")
+@format_option("yaml")
 def render(
-    file: Path, name: str | None, policy: Path | None, output: str, **where: str | None
+    file: Path, name: str | None, policy: Path | None, layout: str, **where: str | None
 ) -> None:
     """Print the manifests for a job file."""
     definition, backend = _read(file, where["backend"], where["namespace"])
     # With the same name each time, the output can be compared and kept.
     name = name or client.literal_blueprint(definition).unique_name("")
-    _print_manifests(_render(file, definition, backend, name, policy)[1], output)
+    _print_manifests(_render(file, definition, backend, name, policy)[1], layout)
 
 
 @job.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=EXISTING_FILE)
 @_cluster
 @_name
 @policy_option
 @click.option("-w", "--wait", is_flag=True, help="Stay with the job as a pipeline step would.")
-@_format("text")
+@format_option("text")
 def submit(
-    file: Path, name: str | None, policy: Path | None, wait: bool, output: str, **where: str | None
+    file: Path, name: str | None, policy: Path | None, wait: bool, layout: str, **where: str | None
 ) -> None:
     """Create the job in a job file, and print its name."""
     definition, backend = _read(file, where["backend"], where["namespace"])
@@ -104,9 +87,9 @@ def submit(
     api = connect(where["context"], blueprint.namespace)
     handle = client.create(api, backend_named(backend), blueprint, manifests)
     identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
-    click.echo(json.dumps(identity) if output == "json" else handle.name)
+    click.echo(json.dumps(identity) if layout == "json" else handle.name)
     if wait:
-        say = partial(click.echo, err=output == "json")
+        say = partial(click.echo, err=layout == "json")
         _report_end(client.see_through(handle, blueprint, say))
         return
     for field in ("queue_timeout", "on_oom"):
@@ -118,11 +101,11 @@ def submit(
 
 @job.command()
 @_named_job
-@_format("table")
-def status(handle: JobHandle, output: str) -> None:
+@format_option("table")
+def status(handle: JobHandle, layout: str) -> None:
     """Show a job's state, its workers and its scaling. Exits with 1 if it has failed."""
     view = job_views.describe(handle)
-    click.echo(json.dumps(view, indent=2) if output == "json" else job_views.status_text(view))
+    click.echo(json.dumps(view, indent=2) if layout == "json" else job_views.status_text(view))
     if view["state"] == "Failed":
         raise SystemExit(1)
 
@@ -144,12 +127,12 @@ def logs(handle: JobHandle, follow: bool, role: str | None, index: int | None) -
 
 @job.command("list")
 @_cluster
-@_format("table")
-def list_(backend: str | None, namespace: str | None, context: str | None, output: str) -> None:
+@format_option("table")
+def list_(backend: str | None, namespace: str | None, context: str | None, layout: str) -> None:
     """List the namespace's jobs, those of pipelines included."""
     api = connect(context, namespace)
     views = list(map(job_views.describe, client.list_jobs(api, [backend] if backend else NAMES)))
-    click.echo(json.dumps(views, indent=2) if output == "json" else job_views.list_text(views))
+    click.echo(json.dumps(views, indent=2) if layout == "json" else job_views.list_text(views))
 
 
 @job.command()
@@ -173,7 +156,7 @@ def scale(handle: JobHandle, replicas: int | None) -> None:
 
 
 @job.command()
-@click.argument("file", type=_FILE, required=False)
+@click.argument("file", type=EXISTING_FILE, required=False)
 @click.option(
     "--backend", "backends", type=click.Choice(NAMES), multiple=True, help="May be repeated."
 )
@@ -181,7 +164,7 @@ def scale(handle: JobHandle, replicas: int | None) -> None:
 @click.option("--elastic/--no-elastic", default=None, help="Whether jobs are elastic.")
 @_namespace
 @click.option("--service-account", metavar="[NAMESPACE:]NAME", help="Also bind the Role to it.")
-@_format("yaml")
+@format_option("yaml")
 def rbac(
     file: Path | None,
     backends: tuple[str, ...],
@@ -189,7 +172,7 @@ def rbac(
     elastic: bool | None,
     namespace: str | None,
     service_account: str | None,
-    output: str,
+    layout: str,
 ) -> None:
     """Print the smallest Role that the launcher needs, for a job file or for any job."""
     if file:
@@ -204,7 +187,7 @@ def rbac(
         manifests.append(role_binding(account, home or namespace))
     for manifest in manifests if namespace else []:
         manifest["metadata"]["namespace"] = namespace
-    _print_manifests(manifests, output)
+    _print_manifests(manifests, layout)
 
 
 def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Job, str]:
@@ -231,8 +214,8 @@ def _report_end(final: Status) -> None:
     click.echo(final, err=True)
 
 
-def _print_manifests(manifests: list[Data], output: str) -> None:
-    if output == "yaml":
+def _print_manifests(manifests: list[Data], layout: str) -> None:
+    if layout == "yaml":
         click.echo("---\n".join(map(dump_yaml, manifests)), nl=False)
         return
     whole = {"apiVersion": "v1", "kind": "List", "items": manifests}

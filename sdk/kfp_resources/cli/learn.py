@@ -8,43 +8,26 @@ from pathlib import Path
 
 import click
 
-from kfp_resources.cli.options import policy_option
+from kfp_resources.cli.options import EXISTING_FILE, FILE_TO_WRITE, format_option, policy_option
 from kfp_resources.files.policy import read_policy
 from kfp_resources.files.writing import write_whole
+from kfp_resources.sizing.learnt import LearntSizes
 from kfp_resources.usage import learning_report
 from kfp_resources.usage.history import read_history
 from kfp_resources.usage.learning import learn
-from kfp_resources.usage.sizes import LearntSizes
 from kfp_resources.usage.sizes_file import sizes_as_data, sizes_as_yaml
 
 
 @click.command("learn")
-@click.argument(
-    "histories",
-    metavar="HISTORY.csv...",
-    nargs=-1,
-    required=True,
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-)
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The sizes file to write, such as sizes.yaml.",
-)
+@click.argument("histories", metavar="HISTORY.csv...", nargs=-1, required=True, type=EXISTING_FILE)
+@click.option("-o", "--output", type=FILE_TO_WRITE, help="The sizes file, such as sizes.yaml.")
 @click.option(
     "--limits",
     is_flag=True,
     help="Lower memory limits too, and retry a killed step at its own. Not for KFP 2.",
 )
 @policy_option
-@click.option(
-    "--format",
-    "layout",
-    type=click.Choice(["table", "json"]),
-    default="table",
-    help="A table for people, or JSON in bytes and cores.",
-)
+@format_option("table", "A table for people, or JSON in bytes and cores.")
 def learn_command(
     histories: tuple[Path, ...], output: Path | None, limits: bool, policy: Path | None, layout: str
 ) -> None:

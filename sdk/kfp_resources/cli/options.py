@@ -2,23 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from kfp_resources.files.policy import POLICY_VARIABLE
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+Command = Callable[..., None]
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE_TO_WRITE = click.Path(dir_okay=False, path_type=Path)
 
 policy_option = click.option(
     "--policy",
-    type=_FILE,
+    type=EXISTING_FILE,
     metavar="FILE",
     help=f"The site's defaults, ceiling, GPU types and prices.  [default: ${POLICY_VARIABLE}]",
 )
 sizes_option = click.option(
     "--sizes",
-    type=_FILE,
+    type=EXISTING_FILE,
     metavar="FILE",
     help="Learnt sizes, as `kfp-resources learn` writes them.",
 )
+mode_option = click.option(
+    "--mode",
+    type=click.Choice(["v1", "v2-compatible"]),
+    help="How KFP 1.8 runs the pipeline. Not for KFP 2.  [default: v1]",
+)
+
+
+def format_option(default: str, text: str = "How to print it.") -> Callable[[Command], Command]:
+    """``--format``, which chooses between a layout for people and JSON."""
+    choice = click.Choice([default, "json"])
+    return click.option(
+        "--format", "layout", type=choice, default=default, show_default=True, help=text
+    )

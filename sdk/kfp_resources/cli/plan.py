@@ -11,8 +11,7 @@ from pathlib import Path
 import click
 
 from kfp_resources.adapters.preview import preview
-from kfp_resources.cli.compile import mode_option
-from kfp_resources.cli.options import policy_option, sizes_option
+from kfp_resources.cli.options import format_option, mode_option, policy_option, sizes_option
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.plan import diff, report, saved
 from kfp_resources.plan.given import read_parameters
@@ -85,14 +84,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
     metavar="PLAN.json",
     help="Show what has changed from a plan that was saved with --format json.",
 )
-@click.option(
-    "--format",
-    "layout",
-    type=click.Choice(["table", "json"]),
-    default="table",
-    show_default=True,
-    help="A table for people, or JSON for programs and for --diff.",
-)
+@format_option("table", "A table for people, or JSON for programs and for --diff.")
 def plan_command(
     target: str,
     mode: str | None,

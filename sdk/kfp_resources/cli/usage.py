@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from kfp_resources.cli.options import policy_option
+from kfp_resources.cli.options import FILE_TO_WRITE, Command, format_option, policy_option
 from kfp_resources.errors import ResourceError, WrongCall, printable, quote
 from kfp_resources.files.policy import read_policy
 from kfp_resources.files.writing import write_whole
@@ -25,7 +25,6 @@ from kfp_resources.usage.tables import as_json, as_table, count
 from kfp_resources.usage.workflows import Run, plain_name
 
 _DEFAULT_LAST = 10
-_FILE = click.Path(dir_okay=False, path_type=Path)
 # For each further argument of kfp.Client: its help, and whether it is a secret.
 _CLIENT_OPTIONS = {
     "existing_token": ("A bearer token.", True),
@@ -46,7 +45,7 @@ _CLASHES = {
 }
 
 
-def _client_options(command: Callable[..., None]) -> Callable[..., None]:
+def _client_options(command: Command) -> Command:
     for name, (text, is_secret) in reversed(_CLIENT_OPTIONS.items()):
         variable = f"KFP_RESOURCES_{name.upper()}" if is_secret else None
         flag = "--" + name.replace("_", "-")
@@ -67,16 +66,9 @@ def _client_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--workflow", "workflows", metavar="NAME", multiple=True, help="A plain Argo Workflow."
 )
-@click.option("--history", type=_FILE, metavar="FILE.csv", help="Add to it, or report on it.")
-@click.option(
-    "--format",
-    "layout",
-    type=click.Choice(["table", "json"]),
-    default="table",
-    show_default=True,
-    help="A table for people, or JSON for programs.",
-)
-@click.option("--html", type=_FILE, metavar="FILE", help="Also write a page with plots.")
+@click.option("--history", type=FILE_TO_WRITE, metavar="FILE.csv", help="To add to or report on.")
+@format_option("table", "A table for people, or JSON for programs.")
+@click.option("--html", type=FILE_TO_WRITE, metavar="FILE", help="Also write a page with plots.")
 @policy_option
 @click.option("--context", "kube_context", help="The kubeconfig context.")
 @click.option("-n", "--namespace", help="The namespace of the runs.")

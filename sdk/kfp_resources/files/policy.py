@@ -9,8 +9,8 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.files.entries import NUMBER, Entry
 from kfp_resources.sizing import names
 from kfp_resources.sizing.fields import Field, resource_field
+from kfp_resources.sizing.gpu_types import Placement
 from kfp_resources.sizing.policy import Policy
-from kfp_resources.sizing.resources import Placement
 from kfp_resources.sizing.size import Size
 
 POLICY_VARIABLE = "KFP_RESOURCES_POLICY"

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.jobs import slots
 from kfp_resources.jobs.placement import place
-from kfp_resources.jobs.slots import MAX_REPLICAS, Unknown, UnknownSum, Values, fill, within
+from kfp_resources.jobs.slots import MAX_REPLICAS, Unknown, UnknownSum, Values
 from kfp_resources.kube.api import Data
 from kfp_resources.sizing.fields import resource_field, under_ceiling
 from kfp_resources.sizing.grammar import format_bytes
 from kfp_resources.sizing.growth import CEILING, Grow
-from kfp_resources.sizing.rules import pair_error, parse_quantity, resource_errors
+from kfp_resources.sizing.rules import parse_quantity, resource_errors
 from kfp_resources.sizing.size import Size
 
 Count = int | Unknown
@@ -66,7 +68,7 @@ class Blueprint:
         cls, outline: Data, values: Values, unknown: Callable[[list[str]], str] | None = None
     ) -> Blueprint:
         """Fills in an outline (see `slots.fill`) and checks its fields against one another."""
-        data = fill(outline, values, unknown)
+        data = slots.fill(outline, values, unknown)
         data.pop("notes", None)  # They are for the plan.
         ceiling = data.pop("ceiling", {})
         groups = [_group(role, ceiling) for role in data.pop("roles")]
@@ -164,7 +166,7 @@ def _resources(template: Data) -> Data:
 
 def _group(role: Data, ceiling: Data) -> WorkerGroup:
     spec = role["template"]["spec"]
-    with within(f"role '{role['name']}'"):
+    with slots.within(f"role '{role['name']}'"):
         for section, sizes in _resources(role["template"]).items():
             for name in sizes.keys() & ceiling.keys():
                 sizes[name] = under_policy(section, name, sizes[name], ceiling[name])
@@ -196,26 +198,12 @@ def _grown(group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
 
 def _check_resources(spec: Data) -> None:
     asked = spec["containers"][0]["resources"]
-    known = {
-        section: {
-            k: v
-            for k, v in sizes.items()
-            if not isinstance(k, Unknown) and not isinstance(v, Unknown)
-        }
-        for section, sizes in asked.items()
-    }
-    if known == asked:
-        for error in resource_errors(known):
-            raise error
-    for resource, limit in known.get("limits", {}).items():  # These hold whatever the rest is.
-        request = known.get("requests", {}).get(resource, limit)
-        if mismatch := pair_error(resource, request, limit):
-            mismatch.field = f"{resource} request"
-            raise mismatch
-    memory = known.get("limits", {}).get("memory")
+    for error in resource_errors(slots.known_sizes(asked)):
+        raise error
+    memory = asked.get("limits", {}).get("memory")
     for volume in spec.get("volumes", []):
         shm = volume.get("emptyDir", {}).get("sizeLimit")
-        if memory and (parse_quantity(shm) or 0) > (parse_quantity(memory) or 0):
+        if memory and (parse_quantity(shm) or 0) > (parse_quantity(memory) or math.inf):
             raise ResourceError(
                 f"{quote(shm)} is above the memory limit {memory}, which it counts towards",
                 "Lower it or raise the limit",

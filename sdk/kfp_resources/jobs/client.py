@@ -16,11 +16,12 @@ from kfp_resources.jobs.elastic.scaler import load_state, save_state
 from kfp_resources.jobs.handle import JobHandle, read_record
 from kfp_resources.jobs.logs import LogCursor
 from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.outline import Outline, PolicyOnly, role_name
+from kfp_resources.jobs.outline import Outline, role_name
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.waiting import check_queue
 from kfp_resources.kube.api import Api, Data
+from kfp_resources.sizing.options import Options
 from kfp_resources.sizing.policy import Policy
 
 _PATIENCE = 300
@@ -28,7 +29,7 @@ _PATIENCE = 300
 
 def literal_blueprint(job: Job, policy: Policy | None = None) -> Blueprint:
     """The blueprint of a job that has no run-time values."""
-    outline = Outline(job, PolicyOnly(policy or Policy()))
+    outline = Outline(job, Options(policy=policy or Policy()))
     for ref in outline.inputs:
         raise ResourceError(f"{ref} has a value only in a pipeline", "Write the value itself")
     return outline.blueprint()

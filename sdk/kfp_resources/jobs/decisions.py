@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.blueprint import under_policy
 from kfp_resources.kube.api import Data
+from kfp_resources.sizing.fields import under_ceiling
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.size import Size
 
@@ -62,14 +62,9 @@ def decisions(
 def _explained(
     kind: str, formula: Formula, values: slots.Values, ceiling: Data
 ) -> tuple[str, list[str]]:
+    if field := slots.size_field(kind):
+        resource = kind.partition(" ")[2]
+        size = Size(formula, under_ceiling(field, resource, ceiling.get(resource)))
+        return size.resolve(values), size.branches(values)
     value = slots.read(kind, formula, values)
-    if not (field := slots.size_field(kind)):
-        text = value if isinstance(value, str) else json.dumps(value)
-        return text, slots.pick(formula, values)[1]
-    notes = Size(formula, field).branches(values)
-    section, _, resource = kind.partition(" ")
-    if resource in ceiling and "/" not in resource:  # A device is refused, and never lowered.
-        allowed = under_policy(section, resource, value, ceiling[resource])
-        notes += [f"lowered from {value} by the policy's ceiling"] if allowed != value else []
-        value = allowed
-    return str(value), notes
+    return value if isinstance(value, str) else json.dumps(value), slots.pick(formula, values)[1]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice, product
-from typing import Protocol
 
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs import role_sizes, slots
@@ -19,9 +18,9 @@ from kfp_resources.jobs.writer import Writer, as_flag, without_empty
 from kfp_resources.kube.api import Data
 from kfp_resources.programs import recorder
 from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.policy import PRODUCT_LABEL, Policy
-from kfp_resources.sizing.resources import Resources
+from kfp_resources.sizing.growth import Grow, check_growth
+from kfp_resources.sizing.options import Options
+from kfp_resources.sizing.policy import Policy
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref, Text
 
@@ -39,31 +38,6 @@ _ELASTIC_KINDS = {
     "pending_grace": "seconds",
     "retry_after": "seconds",
 }
-
-
-class Options(Protocol):
-    """What a job uses of the compiler's options."""
-
-    @property
-    def policy(self) -> Policy: ...
-
-    @property
-    def record(self) -> bool: ...
-
-    def prepare(
-        self, resources: Resources, step: str, image: object, can_grow: bool
-    ) -> Resources: ...
-
-
-@dataclass(frozen=True)
-class PolicyOnly:
-    """The options of a job that is not in a pipeline, or not compiled yet."""
-
-    policy: Policy = field(default_factory=Policy)
-    record: bool = False
-
-    def prepare(self, resources: Resources, step: str, image: object, can_grow: bool) -> Resources:
-        return self.policy.apply(resources)
 
 
 class Outline:
@@ -92,7 +66,7 @@ class Outline:
         self.step = slug(literal_part(job.name))
         self._writer = Writer(inputs)
         with blame(step=self.step):
-            self.data = _job(self._writer, job, options or PolicyOnly(), key or self.step)
+            self.data = _job(self._writer, job, options or Options(), key or self.step)
         self.inputs: dict[Ref, str] = self._writer.inputs
 
     def blueprint(self, values: slots.Values | None = None) -> Blueprint:
@@ -210,9 +184,7 @@ def _role(out: Writer, job: JobSpec, role: Role, options: Options, step: str) ->
 
 def _gpu_type(out: Writer, wanted: object, policy: Policy) -> Data:
     """The launcher makes the choice, since the role's own node selector may come with the run."""
-    types = {name: nodes._asdict() for name, nodes in policy.gpu_types.items()}
-    choices = {"types": types} if types else {"label": PRODUCT_LABEL}
-    return {"name": out.value("gpu_type", "gpu_type", wanted), **choices}
+    return {"name": out.value("gpu_type", "gpu_type", wanted), "types": dict(policy.gpu_types)}
 
 
 def _image_text(image: object) -> str:
@@ -231,9 +203,7 @@ def _record(out: Writer, container: Data, key: str, image: str) -> None:
 
 
 def _growth(out: Writer, grow: Grow) -> Data:
-    if not isinstance(grow, Grow):
-        raise ResourceError(f"{quote(grow)} is no policy", "Use Grow()", field="on_oom")
-    grow.multipliers()  # Checks its factor and count.
+    check_growth(grow)
     up_to = out.optional("limits memory", "on_oom up_to", grow.up_to)
     return {"factor": grow.factor, "retries": grow.retries, "up_to": up_to}
 

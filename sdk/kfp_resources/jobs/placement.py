@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.shapes import POD_SECURITY
 from kfp_resources.jobs.slots import Unknown
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.names import is_label_value
+from kfp_resources.sizing.gpu_types import PRODUCT_LABEL, nodes_with, refuse_clash
 
 
 def place(spec: Data, settings: Mapping[str, list[Any]], gpu_type: Data | None) -> None:
@@ -17,7 +16,7 @@ def place(spec: Data, settings: Mapping[str, list[Any]], gpu_type: Data | None) 
 
     Args:
         settings: For each of `shapes.SHAPES`, the job's part and then the role's.
-        gpu_type: Its ``name``, and the policy's ``types`` or else the ``label`` that has the name.
+        gpu_type: Its ``name``, and the policy's ``types``.
     """
 
     def parts(setting: str) -> list[Any]:
@@ -28,18 +27,14 @@ def place(spec: Data, settings: Mapping[str, list[Any]], gpu_type: Data | None) 
 
     selector, security = merged("node_selector"), merged("security_context")
     tolerations = [each for part in parts("tolerations") for each in part]
-    if gpu_type and gpu_type["name"]:
-        needed, tolerated = _nodes_with(**gpu_type)
-        for key, value in needed.items():
-            own = selector.setdefault(key, value)
-            if own != value and not any(isinstance(each, Unknown) for each in (own, value)):
-                raise ResourceError(
-                    f"{gpu_type['name']} needs nodes with {key}={value},"
-                    f" but node_selector asks for {own}",
-                    f"Take {key} out of node_selector",
-                    field="gpu_type",
-                )
-        tolerations += [each for each in tolerated if each not in tolerations]
+    name = gpu_type["name"] if gpu_type else ""
+    if gpu_type and not isinstance(name, Unknown):
+        nodes = nodes_with(name, gpu_type["types"])
+        refuse_clash(name, nodes, {k: v for k, v in selector.items() if not isinstance(v, Unknown)})
+        selector |= {k: v for k, v in nodes.node_selector.items() if k not in selector}
+        tolerations += [each for each in nodes.tolerations if each not in tolerations]
+    elif gpu_type and not gpu_type["types"]:
+        selector.setdefault(PRODUCT_LABEL, name)
     fields = {
         "nodeSelector": selector,
         "tolerations": tolerations,
@@ -50,20 +45,3 @@ def place(spec: Data, settings: Mapping[str, list[Any]], gpu_type: Data | None) 
     if security:
         container = spec["containers"][0]
         container["securityContext"] = security | container.get("securityContext", {})
-
-
-def _nodes_with(name: str, types: Data | None = None, label: str = "") -> tuple[Data, list[Data]]:
-    """The node selector and the tolerations for a kind of GPU."""
-    if not types:
-        if isinstance(name, Unknown) or is_label_value(name):
-            return {label: name}, []
-        problem = f"{quote(name)} cannot be a label's value"
-        remedy = f"Use a value of the label {label}, or name it in a policy's gpu_types"
-    elif isinstance(name, Unknown):
-        return {}, []
-    elif name in types:
-        return types[name]["node_selector"], types[name]["tolerations"]
-    else:
-        problem = f"{quote(name)} is not one of the policy's GPU types"
-        remedy = f"Use one of {', '.join(types)}"
-    raise ResourceError(problem, remedy, field="gpu_type")

@@ -29,13 +29,13 @@ MAX_REPLICAS = 100_000  # Kubernetes' limit for an Indexed Job.
 
 Values = Mapping[str, str]
 
-_OBJECT_NAME = "(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_OBJECT_NAME = f"(?=.{{1,253}}$){names.DOMAIN}"
 _LOWER = "lower-case letters, digits and '-'"
 # For each kind of word: its pattern, what it is, and what to write.
 _WORDS = {
     "name": (_OBJECT_NAME, "a Kubernetes name", _LOWER),
     "class": (f"((?=.{{1,63}}$){_OBJECT_NAME})?", "a Kubernetes name", f"up to 63 {_LOWER}"),
-    "namespace": ("([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?", "a namespace", f"up to 63 {_LOWER}"),
+    "namespace": (f"({names.DNS_LABEL})?", "a namespace", f"up to 63 {_LOWER}"),
     "key": (names.LABEL_KEY, "a label key", "one such as team or example.com/team"),
     "label": (names.LABEL_VALUE, "a label value", "up to 63 letters, digits, '-', '_' and '.'"),
     "image": ("[!-~]+", "an image", "one such as python:3.12"),
@@ -83,6 +83,17 @@ class UnknownSum(Unknown):
     """A sum of counts, of which some are unknown."""
 
     terms: list[Unknown | int]
+
+
+def known_sizes(resources: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A container's requests and limits, less each resource with anything unknown about it."""
+    sections = {section: resources.get(section) or {} for section in ("requests", "limits")}
+    sizes = [pair for section in sections.values() for pair in section.items()]
+    pending = {pair[0] for pair in sizes if any(isinstance(each, Unknown) for each in pair)}
+    known = {name: {k: v for k, v in s.items() if k not in pending} for name, s in sections.items()}
+    if pending and not any("cpu" in section for section in known.values()):
+        known["requests"]["cpu"] = "0"  # Huge pages need a CPU or memory size, which may yet come.
+    return known
 
 
 @contextmanager

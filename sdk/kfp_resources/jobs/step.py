@@ -13,9 +13,10 @@ from kfp_resources.errors import JobWarning, ResourceError, blame, quote
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
 from kfp_resources.jobs.model import Duration, Job
-from kfp_resources.jobs.outline import Options, Outline
+from kfp_resources.jobs.outline import Outline
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.programs.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
+from kfp_resources.sizing.options import Options
 from kfp_resources.sizing.text import Ref
 
 

@@ -28,7 +28,7 @@ _MODES = {
     "v1": dsl.PipelineExecutionMode.V1_LEGACY,
     "v2-compatible": dsl.PipelineExecutionMode.V2_COMPATIBLE,
 }
-_OF_A_STEP = ("shm", "on_oom", "expose", "gpu_type", "node_selector", "scales_with")
+_OF_A_STEP = ("shm", "on_oom", "expose", "gpu_type", "node_selector", "scales_with", "record")
 
 
 def install() -> None:

@@ -214,7 +214,8 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
             self._has_run_time_size |= writer.has_run_time_size
             if writer.outer_retries:
                 self._outer_retries[op.name] = writer.outer_retries
-        self.options.report_unused_sizes()
+        if self.options.sizes:
+            self.options.sizes.report_unused()
         return wiring.dag_templates() + templates
 
     def _prepare(self, op: Any, key: str, tree: Tree) -> Resources:

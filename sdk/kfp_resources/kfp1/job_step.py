@@ -8,7 +8,6 @@ import kfp
 from kfp import dsl
 from kubernetes import client as k8s
 
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.step import LauncherStep
@@ -16,6 +15,7 @@ from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.scope import LOCK, require_our_compiler
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import PLACEHOLDER, ValueSource
+from kfp_resources.sizing.options import Options
 from kfp_resources.sizing.text import Ref
 
 _UI_METADATA = "mlpipeline-ui-metadata"

@@ -9,7 +9,7 @@ from typing import Any
 
 from kfp import dsl
 
-from kfp_resources.argo.manifests import Path, field_at
+from kfp_resources.argo.manifests import Path, field_at, map_leaves
 from kfp_resources.argo.tags import Tag
 from kfp_resources.errors import blame
 from kfp_resources.files.writing import is_misread_by_go
@@ -65,7 +65,7 @@ class Manifest:
         self.is_sized = bool(self._texts)
         # A manifest with no run-time size stays as KFP writes it.
         escape = self.is_sized or isinstance(op, DataResourceOp)
-        self.data = self._with_safe_text(with_sizes, escape)
+        self.data = map_leaves(lambda leaf: self._safe_text(leaf, escape), with_sizes)
 
     def finish(self, text: str) -> str:
         """Replaces the tokens in the YAML that KFP made of `data`."""
@@ -99,14 +99,7 @@ class Manifest:
         with blame(field=field.label):
             return self._token(self._patch.writer.size(size, bare=is_count, in_yaml=True))
 
-    def _with_safe_text(self, value: object, escape: bool) -> object:
-        if isinstance(value, dict):
-            return {
-                self._with_safe_text(k, escape): self._with_safe_text(v, escape)
-                for k, v in value.items()
-            }
-        if isinstance(value, list):
-            return [self._with_safe_text(item, escape) for item in value]
+    def _safe_text(self, value: object, escape: bool) -> object:
         if escape and isinstance(value, str | dsl.PipelineParam) and is_run_time(value):
             return self._token(self._patch.writer.data(Text.of(value)))
         if isinstance(value, str) and is_misread_by_go(value):

@@ -68,7 +68,8 @@ def check_port_names(op: Any) -> None:
     for kind, paths in (("outputs", op.file_outputs), ("inputs", op.input_artifact_paths)):
         _check_distinct(op.name, kind, paths or {})
         if private.component_of(op):
-            _check_distinct_files(op.name, kind, paths or {})
+            own = {name: x for name, x in (paths or {}).items() if x.startswith(f"/tmp/{kind}/")}
+            _refuse_clash(op.name, kind, own, "would share the file {}")
 
 
 def check_parameter_names(names: Collection[str]) -> None:
@@ -81,19 +82,14 @@ def check_parameter_names(names: Collection[str]) -> None:
 
 
 def _check_distinct(step: str | None, kind: str, names: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in names:
-        sanitised = _port_name(name)
-        if seen.setdefault(sanitised, name) != name:
-            problem = f"{seen[sanitised]!r} and {name!r} both become {sanitised!r} in Argo"
-            raise ResourceError(problem, "Rename one", step=step, field=kind)
+    _refuse_clash(step, kind, {x: repr(_port_name(x)) for x in names}, "both become {} in Argo")
 
 
-def _check_distinct_files(step: str, kind: str, paths: Mapping[str, str]) -> None:
+def _refuse_clash(step: str | None, kind: str, results: Mapping[str, str], clash: str) -> None:
     seen: dict[str, str] = {}
-    for name, path in paths.items():
-        if path.startswith(f"/tmp/{kind}/") and seen.setdefault(path, name) != name:
-            problem = f"{seen[path]!r} and {name!r} would share the file {path}"
+    for name, result in results.items():
+        if seen.setdefault(result, name) != name:
+            problem = f"{seen[result]!r} and {name!r} {clash.format(result)}"
             raise ResourceError(problem, "Rename one", step=step, field=kind)
 
 

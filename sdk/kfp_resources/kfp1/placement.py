@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from kfp_resources.argo import guards
@@ -12,7 +13,7 @@ from kfp_resources.kfp1.pod_patch import PodPatch
 from kfp_resources.kfp1.values import JsonObject, is_run_time
 from kfp_resources.sizing.fields import whole_field
 from kfp_resources.sizing.formula import quantity
-from kfp_resources.sizing.policy import PRODUCT_LABEL, unknown_gpu_type
+from kfp_resources.sizing.gpu_types import PRODUCT_LABEL, nodes_with
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Text
 
@@ -24,14 +25,16 @@ class PodPlacement:
         self._patch = patch
         self._asked = asked
         if asked.gpu_types:
-            self._gpu_type = patch.checked_text(asked.gpu_type, "gpu_type", self._check_gpu_type)
+            check = partial(nodes_with, types=asked.gpu_types)
+            self._gpu_type = patch.checked_text(asked.gpu_type, "gpu_type", check)
             patch.writer.require_one_of(self._gpu_type, asked.gpu_types)
 
     def node_selector(self, own: dict[object, object]) -> dict[object, object]:
         # A template's selector would replace the workflow's, where a patch's adds to it.
         added: dict[object, object] = {k: quantity(v) for k, v in self._asked.node_selector.items()}
         selectors = {name: dict(x.node_selector) for name, x in self._asked.gpu_types.items()}
-        for each in (added, *selectors.values()):
+        others: list[Mapping[Any, object]] = [added, *selectors.values()]
+        for each in others:
             _refuse_clash(own, each)
         # Where a policy names no types, a run-time one is this label's value.
         is_type = not selectors and any(quantity(added.get(PRODUCT_LABEL, "")).refs())
@@ -83,10 +86,6 @@ class PodPlacement:
         for holder, name in integers:
             holder[name] = self._patch.integer(holder[name], whole_field(PATCHED_INTEGERS[name]))
         return bool(integers)
-
-    def _check_gpu_type(self, name: str) -> None:
-        if name and name not in self._asked.gpu_types:
-            raise unknown_gpu_type(name, self._asked.gpu_types)
 
 
 def _refuse_clash(own: Mapping[object, object], added: Mapping[Any, object]) -> None:

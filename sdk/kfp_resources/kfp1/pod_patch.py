@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kfp import dsl
 
 from kfp_resources.argo.guards import TextRule
-from kfp_resources.argo.manifests import claim_field
+from kfp_resources.argo.manifests import dig, map_leaves, volume_sizes
 from kfp_resources.argo.tags import GROWTH_CEILING, Tag, TagWriter
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.kfp1 import private
 from kfp_resources.kfp1.tree import Tree
 from kfp_resources.kfp1.values import JsonObject, ValueSource, is_run_time
 from kfp_resources.sizing.arguments import ExactNumber, InputKind, TextFormula, argument
-from kfp_resources.sizing.fields import Field, volume_field, whole_field
+from kfp_resources.sizing.fields import Field, whole_field
 from kfp_resources.sizing.formula import Formula
 from kfp_resources.sizing.growth import CEILING, Grow
 from kfp_resources.sizing.names import gpu_resource
@@ -82,7 +82,9 @@ class PodPatch:
     def volume(self, volume: JsonObject) -> None:
         """Moves an emptyDir's size limit, or what an ephemeral volume claims."""
         moved = []
-        for holder, key, field in _volume_sizes(volume):
+        for (*path, key), field in volume_sizes(str(Text.of(volume.get("name")))):
+            if (holder := dig(volume, *path) or {}).get(key) is None:
+                continue
             size = self.size(holder[key], field)
             holder[key] = self.writer.size(size) if size.refs else as_typed(holder[key], size)
             if size.refs:
@@ -178,10 +180,9 @@ class PodPatch:
 
     def escaped(self, value: object) -> object:
         """A copy in which run-time text cannot change the structure of the patch."""
-        if isinstance(value, dict):
-            return {self.escaped(key): self.escaped(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.escaped(item) for item in value]
+        return map_leaves(self._escaped_text, value)
+
+    def _escaped_text(self, value: object) -> object:
         if isinstance(value, str | dsl.PipelineParam) and is_run_time(value):
             return self.writer.data(Text.of(value))
         return value
@@ -191,18 +192,6 @@ def as_typed(value: object, size: Size) -> object:
     """A literal as it was typed where Kubernetes reads it alike, and rewritten where not."""
     resolved = size.resolve()
     return value if type(value) in (int, float) and str(value) == resolved else resolved
-
-
-def _volume_sizes(volume: JsonObject) -> Iterator[tuple[JsonObject, str, Field]]:
-    """Each size of a volume: the mapping and the key that hold it, and its field."""
-    name = str(Text.of(volume.get("name")))
-    match volume:
-        case {"emptyDir": {"sizeLimit": limit} as empty_dir} if limit is not None:
-            yield empty_dir, "sizeLimit", volume_field(name)
-        case {"ephemeral": {"volumeClaimTemplate": {"spec": {"resources": dict(resources)}}}}:
-            for section in _SECTIONS:
-                for key in resources.get(section) or {}:
-                    yield resources[section], key, claim_field(name, section)
 
 
 def _refuse_step(value: object, field: Field) -> None:

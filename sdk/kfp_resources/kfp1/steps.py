@@ -8,7 +8,6 @@ from typing import Any
 
 from kfp import dsl
 
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.argo import guards, retries, tags
 from kfp_resources.argo.tags import Tag, TagWriter
 from kfp_resources.kfp1 import arguments, literals, private, resources
@@ -29,6 +28,7 @@ from kfp_resources.kfp1.values import (
 from kfp_resources.kfp1.wiring import Wiring
 from kfp_resources.sizing.fields import whole_field
 from kfp_resources.sizing.growth import Grow
+from kfp_resources.sizing.options import Options
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Ref
 

@@ -1,23 +1,24 @@
-"""What `kfp_resources.api` needs of KFP 2."""
+"""What the public functions and the commands do on KFP 2. `installed.Adapter` describes each."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.adapters.swaps import swapped
+from kfp_resources.errors import ResourceError, WrongCall
 from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.kfp2 import private, programs, tracing, volumes
-from kfp_resources.kfp2.compiler import Compiler, install
-from kfp_resources.kfp2.files import collect_pipelines, compiler_for
+from kfp_resources.kfp2.compiler import Compiler as Compiler
+from kfp_resources.kfp2.compiler import install as install
 from kfp_resources.kfp2.job_step import add_job_step
 from kfp_resources.kfp2.task import Task
 from kfp_resources.programs.packing import DEFAULT_IMAGE
 from kfp_resources.programs.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizing.resources import Resources
 from kfp_resources.sizing.text import Text
-
-__all__ = ["Compiler", "collect_pipelines", "compiler_for", "install"]
 
 
 def step_name(task: Any) -> str:
@@ -71,6 +72,35 @@ def job_op(step: LauncherStep) -> Any:
             step=step.name,
         )
     return add_job_step(step)
+
+
+@contextmanager
+def collect_pipelines() -> Iterator[list[Any]]:
+    """Gathers the pipelines that are defined meanwhile, less those that another one calls."""
+    pipelines: list[Any] = []
+    stock_init, stock_call = private.GraphComponent.__init__, private.GraphComponent.__call__
+
+    def init(pipeline: Any, *args: Any, **kwargs: Any) -> None:
+        stock_init(pipeline, *args, **kwargs)
+        pipeline.__module__ = pipeline.pipeline_func.__module__  # As a decorated function has.
+        pipelines.append(pipeline)
+
+    def call(pipeline: Any, *args: Any, **kwargs: Any) -> Any:
+        if private.Pipeline.get_default_pipeline() and pipeline in pipelines:
+            pipelines.remove(pipeline)
+        return stock_call(pipeline, *args, **kwargs)
+
+    graph = private.GraphComponent
+    with tracing.taking_over_all(), swapped([(graph, "__init__", init), (graph, "__call__", call)]):
+        yield pipelines
+
+
+def compiler_for(
+    mode: str | None, guard: bool, launcher_image: str | None, **options: Any
+) -> Compiler:
+    if mode is not None:
+        raise WrongCall("--mode belongs to KFP 1.8, and this is KFP 2", "Leave it out")
+    return Compiler(launcher_image=launcher_image, guard=guard, **options)
 
 
 @cache

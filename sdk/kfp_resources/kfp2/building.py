@@ -9,7 +9,6 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.kfp2 import identity, private, refusals, wiring
 from kfp_resources.kfp2.channels import Channels, loops_in
@@ -18,6 +17,7 @@ from kfp_resources.kfp2.loaded import with_options
 from kfp_resources.kfp2.programs import DRAFT_INPUT
 from kfp_resources.kfp2.routes import Routes
 from kfp_resources.kfp2.sizes import prepare_tasks
+from kfp_resources.sizing.options import Options
 
 
 def build(

@@ -22,6 +22,7 @@ from kfp_resources.files.packages import JSON, check_suffix, write_package
 from kfp_resources.kfp2 import hints, identity, ir, private, soundness, tracing
 from kfp_resources.kfp2.branches import may_branch
 from kfp_resources.kfp2.loaded import with_options
+from kfp_resources.sizing.options import Options
 
 hints.advise_on_uncaught_errors()
 
@@ -83,7 +84,8 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
             draft = Path(folder, f"pipeline{suffix}")
             super().compile(pipeline, str(draft), *args, **kwargs)
             write_package(draft.read_bytes(), package_path, JSON)
-        self.options.report_unused_sizes()
+        if self.options.sizes:
+            self.options.sizes.report_unused()
 
 
 def install() -> None:
@@ -92,9 +94,7 @@ def install() -> None:
     private.Pipeline.__enter__ = tracing.enter_and_take_over
 
 
-def _rebuilt_if_needed(
-    pipeline: Any, options: compiler.Options, defaults: Mapping[str, object]
-) -> Any:
+def _rebuilt_if_needed(pipeline: Any, options: Options, defaults: Mapping[str, object]) -> Any:
     """The pipeline, built again from its function if its IR alone cannot be put right."""
     if not isinstance(pipeline, private.GraphComponent):
         return pipeline
@@ -116,7 +116,7 @@ def _rebuilt_if_needed(
 
 
 def _write(
-    pipeline: Any, options: compiler.Options, pipeline_spec: Any, platform_spec: Any, **rest: Any
+    pipeline: Any, options: Options, pipeline_spec: Any, platform_spec: Any, **rest: Any
 ) -> None:
     """Writes a package. KFP has put the compile's name and defaults into `pipeline_spec`."""
     draft = tracing.trace_of(pipeline.component_spec).draft

@@ -8,12 +8,12 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.errors import NotRecordedWarning, ResourceError, blame
 from kfp_resources.kfp2 import claims, volumes
 from kfp_resources.kfp2.programs import PARAMETER, literal_resources, sizes_in
 from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
 from kfp_resources.sizing.names import is_extended_resource
+from kfp_resources.sizing.options import Options
 from kfp_resources.sizing.policy import Policy
 from kfp_resources.sizing.resources import Resources
 

@@ -17,7 +17,7 @@ from kfp_resources.programs.sizing_step import (
     TaskFormulas,
 )
 from kfp_resources.sizing.formula import Formula, quantity
-from kfp_resources.sizing.policy import PRODUCT_LABEL
+from kfp_resources.sizing.gpu_types import PRODUCT_LABEL
 from kfp_resources.sizing.resources import Resources
 
 OUTPUT_TYPES = {

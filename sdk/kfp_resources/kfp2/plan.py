@@ -8,7 +8,7 @@ from typing import Any
 
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Plan
-from kfp_resources.plan.package import plan_documents
+from kfp_resources.plan.package import plan_package
 
 __all__ = ["plan_ir"]
 
@@ -21,4 +21,4 @@ def plan_ir(
     runner: LocalRunner | None = None,
 ) -> Plan:
     """What the pipeline in a package's documents would create. `path` names it in errors."""
-    return plan_documents(documents, str(path), parameters, outputs, runner)
+    return plan_package(path, parameters, outputs, runner, documents=documents)

@@ -14,6 +14,7 @@ from kfp_resources.programs.sizing_step import (
     COUNT,
     CPU_AND_MEMORY,
     FORMULAS_INPUT,
+    SIZING_STEP_PREFIX,
     TYPE,
     VENDOR,
     as_text,
@@ -26,7 +27,6 @@ INPUT_PREFIX = "resources--"  # No argument of a component can have such a name.
 IMAGE_INPUT = INPUT_PREFIX + "image"
 DRAFT_INPUT = INPUT_PREFIX + "draft"
 FIELDS = (*CPU_AND_MEMORY, COUNT, TYPE)  # KFP's names for a container's resources.
-SIZING_STEP_PREFIX = "sizes-for-"
 PARAMETER = re.compile(r"\{\{\$\.inputs\.parameters\['(.+?)'\]\}\}")
 # For each key, the IR's field that takes a placeholder and the older one that takes only a literal.
 IR_FIELDS = {

@@ -29,16 +29,16 @@ from kfp_resources.programs.sizing_step import (
     TYPE,
     VENDOR,
     TaskFormulas,
+    empty_type,
 )
 from kfp_resources.sizing import names
 from kfp_resources.sizing.arguments import TextFormula
-from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.policy import PRODUCT_LABEL
+from kfp_resources.sizing.gpu_types import PRODUCT_LABEL
 from kfp_resources.sizing.rules import parse_quantity
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.terms import Operation, nodes
 from kfp_resources.sizing.terms import operands as operands_in
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizing.text import Ref
 
 _KINDS: dict[frozenset[type], cel.Kind] = {
     frozenset([int]): "integer",
@@ -65,7 +65,11 @@ def source(routes: Routes, output: str, operands: Mapping[str, Any]) -> Any:
             return None
     is_named = COUNT in keys and TYPE not in routes.inputs  # A literal type names the field.
     task = routes.wanted.only([output, *keys, *[TYPE] * is_named])
-    task = replace(task, formulas={k: _reading(each, refs) for k, each in task.formulas.items()})
+
+    def selected(ref: Ref) -> Ref:
+        return replace(refs[ref.name], path=(*refs[ref.name].path, *ref.path))
+
+    task = replace(task, formulas={k: x.with_refs(selected) for k, x in task.formulas.items()})
     if any(_computes_with_size_text(task.size(key), kinds) for key in keys):
         return None
     try:
@@ -103,12 +107,7 @@ def has_type_or_no_count(routes: Routes) -> str:
             return f"inputs.parameter_values['{routes.inputs[key]}']"
         return cel.literal(routes.wanted.resolve(key, {}))
 
-    error = ResourceError(
-        "it is empty, so the driver would drop the count",
-        f"Name one, such as {names.DEFAULT_GPU}, or make the count 0",
-        step=routes.wanted.step,
-        field="accelerator type",
-    )
+    error = empty_type("the count", routes.wanted.step)
     is_sound = f"{text(TYPE)} != '' || {text(COUNT)} == '{NO_SIZE}'"
     return f"{is_sound} ? true : {cel.refuse(cel.literal(str(error)))}"
 
@@ -204,16 +203,3 @@ class _Expressions:
 
 def _matches(pattern: str) -> str:
     return f"text.matches({cel.literal(f'^({pattern})$')})"
-
-
-def _reading(formula: Formula, refs: Mapping[str, Ref]) -> Formula:
-    """A formula with each operand in it replaced by the reference for its name."""
-
-    def moved(part: str | Ref) -> str | Ref:
-        if isinstance(part, str):
-            return part
-        return replace(refs[part.name], path=(*refs[part.name].path, *part.path))
-
-    arguments = tuple(None if each is None else _reading(each, refs) for each in formula.arguments)
-    text = Text(tuple(map(moved, formula.text.parts)))
-    return Formula(formula.operator, arguments, text, formula.unit)

@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.kfp2 import arguments, claims, placement, private, recording, refusals, volumes
 from kfp_resources.kfp2.channels import Channels
@@ -14,7 +13,7 @@ from kfp_resources.kfp2.inner import sized_f_strings
 from kfp_resources.kfp2.job_step import wire_job
 from kfp_resources.kfp2.programs import FIELDS, IMAGE_INPUT, parameter
 from kfp_resources.kfp2.routes import Routes, TaskCheck
-from kfp_resources.kfp2.task import KEY_OF, Task, device_named
+from kfp_resources.kfp2.task import KEY_OF, Task
 from kfp_resources.programs.sizing_step import (
     ARGUMENT,
     CLAIM,
@@ -24,9 +23,8 @@ from kfp_resources.programs.sizing_step import (
     VENDOR,
     TaskFormulas,
 )
-from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.formula import Formula, quantity
-from kfp_resources.sizing.names import is_extended_resource
+from kfp_resources.sizing.options import Options
 from kfp_resources.sizing.resources import Place, Resources, RunTimeDevice
 from kfp_resources.sizing.text import Text
 from kfp_resources.usage.identity import StepCall, identities
@@ -99,7 +97,9 @@ def _wanted(
         kinds.pop(ARGUMENT + claims.SIZE_INPUT, None)
     formulas = _sizes(task, resources) | placement.place(task, resources)
     formulas |= {key: given[name] for key, name in own_inputs.items()}
-    variables, ceilings = _variables(task, resources), _ceilings(resources)
+    most = {_key(place): resources.ceiling_of(place.resource) for place, _ in resources.items()}
+    ceilings = {key: ceiling for key, ceiling in most.items() if ceiling is not None}
+    variables = _variables(task, resources)
     wanted = TaskFormulas(task.name, formulas, variables, ceilings, kinds, resources.gpu_types)
     return wanted, own_inputs
 
@@ -128,20 +128,6 @@ def _sizes(task: Task, resources: Resources) -> dict[str, Formula]:
             name = getattr(place.resource, "formula", place.resource)
             formulas[VENDOR if is_vendor else TYPE] = quantity(name)
     return formulas
-
-
-def _ceilings(resources: Resources) -> dict[str, int]:
-    """By key. A device that is named only in the run has the lowest ceiling that it may meet."""
-    ceilings, most = {}, resources.ceiling
-    for place, _ in resources.items():
-        names: Iterable[object] = [place.resource]
-        if isinstance(place.resource, RunTimeDevice):
-            literals = TextFormula(place.resource.formula, "accelerator type").literals()
-            devices = [name for name in most if is_extended_resource(name)]
-            names = map(device_named, literals) if literals else devices
-        if found := [most[name] for name in map(str, names) if name in most]:
-            ceilings[_key(place)] = min(found)
-    return ceilings
 
 
 def _variables(task: Task, resources: Resources) -> dict[str, tuple[str, str]]:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from kfp_resources.kfp2 import placement, private, wiring
 from kfp_resources.kfp2.private import pb
-from kfp_resources.kfp2.programs import SIZING_STEP_PREFIX, literal_resources, runnable_locally
+from kfp_resources.kfp2.programs import literal_resources, runnable_locally
 from kfp_resources.kfp2.routes import Routes
 from kfp_resources.programs import packing, sizing_step
-from kfp_resources.programs.sizing_step import FORMULAS_INPUT, QUANTITIES, TaskFormulas
+from kfp_resources.programs.sizing_step import FORMULAS_INPUT, SIZING_STEP_PREFIX, TaskFormulas
 from kfp_resources.sizing.policy import Policy
 from kfp_resources.sizing.resources import Resources
 
@@ -80,7 +80,7 @@ class SizingSteps:
         optional = [each for each in operands if routes.operands[each].is_optional]
         if optional:
             wanted = replace(wanted, defaults=self._policy.defaults)
-        can_defer = any(output in QUANTITIES for output in outputs)
+        can_defer = any(output in sizing_step.QUANTITIES for output in outputs)
         left, operands = self._way_out(around, operands, optional, can_defer)
 
         task = dag.dag.tasks[name]

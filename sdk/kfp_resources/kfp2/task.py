@@ -11,7 +11,7 @@ from kfp_resources.kfp2 import private, refusals
 from kfp_resources.programs.sizing_step import CPU_AND_MEMORY
 from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.formula import Formula, SizeValue, quantity
-from kfp_resources.sizing.names import DEFAULT_GPU, GPU_VENDORS, gpu_resource
+from kfp_resources.sizing.names import DEFAULT_GPU, device_resource
 from kfp_resources.sizing.outcomes import is_plain
 from kfp_resources.sizing.resources import Place, ResourceName, Resources, RunTimeDevice
 from kfp_resources.sizing.rules import pair_error
@@ -137,7 +137,7 @@ def device_named(accelerator: object) -> ResourceName:
     name = TextFormula(accelerator, "accelerator type")
     if name.refs:
         return RunTimeDevice(name.formula)
-    return gpu_resource(text) if (text := name.resolve()).lower() in GPU_VENDORS else text
+    return device_resource(name.resolve())
 
 
 def _check_device_request(place: Place, request: SizeValue, limit: SizeValue | None) -> None:

@@ -17,12 +17,12 @@ from functools import cache
 from typing import Any
 
 from kfp_resources.adapters import early_python
-from kfp_resources.adapters.compiler import Options
 from kfp_resources.adapters.swaps import swapped
 from kfp_resources.kfp2 import arguments, building, item_fields, private, refusals
 from kfp_resources.kfp2.channels import loops_in
 from kfp_resources.kfp2.ir import Draft
 from kfp_resources.kfp2.task import Task
+from kfp_resources.sizing.options import Options
 
 # KFP keeps the pipeline that is being built in a global, and our swaps are process-wide too.
 LOCK = threading.RLock()

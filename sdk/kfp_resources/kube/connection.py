@@ -10,10 +10,10 @@ from dataclasses import replace
 from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, quote
 from kfp_resources.kube.api import VERSION, Api, Data, asked_wait, decode
 from kfp_resources.kube.transports import Kubeconfig, ServiceAccount, Transport
+from kfp_resources.sizing.names import DNS_LABEL
 
 FIRST_REPLY_SECONDS = 5
 
-_NAMESPACE = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _log = logging.getLogger(__name__)
 
 
@@ -27,7 +27,7 @@ def connect(context: str | None = None, namespace: str | None = None) -> Api:
     Raises:
         ResourceError: There is no usable configuration, or the server does not answer.
     """
-    if namespace and not re.fullmatch(_NAMESPACE, namespace):
+    if namespace and not re.fullmatch(DNS_LABEL, namespace):
         raise ResourceError(
             f"{quote(namespace)} is not the name of a namespace",
             "Use up to 63 lower-case letters, digits and hyphens",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from kfp_resources.plan.values import COMPARISONS
+from kfp_resources.sizing.formula import COMPARISONS
 
 
 class Comparison(NamedTuple):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.jobs.slots import known_sizes
 from kfp_resources.plan.model import Object, Pod, Problem
 from kfp_resources.plan.settings import (
     CLAIM_SIZE,
@@ -23,7 +24,6 @@ from kfp_resources.sizing.grammar import MEBIBYTE
 from kfp_resources.sizing.rules import parse_quantity, resource_errors
 
 _LEAST_MEMORY = 4 * MEBIBYTE  # A container runtime cannot start a process in less.
-_DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _LABEL_REMEDY = "Use up to 63 letters, digits, dots, dashes or underscores"
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 
@@ -51,7 +51,7 @@ def _container_errors(spec: Json) -> Iterator[ResourceError]:
     for name, count in Counter(str(each.get("name")) for each in containers(spec)).items():
         if count > 1:
             yield ResourceError(f"{count} containers are named {name}", "Rename them")
-        elif not _DNS_LABEL.fullmatch(name) and not is_unknown(name):
+        elif not re.fullmatch(names.DNS_LABEL, name) and not is_unknown(name):
             yield ResourceError(
                 f"{quote(name)} is not a name for a container", "Use a-z, 0-9 and dashes"
             )
@@ -64,13 +64,9 @@ def _container_errors(spec: Json) -> Iterator[ResourceError]:
 
 
 def _size_errors(resources: Json, container: str) -> Iterator[ResourceError]:
-    sections = {section: resources.get(section) or {} for section in ("requests", "limits")}
-    pending = {k for each in sections.values() for k, v in each.items() if is_unknown((k, v))}
-    known = {name: {k: v for k, v in s.items() if k not in pending} for name, s in sections.items()}
+    known = known_sizes(resources)
     for name in filter(names.VERTEX_ACCELERATOR.fullmatch, list(known["limits"])):
         del known["limits"][name]  # It has a warning.
-    if pending and not any("cpu" in sizes for sizes in known.values()):
-        known["requests"]["cpu"] = "0"  # Huge pages need a CPU or memory size, which may yet come.
     yield from resource_errors(known, container)
     for resource in ("cpu", "memory", "ephemeral-storage"):
         if resource not in known["limits"]:

@@ -8,8 +8,8 @@ from kfp_resources.plan.jobs import is_job_step
 from kfp_resources.plan.model import Pod
 from kfp_resources.plan.settings import Json
 from kfp_resources.programs import recorder, size_of
+from kfp_resources.programs.sizing_step import SIZING_STEP_PREFIX
 
-_SIZING_STEP = "sizes-for-"
 _LONGEST_WORD = 1000
 _CODE = "<code of kfp-resources>"
 
@@ -19,7 +19,7 @@ def is_helper(step: str, spec: Json) -> bool:
     main = spec["containers"][0]
     words = [*(main.get("command") or []), *(main.get("args") or [])]
     is_size_of = any(size_of.COMMAND[-1] in str(word) for word in words)
-    return is_size_of or is_job_step(main) or step.startswith(_SIZING_STEP)
+    return is_size_of or is_job_step(main) or step.startswith(SIZING_STEP_PREFIX)
 
 
 def short_spec(pod: Pod) -> Any:

@@ -15,13 +15,12 @@ import venv
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import ResourceError, shortened
 from kfp_resources.plan.settings import Json
 from kfp_resources.programs import recorder
 
 DEFAULT_TIMEOUT = 120
 
-_LONGEST_COMMAND = 80
 _LONGEST_OUTPUT = 2**20  # A parameter has to fit into the workflow's status.
 _LOG_TAIL = 2000
 _GIVE_IT = "Give its outputs with --set-output"
@@ -59,7 +58,8 @@ class LocalRunner:
     ) -> None:
         """Runs one command to its end, and ends whatever it leaves running."""
         command = [_expand(word, variables) for word in recorder.unwrapped(command)]
-        self._announce(_announcement(step, command))
+        # On one short line, since a component's command often holds its whole source.
+        self._announce(shortened(" ".join(f"Running {step}: {shlex.join(command)}".split())))
         log = self._folder / "log"
         environment = {**os.environ, **variables, "TMPDIR": str(cwd), "PATH": self._path()}
         try:
@@ -119,12 +119,6 @@ def command_of(container: Json) -> list[str]:
     if not container.get("command"):
         raise ResourceError("it has no command but its image's, so it cannot run", _GIVE_IT)
     return list(map(str, container["command"]))
-
-
-def _announcement(step: str, command: list[str]) -> str:
-    """One short line. A component's command often holds its whole source."""
-    line = " ".join(f"Running {step}: {shlex.join(command)}".split())
-    return line if len(line) <= _LONGEST_COMMAND else line[: _LONGEST_COMMAND - 3] + "..."
 
 
 def _tail(log: Path) -> str:

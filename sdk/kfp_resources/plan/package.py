@@ -26,6 +26,7 @@ def plan_package(
     mode: str | None = None,
     *,
     just_compiled: bool = False,
+    documents: list[Any] | None = None,
 ) -> Plan:
     """What a package would create.
 
@@ -35,22 +36,11 @@ def plan_package(
         runner: Runs the steps whose outputs are needed and not given.
         mode: The mode that the caller takes the package to be in.
         just_compiled: Whether our compiler has just written it, so that compiling is no remedy.
+        documents: What the package holds, if it has been read.
     """
     name = "the compiled pipeline" if just_compiled else str(path)
-    documents = parse_documents(read_package(path), name)
-    return plan_documents(documents, name, parameters, outputs, runner, mode, just_compiled)
-
-
-def plan_documents(
-    documents: list[Any],
-    name: str,
-    parameters: Mapping[str, str] | None = None,
-    outputs: Mapping[str, str] | None = None,
-    runner: LocalRunner | None = None,
-    mode: str | None = None,
-    just_compiled: bool = False,
-) -> Plan:
-    """Likewise for a package that has been read. `name` is what to call it in errors."""
+    if documents is None:
+        documents = parse_documents(read_package(path), name)
     try:
         pipeline = pipeline_in(documents, name)
         own_mode = getattr(pipeline, "mode", None)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from kfp_resources.errors import shortened
 from kfp_resources.plan.model import Object, Pod, Source
 from kfp_resources.plan.saved import totals
 from kfp_resources.plan.values import is_unknown
@@ -65,8 +66,7 @@ def _item(item: object) -> str:
         return "each item"
     if isinstance(item, dict):
         item = ", ".join(map(str, item.values()))
-    text = str(item)
-    return text if len(text) <= _LONGEST_ITEM else text[: _LONGEST_ITEM - 3] + "..."
+    return shortened(str(item), _LONGEST_ITEM)
 
 
 def _is_companion(each: Object, latest: Pod | Object | None) -> bool:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from kfp_resources.argo.manifests import Path, claim_field
+from kfp_resources.argo.manifests import Path, volume_sizes
+from kfp_resources.argo.manifests import dig as dig
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizing.fields import Field, resource_field, volume_field, whole_field
+from kfp_resources.sizing.fields import Field, resource_field, whole_field
 
 Json = Mapping[str, Any]
 
@@ -65,29 +66,15 @@ def settings_in(spec: Json) -> Iterator[tuple[Setting, Path]]:
 def volume_settings(volume: Json) -> Iterator[tuple[Setting, Path]]:
     """The size of an emptyDir or of an ephemeral volume's claim, with the path to it."""
     name = str(volume.get("name"))
-    claim = ("ephemeral", "volumeClaimTemplate", "spec", "resources")
-    for field, noun, path in (
-        (volume_field(name), "size", ("emptyDir", "sizeLimit")),
-        (claim_field(name, "requests"), "claim size", (*claim, "requests", "storage")),
-        (claim_field(name, "limits"), "claim size", (*claim, "limits", "storage")),
-    ):
+    for path, field in volume_sizes(name):
         if dig(volume, *path) is not None:
-            yield (
-                Setting(field.label, field, f"{noun} of volume {name}", "requests" not in path),
-                path,
-            )
+            subject = f"{'size' if 'emptyDir' in path else 'claim size'} of volume {name}"
+            yield Setting(field.label, field, subject, "requests" not in path), path
 
 
 def containers(spec: Json) -> list[dict[str, Any]]:
     """A PodSpec's containers, and then its init containers."""
     return [each for group in CONTAINER_LISTS for each in spec.get(group) or []]
-
-
-def dig(data: Any, *path: str | int) -> Any:
-    """What lies at a path of keys and indexes; None if a key is missing."""
-    for key in path:
-        data = data[int(key)] if isinstance(data, list) else (data or {}).get(key)
-    return data
 
 
 def leaves(data: object, path: Path = ()) -> Iterator[tuple[Path, object]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,19 +9,10 @@ from typing import Literal
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.slots import Unknown as Unknown
 from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.text import Text
 
 Kind = Literal[
     "parameter", "output", "artifact", "loop", "argument", "constant", "expression", "status"
 ]
-COMPARISONS: Mapping[str, Callable[..., bool]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 _LONGEST_TEXT = 2**24
 
 
@@ -100,12 +90,6 @@ def missing_field(item: object, key: str) -> ResourceError:
 
 def describe(formula: Formula, operands: Scope) -> str:
     """A formula in the user's own names, such as ``n * 2Gi, with n=3``."""
-
-    def renamed(text: Text) -> str:
-        parts = (
-            p if isinstance(p, str) else replace(p, name=operands[p.name].name) for p in text.parts
-        )
-        return str(Text(tuple(parts)))
-
+    named = formula.with_refs(lambda ref: replace(ref, name=operands[ref.name].name))
     known = [f"{v.name}={v.text}" for v in operands.values() if not is_unknown(v.read())]
-    return formula.describe(renamed) + (f", with {', '.join(known)}" if known else "")
+    return str(named) + (f", with {', '.join(known)}" if known else "")

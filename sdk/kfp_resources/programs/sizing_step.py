@@ -18,14 +18,15 @@ from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.sizing.arguments import ExactNumber, InputKind, TextFormula, argument
 from kfp_resources.sizing.fields import Field, resource_field, under_ceiling
 from kfp_resources.sizing.formula import VALUE, Formula
+from kfp_resources.sizing.gpu_types import nodes_with
 from kfp_resources.sizing.grammar import BYTES, MEBIBYTE, WHOLE
 from kfp_resources.sizing.names import DEFAULT_GPU, GPU_VENDORS, gpu_resource, is_label_value
-from kfp_resources.sizing.policy import PRODUCT_LABEL, unknown_gpu_type
 from kfp_resources.sizing.rules import pair_error, parse_quantity
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Ref
 
 FORMULAS_INPUT = "order"  # The input that holds the `TaskFormulas`. Released packages fix the name.
+SIZING_STEP_PREFIX = "sizes-for-"
 NOTES_VARIABLE = "KFP_RESOURCES_NOTES"  # Tells the plan where a size came from, by key.
 NO_SIZE = "0"  # The driver cannot leave a size out, but Kubernetes reads this as none.
 REFUSED = "refused: "  # Starts each output of a deferred step that has met a bad value.
@@ -166,8 +167,7 @@ class TaskFormulas:
         if output == NODE_SELECTOR:
             return json.dumps(self._node_selector(values))
         if output == TOLERATIONS:
-            name = self.resolve(GPU_TYPE, values)
-            return json.dumps(self.gpu_types[name][1] if name else [])
+            return json.dumps(nodes_with(self.resolve(GPU_TYPE, values), self.gpu_types)[1])
         formula, meaning = self.formulas[output], self.meaning(output)
         unset = [ref.name for ref in formula.refs() if values.get(ref.name) is None]
         if unset and formula.operator == VALUE and output != CLAIM and output not in self.kinds:
@@ -201,9 +201,7 @@ class TaskFormulas:
                 error.field = f"{resource} request"
                 yield error
         if sizes.get(TYPE) == "" and sizes.get(COUNT, NO_SIZE) != NO_SIZE:
-            problem = f"it is empty, so the driver would drop the count of {sizes[COUNT]}"
-            remedy = f"Name one, such as {DEFAULT_GPU}, or make the count 0"
-            yield ResourceError(problem, remedy, field="accelerator type")
+            yield empty_type(f"the count of {sizes[COUNT]}")
 
     def _if_unset(self, key: str, values: Values) -> str:
         if key not in QUANTITIES:
@@ -217,8 +215,7 @@ class TaskFormulas:
         if key == VENDOR or (key == TYPE and text.lower() in GPU_VENDORS):
             return gpu_resource(text)
         if key == GPU_TYPE and self.gpu_types:
-            if text and text not in self.gpu_types:
-                raise unknown_gpu_type(text, self.gpu_types)
+            nodes_with(text, self.gpu_types)
         elif (key == GPU_TYPE or key.startswith(LABEL)) and not is_label_value(text):
             raise ResourceError(f"{quote(text)} cannot be a label's value", LABEL_REMEDY, field=key)
         return text
@@ -228,9 +225,13 @@ class TaskFormulas:
         selector = json.loads(texts.pop(LABELS, "") or "{}")
         name = texts.pop(GPU_TYPE, "")
         selector |= {key.removeprefix(LABEL): text for key, text in texts.items()}
-        if name:
-            selector |= self.gpu_types[name][0] if self.gpu_types else {PRODUCT_LABEL: name}
-        return dict(selector)
+        return {**selector, **nodes_with(name, self.gpu_types).node_selector}
+
+
+def empty_type(count: str, step: str | None = None) -> ResourceError:
+    problem = f"it is empty, so the driver would drop {count}"
+    remedy = f"Name one, such as {DEFAULT_GPU}, or make the count 0"
+    return ResourceError(problem, remedy, step=step, field="accelerator type")
 
 
 def with_unit(size: str, field: Field) -> str:

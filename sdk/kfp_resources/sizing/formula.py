@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any, NoReturn
 
 from kfp_resources.errors import ResourceError
@@ -19,7 +20,8 @@ WHEN = "when"  # Its arguments are the condition and the two branches.
 LOOKUP = "lookup"  # Its arguments are the key, the default, and then each key and value in turn.
 SAME_TEXT = "is"
 FLAG = "flag"  # A value that is true or false by itself.
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+COMPARISONS: dict[str, Callable[[Any, Any], bool]]
+COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, "&", "|", "~")
 
 _PRECEDENCE = {**dict.fromkeys((*COMPARISONS, SAME_TEXT), -2), "|": -1, "&": 0}
@@ -204,6 +206,12 @@ class Formula:
         yield from self.text.refs
         for argument in self.given:
             yield from argument.refs()
+
+    def with_refs(self, change: Callable[[Ref], Ref]) -> Formula:
+        """The same formula over other run-time values."""
+        parts = tuple(part if isinstance(part, str) else change(part) for part in self.text.parts)
+        arguments = (None if each is None else each.with_refs(change) for each in self.arguments)
+        return Formula(self.operator, tuple(arguments), Text(parts), self.unit)
 
     def to_data(self, name_of: Callable[[Ref], str]) -> list[Any]:
         """Nested lists for JSON: ``["value", text, unit]`` or ``[operator, *arguments]``."""

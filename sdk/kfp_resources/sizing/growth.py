@@ -53,3 +53,9 @@ class Grow:
     def ladder(self, base: int, ceiling: int = CEILING.most) -> list[int]:
         """The bytes that each attempt gets."""
         return [min(ceiling, math.ceil(base * Fraction(repr(m)))) for m in self.multipliers()]
+
+
+def check_growth(on_oom: object) -> None:
+    if not isinstance(on_oom, Grow):
+        raise ResourceError(f"{quote(on_oom)} is no policy", "Use Grow()", field="on_oom")
+    on_oom.multipliers()  # Checks its factor and count.

@@ -9,10 +9,11 @@ from kfp_resources.sizing.text import WHITE_SPACE
 
 # Written for both Python's and Go's engines.
 _NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_DOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+DOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 LABEL_VALUE = f"({_NAME})?"
-LABEL_KEY = f"({_DOMAIN}/)?{_NAME}"
-EXTENDED_RESOURCE = f"{_DOMAIN}/{_NAME}"
+LABEL_KEY = f"({DOMAIN}/)?{_NAME}"
+EXTENDED_RESOURCE = f"{DOMAIN}/{_NAME}"
 _LONGEST_DOMAIN = 253
 
 GPU_VENDORS = ("nvidia", "amd")
@@ -39,6 +40,11 @@ def gpu_resource(vendor: str) -> str:
             remedy = "Give Vertex AI's name to KFP 2's set_accelerator_type, and the count to gpu="
         raise ResourceError(f"{quote(vendor)} is not a GPU vendor", remedy, field="gpu vendor")
     return name
+
+
+def device_resource(name: str) -> str:
+    """Likewise, but any name other than a vendor's stays as it is, such as one of Vertex AI's."""
+    return gpu_resource(name) if name.lower() in GPU_VENDORS else name
 
 
 def is_label_key(key: str) -> bool:

@@ -7,18 +7,16 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
-from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.sizing import names
+from kfp_resources.errors import ResourceError
 from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.fields import resource_field
 from kfp_resources.sizing.formula import SizeValue, quantity
+from kfp_resources.sizing.gpu_types import PRODUCT_LABEL, Placement, nodes_with, refuse_clash
 from kfp_resources.sizing.grammar import BYTES
 from kfp_resources.sizing.outcomes import outcomes
-from kfp_resources.sizing.resources import Place, Placement, ResourceName, Resources
+from kfp_resources.sizing.resources import Place, ResourceName, Resources
 from kfp_resources.sizing.rules import parse_quantity
 from kfp_resources.sizing.size import Size
-
-PRODUCT_LABEL = "nvidia.com/gpu.product"  # Set by NVIDIA's GPU feature discovery.
 
 _SECTIONS = ("requests", "limits")
 
@@ -120,11 +118,11 @@ class Policy:
             selector = {**resources.node_selector, PRODUCT_LABEL: wanted.formula}
             return replace(resources, gpu_type=None, node_selector=selector)
         literals = [x.text.trimmed({}) for x in outcomes(wanted.formula) if not x.text.refs]
-        with blame(field="gpu_type"):
-            types = {name: self._placement(name) for name in literals if name}
-            types = dict(self.gpu_types) if candidates is None else types
-            for name, placement in types.items():
-                _refuse_clash(name, placement, resources)
+        types = {name: nodes_with(name, self.gpu_types) for name in literals if name}
+        types = dict(self.gpu_types) if candidates is None else types
+        own = {key: str(quantity(value)) for key, value in resources.node_selector.items()}
+        for name, placement in types.items():
+            refuse_clash(name, placement, own)
         if wanted.refs:
             return replace(resources, gpu_types=types)
         [placement] = types.values() or [Placement({}, ())]
@@ -134,28 +132,6 @@ class Policy:
             node_selector={**resources.node_selector, **placement.node_selector},
             tolerations=(*resources.tolerations, *placement.tolerations),
         )
-
-    def _placement(self, name: str) -> Placement:
-        if name in self.gpu_types:
-            return self.gpu_types[name]
-        if self.gpu_types:
-            raise unknown_gpu_type(name, self.gpu_types)
-        if not names.is_label_value(name):
-            remedy = f"Use a value of the label {PRODUCT_LABEL}, or name it in a policy's gpu_types"
-            raise ResourceError(f"{quote(name)} cannot be a label's value", remedy)
-        return Placement({PRODUCT_LABEL: name}, ())
-
-
-def unknown_gpu_type(name: str, known: Mapping[str, object]) -> ResourceError:
-    problem = f"{quote(name)} is not one of the policy's GPU types"
-    return ResourceError(problem, f"Use one of {', '.join(known)}", field="gpu_type")
-
-
-def _refuse_clash(name: str, placement: Placement, resources: Resources) -> None:
-    for key, value in placement.node_selector.items():
-        if (own := str(quantity(resources.node_selector.get(key, value)))) != value:
-            problem = f"{name} needs nodes with {key}={value}, but node_selector asks for {own}"
-            raise ResourceError(problem, f"Take {key} out of node_selector")
 
 
 def _containers(pod_spec: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -11,8 +11,14 @@ from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizing.arguments import TextFormula
 from kfp_resources.sizing.fields import Field, resource_field, under_ceiling
 from kfp_resources.sizing.formula import Formula, SizeValue, quantity
-from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.names import DEFAULT_GPU, gpu_resource, is_extended_resource
+from kfp_resources.sizing.gpu_types import Placement
+from kfp_resources.sizing.growth import Grow, check_growth
+from kfp_resources.sizing.names import (
+    DEFAULT_GPU,
+    device_resource,
+    gpu_resource,
+    is_extended_resource,
+)
 from kfp_resources.sizing.rules import pair_error
 from kfp_resources.sizing.size import Size
 from kfp_resources.sizing.text import Text, TextValue
@@ -73,13 +79,6 @@ class Place(NamedTuple):
         return replace(gpus, label=gpus.label.replace(DEFAULT_GPU, "gpu"))
 
 
-class Placement(NamedTuple):
-    """What brings a pod to the nodes with one kind of GPU, as Kubernetes writes it."""
-
-    node_selector: Mapping[str, str]
-    tolerations: Sequence[Mapping[str, str | int]]
-
-
 class Exposed(NamedTuple):
     """What a variable tells a step: the size in `place`, divided by `divisor` and rounded up."""
 
@@ -130,45 +129,32 @@ class Resources:
         gpu: SizeOrPair | None = None,
         gpu_vendor: TextOrChoice | None = None,
         ephemeral_storage: SizeOrPair | None = None,
-        shm: SizeValue | None = None,
         requests: Mapping[str, SizeValue] | None = None,
         limits: Mapping[str, SizeValue] | None = None,
-        on_oom: Grow | None = None,
-        expose: bool = False,
-        gpu_type: TextOrChoice | None = None,
-        node_selector: Mapping[str, TextOrChoice] | None = None,
-        scales_with: SizeValue | None = None,
-        record: bool | None = None,
+        **others: Any,
     ) -> Resources:
-        """Reads the arguments that `set_resources` documents."""
+        """Reads the arguments that `set_resources` documents. `others` are fields as they are."""
         if gpu_vendor is not None and gpu is None:
             problem = f"{quote(gpu_vendor)} comes with no count"
             raise ResourceError(problem, "Add gpu=", field="gpu_vendor")
-        if not isinstance(on_oom, Grow | None):
-            raise ResourceError(f"{quote(on_oom)} is no policy", "Use Grow()", field="on_oom")
-        if on_oom:
-            on_oom.multipliers()  # Checks its factor and count.
-        if not isinstance(node_selector, Mapping | None):
-            problem = f"{quote(node_selector)} is not a dict"
-            raise ResourceError(problem, "Map labels to values", field="node_selector")
-        if not isinstance(record, bool | None):
-            problem = f"{quote(str(Text.of(record)))} is not True or False"
-            raise ResourceError(problem, "Use a literal", field="record")
         named = {"cpu": cpu, "memory": memory, "ephemeral-storage": ephemeral_storage}
         gpus = DEFAULT_GPU if gpu_vendor is None else gpu_name(gpu_vendor)
         pairs = {name: _pair(name, value) for name, value in [*named.items(), (gpus, gpu)]}
-        return cls(
+        resources = cls(
             _section("request", {name: pair[0] for name, pair in pairs.items()}, requests),
             _section("limit", {name: pair[1] for name, pair in pairs.items()}, limits),
-            shm,
-            on_oom,
-            bool(expose),
             any_gpu=gpu is not None and gpu_vendor is None,
-            gpu_type=gpu_type,
-            node_selector=node_selector or {},
-            scales_with=scales_with,
-            record=record,
+            **{name: value for name, value in others.items() if value is not None},
         )
+        if resources.on_oom is not None:
+            check_growth(resources.on_oom)
+        if not isinstance(resources.node_selector, Mapping):
+            problem = f"{quote(resources.node_selector)} is not a dict"
+            raise ResourceError(problem, "Map labels to values", field="node_selector")
+        if not isinstance(resources.record, bool | None):
+            problem = f"{quote(str(Text.of(resources.record)))} is not True or False"
+            raise ResourceError(problem, "Use a literal", field="record")
+        return resources
 
     def updated(self, later: Resources) -> Resources:
         """These, with whatever a later call sets in their place."""
@@ -190,16 +176,16 @@ class Resources:
 
     def field(self, place: Place, container: str = "main") -> Field:
         """What may be written in a place, under the policy's ceiling."""
-        field, name = place.field(container), place.resource
+        name = place.resource if isinstance(place.resource, str) else DEFAULT_GPU
+        return under_ceiling(place.field(container), name, self.ceiling_of(place.resource))
+
+    def ceiling_of(self, name: ResourceName) -> int | None:
+        """A device that is named only in the run has the lowest ceiling that it may meet."""
         if isinstance(name, str):
-            return under_ceiling(field, name, self.ceiling.get(name))
-        # The device is known only in the run, so the lowest ceiling that it may meet holds.
-        vendors = TextFormula(name.formula, "gpu vendor").literals()
-        devices = (
-            map(gpu_resource, vendors) if vendors else filter(is_extended_resource, self.ceiling)
-        )
-        lowest = min((self.ceiling[each] for each in devices if each in self.ceiling), default=None)
-        return under_ceiling(field, DEFAULT_GPU, lowest)
+            return self.ceiling.get(name)
+        vendors = TextFormula(name.formula, "gpu vendor").literals() or []
+        devices = [*map(device_resource, vendors)] or filter(is_extended_resource, self.ceiling)
+        return min((self.ceiling[each] for each in devices if each in self.ceiling), default=None)
 
     def items(self) -> Iterator[tuple[Place, SizeValue]]:
         """Each limit and then each request, as it was typed."""

@@ -55,8 +55,12 @@ class Size:
         return self._asked(values or {}) != self.amount(values)
 
     def branches(self, values: Mapping[str, str]) -> list[str]:
-        """Why each `when` and `lookup` goes as it does."""
-        return branches_taken(self.term, values)
+        """Why each `when` and `lookup` goes as it does, and whether the ceiling steps in."""
+        reasons = branches_taken(self.term, values)
+        if self.field.ceiling is not None and self.is_lowered(values):
+            asked = Size(self.formula, replace(self.field, ceiling=None)).resolve(values)
+            reasons.append(f"lowered from {asked} by the policy's ceiling")
+        return reasons
 
     def resolve(self, values: Mapping[str, str] | None = None) -> str:
         """The size as a Kubernetes quantity. One that was typed as such keeps its spelling."""

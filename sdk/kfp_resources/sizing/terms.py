@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.sizing.formula import COMPARISONS
 from kfp_resources.sizing.grammar import Grammar, is_byte_unit
 from kfp_resources.sizing.text import Text
 
@@ -58,7 +58,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Compares two amounts exactly, by one of `COMPARE`."""
+    """Compares two amounts exactly, by one of `COMPARISONS`."""
 
     operator: str
     left: Term
@@ -66,7 +66,7 @@ class Comparison:
 
     def holds(self, values: Values) -> bool:
         sides = self.left.evaluate(values).value, self.right.evaluate(values).value
-        return COMPARE[self.operator](*sides)
+        return COMPARISONS[self.operator](*sides)
 
 
 @dataclass(frozen=True)
@@ -243,13 +243,4 @@ OPERATORS: Mapping[str, Callable[..., Amount]] = {
     "ratio": _ratio,
     "clamp": _clamp,
     "round_up": _round_up,
-}
-
-COMPARE: Mapping[str, Callable[[Fraction, Fraction], bool]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
 }

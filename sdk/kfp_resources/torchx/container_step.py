@@ -152,10 +152,8 @@ class _Pod:
             container.add_resource_limit(resource, size)
         if self.late_env:  # All of them anew, since one may refer to those before it.
             container.env = _as_model(own["env"], "list[V1EnvVar]")
-        for port in own.get("ports", []):
-            container.add_port(_as_model(port, "V1ContainerPort"))
-        for mount in own.get("volumeMounts", []):
-            container.add_volume_mount(_as_model(mount, "V1VolumeMount"))
+        container.ports = _as_model(own.get("ports"), "list[V1ContainerPort]")
+        container.volume_mounts = _as_model(own.get("volumeMounts"), "list[V1VolumeMount]")
         if "securityContext" in own:
             container.set_security_context(_as_model(own["securityContext"], "V1SecurityContext"))
 

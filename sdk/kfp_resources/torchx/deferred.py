@@ -7,6 +7,7 @@ slot goes through the backend as an `Unknown`, and KFP's value is put back in it
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError
@@ -62,9 +63,9 @@ class Deferred:
                 "Use a literal, or job_op(job_from_app(app))",
                 field=label,
             )
-        named = formula.to_data(lambda ref: self._placeholders[ref.name])
+        named = formula.with_refs(lambda ref: replace(ref, name=self._placeholders[ref.name]))
         unknown = slots.Unknown(f"<value {len(self._fields)}>")
-        self._fields[unknown] = kind, label, Formula.from_data(named)
+        self._fields[unknown] = kind, label, named
         return unknown
 
 

@@ -42,6 +42,16 @@ NAME = "kueue_job"
 
 _BACKENDS = ("job", "jobset")
 _OURS = f"{APP_NAME},{KUEUE_QUEUE}"
+_PAIRS, _WORDS = Dict[str, str], List[str]  # noqa: UP006
+# The type and the help of each option that may be left out.
+_OPTIONS = {
+    "namespace": (str, "by default, that of the kubeconfig's context"),
+    "priority_class": (str, "the name of a WorkloadPriorityClass"),
+    "service_account": (str, "the pods' service account"),
+    "annotations": (_PAIRS, "for the job and its pods, as key:value;key:value"),
+    "node_selector": (_PAIRS, "the nodes' labels, as key:value;key:value"),
+    "tolerations": (_WORDS, "the taints to tolerate, each as key, key:effect or key:value:effect"),
+}
 
 
 @dataclass(frozen=True)
@@ -117,24 +127,8 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
     def _run_opts(self) -> specs.runopts:
         options = specs.runopts()
         options.add("local_queue", type_=str, required=True, help="Kueue's LocalQueue")
-        options.add("namespace", type_=str, help="by default, that of the kubeconfig's context")
-        options.add("priority_class", type_=str, help="the name of a WorkloadPriorityClass")
-        options.add("service_account", type_=str, help="the pods' service account")
-        options.add(
-            "annotations",
-            type_=Dict[str, str],  # noqa: UP006
-            help="for the job and its pods, as key:value;key:value",
-        )
-        options.add(
-            "node_selector",
-            type_=Dict[str, str],  # noqa: UP006
-            help="the nodes' labels, as key:value;key:value",
-        )
-        options.add(
-            "tolerations",
-            type_=List[str],  # noqa: UP006
-            help="the taints to tolerate, each as key, key:effect or key:value:effect",
-        )
+        for name, (kind, text) in _OPTIONS.items():
+            options.add(name, type_=kind, help=text)
         return options
 
     def _validate(self, app: specs.AppDef, scheduler: str, cfg: object = None) -> None:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from kfp_resources.sizing.grammar import MEBIBYTE
+from kfp_resources.sizing.learnt import LearntMemory, LearntStep
 from kfp_resources.usage.history import Attempt
-from kfp_resources.usage.sizes import LearntMemory, LearntStep
 
 LEAST_SAMPLES = 5
 

@@ -9,10 +9,10 @@ from tabulate import tabulate
 
 from kfp_resources.errors import printable
 from kfp_resources.sizing.grammar import MEBIBYTE, format_millis
+from kfp_resources.sizing.learnt import LearntMemory
 from kfp_resources.sizing.policy import Policy
 from kfp_resources.usage import tables
 from kfp_resources.usage.learning import LEAST_SAMPLES, Lesson
-from kfp_resources.usage.sizes import LearntMemory
 
 _HEADER = ("STEP", "SAMPLES", "RESOURCE", "PEAK", "REQUEST", "LEARNT", "WOULD HAVE SAVED")
 

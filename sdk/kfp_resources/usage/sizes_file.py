@@ -10,7 +10,7 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.files.entries import NUMBER, Entry
 from kfp_resources.files.writing import dump_yaml
 from kfp_resources.sizing import grammar
-from kfp_resources.usage.sizes import LearntMemory, LearntSizes, LearntStep
+from kfp_resources.sizing.learnt import LearntMemory, LearntSizes, LearntStep
 
 VERSION = 1
 

@@ -13,6 +13,7 @@ from functools import cached_property
 from kfp_resources.errors import ResourceError
 from kfp_resources.kube.api import Data
 from kfp_resources.programs.recorder import MARKER
+from kfp_resources.programs.sizing_step import SIZING_STEP_PREFIX
 
 LOG_ARTIFACT = "main-logs"
 
@@ -21,7 +22,6 @@ _LONGEST_POD_PREFIX = 242
 # KFP 2 has one template for all steps, and names a step's node `...TASK(0).executor(0)`.
 _KFP2_TASK = re.compile(r"([^.()]+)(?:\(\d+\))*\.executor(?:\(\d+\))*$")
 _KFP2_HELPER = re.compile("system-(dag-driver|container-driver|importer).*")
-_SIZING_STEP_PREFIX = "sizes-for-"
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class StepPod:
         """Whether it is one of KFP 2's drivers or importers, or a sizing step."""
         if self.container:
             words = [*self.container.get("command", []), *self.container.get("args", [])]
-            return self.step.startswith(_SIZING_STEP_PREFIX) and MARKER not in words
+            return self.step.startswith(SIZING_STEP_PREFIX) and MARKER not in words
         return bool(_KFP2_HELPER.fullmatch(self.step))
 
     @property

@@ -12,6 +12,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from kfp_resources.sizing.formula import COMPARISONS
 from kfp_resources.sizing.grammar import GAP, GAP_IN_PYTHON
 from kfp_resources.sizing.text import WHITE_SPACE
 
@@ -93,12 +94,7 @@ OPERATORS: Mapping[str, Callable[[Any, Any], Any]] = {
     "/": _divide,
     "%": lambda a, b: int(a) % int(b),
     "**": math.pow,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
+    **COMPARISONS,
     "[]": operator.getitem,
     "in": lambda item, items: item in items,
     "matches": lambda text, pattern: bool(_regex(pattern).search(text)),

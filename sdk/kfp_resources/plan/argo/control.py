@@ -11,7 +11,8 @@ from kfp_resources.plan.argo.tags import substitute
 from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.settings import Json
 from kfp_resources.plan.tasks import Round
-from kfp_resources.plan.values import COMPARISONS, Scope, Unknown, Value, is_unknown
+from kfp_resources.plan.values import Scope, Unknown, Value, is_unknown
+from kfp_resources.sizing.formula import COMPARISONS
 
 _ITEM_TAG = re.compile(r"\{\{\s*(item(?:\.[^{}\s]+)?)\s*\}\}")
 _AS_KFP_WRITES = re.compile(r'"(.*)" (==|!=) "(.*)"|([^<>]*?) ([<>]=?) ([^<>]*)', re.DOTALL)

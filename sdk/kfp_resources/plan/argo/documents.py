@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from kfp_resources.argo.manifests import Path
+from kfp_resources.argo.manifests import Path, map_leaves
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import parse_document
 from kfp_resources.plan.argo.guarded import Guarded
@@ -73,14 +73,14 @@ def _with_more_items(pieces: list[str], scope: Scope) -> list[str]:
 
 def _put_back(data: object, tags: Mapping[str, ResolvedTag]) -> Any:
     """Plain data in which the stand-ins of some tags are replaced by what those came to."""
-    if isinstance(data, dict):
-        return {_put_back(key, tags): _put_back(item, tags) for key, item in data.items()}
-    if isinstance(data, list):
-        return [_put_back(item, tags) for item in data]
-    pieces = _STAND_INS.split(str(data))
-    if tags.keys().isdisjoint(pieces):
-        return data
-    return join(tags[piece].text if piece in tags else piece for piece in pieces)
+
+    def filled(leaf: object) -> object:
+        pieces = _STAND_INS.split(str(leaf))
+        if tags.keys().isdisjoint(pieces):
+            return leaf
+        return join(tags[piece].text if piece in tags else piece for piece in pieces)
+
+    return map_leaves(filled, data)
 
 
 def _parse(text: str, name: str) -> object:

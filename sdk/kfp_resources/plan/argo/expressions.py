@@ -6,7 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -41,7 +41,7 @@ _MAX_ROUNDS = 100_000  # Of map() bodies in one evaluation.
 
 
 class UnsupportedExpression(Exception):
-    """Not an expression that our compiler writes."""
+    """An expression that uses a part of the language that we lack."""
 
 
 class _NotKnown(Exception):
@@ -84,7 +84,7 @@ def evaluate(expression: str, values: tuple[str, ...]) -> str:
     """
     try:
         with _deep_stack():
-            result = _parse(expression)(_Evaluation(values), None)
+            result = _parse(expression)[0](_Evaluation(values), None)
     except _NotKnown as pending:
         result = pending.args[0]
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error) as error:
@@ -92,6 +92,13 @@ def evaluate(expression: str, values: tuple[str, ...]) -> str:
     if not isinstance(result, str):
         raise UnsupportedExpression
     return result
+
+
+def is_guard(expression: str) -> bool:
+    """Whether an expression names a value in order to check it, which it does with ``map``."""
+    with suppress(UnsupportedExpression, LookupError, ValueError), _deep_stack():
+        return _parse(expression)[1]
+    return False
 
 
 @contextmanager
@@ -105,11 +112,11 @@ def _deep_stack() -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def _parse(expression: str) -> _Node:
+def _parse(expression: str) -> tuple[_Node, bool]:
     parser = _Parser(expression)
     node = parser.expression()
     parser.expect("")
-    return node
+    return node, parser.has_map
 
 
 class _Parser:
@@ -120,6 +127,7 @@ class _Parser:
         self._kind: str | None = None
         self._text = ""
         self._depth = 0
+        self.has_map = False
         self._advance()
 
     def expression(self, above: int = 0) -> _Node:
@@ -182,6 +190,7 @@ class _Parser:
         return _constant(table)
 
     def _map(self) -> _Node:
+        self.has_map = True
         items = self.expression()
         self.expect(",")
         self.expect("{")

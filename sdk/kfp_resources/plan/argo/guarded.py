@@ -64,14 +64,11 @@ def guard_at(template: Json, place: str, text: object, scope: Scope) -> Guarded 
         while shown in operands:  # Such as the items of two loops.
             shown += "'"
         operands[shown] = value
-    noted = {**noted, **{k: _renamed(noted[k], list(operands)) for k in _FORMULAS if k in noted}}
+    for key in noted.keys() & _FORMULAS:  # These number their operands, which now have names.
+        named = Formula.from_data(noted[key]).to_data(lambda ref: list(operands)[int(ref.name)])
+        noted = {**noted, key: named}
     variables = tuple(scope[name] for name in names)
     return Guarded("expression", place, None, "", None, expression, variables, operands, noted)
-
-
-def _renamed(data: list[Any], names: list[str]) -> list[Any]:
-    """A formula whose operands have names in place of their numbers."""
-    return Formula.from_data(data).to_data(lambda ref: names[int(ref.name)])
 
 
 @lru_cache(maxsize=64)

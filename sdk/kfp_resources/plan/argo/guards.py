@@ -153,12 +153,7 @@ class Guards:
         """The branches taken, and whether the ceiling has lowered the size."""
         if not (tag.guard and tag.guard.noted):
             return []
-        meant, texts = self._meaning(setting, tag), _known_texts(tag)
-        decisions = meant.branches(texts)
-        if isinstance(meant, Size) and meant.is_lowered(texts):
-            asked = Size(meant.formula, replace(meant.field, ceiling=None)).resolve(texts)
-            decisions.append(f"lowered from {asked} by the policy's ceiling")
-        return decisions
+        return self._meaning(setting, tag).branches(_known_texts(tag))
 
     def _explain(self, setting: Setting, refusal: ResolvedTag) -> ResourceError:
         """The reason behind a refusal, from reading the value by the same rules."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from kfp_resources.argo.manifests import map_leaves
 from kfp_resources.errors import quote
 from kfp_resources.plan.argo import expressions
 from kfp_resources.plan.argo.guarded import Guarded
@@ -28,14 +29,10 @@ _ONLY_ARGO_KNOWS = re.compile(
     r"tasks\.[^.]+\.(outputs\.result|ip|id|status|exitCode|startedAt|finishedAt|hostNodeName)"
     r"|inputs\.artifacts\.[^.]+\.path"
 )
-# How the expressions open that our compiler writes into a step: growth and, in the first release,
-# guards. Any other may use a part of the language that we lack.
-_GUARD_OPENINGS = ("map([", "map(map(", "['", '["', "'{' + ")
-_OUR_OPENINGS = (*_GUARD_OPENINGS, "sprig.regexReplaceAll('^.|.$'")
 
 
 class ForeignResult(Unknown):
-    """The result of an expression that our compiler did not write."""
+    """The result of an expression that we cannot evaluate."""
 
     __slots__ = ()
 
@@ -71,28 +68,26 @@ def resolve(tag: str, scope: Scope, needed: bool = False) -> ResolvedTag:
     if result.startswith("{{=") and "retries" in scope:  # Written for Argo's pass over retries.
         result = resolve(result[2:-2], scope).text
         values["retries"] = scope["retries"]
-    is_guard = expression.startswith(_GUARD_OPENINGS) and not isinstance(result, ForeignResult)
-    return ResolvedTag(result, values, is_guard)
+    return ResolvedTag(result, values, "retries" in values or expressions.is_guard(expression))
 
 
 def _evaluate(expression: str, texts: tuple[str, ...]) -> str:
     with suppress(expressions.UnsupportedExpression):
-        if expression == "$0" or expression.startswith(_OUR_OPENINGS):
-            return expressions.evaluate(expression, texts)
+        return expressions.evaluate(expression, texts)
     return ForeignResult(unknown("expression"))
 
 
 def substitute(data: Any, scope: Scope, needed: bool = False) -> Any:
     """Plain data with every tag resolved."""
-    if isinstance(data, str) and "{{" in data:
-        pieces = split_tags(data)
+
+    def resolved(leaf: object) -> object:
+        if not isinstance(leaf, str) or "{{" not in leaf:
+            return leaf
+        pieces = split_tags(leaf)
         pieces[1::2] = [resolve(tag, scope, needed).text for tag in pieces[1::2]]
         return join(pieces)
-    if isinstance(data, dict):
-        return {substitute(k, scope, needed): substitute(v, scope, needed) for k, v in data.items()}
-    if isinstance(data, list):
-        return [substitute(item, scope, needed) for item in data]
-    return data
+
+    return map_leaves(resolved, data)
 
 
 def split_tags(text: str) -> list[str]:

@@ -8,7 +8,8 @@ import re
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.ir.inputs import find_input
-from kfp_resources.plan.values import COMPARISONS, Scope, Unknown, is_unknown
+from kfp_resources.plan.values import Scope, Unknown, is_unknown
+from kfp_resources.sizing.formula import COMPARISONS
 
 _INPUT = r"inputs\.parameter_values\['([^']+)'\]"
 _LITERAL = r"""'[^']*'|"(?:\\.|[^"\\])*"|true|false|-?[0-9][-+.e0-9]*"""

@@ -16,8 +16,7 @@ from kfp_resources.programs.sizing_step import (
     TaskFormulas,
 )
 from kfp_resources.sizing.formula import VALUE, Formula
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizing.text import Ref
 
 
 def worked_out(task: TaskFormulas, output: str, inputs: Inputs) -> TypedValue:
@@ -50,11 +49,7 @@ def _origin(task: TaskFormulas, key: str, operands: Inputs) -> str:
         phrases = [describe(formula, used)]
     values = {name: value.text for name, value in used.items() if value.text is not None}
     with suppress(ResourceError):  # A value is unknown, or is refused where it is used.
-        meaning = task.meaning(key)
-        phrases += meaning.branches(values)
-        if isinstance(meaning, Size) and meaning.field.ceiling and meaning.is_lowered(values):
-            asked = Size(formula, replace(meaning.field, ceiling=None)).resolve(values)
-            phrases.append(f"lowered from {asked} by the policy's ceiling")
+        phrases += task.meaning(key).branches(values)
     return "; ".join(phrases)
 
 
@@ -71,9 +66,4 @@ def _in_own_names(formula: Formula, inputs: Inputs, operands: Inputs) -> Formula
         operands[value.name] = value
         return Ref(value.name)
 
-    parts = tuple(p if isinstance(p, str) else renamed(p) for p in formula.text.parts)
-    arguments = tuple(
-        None if each is None else _in_own_names(each, inputs, operands)
-        for each in formula.arguments
-    )
-    return Formula(formula.operator, arguments, Text(parts), formula.unit)
+    return formula.with_refs(renamed)

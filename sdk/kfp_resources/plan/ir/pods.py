@@ -21,6 +21,7 @@ from kfp_resources.plan.settings import (
 )
 from kfp_resources.plan.tasks import Stopped
 from kfp_resources.plan.values import Scope, Unknown, is_unknown, join
+from kfp_resources.programs import sizing_step
 from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, NOTES_VARIABLE, is_resource
 from kfp_resources.sizing.fields import Field, resource_field
 from kfp_resources.sizing.names import DEFAULT_GPU
@@ -139,9 +140,7 @@ def _sizes(resources: Json, inputs: Inputs) -> Iterator[tuple[str, str, Source]]
             yield "limits", kind, _checked(source, field)
         elif source.value not in ("", "0") and not is_unknown(source.value):
             if PARAMETER.search(text):  # The run's value is at fault, and not the compiler.
-                problem = f"it is empty, so the driver would drop the count of {source.value}"
-                remedy = f"Name one, such as {DEFAULT_GPU}, or make the count 0"
-                raise ResourceError(problem, remedy, field="accelerator type")
+                raise sizing_step.empty_type(f"the count of {source.value}")
             raise CompilerFault(
                 f"the count {source.value} has no accelerator type, so the driver would"
                 f" {_NO_ACCELERATOR}",

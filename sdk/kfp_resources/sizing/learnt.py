@@ -61,7 +61,7 @@ class LearntStep:
 
 @dataclass(frozen=True)
 class LearntSizes:
-    """A sizes file. `sizes_file` reads and writes one.
+    """A sizes file. `usage.sizes_file` reads and writes one.
 
     Attributes:
         limits: Whether memory limits go down too, with a retry at the author's own.
