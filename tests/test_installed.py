@@ -1,9 +1,11 @@
 """Which KFP the package takes itself to be on."""
 
+import re
+
 import kfp
 import pytest
 
-from kfp_resources import ResourceError
+from kfp_resources import ResourceError, cel
 from kfp_resources.adapters import installed as editions
 from tests.support import ROOT, cli
 
@@ -54,8 +56,14 @@ def test_a_wrong_install_is_named(environment, installed, message):
         editions.adapter()
 
 
-def test_a_package_for_kfp_2_is_planned_under_kfp_1_8():
-    result = cli("plan", ROOT / "test_data" / "kfp2" / "gpus.yaml", "-p", "gpus=3")
+@pytest.mark.parametrize("has_library", {False, cel.has_library()})
+def test_a_package_for_kfp_2_is_planned_under_kfp_1_8(monkeypatch, has_library):
+    monkeypatch.setattr(cel, "has_library", lambda: has_library)
+    package = ROOT / "test_data" / "kfp2" / "gpus.yaml"
+
+    result, refused = cli("plan", package, "-p", "gpus=3"), cli("plan", package, "-p", "vendor=x")
 
     assert result.exit_code == 0, result.output
-    assert "nvidia.com/gpu" in result.output
+    assert refused.exit_code == 1
+    assert "'x' is not a GPU vendor" in refused.output
+    assert re.search(r"nvidia.com/gpu +- +3 ", result.output)

@@ -160,6 +160,7 @@ def test_a_run_time_toleration_does_not_hide_the_policys():
         ),
         (lambda kind: told(quantity(kind) * 2), "input whole: 'tpu' is not a quantity"),
         (lambda kind: set_resources(dsl.Sidecar("a", "b"), gpu_type="l4"), "belongs to a step"),
+        (lambda kind: set_resources(dsl.Sidecar("a", "b"), record=True), "belongs to a step"),
     ],
 )
 def test_what_is_known_to_be_wrong_is_refused_at_compile_time(build, expected):

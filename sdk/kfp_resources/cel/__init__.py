@@ -1,6 +1,6 @@
 """A formula as a selector: the CEL that KFP 2's driver evaluates on one input of a task."""
 
-from kfp_resources.cel.evaluation import check, select
+from kfp_resources.cel.evaluation import check, has_library, select
 from kfp_resources.cel.reading import Kind
 from kfp_resources.cel.selectors import amount_of, name_of, text_of
 from kfp_resources.cel.syntax import Cannot, let, literal, refuse
@@ -10,6 +10,7 @@ __all__ = [
     "Kind",
     "amount_of",
     "check",
+    "has_library",
     "let",
     "literal",
     "name_of",

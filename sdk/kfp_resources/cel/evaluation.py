@@ -5,13 +5,23 @@ from __future__ import annotations
 import json
 from decimal import Decimal
 from functools import cache, lru_cache
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
+
+from packaging.version import Version
 
 from kfp_resources.cel.reading import INPUT
 from kfp_resources.cel.syntax import Cannot
 from kfp_resources.errors import ResourceError
 
 _MISSING_KEY = 'NOT_FOUND: Key not found in map : "'
+
+
+@cache
+def has_library() -> bool:
+    """It comes only with the distribution for KFP 2, and aborts Python with an older protobuf."""
+    return bool(find_spec("cel_expr_python")) and Version(version("protobuf")) >= Version("4.22")
 
 
 def check(selector: str) -> str:
@@ -60,11 +70,7 @@ def _compile(selector: str) -> Any:
 
 @cache
 def _environment() -> Any:
-    try:
-        from cel_expr_python import cel  # It comes only with the distribution for KFP 2.
-    except ImportError:
-        problem = "the package has sizes in CEL, which takes a library to evaluate"
-        raise ResourceError(problem, "Install it with: pip install cel-expr-python") from None
+    from cel_expr_python import cel
 
     def parse_json(text: str) -> object:
         return json.loads(text, parse_int=float)

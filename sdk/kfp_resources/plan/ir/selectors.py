@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -43,7 +44,6 @@ def _field(value: TypedValue, key: str) -> TypedValue:
 
 
 def _evaluate(value: TypedValue, selector: str, task: TaskFormulas, output: str) -> TypedValue:
-    """The value comes from the CEL. The formulas in its comment only explain it."""
     if value.is_unset:
         problem = f"the driver cannot work out a size from the optional {value.origin}"
         raise ResourceError(problem, "Give it a value or a default")
@@ -52,21 +52,23 @@ def _evaluate(value: TypedValue, selector: str, task: TaskFormulas, output: str)
     result = replace(worked_out(task, output, inputs), refusal=value.refusal)
     if is_unknown(data):
         return result
+    texts = dict.fromkeys(inputs, value.read())
     try:
-        selected = cel.select(selector, data)
+        with blame(step=task.step):
+            selected = _select(selector, data, lambda: task.value(output, texts))
     except ResourceError as error:
-        return replace(result, refusal=_with_remedy(error, task, output, value.read()))
+        return replace(result, refusal=error)
     result.text = as_text(plain(selected))
     result.type = STRING if isinstance(selected, str) else ""
     return result
 
 
-def _with_remedy(error: ResourceError, task: TaskFormulas, output: str, text: str) -> ResourceError:
-    """A sizing step's words for the same refusal, which have room to say more."""
-    values = {ref.name: text for formula in task.formulas.values() for ref in formula.refs()}
+def _select(selector: str, data: object, from_formulas: Callable[[], object]) -> object:
+    """The value comes from the CEL. Under KFP 1.8 the formulas in its comment may stand in."""
+    if not cel.has_library():
+        return from_formulas()
     try:
-        with blame(step=task.step):
-            task.resolve(output, values)
-    except ResourceError as longer:
-        return longer
-    return error
+        return cel.select(selector, data)
+    except ResourceError:
+        from_formulas()  # Their words for the same refusal have room to say more.
+        raise
