@@ -68,3 +68,40 @@ def test_a_whole_patch_that_is_not_yet_known(plan):
 
     assert (found.problems, found.peak.unknowns) == ([], ["the sizes of work"])
     assert "Give patch with -p or --params-file." in str(found)
+
+
+def test_a_file_of_several_objects_is_named(tmp_path):
+    documents = [workflow(spec(), "WorkflowTemplate"), workflow(spec())]
+    (tmp_path / "p.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
+
+    with pytest.raises(ResourceError, match="a WorkflowTemplate, then a Workflow"):
+        preview(tmp_path / "p.yaml")
+
+
+def test_a_size_from_a_config_map_is_not_yet_known(plan):
+    port = {"name": "cpu", "valueFrom": {"configMapKeyRef": {"name": "sizes", "key": "cpu"}}}
+    main = {"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters.cpu}}"}}}
+    sized = WORK | {"name": "sized", "inputs": {"parameters": [port]}}
+    sized["podSpecPatch"] = json.dumps({"containers": [main]})
+
+    found = plan(workflow(spec(sized, template="sized")))
+
+    assert (found.problems, found.step("sized").limits["cpu"]) == ([], "<cpu not yet known>")
+
+
+def test_a_json_patch_is_no_faulty_manifest(plan):
+    resource = {"action": "patch", "mergeStrategy": "json", "manifest": "[{op: remove, path: /a}]"}
+
+    found = plan(workflow(spec({"name": "patch", "resource": resource}, template="patch")))
+
+    assert [each.severity for each in found.problems] == ["warning"]
+
+
+def test_all_outputs_of_a_task_are_not_yet_known(plan):
+    document = workflow(spec())
+    later = {"name": "u", "template": "work", "withParam": "{{tasks.t.outputs.parameters}}"}
+    document["spec"]["templates"][0]["dag"]["tasks"].append(later | {"dependencies": ["t"]})
+
+    found = plan(document)
+
+    assert (found.failed, found.peak.unbounded) == (False, {"cpu"})

@@ -43,6 +43,9 @@ def pipeline_in(documents: list[Any], name: str) -> Pipeline:
             raise ResourceError(problem, "Give a pipeline that uses it")
         case [{"kind": str(kind), "apiVersion": str(version)}]:
             raise ResourceError(f"{name} is a {kind} of {version}", _GIVE_A_PIPELINE)
+        case [{"kind": str(first)}, {"kind": str(second)}, *_]:
+            problem = f"{name} holds several of Kubernetes' objects: a {first}, then a {second}"
+            raise ResourceError(problem, "Keep one workflow in each file")
         case [_, _, *_]:
             raise ResourceError(f"in {name}, a second document starts", "Keep one in each file")
     raise ResourceError(f"{name} is not a compiled pipeline", _GIVE_A_PIPELINE)

@@ -27,7 +27,7 @@ _TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?"
 _MUST_RESOLVE = re.compile(r"(inputs|tasks|workflow\.parameters|item)\..*|item|pipelineparam:.*")
 _ONLY_ARGO_KNOWS = re.compile(
     r"tasks\.[^.]+\.(outputs\.result|ip|id|status|exitCode|startedAt|finishedAt|hostNodeName)"
-    r"|inputs\.artifacts\.[^.]+\.path"
+    r"|tasks\.[^.]+\.outputs\.parameters|inputs\.artifacts\.[^.]+\.path"
 )
 
 

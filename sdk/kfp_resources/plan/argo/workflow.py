@@ -116,6 +116,8 @@ class _Task(Task):
             elif default is not None:
                 guard = guard_at(self._template, port["name"], default, self._workflow.variables)
                 inputs[f"inputs.{name}"] = guard or Value("constant", port["name"], str(default))
+            elif "valueFrom" in port:  # Such as a ConfigMap.
+                inputs[f"inputs.{name}"] = Value("argument", port["name"])
             elif name.startswith("parameters."):
                 raise CompilerFault(
                     f"Argo would refuse the workflow: nothing supplies inputs.{name}",
@@ -141,7 +143,9 @@ class _Task(Task):
             return
         made: list[Pod | Object] = []
         try:
-            if "resource" in self._template:
+            if dig(self._template, "resource", "mergeStrategy") == "json":
+                yield Problem(self.step, "warning", "it applies a JSON patch, which is not shown")
+            elif "resource" in self._template:
                 made.append(object_of(self._template, call.inputs))
             elif "container" in self._template or "script" in self._template:
                 made += pods_of(self._template, self._workflow.spec, call.inputs, self._reruns())
@@ -157,7 +161,7 @@ class _Task(Task):
         for each in made:
             yield each
             for source in (s for s in each.sources if isinstance(s.value, ForeignResult)):
-                message = f"{source.field}: unknown, as its expression is not one of ours"
+                message = f"{source.field}: unknown, as the plan cannot evaluate its expression"
                 yield Problem(self.step, "warning", message)
 
     def _reruns(self) -> Json:
