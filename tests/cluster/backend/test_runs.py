@@ -54,8 +54,7 @@ def test_a_second_run_with_the_cache_on_and_off(kfp):
     assert (limits(larger, "train"), limits(larger, "tidy")) == ([200 * MI], [400 * MI])
     assert (limits(uncached, "train"), limits(uncached, "tidy")) == ([160 * MI], [320 * MI])
     if IS_KFP2:
-        assert not same.pods("train")
-        assert limits(same, "tidy") == [320 * MI]  # A sized exit task is never cached.
+        assert (same.pods("train"), same.pods("tidy")) == ([], [])
     else:
         assert_as_planned(same)  # The cache of KFP 1.8 is a server that does not run here.
 

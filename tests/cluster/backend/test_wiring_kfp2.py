@@ -3,7 +3,7 @@
 import pytest
 from kfp import dsl, kubernetes
 
-from kfp_resources import Compiler, set_resources
+from kfp_resources import Compiler, quantity, set_resources
 from tests.cluster.backend.steps import MI, step
 from tests.cluster.harness import images
 from tests.cluster.harness.cluster import manifest
@@ -71,3 +71,17 @@ def test_a_loop_over_an_items_field(kfp):
 
     assert_as_planned(run)
     assert limits(run, "work") == [200 * MI]
+
+
+def test_an_exit_task_behind_a_sizing_step_runs_again_with_the_cache_off(kfp):
+    @dsl.pipeline(name="exit-by-step")
+    def pipeline(mebibytes: int = 160):
+        with dsl.ExitHandler(set_resources(step("tidy"), memory=quantity(mebibytes) * "2Mi")):
+            step("work")
+
+    compiler = Compiler(sizing_steps=True)
+    for enable_caching in (True, False):
+        run = kfp.submit(pipeline, compiler=compiler, enable_caching=enable_caching)
+
+        assert_as_planned(run)
+        assert limits(run, "tidy") == [320 * MI]
