@@ -263,7 +263,7 @@ def test_ranks_run_across_roles_of_run_time_size(argo, namespace):
 
     assert run["status"]["phase"] == "Succeeded", argo.describe(run)
     assert worker_logs(argo.node, namespace) == [f"{rank} of 4\n" for rank in range(4)]
-    assert "invalid role my-server replicas (0)" in argo.describe(refused)
+    assert "invalid role my-server, replicas (0)" in argo.describe(refused)
     assert len(argo.node.list(VOLCANO_JOB, namespace)) == 1
 
 
