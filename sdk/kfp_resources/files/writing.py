@@ -28,11 +28,14 @@ _TEXT = "tag:yaml.org,2002:str"
 
 
 class _Dumper(yaml.CSafeDumper):
-    """Nearly all of a workflow is text that repeats, so text takes the shortest way through."""
+    """Nearly all of a workflow is mappings of text, so those take the shortest way through."""
 
     def represent_data(self, data: object) -> yaml.Node:
         if isinstance(data, str):
             return yaml.ScalarNode(_TEXT, str.__str__(data), None, None, _style(data))
+        if isinstance(data, dict):
+            pairs = [(self.represent_data(k), self.represent_data(v)) for k, v in data.items()]
+            return yaml.MappingNode(self.DEFAULT_MAPPING_TAG, pairs)
         return super().represent_data(data)
 
     def resolve(self, kind: type, value: Any, implicit: Any) -> str:
@@ -45,7 +48,6 @@ class _Dumper(yaml.CSafeDumper):
         raise ResourceError(f"{quote(data)} cannot be written as YAML", "Pass text or a number")
 
 
-_Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 _Dumper.add_multi_representer(object, _Dumper.represent_undefined)
 _COLLECTIONS: dict[type, str] = {
     yaml.MappingNode: _Dumper.DEFAULT_MAPPING_TAG,

@@ -28,7 +28,6 @@ ExtraPlaceholderResolver = find("dsl._component_bridge", "ExtraPlaceholderResolv
 
 create_task = find("dsl._component_bridge", "_create_container_op_from_component_and_arguments")
 resolve_command_line = find("components._components", "_resolve_command_line_and_paths")
-output_file_name = find("components._components", "_generate_output_file_name")
 op_to_template = find("compiler._op_to_template", "_op_to_template")
 prune_data_passing = find("compiler._data_passing_rewriter", "fix_big_data_passing")
 add_pod_env = find("compiler._default_transformers", "add_kfp_pod_env")
@@ -39,20 +38,12 @@ short_type_name = find("components.type_annotation_utils", "get_short_type_name"
 compiler_module = find("compiler.compiler")
 _bridge = find("dsl._component_bridge")
 _rewriter = find("compiler._data_passing_rewriter")
-_components = find("components._components")
 
 # Attributes that a compile patches, each as its owner and its name.
 TASK_CONSTRUCTOR = _bridge, "_create_container_op_from_component_and_arguments"
 V2_SPECS = _bridge, "_attach_v2_specs"  # Gone in 1.8.24.
 DATA_PASSING = _rewriter, "fix_big_data_passing"
 DATA_PASSING_COPY = _rewriter, "copy"
-TYPE_HINTS = find("components.modelbase"), "get_type_hints"
-COMMAND_LINE = _components, "_resolve_command_line_and_paths"
-PURE_NAMING = [
-    (compiler_module, "sanitize_k8s_name"),
-    (find("components._naming"), "_sanitize_python_function_name"),
-    (find("dsl._container_op"), "_is_legacy_output_name"),
-]
 PIPELINE_DECORATOR = find("dsl._pipeline"), "_pipeline_decorator_handler"
 GRAPH_ARGUMENT_TYPE = find("dsl._component"), "PipelineParam"
 BARE_OP_WARNING = ContainerOp, "_DISABLE_REUSABLE_COMPONENT_WARNING"

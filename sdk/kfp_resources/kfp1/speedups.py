@@ -10,9 +10,9 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any
 
 from kubernetes import client as k8s
 
@@ -38,13 +38,6 @@ def swaps() -> Iterator[Swap]:
     configuration = cache(k8s.Configuration)
     for model in (k8s.V1Container, k8s.V1ResourceRequirements):
         yield inspect.getmodule(model), "Configuration", configuration
-    # Each of KFP's models reads its constructor's annotations whenever one is made.
-    yield *private.TYPE_HINTS, cache(get_type_hints)
-    # The same few names of inputs and outputs go through regular expressions for each step.
-    for module, function in private.PURE_NAMING:
-        yield module, function, cache(getattr(module, function))
-    paths = cache(private.output_file_name)  # A default argument, which no swap reaches.
-    yield *private.COMMAND_LINE, partial(private.resolve_command_line, output_path_generator=paths)
     # KFP copies the workflow before it edits it, but nothing else holds ours.
     yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=lambda workflow: workflow)
 
