@@ -303,21 +303,25 @@ def test_growth_follows_only_exit_code_137(argo, build):
 
 
 def test_beside_set_retry_only_a_kill_brings_more_memory(argo, build):
-    # It holds 60 MB in a child process, and then hands on a file and a value.
+    # Before 3.5, Argo tells a kill from a failure only by the exit code.
+    code = 1 if argo.version >= (3, 5) else 137
+    # It holds 200 MB in a child process, and then hands on a file and a value. With much less,
+    # Argo's executor is the largest process in the container and is killed in its place.
     script = (
-        'a=$(head -c 60000000 /dev/zero | tr "\\0" a | tail -n 1 | wc -c); [ "$a" = 60000000 ]'
-        ' && mkdir -p "${0%/*}" "${1%/*}" && cat "$2" > "$0" && echo 70Mi > "$1"'
+        'a=$(head -c 200000000 /dev/zero | tr "\\0" a | tail -n 1 | wc -c);'
+        f' [ "$a" = 200000000 ] || exit {code};'
+        ' mkdir -p "${0%/*}" "${1%/*}" && cat "$2" > "$0" && echo 70Mi > "$1"'
     )
     paths = [{"outputPath": "data"}, {"outputPath": "size"}, {"inputPath": "word"}]
     outputs = [{"name": "data"}, {"name": "size"}]
     hungry = component("hungry", ["sh", "-c", script, *paths], [{"name": "word"}], outputs)
     show = component("show", ["cat", {"inputPath": "data"}], [{"name": "data"}])
 
-    def pipeline(memory: str = "50Mi", tries: int = 1):
+    def pipeline(memory: str = "150Mi", tries: int = 1):
         fails = component("fail", ["false"])().set_retry(tries)
         set_resources(fails, memory=memory, on_oom=Grow())
         made = hungry(producer({"word": "fed"})().output).set_retry(tries)
-        set_resources(made, memory=memory, on_oom=Grow(factor=6))
+        set_resources(made, memory=memory, on_oom=Grow(factor=4))
         show(made.outputs["data"]).set_memory_limit(made.outputs["size"])
 
     run = argo.run(build(pipeline))
@@ -325,7 +329,7 @@ def test_beside_set_retry_only_a_kill_brings_more_memory(argo, build):
     def mebibytes(step):
         return [sizes(pod["spec"])["limits.memory"] / 2**20 for pod in argo.pods(run, step)]
 
-    assert list(map(mebibytes, ("fail", "hungry", "show"))) == [[50, 50], [50, 300], [70]], (
+    assert list(map(mebibytes, ("fail", "hungry", "show"))) == [[150, 150], [150, 600], [70]], (
         argo.describe(run)
     )
     assert "OOMKilled" in str(argo.pods(run, "hungry")[0]["status"])
