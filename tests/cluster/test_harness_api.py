@@ -6,7 +6,6 @@ import kubernetes
 import pytest
 
 from tests.cluster.harness.cluster import Cluster, manifest, rule
-from tests.cluster.harness.waiting import wait_until
 
 
 def pod(**resources):
@@ -32,8 +31,7 @@ def test_dry_run_refuses_an_unknown_field(api: Cluster):
 
 def test_quota_is_enforced(api: Cluster):
     namespace = api.namespace()
-    api.create(manifest("v1", "ResourceQuota", "small", spec={"hard": {"cpu": "1"}}), namespace)
-    wait_until(lambda: api.get("ResourceQuota", "small", namespace)["status"], "quota's status")
+    api.quota("small", namespace, hard={"cpu": "1"})
 
     assert "exceeded quota: small" in api.dry_run(pod(limits={"cpu": "2"}), namespace).message
 

@@ -78,8 +78,7 @@ def test_launcher_that_gives_up_leaves_its_job(api, through, monkeypatch, capfd)
 
 
 def test_only_the_jobs_own_events_are_read(api, through):
-    quota = manifest("v1", "ResourceQuota", "none", spec={"hard": {"pods": "0"}})
-    api.create(quota, through.namespace)
+    api.quota("none", through.namespace, hard={"pods": "0"})
     handle = client.submit(through, PLAIN)
 
     wait_until(lambda: "quota" in handle.status().reason, "the reason")

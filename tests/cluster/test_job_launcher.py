@@ -9,7 +9,6 @@ import pytest
 from kfp_resources.jobs import Job, Role
 from samples.distributed_job import ALL_REDUCE
 from tests.cluster.harness import images
-from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import LINGER, LauncherPod, cli, shell, until_released
 
@@ -96,8 +95,7 @@ def test_unschedulable_job_says_why_and_is_deleted_at_the_timeout(node):
 
 def test_job_over_a_resource_quota_waits_and_then_runs(node):
     namespace = node.namespace()
-    node.create(manifest("v1", "ResourceQuota", "room", spec={"hard": {"pods": "1"}}), namespace)
-    wait_until(lambda: node.get("ResourceQuota", "room", namespace)["status"], "the quota")
+    node.quota("room", namespace, hard={"pods": "1"})
 
     launcher = LauncherPod.start(node, Job("second", [shell("true")]), namespace=namespace)
     launcher.says("exceeded quota: room")

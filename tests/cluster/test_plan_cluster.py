@@ -60,9 +60,7 @@ class Namespace:
         self.api.create(manifest("v1", "LimitRange", "bounds", spec={"limits": rules}), self.name)
 
     def quota(self, hard, **fields):
-        quota = manifest("v1", "ResourceQuota", "team", spec={"hard": hard, **fields})
-        self.api.create(quota, self.name)
-        wait_until(lambda: self.api.get("ResourceQuota", "team", self.name)["status"], "the quota")
+        self.api.quota("team", self.name, hard=hard, **fields)
 
     def occupy(self, pod_spec):
         self.api.create(manifest("v1", "Pod", "other", spec=pod_spec), self.name)

@@ -150,6 +150,21 @@ class Cluster:
         )
         return name
 
+    def quota(self, name: str, namespace: str, **spec: Any) -> None:
+        """Creates a ResourceQuota, and returns once the server enforces it."""
+        self.create(manifest("v1", "ResourceQuota", name, spec=spec), namespace)
+        self.sandbox.wait_until(
+            lambda: self.get("ResourceQuota", name, namespace)["status"], "the quota's status"
+        )
+        # Admission reads quotas from a cache that lags, but keeps their order. So when a later
+        # quota refuses something, this one is in force too.
+        elsewhere, probe = self.namespace(), manifest("v1", "Secret", "probe")
+        later = manifest("v1", "ResourceQuota", "later", spec={"hard": {"secrets": "0"}})
+        self.create(later, elsewhere)
+        self.sandbox.wait_until(
+            lambda: "quota: later" in self.dry_run(probe, elsewhere).message, "quotas to hold"
+        )
+
     def service_account(
         self, name: str, namespace: str, rules: Rules = (), cluster_rules: Rules = ()
     ) -> None:
