@@ -16,7 +16,7 @@ from kfp import compiler, components
 
 from benchmarks import pipelines
 from kfp_resources import Compiler, set_resources
-from kfp_resources.argo.storage import STORABLE_BYTES, stored_size
+from kfp_resources.package.storage import STORABLE_BYTES, stored_size
 
 NAMES = ("cpu", "memory", "gpus")
 

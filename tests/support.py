@@ -20,7 +20,7 @@ from kfp_resources import Compiler
 from kfp_resources.cli import main
 from kfp_resources.plan.argo.workflow import Workflow
 from kfp_resources.plan.walker import Walker
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = sorted(path.stem for path in (ROOT / "samples").glob("*.py"))

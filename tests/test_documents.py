@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from kfp_resources import ResourceError
 from kfp_resources.files.documents import MAX_BYTES, parse_document
-from kfp_resources.files.packages import read_package
-from kfp_resources.files.writing import dump_yaml
+from kfp_resources.files.packages import dump_yaml, read_package
 from kfp_resources.plan.given import read_parameters
 
 PARAMETERS = {"memory": "1e9", "cpu": "1.10", "id": "010", "city": "Zürich 🙂", "items": "[1.50,2]"}

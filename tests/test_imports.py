@@ -13,13 +13,12 @@ PACKAGE = "kfp_resources"
 # A part may import the parts in the lines above its own.
 LAYERS = [
     {"errors"},
-    {"sizing"},
-    {"argo", "cel", "files", "kube", "programs"},
+    {"sizes"},
+    {"engines", "files", "kube", "pod"},
     {"jobs"},
-    {"plan", "usage"},
-    {"adapters"},
-    {"api"},
-    {"kfp1", "kfp2"},
+    {"package"},
+    {"plan", "trace", "usage"},
+    {"api", "planning"},
     {"torchx"},
     {"cli"},
     {"__init__", "__main__"},
@@ -66,7 +65,7 @@ def test_no_modules_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(IMPORTS).prepare()  # Raises CycleError, which lists the circle.
 
 
-@pytest.mark.parametrize("part", ["errors", "sizing", "programs"])
+@pytest.mark.parametrize("part", ["errors", "sizes", "pod"])
 def test_what_runs_in_pods_needs_only_the_standard_library(part):
     used = {other.partition(".")[0] for module, other in PAIRS if part_of(module) == part}
 
@@ -75,7 +74,7 @@ def test_what_runs_in_pods_needs_only_the_standard_library(part):
 
 @pytest.mark.parametrize(
     ("library", "parts"),
-    [("kfp", {"kfp1", "kfp2", "torchx", "usage"}), ("torchx", {"torchx"}), ("click", {"cli"})],
+    [("kfp", {"trace", "torchx", "usage"}), ("torchx", {"torchx"}), ("click", {"cli"})],
 )
 def test_a_library_is_known_only_to_its_own_parts(library, parts):
     assert {part_of(a) for a, b in PAIRS if b.partition(".")[0] == library} == parts

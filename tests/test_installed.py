@@ -5,8 +5,9 @@ import re
 import kfp
 import pytest
 
-from kfp_resources import ResourceError, cel
-from kfp_resources.adapters import installed as editions
+from kfp_resources import ResourceError
+from kfp_resources.engines import cel
+from kfp_resources.trace import installed as editions
 from tests.support import ROOT, cli
 
 

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kfp_resources.adapters.installed import adapter
-from kfp_resources.adapters.preview import preview
 from kfp_resources.api import install, job_op, lookup, quantity, set_resources, size_of, when
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job, Mount, Role
 from kfp_resources.plan.model import Plan
-from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.growth import Grow
+from kfp_resources.planning import preview
+from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.mark import Grow
+from kfp_resources.trace.installed import adapter
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +38,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from kfp_resources.adapters.compiler import Compiler
+    from kfp_resources.trace.compiler import Compiler
 else:
 
     def __getattr__(name: str) -> object:

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
-from kfp_resources.adapters.installed import adapter
 from kfp_resources.errors import blame
 from kfp_resources.jobs.model import BackendName, Duration, Job
 from kfp_resources.jobs.step import launcher_step
-from kfp_resources.sizing import choices, formula
-from kfp_resources.sizing.formula import ConditionValue, Formula, SizeValue
-from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.resources import Resources, SizeOrPair, TextOrChoice
-from kfp_resources.sizing.text import RunTimeValue
+from kfp_resources.sizes import formula, terms
+from kfp_resources.sizes.formula import ConditionValue, Formula, SizeValue
+from kfp_resources.sizes.mark import Grow, Mark, SizeOrPair, TextOrChoice
+from kfp_resources.sizes.text import RunTimeValue
+from kfp_resources.trace.installed import adapter
 
 Task = TypeVar("Task")
 
@@ -75,7 +74,7 @@ def set_resources(
         set_resources(train(), cpu=("500m", 2), memory=quantity(measure().output) * 3)
     """
     with blame(step=adapter().step_name(task)):
-        resources = Resources.of(
+        resources = Mark.of(
             cpu=cpu,
             memory=memory,
             gpu=gpu,
@@ -123,7 +122,7 @@ def when(condition: ConditionValue, then: SizeValue, otherwise: SizeValue) -> Fo
 
         gpus = when((billions > 30) | (model == "mixture"), 8, 1)
     """
-    return choices.when(*(adapter().operand(x, "when") for x in (condition, then, otherwise)))
+    return terms.when(*(adapter().operand(x, "when") for x in (condition, then, otherwise)))
 
 
 def lookup(
@@ -142,7 +141,7 @@ def lookup(
 
         set_resources(train(), gpu=1, gpu_type=lookup(model, {"8b": "l4", "70b": "h100"}))
     """
-    return choices.lookup(adapter().operand(key, "lookup"), table, default)
+    return terms.lookup(adapter().operand(key, "lookup"), table, default)
 
 
 def size_of(artifact: object, *, image: str | None = None) -> Any:

@@ -107,13 +107,18 @@ class EarlyDecisionWarning(UserWarning):
 
 
 @contextmanager
-def blame(*, step: str | None = None, field: str | None = None) -> Iterator[None]:
-    """Names the step and field on any error raised inside that does not name its own."""
+def blame(*, step: str | None = None, field: str | None = None, role: str = "") -> Iterator[None]:
+    """Names the step and field on any error raised inside that does not name its own.
+
+    The `role` of a job goes in front of the field.
+    """
     try:
         yield
     except ResourceError as error:
         error.step = error.step or step
         error.field = error.field or field
+        if role:
+            error.field = ", ".join(filter(None, [f"role '{role}'", error.field]))
         raise
 
 

@@ -10,7 +10,7 @@ from kfp import components, dsl
 
 from kfp_resources import Compiler, ResourceError, quantity, set_resources, when
 from kfp_resources.errors import NotRecordedWarning
-from kfp_resources.programs import recorder
+from kfp_resources.pod import recorder
 from kfp_resources.usage.records import read_records
 
 IS_KFP2 = kfp.__version__.startswith("2.")

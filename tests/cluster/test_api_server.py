@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.sizing.fields import resource_field
-from kfp_resources.sizing.rules import parse_quantity, resource_errors
-from kfp_resources.sizing.size import Size
+from kfp_resources.sizes.kubernetes import parse_quantity, resource_errors, resource_field
+from kfp_resources.sizes.size import Size
 from tests.cases import CASES
 from tests.cluster.harness.cluster import manifest
 from tests.support import (

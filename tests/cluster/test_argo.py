@@ -7,7 +7,7 @@ from kfp import dsl
 
 from kfp_resources import Grow, ResourceError, quantity, set_resources
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from tests import random_formulas
 from tests.cases import CASES, HOSTILE, contains
 from tests.cluster.harness.waiting import wait_until

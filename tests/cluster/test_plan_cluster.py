@@ -11,8 +11,7 @@ import pytest
 from kfp_resources.kube import api as kube_api
 from kfp_resources.plan.cluster import check_cluster, limits, quotas
 from kfp_resources.plan.model import Object, Plan, Pod, Workers
-from kfp_resources.plan.settings import containers
-from kfp_resources.plan.values import join, unknown
+from kfp_resources.plan.values import containers, join, unknown
 from tests.cluster.harness.cluster import Cluster, manifest, rule
 from tests.cluster.harness.waiting import wait_until
 from tests.sizing.test_rules import PODS, cpu

@@ -11,7 +11,7 @@ from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.step import launcher_step
-from kfp_resources.sizing.options import Options
+from kfp_resources.sizes.options import Options
 
 
 def run_time(name: str) -> str:

@@ -12,7 +12,7 @@ from kubernetes.client import V1Toleration
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs import Elastic, Job, Mount, client
-from kfp_resources.sizing.formula import quantity
+from kfp_resources.sizes.formula import quantity
 from tests.jobs.support import container, env, expand, job, launched, pod_specs, role, run_time
 
 N, X = run_time("n"), run_time("x")

@@ -13,7 +13,7 @@ from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for
-from kfp_resources.sizing.formula import dict_field
+from kfp_resources.sizes.formula import dict_field
 from tests.jobs.support import invocation, job, launched, pod_specs, role, run_time
 
 SPOT = {"key": "spot", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60}

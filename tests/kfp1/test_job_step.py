@@ -6,7 +6,7 @@ import pytest
 from kfp import dsl
 
 from kfp_resources import Elastic, Job, ResourceError, Role, job_op, quantity, set_resources
-from kfp_resources.files.writing import dump_yaml
+from kfp_resources.files.packages import dump_yaml
 from tests.support import (
     STOCK_COMPILER,
     both_modes,

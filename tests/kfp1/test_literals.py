@@ -8,7 +8,7 @@ from kfp import dsl, onprem
 from kubernetes import client as k8s
 
 from kfp_resources import ResourceError, install, quantity, set_resources, size_of
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from tests.support import (
     HAS_STOCK_V2,
     argo_cli,

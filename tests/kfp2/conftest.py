@@ -2,8 +2,8 @@ import kfp.compiler
 import pytest
 
 from kfp_resources import install
-from kfp_resources.adapters.swaps import swapped
-from kfp_resources.kfp2 import private
+from kfp_resources.trace.kfp2 import private
+from kfp_resources.trace.patches import swapped
 
 
 @pytest.fixture

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from kfp_resources import ResourceError, cel, lookup, quantity, when
-from kfp_resources.sizing.arguments import TextFormula, argument
-from kfp_resources.sizing.fields import resource_field, under_ceiling
-from kfp_resources.sizing.rules import parse_quantity
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import WHITE_SPACE, Ref, Text
+from kfp_resources import ResourceError, lookup, quantity, when
+from kfp_resources.engines import cel
+from kfp_resources.sizes.kubernetes import parse_quantity, resource_field, under_ceiling
+from kfp_resources.sizes.size import Size, TextFormula, argument
+from kfp_resources.sizes.text import WHITE_SPACE, Ref, Text
 from tests import random_formulas
 from tests.spellings import EVERY_SPELLING
 

@@ -6,7 +6,7 @@ import pytest
 from kfp import dsl, kubernetes
 
 from kfp_resources import ResourceError, quantity
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from tests.kfp2.sizing_step import run_sizing_step
 from tests.kfp2.support import STEPS, compiled, planned
 

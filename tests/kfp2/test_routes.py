@@ -7,7 +7,7 @@ import pytest
 from kfp import dsl, kubernetes
 
 from kfp_resources import Compiler, lookup, quantity, set_resources
-from kfp_resources.programs.sizing_step import REFUSED
+from kfp_resources.pod.sizing_step import REFUSED
 from tests.kfp2.sizing_step import run_sizing_step
 from tests.kfp2.support import (
     STEPS,

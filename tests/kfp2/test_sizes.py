@@ -7,7 +7,7 @@ import pytest
 from kfp import dsl, kubernetes
 
 from kfp_resources import Compiler, ResourceError, quantity, set_resources, size_of
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from tests.kfp2.support import (
     STEPS,
     cli_plan,

@@ -5,8 +5,7 @@ from kfp import dsl
 
 from kfp_resources import job_op, quantity, set_resources
 from kfp_resources.jobs import Elastic, Job, Role
-from kfp_resources.plan.settings import leaves
-from kfp_resources.plan.values import is_unknown
+from kfp_resources.plan.values import is_unknown, leaves
 from tests.support import limits, plan_workflow, planned, producer, train
 
 

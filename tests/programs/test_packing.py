@@ -15,7 +15,7 @@ import pytest
 from kfp_resources.jobs import Elastic, Job
 from kfp_resources.jobs.backends import NAMES
 from kfp_resources.jobs.step import launcher_step
-from kfp_resources.programs.packing import LONGEST_ARGUMENT, python_command, strip
+from kfp_resources.pod.packing import LONGEST_ARGUMENT, python_command, strip
 from tests.jobs.support import role, run_time
 
 KINDS = [
@@ -105,7 +105,7 @@ def test_it_runs_on_the_standard_library_alone(backend, elastic, tmp_path):
 def test_another_process_packs_the_same_bytes():
     module = "kfp_resources.jobs.launcher"
     code = (
-        f"from kfp_resources.programs import packing as p; print(p.python_command({module!r})[-1])"
+        f"from kfp_resources.pod import packing as p; print(p.python_command({module!r})[-1])"
     )
 
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)

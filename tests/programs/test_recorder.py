@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from kfp_resources.programs import recorder
+from kfp_resources.pod import recorder
 from kfp_resources.usage.records import read_records
 from tests.cluster.harness.programs import TOOLS
 

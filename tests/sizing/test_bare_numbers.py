@@ -3,10 +3,10 @@
 import pytest
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizing.fields import resource_field
-from kfp_resources.sizing.formula import quantity
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizes.formula import quantity
+from kfp_resources.sizes.kubernetes import resource_field
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Ref, Text
 
 n, m = (quantity(Text((Ref(name),))) for name in "nm")
 gibibytes = quantity(Text((Ref("n"),)), "Gi")

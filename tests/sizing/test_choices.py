@@ -6,13 +6,11 @@ from collections import namedtuple
 import pytest
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizing.arguments import TextFormula, argument
-from kfp_resources.sizing.choices import lookup, when
-from kfp_resources.sizing.fields import resource_field
-from kfp_resources.sizing.formula import Formula, dict_field, quantity
-from kfp_resources.sizing.rules import parse_quantity
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizes.formula import Formula, dict_field, quantity
+from kfp_resources.sizes.kubernetes import parse_quantity, resource_field
+from kfp_resources.sizes.size import Size, TextFormula, argument
+from kfp_resources.sizes.terms import lookup, when
+from kfp_resources.sizes.text import Ref, Text
 from tests import random_formulas
 
 KfpComparison = namedtuple("KfpComparison", "operator operand1 operand2")

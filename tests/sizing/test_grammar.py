@@ -9,14 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kfp_resources.argo.guards import IN_JSON_STRING, REASON, Builder
+from kfp_resources.engines.guards import IN_JSON_STRING, REASON, Builder
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.argo.expressions import evaluate
-from kfp_resources.sizing.fields import resource_field, whole_field
-from kfp_resources.sizing.formula import quantity
-from kfp_resources.sizing.rules import parse_quantity
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizes.formula import quantity
+from kfp_resources.sizes.kubernetes import parse_quantity, resource_field, whole_field
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Ref, Text
 from tests import random_formulas
 
 FIELDS = [

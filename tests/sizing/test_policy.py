@@ -6,12 +6,11 @@ import pytest
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.policy import read_policy
-from kfp_resources.sizing.choices import lookup
-from kfp_resources.sizing.growth import CEILING, Grow
-from kfp_resources.sizing.policy import Policy
-from kfp_resources.sizing.resources import Place, Resources
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizes.mark import CEILING, Grow, Mark, Place
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.terms import lookup
+from kfp_resources.sizes.text import Ref, Text
 
 SITE = """\
 defaults: {cpu: 250m, memory: 256Mi}
@@ -40,15 +39,15 @@ def test_the_variable_names_a_policy_where_no_argument_does(site, tmp_path, monk
 
 
 def test_defaults_fill_only_what_has_neither_request_nor_limit(site):
-    given = site.apply(Resources.of(memory=("1Gi", None)))
+    given = site.apply(Mark.of(memory=("1Gi", None)))
 
     assert (given.requests, given.limits) == ({"memory": "1Gi", "cpu": "250m"}, {"cpu": "250m"})
     assert given.notes[Place("limits", "cpu")] == "policy default"
 
 
 def test_memory_is_lowered_and_devices_are_refused(site):
-    literal = site.apply(Resources.of(memory="9000Ti"))
-    sizes = site.apply(Resources.of(memory=X, gpu=X)).sizes()
+    literal = site.apply(Mark.of(memory="9000Ti"))
+    sizes = site.apply(Mark.of(memory=X, gpu=X)).sizes()
 
     assert literal.limits["memory"] == literal.requests["memory"] == "512Gi"
     assert literal.notes[MEMORY] == "lowered from 9000Ti by the policy's ceiling"
@@ -56,7 +55,7 @@ def test_memory_is_lowered_and_devices_are_refused(site):
     assert sizes[GPUS].resolve({"x": "8"}) == "8"
     for refused in (
         lambda: sizes[GPUS].resolve({"x": "9"}),
-        lambda: site.apply(Resources.of(gpu=800)),
+        lambda: site.apply(Mark.of(gpu=800)),
     ):
         with pytest.raises(
             ResourceError, match=r"gpu limit: .* above the policy's ceiling. .* 8 or"
@@ -66,23 +65,23 @@ def test_memory_is_lowered_and_devices_are_refused(site):
 
 def test_vertex_ais_name_as_a_vendor_gets_the_way_round():
     with pytest.raises(ResourceError, match="set_accelerator_type"):
-        Resources.of(gpu=1, gpu_vendor="NVIDIA_TESLA_T4")
+        Mark.of(gpu=1, gpu_vendor="NVIDIA_TESLA_T4")
 
 
 def test_a_run_time_vendor_cannot_pass_the_ceiling(site):
     with pytest.raises(ResourceError, match="above the policy's ceiling"):
-        site.apply(Resources.of(gpu=9, gpu_vendor=X)).sizes()
+        site.apply(Mark.of(gpu=9, gpu_vendor=X)).sizes()
 
 
 @pytest.mark.parametrize(("up_to", "top"), [(None, "512Gi"), ("1Ti", "512Gi"), ("4Gi", "4Gi")])
 def test_growth_stops_at_the_ceiling(site, up_to, top):
-    given = site.apply(Resources.of(memory="1Gi", on_oom=Grow(up_to=up_to)))
+    given = site.apply(Mark.of(memory="1Gi", on_oom=Grow(up_to=up_to)))
 
     assert Size(given.on_oom.up_to, CEILING).resolve() == top
 
 
 def test_a_gpu_type_adds_to_the_steps_own_selector(site):
-    given = site.apply(Resources.of(gpu_type="h100", node_selector={"zone": "a"}))
+    given = site.apply(Mark.of(gpu_type="h100", node_selector={"zone": "a"}))
 
     assert given.node_selector == {"zone": "a", "example.com/card": "h100"}
     assert given.tolerations == ({"key": "gpu", "operator": "Exists"},)
@@ -90,12 +89,12 @@ def test_a_gpu_type_adds_to_the_steps_own_selector(site):
 
 
 def test_a_run_time_type_keeps_those_that_it_may_be(site):
-    assert list(site.apply(Resources.of(gpu_type=X)).gpu_types) == ["h100", "l4"]
-    assert list(site.apply(Resources.of(gpu_type=lookup(X, {1: "l4", 0: ""}))).gpu_types) == ["l4"]
+    assert list(site.apply(Mark.of(gpu_type=X)).gpu_types) == ["h100", "l4"]
+    assert list(site.apply(Mark.of(gpu_type=lookup(X, {1: "l4", 0: ""}))).gpu_types) == ["l4"]
 
 
 def test_with_no_table_a_type_is_nvidias_label():
-    given = Policy().apply(Resources.of(gpu_type="NVIDIA-L4"))
+    given = Policy().apply(Mark.of(gpu_type="NVIDIA-L4"))
 
     assert given.node_selector == {"nvidia.com/gpu.product": "NVIDIA-L4"}
 
@@ -110,7 +109,7 @@ def test_with_no_table_a_type_is_nvidias_label():
 )
 def test_a_type_that_cannot_be_had_is_refused(site, asked, message):
     with pytest.raises(ResourceError, match=message):
-        site.apply(Resources.of(**asked))
+        site.apply(Mark.of(**asked))
 
 
 def test_a_pod_is_held_against_the_policy(site):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from kfp_resources.sizing.rules import pod_totals
+from kfp_resources.sizes.kubernetes import pod_totals
 
 
 def cpu(request=None, limit=None, **fields):

@@ -10,7 +10,7 @@ from torchx import specs
 from torchx.components import utils
 
 from kfp_resources import ResourceError, quantity, set_resources
-from kfp_resources.sizing.names import LABEL_VALUE
+from kfp_resources.sizes.kubernetes import LABEL_VALUE
 from kfp_resources.torchx import component_from_app, component_spec_from_app, container_from_app
 from tests.support import (
     STOCK_COMPILER,

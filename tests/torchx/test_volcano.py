@@ -9,7 +9,7 @@ from torchx import specs
 from torchx.components import utils
 
 from kfp_resources import ResourceError, job_op, preview, quantity
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.torchx import ddp, job_from_app, resource_from_app
 from tests.support import (
     STOCK_COMPILER,

@@ -9,14 +9,13 @@ from click.testing import CliRunner
 
 from kfp_resources.cli.learn import learn_command
 from kfp_resources.errors import LearntSizeWarning, ResourceError
-from kfp_resources.sizing.formula import quantity
-from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.resources import Place, Resources
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.files.sizes import read_sizes
+from kfp_resources.sizes.formula import quantity
+from kfp_resources.sizes.mark import Grow, Mark, Place
+from kfp_resources.sizes.text import Ref, Text
+from kfp_resources.trace.identity import StepCall, identities
 from kfp_resources.usage.history import Attempt, add_to_history
-from kfp_resources.usage.identity import StepCall, identities
 from kfp_resources.usage.learning import learn
-from kfp_resources.usage.sizes_file import read_sizes
 
 MI, GI = 2**20, 2**30
 REQUEST, LIMIT = Place("requests", "memory"), Place("limits", "memory")
@@ -124,7 +123,7 @@ def given(memory, own, values=None, image=None, limits=False, **learnt):
     ],
 )
 def test_only_the_request_changes(memory, own, n, expected):
-    asked = Resources.of(**own)
+    asked = Mark.of(**own)
     resources, sizes = given(memory, asked, {"n": str(n)}, largest_input=10 * GI)
 
     assert sizes[REQUEST] == expected
@@ -133,13 +132,13 @@ def test_only_the_request_changes(memory, own, n, expected):
 
 @pytest.mark.parametrize(("learnt", "first"), [("2Gi", 2 * GI), ("100Mi", GI)])
 def test_a_lowered_limit_retries_at_the_authors_own(learnt, first):
-    resources, _ = given({"base": learnt}, Resources.of(memory="100Gi"), limits=True)
+    resources, _ = given({"base": learnt}, Mark.of(memory="100Gi"), limits=True)
 
     assert resources.on_oom.ladder(resources.sizes()[LIMIT].amount(), 100 * GI) == [first, 100 * GI]
 
 
 def test_the_authors_own_growth_keeps_its_limit():
-    _, sizes = given({"base": "1Gi"}, Resources.of(memory="8Gi", on_oom=Grow()), limits=True)
+    _, sizes = given({"base": "1Gi"}, Mark.of(memory="8Gi", on_oom=Grow()), limits=True)
 
     assert sizes == {REQUEST: "1Gi", LIMIT: "8Gi"}
 
@@ -156,7 +155,7 @@ def test_a_size_that_no_longer_fits_is_reported(memory, learnt, message):
     steps = {"index": {"samples": 5, "memory": memory, **learnt, "image": "app:1"}}
     with pytest.warns(LearntSizeWarning, match=message):
         resources = read_sizes({"steps": steps}).apply(
-            Resources.of(memory="8Gi"), "index", learnt.get("image")
+            Mark.of(memory="8Gi"), "index", learnt.get("image")
         )
 
     assert resources.sizes()[REQUEST].resolve() == "8Gi"
@@ -165,7 +164,7 @@ def test_a_size_that_no_longer_fits_is_reported(memory, learnt, message):
 def test_a_size_for_a_step_that_is_gone_is_reported():
     entry = {"samples": 5, "memory": {"base": "1Gi"}}
     sizes = read_sizes({"steps": {"index": entry, "gone": entry}})
-    sizes.apply(Resources(), "index")
+    sizes.apply(Mark(), "index")
 
     with warnings.catch_warnings(record=True) as caught:
         sizes.report_unused()

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from kfp_resources.adapters.installed import adapter, is_kfp2
-from kfp_resources.adapters.pipeline_files import PipelineSource
 from kfp_resources.cli.options import FILE_TO_WRITE, mode_option, policy_option, sizes_option
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.files.documents import parse_document, plain_numbers
 from kfp_resources.files.packages import JSON, check_suffix
+from kfp_resources.trace.installed import adapter, is_kfp2
+from kfp_resources.trace.sources import PipelineSource
 
 
 def _mapping(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
@@ -110,6 +110,6 @@ def _kfp2_arguments(flags: dict[str, Any]) -> AbstractContextManager[dict[str, A
     if not is_kfp2():
         flag = "--" + next(iter(flags)).replace("_", "-")
         raise WrongCall(f"{flag} belongs to KFP 2, and this is KFP 1.8", "Leave it out")
-    from kfp_resources.kfp2.compile_flags import compile_arguments  # It imports kfp.
+    from kfp_resources.trace.kfp2.compile_flags import compile_arguments  # It imports kfp.
 
     return compile_arguments(**flags)

@@ -11,8 +11,8 @@ import click
 from kfp_resources.cli import job_views
 from kfp_resources.cli.options import EXISTING_FILE, Command, format_option, policy_option
 from kfp_resources.errors import ResourceError
+from kfp_resources.files.packages import dump_yaml
 from kfp_resources.files.policy import read_policy
-from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.blueprint import Blueprint

@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 
 from kfp_resources.cli.options import EXISTING_FILE, FILE_TO_WRITE, format_option, policy_option
+from kfp_resources.files.packages import write_whole
 from kfp_resources.files.policy import read_policy
-from kfp_resources.files.writing import write_whole
-from kfp_resources.sizing.learnt import LearntSizes
+from kfp_resources.files.sizes import sizes_as_data, sizes_as_yaml
+from kfp_resources.sizes.learnt import LearntSizes
 from kfp_resources.usage import learning_report
 from kfp_resources.usage.history import read_history
 from kfp_resources.usage.learning import learn
-from kfp_resources.usage.sizes_file import sizes_as_data, sizes_as_yaml
 
 
 @click.command("learn")

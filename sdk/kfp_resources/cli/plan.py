@@ -10,7 +10,6 @@ from pathlib import Path
 
 import click
 
-from kfp_resources.adapters.preview import preview
 from kfp_resources.cli.options import format_option, mode_option, policy_option, sizes_option
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.plan import diff, report, saved
@@ -18,7 +17,8 @@ from kfp_resources.plan.given import read_parameters
 from kfp_resources.plan.local import DEFAULT_TIMEOUT
 from kfp_resources.plan.model import Plan
 from kfp_resources.plan.review import strict_problems
-from kfp_resources.plan.settings import Json
+from kfp_resources.plan.values import Json
+from kfp_resources.planning import preview
 
 
 def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:

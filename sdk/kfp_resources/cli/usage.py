@@ -13,8 +13,8 @@ import click
 
 from kfp_resources.cli.options import FILE_TO_WRITE, Command, format_option, policy_option
 from kfp_resources.errors import ResourceError, WrongCall, printable, quote
+from kfp_resources.files.packages import write_whole
 from kfp_resources.files.policy import read_policy
-from kfp_resources.files.writing import write_whole
 from kfp_resources.kube.connection import connect
 from kfp_resources.usage.attempts import Reading, finished_runs, read_pods
 from kfp_resources.usage.history import add_to_history, read_history

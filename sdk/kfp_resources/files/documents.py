@@ -165,7 +165,7 @@ class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
         self._depth -= 1
         return node
 
-    def resolve(self, kind: type, value: str, implicit: Any) -> str:
+    def resolve(self, kind: type, value: Any, implicit: Any) -> str:
         return "plain" if kind is yaml.ScalarNode and implicit[0] else "other"
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:

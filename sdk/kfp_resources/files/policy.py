@@ -7,20 +7,20 @@ from collections.abc import Mapping
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.entries import NUMBER, Entry
-from kfp_resources.sizing import names
-from kfp_resources.sizing.fields import Field, resource_field
-from kfp_resources.sizing.gpu_types import Placement
-from kfp_resources.sizing.policy import Policy
-from kfp_resources.sizing.size import Size
+from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.kubernetes import Field, resource_field
+from kfp_resources.sizes.mark import Placement
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.sizes.size import Size
 
 POLICY_VARIABLE = "KFP_RESOURCES_POLICY"
 
 PolicySource = Policy | str | os.PathLike[str] | Mapping[str, object] | None
 
 _TOLERATION = {
-    "key": (names.LABEL_KEY, "a label's name"),
+    "key": (kubernetes.LABEL_KEY, "a label's name"),
     "operator": ("Equal|Exists", "Equal or Exists"),
-    "value": (names.LABEL_VALUE, "a label's value"),
+    "value": (kubernetes.LABEL_VALUE, "a label's value"),
     "effect": (
         "NoSchedule|PreferNoSchedule|NoExecute",
         "NoSchedule, PreferNoSchedule or NoExecute",
@@ -39,7 +39,8 @@ def read_policy(source: PolicySource = None) -> Policy:
 
 
 def _policy(entry: Entry) -> Policy:
-    keys = entry.record(("defaults", "ceiling", "helper_image", "gpu_types", "prices"))
+    keys = entry.record(("defaults", "ceiling", "helper_image", "gpu_types", "prices", "record"))
+    record = keys["record"].optional(lambda each: each.text("(?i)true|false", "true or false"))
     ceiling = keys["ceiling"].each(lambda each: _size(each).amount())
     return Policy(
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
@@ -49,6 +50,7 @@ def _policy(entry: Entry) -> Policy:
         ),
         gpu_types=keys["gpu_types"].each(_placement),
         prices=keys["prices"].each(_price),
+        record=str(record).lower() == "true",
     )
 
 
@@ -69,8 +71,8 @@ def _size(entry: Entry) -> Size:
 
 
 def _resource(entry: Entry) -> Field:
-    if problem := names.resource_name_problem(entry.path[-1]):
-        raise entry.error(problem, names.RESOURCE_NAME_REMEDY)
+    if problem := kubernetes.resource_name_problem(entry.path[-1]):
+        raise entry.error(problem, kubernetes.RESOURCE_NAME_REMEDY)
     return resource_field(entry.path[-1], "limits")
 
 
@@ -80,7 +82,7 @@ def _price(entry: Entry) -> float:
 
 
 def _placement(entry: Entry) -> Placement:
-    if not names.is_label_value(entry.path[-1]) or not entry.path[-1]:
+    if not kubernetes.is_label_value(entry.path[-1]) or not entry.path[-1]:
         raise entry.error("this cannot name a GPU type", "Use letters, digits, '.', '-' or '_'")
     keys = entry.record(("node_selector", "tolerations"))
     tolerations = tuple(_toleration(each) for each in keys["tolerations"].items())
@@ -88,9 +90,9 @@ def _placement(entry: Entry) -> Placement:
 
 
 def _label(entry: Entry) -> str:
-    if not names.is_label_key(entry.path[-1]):
+    if not kubernetes.is_label_key(entry.path[-1]):
         raise entry.error("this is not a label's name", "Use one such as example.com/card")
-    return entry.text(names.LABEL_VALUE, "a label's value")
+    return entry.text(kubernetes.LABEL_VALUE, "a label's value")
 
 
 def _toleration(entry: Entry) -> dict[str, str | int]:

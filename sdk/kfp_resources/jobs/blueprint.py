@@ -13,13 +13,18 @@ from dataclasses import dataclass, replace
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.placement import place
-from kfp_resources.jobs.slots import MAX_REPLICAS, Unknown, UnknownSum, Values
+from kfp_resources.jobs.slots import MAX_REPLICAS, UnknownSum, Values
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.fields import resource_field, under_ceiling
-from kfp_resources.sizing.grammar import format_bytes
-from kfp_resources.sizing.growth import CEILING, Grow
-from kfp_resources.sizing.rules import parse_quantity, resource_errors
-from kfp_resources.sizing.size import Size
+from kfp_resources.sizes.grammar import format_bytes
+from kfp_resources.sizes.kubernetes import (
+    parse_quantity,
+    resource_errors,
+    resource_field,
+    under_ceiling,
+)
+from kfp_resources.sizes.mark import CEILING, Grow
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Unknown
 
 Count = int | Unknown
 

@@ -21,8 +21,8 @@ from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.waiting import check_queue
 from kfp_resources.kube.api import Api, Data
-from kfp_resources.sizing.options import Options
-from kfp_resources.sizing.policy import Policy
+from kfp_resources.sizes.options import Options
+from kfp_resources.sizes.policy import Policy
 
 _PATIENCE = 300
 

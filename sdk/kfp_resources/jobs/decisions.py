@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from kfp_resources.jobs import slots
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.fields import under_ceiling
-from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.size import Size
+from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.kubernetes import under_ceiling
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Unknown
 
 
 class Decision(NamedTuple):
@@ -48,7 +49,7 @@ def decisions(
                 value, notes = _explained(kind, formula, known, outline.get("ceiling", {}))
         if kind not in ("argument", "text"):
             found.append(Decision(kind, label, value, inputs, notes))
-        return slots.Unknown(value)
+        return Unknown(value)
 
     slots.replace_slots(outline, decide)
     for kind, label, value, note in outline.get("notes", []):

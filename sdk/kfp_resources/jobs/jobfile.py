@@ -18,7 +18,7 @@ from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.template import construct
 from kfp_resources.jobs.writer import without_empty
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.growth import Grow
+from kfp_resources.sizes.mark import Grow
 
 _DECIMAL = "[0-9]{1,9}([.][0-9]+)?"
 

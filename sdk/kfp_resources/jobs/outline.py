@@ -16,13 +16,13 @@ from kfp_resources.jobs.spec import Elastic, JobSpec, Role
 from kfp_resources.jobs.template import metadata, placement, pod_template
 from kfp_resources.jobs.writer import Writer, as_flag, without_empty
 from kfp_resources.kube.api import Data
-from kfp_resources.programs import recorder
-from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.growth import Grow, check_growth
-from kfp_resources.sizing.options import Options
-from kfp_resources.sizing.policy import Policy
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.pod import recorder
+from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.mark import Grow, check_growth
+from kfp_resources.sizes.options import Options
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Ref, Text
 
 _LONGEST_ROLE = 24
 _MOST_COMBINATIONS = 1000

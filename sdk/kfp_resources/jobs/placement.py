@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from kfp_resources.jobs.shapes import POD_SECURITY
-from kfp_resources.jobs.slots import Unknown
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.gpu_types import PRODUCT_LABEL, nodes_with, refuse_clash
+from kfp_resources.sizes.mark import PRODUCT_LABEL, nodes_with, refuse_clash
+from kfp_resources.sizes.text import Unknown
 
 
 def place(spec: Data, settings: Mapping[str, list[Any]], gpu_type: Data | None) -> None:

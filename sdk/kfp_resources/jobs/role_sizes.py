@@ -10,16 +10,16 @@ from kfp_resources.jobs.shapes import as_mapping
 from kfp_resources.jobs.spec import Role
 from kfp_resources.jobs.writer import Writer, as_flag, pairs, without_empty
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing import names
-from kfp_resources.sizing.resources import Place, ResourceName, Resources, RunTimeDevice
+from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.mark import Mark, Place, ResourceName, RunTimeDevice
 
 _SIZES = ("cpu", "memory", "gpu", "gpu_vendor", "gpu_type", "ephemeral_storage")
 
 
-def resources_of(role: Role) -> Resources:
+def resources_of(role: Role) -> Mark:
     shm = as_flag(role.shm, "shm") if isinstance(role.shm, Boolean) else role.shm
     sized = partial(
-        Resources.of,
+        Mark.of,
         **{name: getattr(role, name) for name in _SIZES},
         shm=None if shm is False else shm,
         record=None if role.record is None else as_flag(role.record, "record"),
@@ -36,13 +36,13 @@ def resources_of(role: Role) -> Resources:
     return sized(requests=others("requests"), limits=others("limits"))
 
 
-def write_sizes(out: Writer, resources: Resources) -> Data:
+def write_sizes(out: Writer, resources: Mark) -> Data:
     """A container's ``resources``."""
     sections: dict[str, list[list[object]]] = {"requests": [], "limits": []}
     for name in {**resources.requests, **resources.limits}:
         request, limit = resources.requests.get(name), resources.limits.get(name)
         key = out.value("vendor", "", name.formula) if isinstance(name, RunTimeDevice) else name
-        if names.is_extended_resource(_resource(name)):  # Its request and limit must be equal.
+        if kubernetes.is_extended_resource(_resource(name)):  # Its request and limit must be equal.
             request = limit if request is None else request
             limit = request if limit is None else limit
         for section, value in (("requests", request), ("limits", limit)):
@@ -52,7 +52,7 @@ def write_sizes(out: Writer, resources: Resources) -> Data:
     return without_empty(**{section: pairs(items) for section, items in sections.items()})
 
 
-def notes(role: str, resources: Resources) -> Iterator[list[str]]:
+def notes(role: str, resources: Mark) -> Iterator[list[str]]:
     """The kind, label, value and origin of each size that the role's author did not write."""
     for place, value in resources.items():
         if place in resources.notes:
@@ -61,10 +61,10 @@ def notes(role: str, resources: Resources) -> Iterator[list[str]]:
 
 
 def _resource(name: ResourceName) -> str:
-    return name if isinstance(name, str) else names.DEFAULT_GPU
+    return name if isinstance(name, str) else kubernetes.DEFAULT_GPU
 
 
 def _kind_and_label(place: Place) -> tuple[str, str]:
     resource = _resource(place.resource)
-    shown = "gpu" if resource == names.DEFAULT_GPU else resource
+    shown = "gpu" if resource == kubernetes.DEFAULT_GPU else resource
     return f"{place.section} {resource}", f"{shown} {place.section[:-1]}"

@@ -15,13 +15,13 @@ from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.shapes import SHAPES, conform
-from kfp_resources.sizing import names
-from kfp_resources.sizing.dimensions import type_choice, type_formula
-from kfp_resources.sizing.fields import Field, resource_field, whole_field
-from kfp_resources.sizing.formula import VALUE, Formula, quantity
-from kfp_resources.sizing.grammar import BYTES, CORES, WHOLE, format_bytes
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Text
+from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.formula import VALUE, Formula, quantity
+from kfp_resources.sizes.grammar import BYTES, CORES, WHOLE, format_bytes
+from kfp_resources.sizes.kubernetes import Field, resource_field, whole_field
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.terms import type_choice, type_formula
+from kfp_resources.sizes.text import Text, Unknown
 
 SLOT = "$slot"
 PAIRS = "$pairs"
@@ -29,15 +29,19 @@ MAX_REPLICAS = 100_000  # Kubernetes' limit for an Indexed Job.
 
 Values = Mapping[str, str]
 
-_OBJECT_NAME = f"(?=.{{1,253}}$){names.DOMAIN}"
+_OBJECT_NAME = f"(?=.{{1,253}}$){kubernetes.DOMAIN}"
 _LOWER = "lower-case letters, digits and '-'"
 # For each kind of word: its pattern, what it is, and what to write.
 _WORDS = {
     "name": (_OBJECT_NAME, "a Kubernetes name", _LOWER),
     "class": (f"((?=.{{1,63}}$){_OBJECT_NAME})?", "a Kubernetes name", f"up to 63 {_LOWER}"),
-    "namespace": (f"({names.DNS_LABEL})?", "a namespace", f"up to 63 {_LOWER}"),
-    "key": (names.LABEL_KEY, "a label key", "one such as team or example.com/team"),
-    "label": (names.LABEL_VALUE, "a label value", "up to 63 letters, digits, '-', '_' and '.'"),
+    "namespace": (f"({kubernetes.DNS_LABEL})?", "a namespace", f"up to 63 {_LOWER}"),
+    "key": (kubernetes.LABEL_KEY, "a label key", "one such as team or example.com/team"),
+    "label": (
+        kubernetes.LABEL_VALUE,
+        "a label value",
+        "up to 63 letters, digits, '-', '_' and '.'",
+    ),
     "image": ("[!-~]+", "an image", "one such as python:3.12"),
     "path": ("/.*", "an absolute path", "one such as /data"),
     "rendezvous": ("c10d|etcd|etcd-v2", "a rendezvous backend", "c10d, etcd or etcd-v2"),
@@ -70,13 +74,6 @@ _NUMBERS = {
     "positive": whole_field("", 1),
 }
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-class Unknown(str):
-    """Stands for a value that only the run will tell, in checks and previews."""
-
-    def __str__(self) -> str:
-        return self  # So that it is still an Unknown where a manifest needs text.
 
 
 class UnknownSum(Unknown):
@@ -212,7 +209,7 @@ def _read_word(kind: str, text: str) -> Any:
     if kind == "gpu_type":
         return text
     if kind == "vendor":
-        return names.gpu_resource(text)
+        return kubernetes.gpu_resource(text)
     if kind == "seconds":
         return seconds(text)
     if kind == "processes":

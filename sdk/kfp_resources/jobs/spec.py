@@ -9,9 +9,8 @@ from datetime import timedelta
 from os import PathLike
 from typing import Any, Literal, Protocol
 
-from kfp_resources.sizing.formula import SizeValue
-from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.resources import SizeOrPair, TextOrChoice
+from kfp_resources.sizes.formula import SizeValue
+from kfp_resources.sizes.mark import Grow, SizeOrPair, TextOrChoice
 
 Value = SizeValue | PathLike[str]
 """A literal, a run-time value, an f-string over them or a formula."""

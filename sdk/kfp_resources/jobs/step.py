@@ -15,9 +15,9 @@ from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTIO
 from kfp_resources.jobs.model import Duration, Job
 from kfp_resources.jobs.outline import Outline
 from kfp_resources.jobs.torchrun import warnings_for
-from kfp_resources.programs.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
-from kfp_resources.sizing.options import Options
-from kfp_resources.sizing.text import Ref
+from kfp_resources.pod.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
+from kfp_resources.sizes.options import Options
+from kfp_resources.sizes.text import Ref
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from kfp_resources.jobs.shapes import SHAPES, as_list, as_mapping, one_of
 from kfp_resources.jobs.spec import Elastic, JobSpec, Mount, PodSettings, Role
 from kfp_resources.jobs.writer import Writer, as_flag, is_one_value, without_empty
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing import names
-from kfp_resources.sizing.growth import Grow
-from kfp_resources.sizing.resources import SHM_PATH, Resources
+from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.mark import SHM_PATH, Grow, Mark
 
 Model = TypeVar("Model", bound=Mount | PodSettings | Elastic | Grow)
 
@@ -33,7 +32,7 @@ _SOURCES = {
 }
 
 
-def pod_template(out: Writer, job: JobSpec, role: Role, resources: Resources) -> Data:
+def pod_template(out: Writer, job: JobSpec, role: Role, resources: Mark) -> Data:
     """The role's pod template, with the job's settings beneath the role's own."""
     settings = _merge(job, role)
     mounts = _mounts(settings.mounts)
@@ -79,7 +78,7 @@ def metadata(out: Writer, settings: PodSettings) -> Data:
     result: Data = {"labels": {}, "annotations": {}}
     for field, kind in (("labels", "label"), ("annotations", "text")):
         for key, value in as_mapping(getattr(settings, field), field).items():
-            if not isinstance(key, str) or not names.is_label_key(key):
+            if not isinstance(key, str) or not kubernetes.is_label_key(key):
                 raise ResourceError(
                     f"{quote(key)} is not a valid key",
                     "Use a literal such as team or example.com/team",

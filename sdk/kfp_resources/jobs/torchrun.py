@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from kfp_resources.jobs.backends.base import Backend
 from kfp_resources.jobs.backends.workers import gpu_count, variables
 from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup
-from kfp_resources.jobs.slots import Unknown
+from kfp_resources.sizes.text import Unknown
 
 _UNKNOWN = "\0"  # No argument can hold this.
 # From the program's name to the script's, after which the options are the script's own.

@@ -15,13 +15,12 @@ from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Boolean
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.shapes import SHAPES, as_list, conform
-from kfp_resources.sizing.dimensions import type_choice, type_formula
-from kfp_resources.sizing.fields import Field
-from kfp_resources.sizing.formula import VALUE, Formula, quantity
-from kfp_resources.sizing.grammar import BYTES, CORES
-from kfp_resources.sizing.outcomes import map_outcomes
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizes.formula import VALUE, Formula, map_outcomes, quantity
+from kfp_resources.sizes.grammar import BYTES, CORES
+from kfp_resources.sizes.kubernetes import Field
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.terms import type_choice, type_formula
+from kfp_resources.sizes.text import Ref, Text
 
 # What KFP and Argo fill in with the run's identity; dsl.RUN_ID_PLACEHOLDER is one of these.
 _RUN_PLACEHOLDER = re.compile(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, quote
 from kfp_resources.kube.api import VERSION, Api, Data, asked_wait, decode
 from kfp_resources.kube.transports import Kubeconfig, ServiceAccount, Transport
-from kfp_resources.sizing.names import DNS_LABEL
+from kfp_resources.sizes.kubernetes import DNS_LABEL
 
 FIRST_REPLY_SECONDS = 5
 

@@ -9,9 +9,10 @@ from fractions import Fraction
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.plan.values import Unknown, is_unknown
-from kfp_resources.sizing.grammar import BYTES
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.plan.values import is_unknown
+from kfp_resources.sizes.grammar import BYTES
+from kfp_resources.sizes.kubernetes import parse_quantity
+from kfp_resources.sizes.text import Unknown
 
 
 def _ordering(holds: Callable[[Fraction, Fraction], bool]) -> Callable[[str, object], bool]:

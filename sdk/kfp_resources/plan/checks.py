@@ -9,19 +9,18 @@ from collections.abc import Iterator
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.slots import known_sizes
 from kfp_resources.plan.model import Object, Pod, Problem
-from kfp_resources.plan.settings import (
+from kfp_resources.plan.values import (
     CLAIM_SIZE,
     Json,
     containers,
     dig,
+    is_unknown,
     resource_setting,
     volume_settings,
 )
-from kfp_resources.plan.values import is_unknown
-from kfp_resources.sizing import names
-from kfp_resources.sizing.fields import volume_field
-from kfp_resources.sizing.grammar import MEBIBYTE
-from kfp_resources.sizing.rules import parse_quantity, resource_errors
+from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.grammar import MEBIBYTE
+from kfp_resources.sizes.kubernetes import parse_quantity, resource_errors, volume_field
 
 _LEAST_MEMORY = 4 * MEBIBYTE  # A container runtime cannot start a process in less.
 _LABEL_REMEDY = "Use up to 63 letters, digits, dots, dashes or underscores"
@@ -51,7 +50,7 @@ def _container_errors(spec: Json) -> Iterator[ResourceError]:
     for name, count in Counter(str(each.get("name")) for each in containers(spec)).items():
         if count > 1:
             yield ResourceError(f"{count} containers are named {name}", "Rename them")
-        elif not re.fullmatch(names.DNS_LABEL, name) and not is_unknown(name):
+        elif not re.fullmatch(kubernetes.DNS_LABEL, name) and not is_unknown(name):
             yield ResourceError(
                 f"{quote(name)} is not a name for a container", "Use a-z, 0-9 and dashes"
             )
@@ -65,7 +64,7 @@ def _container_errors(spec: Json) -> Iterator[ResourceError]:
 
 def _size_errors(resources: Json, container: str) -> Iterator[ResourceError]:
     known = known_sizes(resources)
-    for name in filter(names.VERTEX_ACCELERATOR.fullmatch, list(known["limits"])):
+    for name in filter(kubernetes.VERTEX_ACCELERATOR.fullmatch, list(known["limits"])):
         del known["limits"][name]  # It has a warning.
     yield from resource_errors(known, container)
     for resource in ("cpu", "memory", "ephemeral-storage"):
@@ -114,10 +113,12 @@ def _placement_errors(spec: Json) -> Iterator[ResourceError]:
 
 
 def _label_errors(field: str, key: object, values: list[object]) -> Iterator[ResourceError]:
-    if key is not None and not is_unknown(key) and not names.is_label_key(str(key)):
+    if key is not None and not is_unknown(key) and not kubernetes.is_label_key(str(key)):
         yield ResourceError(f"{quote(key)} is not a label name", _LABEL_REMEDY, field=field)
     for value in values:
-        if not is_unknown(value) and not (isinstance(value, str) and names.is_label_value(value)):
+        if not is_unknown(value) and not (
+            isinstance(value, str) and kubernetes.is_label_value(value)
+        ):
             problem = f"{quote(value)} is not a label value"
             yield ResourceError(problem, _LABEL_REMEDY, field=f"{field} {key}")
 
@@ -133,7 +134,7 @@ def _match_expressions(value: object) -> Iterator[Json]:
 def _warnings(spec: Json) -> Iterator[ResourceError]:
     limits = [dig(container, "resources", "limits") or {} for container in containers(spec)]
     for each in limits:
-        for name in filter(names.VERTEX_ACCELERATOR.fullmatch, each):
+        for name in filter(kubernetes.VERTEX_ACCELERATOR.fullmatch, each):
             yield ResourceError(
                 f"{name} works only on Vertex AI",
                 "On Kubernetes, use a resource's name such as nvidia.com/gpu",

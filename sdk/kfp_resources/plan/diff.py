@@ -14,7 +14,7 @@ from kfp_resources.plan.amounts import Amount
 from kfp_resources.plan.helpers import is_helper
 from kfp_resources.plan.report import fitted_table
 from kfp_resources.plan.rows import MOST_VARIANTS, span, title_of
-from kfp_resources.plan.settings import Json, dig, settings_in
+from kfp_resources.plan.values import Json, dig, settings_in
 
 _SAVE_ONE = "Save one with `kfp-resources plan TARGET --format json > plan.json`"
 _WHOLE_RUN = ""

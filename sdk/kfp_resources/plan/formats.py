@@ -8,8 +8,8 @@ from typing import Any
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.argo.workflow import Workflow
 from kfp_resources.plan.ir.pipeline import IrPipeline, is_ir
-from kfp_resources.plan.settings import Json, dig
 from kfp_resources.plan.tasks import Pipeline
+from kfp_resources.plan.values import Json, dig
 
 _GIVE_A_PIPELINE = "Give a package that KFP compiled, or a pipeline's .py file"
 _WORKFLOWS = ("Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate")

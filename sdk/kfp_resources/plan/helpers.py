@@ -6,9 +6,9 @@ from typing import Any
 
 from kfp_resources.plan.jobs import is_job_step
 from kfp_resources.plan.model import Pod
-from kfp_resources.plan.settings import Json
-from kfp_resources.programs import recorder, size_of
-from kfp_resources.programs.sizing_step import SIZING_STEP_PREFIX
+from kfp_resources.plan.values import Json
+from kfp_resources.pod import recorder, size_of
+from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX
 
 _LONGEST_WORD = 1000
 _CODE = "<code of kfp-resources>"

@@ -11,9 +11,8 @@ from kfp_resources.jobs.decisions import Decision, decisions
 from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.plan.model import Object, Source, Workers
-from kfp_resources.plan.settings import Json, Setting, dig
-from kfp_resources.plan.values import Scope, Value, is_unknown, unknown
-from kfp_resources.sizing.names import DEFAULT_GPU
+from kfp_resources.plan.values import Json, Scope, Setting, Value, dig, is_unknown, unknown
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU
 
 
 def is_job_step(container: Json) -> bool:

@@ -16,8 +16,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from kfp_resources.errors import ResourceError, shortened
-from kfp_resources.plan.settings import Json
-from kfp_resources.programs import recorder
+from kfp_resources.plan.values import Json
+from kfp_resources.pod import recorder
 
 DEFAULT_TIMEOUT = 120
 

@@ -13,7 +13,7 @@ from kfp_resources.plan.amounts import Amount, amounts
 from kfp_resources.plan.given import match_name
 from kfp_resources.plan.peak import Peak, most_at_once
 from kfp_resources.plan.schedule import Part, Together
-from kfp_resources.plan.settings import Json, Setting, dig
+from kfp_resources.plan.values import Json, Setting, dig
 
 Severity = Literal["error", "warning"]
 

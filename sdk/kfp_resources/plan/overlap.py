@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from kfp_resources.plan.branches import contradict
 from kfp_resources.plan.model import Object, Pod
 from kfp_resources.plan.schedule import (
     Copies,
@@ -18,8 +17,8 @@ from kfp_resources.plan.schedule import (
     Together,
     capped,
 )
-from kfp_resources.plan.settings import WHOLE_PATCH
-from kfp_resources.plan.tasks import Task
+from kfp_resources.plan.tasks import Task, contradict
+from kfp_resources.plan.values import WHOLE_PATCH
 
 # Their pods end with them. A Deployment's go on, even if its step waits for it to be ready.
 _KINDS_THAT_END = ("Job", "JobSet", "Pod", "SparkApplication", "Workflow")

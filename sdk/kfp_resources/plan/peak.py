@@ -8,9 +8,8 @@ from fractions import Fraction
 
 from kfp_resources.plan.amounts import Amount, UnknownAmount
 from kfp_resources.plan.schedule import Copies, Gap, OnePod, Part, Scale, Weight, parts_in
-from kfp_resources.plan.settings import Json, containers, dig
-from kfp_resources.plan.values import is_unknown
-from kfp_resources.sizing.rules import format_quantity, pod_totals
+from kfp_resources.plan.values import Json, containers, dig, is_unknown
+from kfp_resources.sizes.kubernetes import format_quantity, pod_totals
 
 _FIRST = ("cpu", "memory")
 

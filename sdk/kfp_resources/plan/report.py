@@ -16,7 +16,7 @@ from kfp_resources.plan.helpers import is_helper
 from kfp_resources.plan.model import Plan, Problem
 from kfp_resources.plan.rows import table_rows
 from kfp_resources.plan.values import is_unknown, unknown
-from kfp_resources.sizing.rules import format_quantity
+from kfp_resources.sizes.kubernetes import format_quantity
 
 _HEADER = ("STEP", "RESOURCE", "REQUEST", "LIMIT", "FROM")
 _NO_STEP = "No step would start."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from kfp_resources.plan.model import Plan, Pod, Problem
 from kfp_resources.plan.values import is_unknown
-from kfp_resources.sizing.policy import Policy
+from kfp_resources.sizes.policy import Policy
 
 
 def policy_problems(plan: Plan, policy: Policy, just_compiled: bool) -> Iterator[Problem]:

@@ -10,7 +10,7 @@ from kfp_resources.errors import shortened
 from kfp_resources.plan.model import Object, Pod, Source
 from kfp_resources.plan.saved import totals
 from kfp_resources.plan.values import is_unknown
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 
 NOT_YET_KNOWN = "not yet known"
 MOST_VARIANTS = 8  # A step with more sets of sizes than this shows their range.

@@ -11,7 +11,7 @@ from typing import Any
 from kfp_resources.plan.helpers import short_spec, without_recorder
 from kfp_resources.plan.model import Object, Plan, Pod
 from kfp_resources.plan.values import is_unknown
-from kfp_resources.sizing.rules import format_quantity, pod_totals
+from kfp_resources.sizes.kubernetes import format_quantity, pod_totals
 
 
 def as_data(plan: Plan) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 
-from kfp_resources.plan.settings import Json
+from kfp_resources.plan.values import Json
 
 Weight = Fraction | float  # A float is zero, a count or infinity.
 

@@ -12,7 +12,7 @@ from torchx import specs
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.model import Duration
-from kfp_resources.sizing.text import TextValue
+from kfp_resources.sizes.text import TextValue
 
 ContainerFactory = Callable[..., Any]
 """Adds a ``dsl.ContainerOp`` to the pipeline each time it is called, and returns it."""

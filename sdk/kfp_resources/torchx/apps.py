@@ -20,9 +20,9 @@ from kfp_resources.jobs.shapes import as_list, as_mapping, one_of
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.spec import Value
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.dimensions import type_formula
-from kfp_resources.sizing.fields import resource_field
-from kfp_resources.sizing.formula import Formula, SizeValue, quantity
+from kfp_resources.sizes.formula import Formula, SizeValue, quantity
+from kfp_resources.sizes.kubernetes import resource_field
+from kfp_resources.sizes.terms import type_formula
 from kfp_resources.torchx import counts, torchrun
 from kfp_resources.torchx.macros import IN_A_JOB, RANK0_ENV, Macros
 from kfp_resources.torchx.shell import values_as_arguments

@@ -14,20 +14,26 @@ from kubernetes import client as k8s
 from torchx import specs
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.files.writing import dump_yaml
+from kfp_resources.files.packages import dump_yaml
 from kfp_resources.jobs.blueprint import digest, slug
 from kfp_resources.jobs.shapes import as_mapping
 from kfp_resources.jobs.writer import without_empty
-from kfp_resources.kfp1 import private
-from kfp_resources.kfp1.manifests import CountAsText, JsonText
-from kfp_resources.kfp1.scope import require_our_compiler
-from kfp_resources.kfp1.values import ValueSource, is_run_time, leaves, misplaced_formula, sources
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.text import Text
+from kfp_resources.sizes.text import Text
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, label_value, translate
 from kfp_resources.torchx.deferred import Deferred
 from kfp_resources.torchx.macros import IN_A_STEP
+from kfp_resources.trace.kfp1 import private
+from kfp_resources.trace.kfp1.manifests import CountAsText, JsonText
+from kfp_resources.trace.kfp1.scope import require_our_compiler
+from kfp_resources.trace.kfp1.values import (
+    ValueSource,
+    is_run_time,
+    leaves,
+    misplaced_formula,
+    sources,
+)
 
 _UI_METADATA = "mlpipeline-ui-metadata"
 _UI_METADATA_PATH = "/kfp-resources/ui-metadata.json"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import reduce
 
-from kfp_resources.sizing.fields import whole_field
-from kfp_resources.sizing.formula import SizeValue, quantity
-from kfp_resources.sizing.size import Size
+from kfp_resources.sizes.formula import SizeValue, quantity
+from kfp_resources.sizes.kubernetes import whole_field
+from kfp_resources.sizes.size import Size
 
 
 def literal(count: SizeValue, label: str) -> int | None:

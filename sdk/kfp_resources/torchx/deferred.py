@@ -15,9 +15,10 @@ from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint, Count
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline
-from kfp_resources.kfp1.manifests import CountAsText
-from kfp_resources.kfp1.values import is_run_time
-from kfp_resources.sizing.formula import ROUND_UP, VALUE, Formula, quantity
+from kfp_resources.sizes.formula import ROUND_UP, VALUE, Formula, quantity
+from kfp_resources.sizes.text import Unknown
+from kfp_resources.trace.kfp1.manifests import CountAsText
+from kfp_resources.trace.kfp1.values import is_run_time
 
 
 class Deferred:
@@ -45,7 +46,7 @@ class Deferred:
             return [self.restore(item, key) for item in data]
         if isinstance(data, dict):
             return {name: self.restore(item, name) for name, item in data.items()}
-        if not isinstance(data, slots.Unknown):
+        if not isinstance(data, Unknown):
             return data
         first, *addends = _terms(data)
         kind, label, formula = self._fields[str(first)]
@@ -56,7 +57,7 @@ class Deferred:
             formula = _whole(formula) + _whole(term)
         return CountAsText(formula, label) if key == "value" else formula
 
-    def _set_aside(self, kind: str, label: str, formula: Formula) -> slots.Unknown:
+    def _set_aside(self, kind: str, label: str, formula: Formula) -> Unknown:
         if kind in ("port", "seconds"):
             raise ResourceError(
                 "this step takes no run-time value here",
@@ -64,7 +65,7 @@ class Deferred:
                 field=label,
             )
         named = formula.with_refs(lambda ref: replace(ref, name=self._placeholders[ref.name]))
-        unknown = slots.Unknown(f"<value {len(self._fields)}>")
+        unknown = Unknown(f"<value {len(self._fields)}>")
         self._fields[unknown] = kind, label, named
         return unknown
 

@@ -12,7 +12,7 @@ from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.backends.base import KUEUE_QUEUE, ROLE_LABEL, Backend
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.torchx.apps import APP_NAME, ROLE_NAME, label_value
 
 # For the states of a job and the phases of a pod. TorchX has no state for a suspended job.

@@ -22,8 +22,8 @@ from torchx.schedulers.api import (
 )
 
 from kfp_resources.errors import JobWarning, ResourceError, quote
+from kfp_resources.files.packages import dump_yaml
 from kfp_resources.files.policy import read_policy
-from kfp_resources.files.writing import dump_yaml
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE
@@ -33,7 +33,7 @@ from kfp_resources.jobs.slots import read
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube.api import Api, Data
 from kfp_resources.kube.connection import connect
-from kfp_resources.sizing.formula import quantity
+from kfp_resources.sizes.formula import quantity
 from kfp_resources.torchx import reports
 from kfp_resources.torchx.apps import APP_NAME, checking, job_from_app
 from kfp_resources.torchx.torchrun import nodes_of

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.text import Ref, Text
 
 _SHELL = re.compile("(.*/)?(ba|da|a|k|z)?sh")
 _OPTION_WITH_VALUE = re.compile("[-+][a-zA-Z]*[oO]|--rcfile|--init-file")

@@ -10,8 +10,8 @@ from torchx import specs
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.backends.workers import PORT, SERVE_A_STORE
-from kfp_resources.sizing.formula import quantity
-from kfp_resources.sizing.text import Text
+from kfp_resources.sizes.formula import quantity
+from kfp_resources.sizes.text import Text
 from kfp_resources.torchx.counts import literal
 
 _COMMAND = re.compile(

@@ -12,15 +12,15 @@ from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import JOB_LABEL, RECORD_ANNOTATION
 from kfp_resources.jobs.backends.workers import annotation
 from kfp_resources.jobs.outline import role_name
-from kfp_resources.kfp1.manifests import CountAsText, DataResourceOp
-from kfp_resources.kfp1.scope import require_our_compiler
-from kfp_resources.kfp1.values import is_run_time, leaves
 from kfp_resources.kube.api import Data
-from kfp_resources.sizing.formula import Formula, quantity
+from kfp_resources.sizes.formula import Formula, quantity
 from kfp_resources.torchx import counts
 from kfp_resources.torchx.apps import checking, job_from_app
 from kfp_resources.torchx.deferred import Deferred
 from kfp_resources.torchx.torchrun import nodes_of, uses_torchrun
+from kfp_resources.trace.kfp1.manifests import CountAsText, DataResourceOp
+from kfp_resources.trace.kfp1.scope import require_our_compiler
+from kfp_resources.trace.kfp1.values import is_run_time, leaves
 
 _NAME_VARIABLE = "VOLCANO_JOB_NAME"
 _RESTARTS = {"APPLICATION": "RestartJob", "ROLE": "RestartTask", "REPLICA": "RestartPod"}

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.usage.history import Attempt, State
 from kfp_resources.usage.records import Record, read_records
 from kfp_resources.usage.workflows import Run, StepPod, plain_name

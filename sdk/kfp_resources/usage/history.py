@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import decode, read_bytes
-from kfp_resources.files.writing import write_whole
+from kfp_resources.files.packages import write_whole
 
 State = Literal["succeeded", "failed", "oom", "stopped"]
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kfp_resources.sizing.grammar import MEBIBYTE
-from kfp_resources.sizing.learnt import LearntMemory, LearntStep
+from kfp_resources.sizes.grammar import MEBIBYTE
+from kfp_resources.sizes.learnt import LearntMemory, LearntStep
 from kfp_resources.usage.history import Attempt
 
 LEAST_SAMPLES = 5

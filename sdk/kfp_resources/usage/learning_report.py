@@ -8,9 +8,9 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from kfp_resources.errors import printable
-from kfp_resources.sizing.grammar import MEBIBYTE, format_millis
-from kfp_resources.sizing.learnt import LearntMemory
-from kfp_resources.sizing.policy import Policy
+from kfp_resources.sizes.grammar import MEBIBYTE, format_millis
+from kfp_resources.sizes.learnt import LearntMemory
+from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage import tables
 from kfp_resources.usage.learning import LEAST_SAMPLES, Lesson
 

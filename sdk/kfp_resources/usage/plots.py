@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from kfp_resources.sizing.grammar import DECIMAL
+from kfp_resources.sizes.grammar import DECIMAL
 from kfp_resources.usage.history import Attempt
 from kfp_resources.usage.markup import tag
 from kfp_resources.usage.tables import number, percent, size

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.programs.recorder import MARKER, WORKER
-from kfp_resources.sizing.arguments import ExactNumber
-from kfp_resources.sizing.formula import Formula
-from kfp_resources.sizing.grammar import ANY
+from kfp_resources.pod.recorder import MARKER, WORKER
+from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.grammar import ANY
+from kfp_resources.sizes.size import ExactNumber
 
 # The step may have left a line unfinished. A job's launcher puts the worker's name first.
 _LINE = re.compile(rf"(?:\[(?P<worker>[^]\s]+)\] )?.*?{MARKER} id=(?P<id>\d+) (?P<rest>.*)")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from kfp_resources.sizing.policy import Policy
+from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.attempts import Gap
 from kfp_resources.usage.history import Attempt
 

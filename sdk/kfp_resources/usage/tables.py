@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tabulate import tabulate
 
 from kfp_resources.errors import printable
-from kfp_resources.sizing.grammar import BINARY
+from kfp_resources.sizes.grammar import BINARY
 from kfp_resources.usage.report import Report, Usage
 
 UNKNOWN = "-"

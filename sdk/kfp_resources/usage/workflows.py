@@ -12,8 +12,8 @@ from functools import cached_property
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.kube.api import Data
-from kfp_resources.programs.recorder import MARKER
-from kfp_resources.programs.sizing_step import SIZING_STEP_PREFIX
+from kfp_resources.pod.recorder import MARKER
+from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX
 
 LOG_ARTIFACT = "main-logs"
 

@@ -13,7 +13,7 @@ import yaml
 from kfp import components, dsl
 
 from kfp_resources import Compiler, lookup, quantity, set_resources, when
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.sizes.kubernetes import parse_quantity
 from tests import random_formulas
 from tests.cluster.backend.steps import MI, producer, step
 from tests.cluster.harness import images

@@ -15,9 +15,9 @@ from kfp_resources.jobs.backends.workers import (
     worker_template,
 )
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
-from kfp_resources.jobs.slots import Unknown
 from kfp_resources.jobs.status import Progress
 from kfp_resources.kube.api import Data, Resource
+from kfp_resources.sizes.text import Unknown
 
 DEFAULT_RUNTIME = "torch-distributed"
 

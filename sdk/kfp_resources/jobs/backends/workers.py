@@ -7,8 +7,8 @@ import copy
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.backends.base import JOB_LABEL, ROLE_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
-from kfp_resources.jobs.slots import Unknown
 from kfp_resources.kube.api import Data
+from kfp_resources.sizes.text import Unknown
 
 PORT = 29500
 RENDEZVOUS_PORT = 29400

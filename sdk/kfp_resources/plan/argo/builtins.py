@@ -12,9 +12,9 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from kfp_resources.sizing.formula import COMPARISONS
-from kfp_resources.sizing.grammar import GAP, GAP_IN_PYTHON
-from kfp_resources.sizing.text import WHITE_SPACE
+from kfp_resources.sizes.formula import COMPARISONS
+from kfp_resources.sizes.grammar import GAP, GAP_IN_PYTHON
+from kfp_resources.sizes.text import WHITE_SPACE
 
 _LONGEST_TEXT = 2**22
 _MOST_PIECES = 2**17

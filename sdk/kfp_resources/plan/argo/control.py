@@ -8,11 +8,10 @@ import re
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Number, plain_numbers, to_json
 from kfp_resources.plan.argo.tags import substitute
-from kfp_resources.plan.branches import Comparison
-from kfp_resources.plan.settings import Json
-from kfp_resources.plan.tasks import Round
-from kfp_resources.plan.values import Scope, Unknown, Value, is_unknown
-from kfp_resources.sizing.formula import COMPARISONS
+from kfp_resources.plan.tasks import Comparison, Round
+from kfp_resources.plan.values import Json, Scope, Value, is_unknown
+from kfp_resources.sizes.formula import COMPARISONS
+from kfp_resources.sizes.text import Unknown
 
 _ITEM_TAG = re.compile(r"\{\{\s*(item(?:\.[^{}\s]+)?)\s*\}\}")
 _AS_KFP_WRITES = re.compile(r'"(.*)" (==|!=) "(.*)"|([^<>]*?) ([<>]=?) ([^<>]*)', re.DOTALL)

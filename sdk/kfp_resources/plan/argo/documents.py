@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from kfp_resources.argo.manifests import Path, map_leaves
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import parse_document
+from kfp_resources.package.manifests import Path, map_leaves
 from kfp_resources.plan.argo.guarded import Guarded
 from kfp_resources.plan.argo.tags import ResolvedTag, resolve, split_tags
-from kfp_resources.plan.settings import leaves
-from kfp_resources.plan.values import Scope, is_unknown, join
+from kfp_resources.plan.values import Scope, is_unknown, join, leaves
 
 # Digits stand in for a tag while the text is parsed, as they are valid with or without quotes.
 _STAND_IN = "987654321{:06}"

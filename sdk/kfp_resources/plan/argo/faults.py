@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.plan.model import CompilerFault
-from kfp_resources.plan.settings import Json, dig, leaves, settings_in
+from kfp_resources.plan.values import Json, dig, leaves, settings_in
 
 _KFP_PLACEHOLDER = re.compile(r"\{\{pipelineparam:[^{}]*\}\}")
 # Fields that Argo decodes as a quantity, an integer or a boolean before it replaces any tag.

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from kfp_resources.argo import syntax
-from kfp_resources.argo.hoisting import GUARDS_ANNOTATION
+from kfp_resources.engines import argo
 from kfp_resources.errors import ResourceError
+from kfp_resources.package.hoisting import GUARDS_ANNOTATION
 from kfp_resources.plan.argo import expressions
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.values import Scope, Value
-from kfp_resources.sizing.formula import Formula
+from kfp_resources.plan.values import Json, Scope, Value, dig
+from kfp_resources.sizes.formula import Formula
 
 _FORMULAS = ("formula", "up_to")
 
@@ -59,7 +58,7 @@ def guard_at(template: Json, place: str, text: object, scope: Scope) -> Guarded 
         return None
     operands: dict[str, Value] = {}
     for name in noted.get("operands", names):
-        value = _constant(name) if syntax.is_string(name) else scope[name]
+        value = _constant(name) if argo.is_string(name) else scope[name]
         shown = value.name
         while shown in operands:  # Such as the items of two loops.
             shown += "'"

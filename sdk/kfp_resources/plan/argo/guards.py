@@ -8,23 +8,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from kfp_resources.argo.guards import REASON
-from kfp_resources.argo.manifests import Path
-from kfp_resources.argo.tags import GROWTH_CEILING, NOTES_ANNOTATION
+from kfp_resources.engines.guards import GROWTH_CEILING, NOTES_ANNOTATION, REASON
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.package.manifests import Path
 from kfp_resources.plan.argo.guarded import Guarded
 from kfp_resources.plan.argo.tags import ResolvedTag, resolve, split_tags
 from kfp_resources.plan.model import Source
-from kfp_resources.plan.settings import Json, Setting, dig
-from kfp_resources.plan.values import Scope, describe, is_unknown, join
-from kfp_resources.sizing.arguments import ExactNumber, TextFormula, argument
-from kfp_resources.sizing.fields import under_ceiling, whole_field
-from kfp_resources.sizing.formula import VALUE, Formula
-from kfp_resources.sizing.growth import CEILING
-from kfp_resources.sizing.names import DEFAULT_GPU
-from kfp_resources.sizing.rules import parse_quantity
-from kfp_resources.sizing.size import Size
-from kfp_resources.sizing.text import Ref, Text
+from kfp_resources.plan.values import Json, Scope, Setting, describe, dig, is_unknown, join
+from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU, parse_quantity, under_ceiling, whole_field
+from kfp_resources.sizes.mark import CEILING
+from kfp_resources.sizes.size import ExactNumber, Size, TextFormula, argument
+from kfp_resources.sizes.text import Ref, Text
 
 # The first release had its guards in the step itself, and noted their formulas there by label.
 _FORMULAS_ANNOTATION = "kfp-resources/formulas"

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from kfp_resources.argo.manifests import Path, field_at
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.package.manifests import Path, field_at
 from kfp_resources.plan.argo.documents import Document
 from kfp_resources.plan.argo.guards import Guards, RunTimeSetting, retry_settings
 from kfp_resources.plan.model import Object, Source, Workers
-from kfp_resources.plan.settings import CLAIM_SIZE, Json, Setting, dig, resource_setting
-from kfp_resources.plan.values import Scope
-from kfp_resources.sizing.fields import whole_field
+from kfp_resources.plan.values import CLAIM_SIZE, Json, Scope, Setting, dig, resource_setting
+from kfp_resources.sizes.kubernetes import whole_field
 
 # A count that the manifest takes as text, such as a variable's value, has a guard too.
 _COUNT_AS_TEXT = Setting("count", whole_field("count", 1))

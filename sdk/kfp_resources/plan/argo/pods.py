@@ -12,18 +12,21 @@ from kfp_resources.plan.argo.documents import Document
 from kfp_resources.plan.argo.guards import RETRY_COUNT, Guards, RunTimeSetting, retry_settings
 from kfp_resources.plan.argo.tags import substitute
 from kfp_resources.plan.model import Pod, Source
-from kfp_resources.plan.settings import (
+from kfp_resources.plan.values import (
     CONTAINER_LISTS,
     WHOLE_PATCH,
     Json,
+    Scope,
     Setting,
+    Value,
     dig,
+    is_unknown,
     leaves,
     present,
     settings_in,
+    unknown,
 )
-from kfp_resources.plan.values import Scope, Value, is_unknown, unknown
-from kfp_resources.sizing.growth import MAX_RETRIES
+from kfp_resources.sizes.mark import MAX_RETRIES
 
 # Where the compiler's first release put the reasons for its guards' refusals.
 _REASONS_FIELD = "subdomain"

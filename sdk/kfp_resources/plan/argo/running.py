@@ -11,8 +11,7 @@ from pathlib import Path
 from kfp_resources.plan.argo.tags import substitute
 from kfp_resources.plan.argo.v2_launcher import LAUNCHER, Launch
 from kfp_resources.plan.local import LocalRunner, command_of, read_output
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.values import Scope, is_unknown
+from kfp_resources.plan.values import Json, Scope, dig, is_unknown
 
 
 class _LocalPath(str):

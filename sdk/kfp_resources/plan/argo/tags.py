@@ -7,20 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from kfp_resources.argo.manifests import map_leaves
 from kfp_resources.errors import quote
+from kfp_resources.package.manifests import map_leaves
 from kfp_resources.plan.argo import expressions
 from kfp_resources.plan.argo.guarded import Guarded
 from kfp_resources.plan.model import CompilerFault
 from kfp_resources.plan.values import (
     Scope,
-    Unknown,
     Value,
     is_unknown,
     join,
     missing_field,
     unknown,
 )
+from kfp_resources.sizes.text import Unknown
 
 _TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?" is slower.
 # Argo refuses a workflow in which one of these stays unresolved, and leaves any other tag alone.

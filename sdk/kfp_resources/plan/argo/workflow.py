@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from kfp_resources.argo.retries import RETRIES_ANNOTATION
+from kfp_resources.package.retries import RETRIES_ANNOTATION
 from kfp_resources.plan.argo import control, faults, running
 from kfp_resources.plan.argo.guarded import guard_at
 from kfp_resources.plan.argo.guards import Refused
 from kfp_resources.plan.argo.objects import object_of
 from kfp_resources.plan.argo.pods import pods_of
 from kfp_resources.plan.argo.tags import ForeignResult, argument, substitute
-from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Problem
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.tasks import Call, Pipeline, Round, Task
-from kfp_resources.plan.values import Scope, Unknown, Value
+from kfp_resources.plan.tasks import Call, Comparison, Pipeline, Round, Task
+from kfp_resources.plan.values import Json, Scope, Value, dig
+from kfp_resources.sizes.text import Unknown
 
 _SIZED_FIELDS = (
     *("podSpecPatch", "retryStrategy", "nodeSelector", "tolerations", "affinity", "resource"),

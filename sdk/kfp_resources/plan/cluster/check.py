@@ -18,8 +18,7 @@ from kfp_resources.plan.cluster.server import LIMIT_RANGES, NODES, QUOTAS, RUNTI
 from kfp_resources.plan.cluster.unknowns import Draft
 from kfp_resources.plan.cluster.volcano import check_volcano
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.values import is_unknown
+from kfp_resources.plan.values import Json, dig, is_unknown
 
 _KFP_ACCOUNT = "pipeline-runner"
 _KFP_ANNOTATIONS = {"sidecar.istio.io/inject": "false"}  # Its API server adds these to each step.

@@ -15,9 +15,8 @@ from kfp_resources.plan.cluster.nodes import may_use_flavor, selector_matches
 from kfp_resources.plan.cluster.quotas import Demand, requests_of
 from kfp_resources.plan.cluster.server import NAMESPACES, Server, Unreadable
 from kfp_resources.plan.model import Severity
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.values import is_unknown
-from kfp_resources.sizing.rules import format_quantity, parse_quantity
+from kfp_resources.plan.values import Json, dig, is_unknown
+from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity
 
 Quota = Fraction | float  # It is infinite where there is no limit.
 

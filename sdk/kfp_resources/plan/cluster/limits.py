@@ -9,8 +9,8 @@ from fractions import Fraction
 from typing import Any
 
 from kfp_resources.plan.cluster.findings import Finding
-from kfp_resources.plan.settings import Json, containers, dig
-from kfp_resources.sizing.rules import format_quantity, parse_quantity, pod_totals
+from kfp_resources.plan.values import Json, containers, dig
+from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
 
 Sizes = dict[str, Fraction]
 

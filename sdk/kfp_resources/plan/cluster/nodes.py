@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.sizing.rules import format_quantity, parse_quantity, pod_totals
+from kfp_resources.plan.values import Json, dig
+from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
 
 # Kubernetes' own taints tell of a passing state, such as a cordon or disk pressure.
 _PASSING_TAINTS = "node.kubernetes.io/"

@@ -11,8 +11,8 @@ from kfp_resources.plan.cluster.findings import Finding
 from kfp_resources.plan.cluster.limits import sizes
 from kfp_resources.plan.cluster.nodes import requirement_holds
 from kfp_resources.plan.model import Plan
-from kfp_resources.plan.settings import Json, containers, dig
-from kfp_resources.sizing.rules import format_quantity, parse_quantity, pod_totals
+from kfp_resources.plan.values import Json, containers, dig
+from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
 
 # A quota on one of these refuses every container that does not state it.
 _MUST_BE_STATED = {"requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}

@@ -9,7 +9,7 @@ from functools import cache
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, Unreachable
 from kfp_resources.kube.api import Api, Data, Resource
-from kfp_resources.plan.settings import Json
+from kfp_resources.plan.values import Json
 
 NODES = Resource("v1", "Node", "nodes", is_namespaced=False)
 LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")

@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from kfp_resources.plan.settings import Json
-from kfp_resources.plan.values import is_unknown
+from kfp_resources.plan.values import Json, is_unknown
 
 _STAND_IN = "not-yet-known"
 # Free text and names: one valid value gets the same verdict as another.

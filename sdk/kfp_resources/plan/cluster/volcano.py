@@ -8,8 +8,8 @@ from fractions import Fraction
 from kfp_resources.plan.cluster.findings import Finding
 from kfp_resources.plan.cluster.quotas import Demand, requests_of
 from kfp_resources.plan.cluster.server import Server
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.sizing.rules import format_quantity, parse_quantity
+from kfp_resources.plan.values import Json, dig
+from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity
 
 
 def check_volcano(server: Server, job: Json, roles: Sequence[Demand]) -> Iterator[Finding]:

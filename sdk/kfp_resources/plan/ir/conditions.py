@@ -6,10 +6,11 @@ import json
 import re
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.ir.inputs import find_input
-from kfp_resources.plan.values import Scope, Unknown, is_unknown
-from kfp_resources.sizing.formula import COMPARISONS
+from kfp_resources.plan.tasks import Comparison
+from kfp_resources.plan.values import Scope, is_unknown
+from kfp_resources.sizes.formula import COMPARISONS
+from kfp_resources.sizes.text import Unknown
 
 _INPUT = r"inputs\.parameter_values\['([^']+)'\]"
 _LITERAL = r"""'[^']*'|"(?:\\.|[^"\\])*"|true|false|-?[0-9][-+.e0-9]*"""

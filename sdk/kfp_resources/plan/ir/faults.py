@@ -12,8 +12,8 @@ from kfp_resources.plan.ir.inputs import dangling
 from kfp_resources.plan.ir.pods import chosen_words
 from kfp_resources.plan.ir.values import PARAMETER, Inputs, parameters
 from kfp_resources.plan.model import CompilerFault, Problem
-from kfp_resources.plan.settings import Json, dig, leaves
-from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
+from kfp_resources.plan.values import Json, dig, leaves
+from kfp_resources.pod.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
 
 _CHANNEL = re.compile(r"\{\{channel:[^{}]*\}\}")
 # The launcher fills in ``{{$...}}`` in a command, and nothing does in a pod's metadata.

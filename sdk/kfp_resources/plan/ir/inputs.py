@@ -8,8 +8,7 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.plan.ir.selectors import select
 from kfp_resources.plan.ir.values import Inputs, TypedValue, artifacts, parameters, plain, typed
 from kfp_resources.plan.model import CompilerFault
-from kfp_resources.plan.settings import Json
-from kfp_resources.plan.values import Scope, output_variable
+from kfp_resources.plan.values import Json, Scope, output_variable
 
 
 def inputs_of(task: Json, component: Json, scope: Scope) -> Inputs:

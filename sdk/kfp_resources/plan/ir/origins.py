@@ -8,15 +8,15 @@ from dataclasses import replace
 from kfp_resources.errors import ResourceError
 from kfp_resources.plan.ir.values import STRING, Inputs, TypedValue
 from kfp_resources.plan.values import describe
-from kfp_resources.programs.sizing_step import (
+from kfp_resources.pod.sizing_step import (
     LABEL,
     NODE_SELECTOR,
     QUANTITIES,
     TOLERATIONS,
     TaskFormulas,
 )
-from kfp_resources.sizing.formula import VALUE, Formula
-from kfp_resources.sizing.text import Ref
+from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.text import Ref
 
 
 def worked_out(task: TaskFormulas, output: str, inputs: Inputs) -> TypedValue:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.plan.branches import Comparison
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.ir import conditions, faults, pods, running, sizing_step
 from kfp_resources.plan.ir.inputs import find_input, find_output, inputs_of
@@ -22,9 +21,9 @@ from kfp_resources.plan.ir.values import (
 from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Pod, Problem
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.tasks import Call, NotRunnable, Pipeline, Round, Task
-from kfp_resources.plan.values import Scope, Unknown, Value, is_unknown
+from kfp_resources.plan.tasks import Call, Comparison, NotRunnable, Pipeline, Round, Task
+from kfp_resources.plan.values import Json, Scope, Value, dig, is_unknown
+from kfp_resources.sizes.text import Unknown
 
 _ROOT = "root"  # The backend's name for the pipeline's own component.
 # Images that stand for something which the driver does itself.

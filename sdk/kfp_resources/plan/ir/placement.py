@@ -7,9 +7,8 @@ from typing import Any
 from kfp_resources.plan.ir.inputs import find
 from kfp_resources.plan.ir.values import TypedValue
 from kfp_resources.plan.model import Pod, Source
-from kfp_resources.plan.settings import TIMEOUT, Json, Setting, present
 from kfp_resources.plan.tasks import Stopped
-from kfp_resources.plan.values import Scope, is_unknown
+from kfp_resources.plan.values import TIMEOUT, Json, Scope, Setting, is_unknown, present
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

@@ -11,21 +11,22 @@ from kfp_resources.plan.ir.inputs import dangling
 from kfp_resources.plan.ir.placement import add_placement
 from kfp_resources.plan.ir.values import PARAMETER, STRING, Inputs, TypedValue
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Source
-from kfp_resources.plan.settings import (
+from kfp_resources.plan.tasks import Stopped
+from kfp_resources.plan.values import (
     Json,
+    Scope,
     Setting,
     dig,
+    is_unknown,
+    join,
     present,
     resource_setting,
     volume_settings,
 )
-from kfp_resources.plan.tasks import Stopped
-from kfp_resources.plan.values import Scope, Unknown, is_unknown, join
-from kfp_resources.programs import sizing_step
-from kfp_resources.programs.sizing_step import COUNT, CPU_AND_MEMORY, NOTES_VARIABLE, is_resource
-from kfp_resources.sizing.fields import Field, resource_field
-from kfp_resources.sizing.names import DEFAULT_GPU
-from kfp_resources.sizing.rules import parse_quantity
+from kfp_resources.pod import sizing_step
+from kfp_resources.pod.sizing_step import COUNT, CPU_AND_MEMORY, NOTES_VARIABLE, is_resource
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU, Field, parse_quantity, resource_field
+from kfp_resources.sizes.text import Unknown
 
 _KEYS = {place: key for key, place in CPU_AND_MEMORY.items()}
 _RANDOM_NAME = "00000000-0000-0000-0000-000000000000"

@@ -11,10 +11,9 @@ from kfp_resources.errors import blame
 from kfp_resources.plan.ir.pods import command_line, fill
 from kfp_resources.plan.ir.values import STRING, Inputs, artifacts, parameters, typed_text
 from kfp_resources.plan.local import LocalRunner, command_of, read_output
-from kfp_resources.plan.settings import Json
 from kfp_resources.plan.tasks import NotRunnable
-from kfp_resources.plan.values import is_unknown
-from kfp_resources.programs.sizing_step import as_text
+from kfp_resources.plan.values import Json, is_unknown
+from kfp_resources.pod.sizing_step import as_text
 
 _PLACEHOLDER = re.compile(r"\{\{\$\.[^{}]*\}\}")
 _ONLY_KFP = re.compile(r"'(kfp==|--no-deps|typing-extensions)[^']*'")

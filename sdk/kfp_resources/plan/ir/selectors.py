@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from kfp_resources import cel
+from kfp_resources.engines import cel
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.plan.ir.origins import worked_out
 from kfp_resources.plan.ir.values import STRING, TypedValue, plain
 from kfp_resources.plan.values import is_unknown, missing_field
-from kfp_resources.programs.sizing_step import REFUSED, TaskFormulas, as_text
+from kfp_resources.pod.sizing_step import REFUSED, TaskFormulas, as_text
 
 _FIELD = re.compile(r'parseJson\(string_value\)\["(.*)"\]')
 _made_from = lru_cache(maxsize=256)(TaskFormulas.of_selector)  # A loop asks for each item.

@@ -8,9 +8,8 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.plan.ir.origins import worked_out
 from kfp_resources.plan.ir.values import Inputs, TypedValue, parameters
 from kfp_resources.plan.model import Problem
-from kfp_resources.plan.settings import Json
-from kfp_resources.plan.values import Value
-from kfp_resources.programs.sizing_step import FORMULAS_INPUT, TaskFormulas
+from kfp_resources.plan.values import Json, Value
+from kfp_resources.pod.sizing_step import FORMULAS_INPUT, TaskFormulas
 
 # How the compiler's first release exposed sizes: each output's resource and divisor.
 _BARE_NUMBERS = {"cores": ("cpu", "1"), "millicores": ("cpu", "1m"), "bytes": ("memory", "1")}

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.plan.settings import Json, dig
-from kfp_resources.plan.values import Kind, Scope, Value, is_unknown
-from kfp_resources.programs.sizing_step import as_text
+from kfp_resources.plan.values import Json, Kind, Scope, Value, dig, is_unknown
+from kfp_resources.pod.sizing_step import as_text
 
 PARAMETER = re.compile(r"\{\{\$\.inputs\.parameters\['(.+?)'\]\}\}")
 STRING = "STRING"

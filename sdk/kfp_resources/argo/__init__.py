@@ -1,1 +1,0 @@
-"""Sizes as the text that Argo evaluates. Plain data in, text out; nothing here imports kfp."""

@@ -1,0 +1,121 @@
+"""All that a compile does after KFP's compiler, as passes over the package."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kfp_resources.errors import blame
+from kfp_resources.package.identity import identities
+from kfp_resources.package.model import Package
+from kfp_resources.pod import recorder
+from kfp_resources.pod.packing import DEFAULT_IMAGE
+from kfp_resources.sizes.options import Options
+
+
+def repair(package: Package, options: Options) -> None:
+    """Mends what would fail on the backend, whether or not the pipeline has sizes.
+
+    Before: a step in a loop reads ``pipelinechannel--n``, which the loop does not take.
+    After:  the loop takes ``n`` and hands it down.
+    """
+    package.repair()
+
+
+def identify(package: Package, options: Options) -> None:
+    """Names each step as histories and sizes files do.
+
+    Before: the steps ``load``, ``fit`` and ``fit-2``
+    After:  the identities ``load``, ``fit-small`` and ``fit-6c9511``
+    """
+    if not options.sizes and not options.record:
+        return
+    for calls in package.pipelines():
+        found = identities(calls)
+        for call in calls:
+            for container in call.containers:
+                suffix = f"/{container.role}" if container.role else ""
+                names = [name + suffix for name in found[call.name]]
+                container.identity, *container.former_identities = names
+
+
+def apply_learnt_sizes(package: Package, options: Options) -> None:
+    """Gives each step the size that was learnt for its identity.
+
+    Before: ``{requests: {memory: 64Gi}, limits: {memory: 64Gi}}``
+    After:  ``{requests: {memory: 3Gi}, limits: {memory: 64Gi}}``
+    """
+    if not (sizes := options.sizes):
+        return
+    used = set()
+    for container in package.containers():
+        names = (container.identity, *container.former_identities)
+        if name := next((name for name in names if name in sizes.steps), None):
+            used.add(name)
+            with blame(step=container.step):
+                image = container.spec.get("image")
+                container.given = sizes.apply(container.given, name, image, container.can_grow)
+    sizes.warn_of_unused(used)
+
+
+def apply_policy(package: Package, options: Options) -> None:
+    """Gives each container the site's defaults, its ceiling and the nodes of its GPU type.
+
+    Before: ``{limits: {memory: 900Gi}, gpu_type: l4}``
+    After:  ``{limits: {memory: 512Gi, cpu: 250m}, node_selector: {example.com/card: l4}, ...}``
+    """
+    policy = options.policy
+    for container in package.containers():
+        with blame(step=container.step, role=container.role):
+            container.given = policy.apply(container.given)
+        if policy.helper_image and container.is_helper and container.spec["image"] == DEFAULT_IMAGE:
+            container.spec["image"] = policy.helper_image
+            container.given = replace(container.given, helper_image=policy.helper_image)
+
+
+def record(package: Package, options: Options) -> None:
+    """Has each step print what it used.
+
+    Before: ``command: [python3, train.py]``
+    After:  ``command: [sh, -c, SCRIPT, kfp-resources-usage, step=train, python3, train.py]``
+    """
+    if not options.record:
+        return
+    for container in package.containers():
+        if not container.identity or container.given.record is False:
+            continue
+        name = container.identity if container.role else container.step
+        variables = [each["name"] for each in container.spec.get("env") or ()]
+        if recorder.can_record(name, container.command(), variables):
+            with blame(step=container.step, field="scales_with"):
+                container.record()
+
+
+def check(package: Package, options: Options) -> None:
+    """Refuses what would fail in every run that used the defaults.
+
+    Before: ``{limits: {memory: size}}``, where the parameter ``size`` defaults to ``512m``
+    After:  step 'train', memory limit: '512m' means thousandths of a byte (from size)
+    """
+    package.check(options)
+
+
+def lower(package: Package, options: Options) -> None:
+    """Turns each mark into what the engine evaluates. The mark stays, for `plan` and the passes.
+
+    Before: ``{limits: {memory: n * 2Gi}}``
+    After:  a guard and a pod patch on Argo, and a selector in CEL or a sizing step on KFP 2
+    """
+    package.lower(options)
+
+
+PASSES = (repair, identify, apply_learnt_sizes, apply_policy, record, check, lower)
+
+
+def transform(package: Package, options: Options) -> None:
+    """Runs the passes, from the author's marks. So doing it twice is doing it once."""
+    for container in package.containers():
+        if container.given.helper_image == container.spec.get("image", ""):
+            container.spec["image"] = DEFAULT_IMAGE
+        container.given = container.asked
+    for each in PASSES:
+        each(package, options)

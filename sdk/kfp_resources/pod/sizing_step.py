@@ -1,0 +1,289 @@
+"""KFP 2's sizing step: it turns values of any type into the strings that the driver needs.
+
+It runs in a pod, so it uses the standard library and `sizing` alone. `plan` calls it too.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.grammar import BYTES, MEBIBYTE, WHOLE
+from kfp_resources.sizes.kubernetes import (
+    DEFAULT_GPU,
+    GPU_VENDORS,
+    Field,
+    gpu_resource,
+    is_label_value,
+    pair_error,
+    parse_quantity,
+    resource_field,
+    under_ceiling,
+)
+from kfp_resources.sizes.mark import nodes_with
+from kfp_resources.sizes.size import ExactNumber, InputKind, Size, TextFormula, argument
+from kfp_resources.sizes.text import Ref
+
+FORMULAS_INPUT = "order"  # The input that holds the `TaskFormulas`. Released packages fix the name.
+SIZING_STEP_PREFIX = "sizes-for-"
+NOTES_VARIABLE = "KFP_RESOURCES_NOTES"  # Tells the plan where a size came from, by key.
+NO_SIZE = "0"  # The driver cannot leave a size out, but Kubernetes reads this as none.
+REFUSED = "refused: "  # Starts each output of a deferred step that has met a bad value.
+COMMENT = "// "  # Starts the first line of a selector, which holds the `TaskFormulas`.
+
+# The keys of a task's formulas. Any other key is an argument of the task.
+CPU_AND_MEMORY = {
+    f"{resource}_{side}": (f"{side}s", resource)
+    for resource in ("cpu", "memory")
+    for side in ("request", "limit")
+}
+COUNT = "accelerator_count"
+TYPE = "accelerator_type"  # As KFP's setter takes it: any name, such as Vertex AI's.
+VENDOR = "gpu_vendor"  # In place of the type: nvidia, amd or a full resource name.
+CLAIM = "claim_size"
+GPU_TYPE = "gpu_type"
+LABEL = "node selector "  # With a label's key after it.
+LABELS = "node_selector_json"  # A whole dict, to which the labels are added.
+ARGUMENT = "argument_"  # With an input's name after it.
+QUANTITIES = (*CPU_AND_MEMORY, COUNT, CLAIM)
+# The two outputs that are made of several formulas.
+NODE_SELECTOR = "node_selector"
+TOLERATIONS = "tolerations"
+
+CLAIM_FIELD = Field("claim size", BYTES, least_computed=MEBIBYTE)
+LABEL_REMEDY = "Use up to 63 letters, digits and -_. that start and end with a letter or digit"
+
+_ANY_DEVICE = Field("gpu limit", WHOLE, 0)
+LIMIT_OF = {"cpu_request": "cpu_limit", "memory_request": "memory_limit"}
+_TEXT_LABELS = {TYPE: "accelerator type", VENDOR: "gpu vendor"}
+
+Values = Mapping[str, str | None]  # Each value's text. An unset parameter is None, or absent.
+
+
+@dataclass(frozen=True)
+class TaskFormulas:
+    """Everything that the run works out for one task, in a sizing step or in selectors.
+
+    An output is a key, a variable, `NODE_SELECTOR` or `TOLERATIONS`.
+
+    Attributes:
+        variables: For each variable that `expose` sets, the key of its size and the divisor.
+        ceilings: The policy's ceiling, by key.
+        kinds: For each argument that was given as a formula, the kind of its input.
+        gpu_types: The node selector and tolerations of each type that `GPU_TYPE` may name. With
+            none, it is a value of NVIDIA's label.
+        defaults: The policy's size, by resource, for a parameter that is not set.
+        deferred: Whether the step runs even if the task is skipped, and so leaves failing to it.
+    """
+
+    step: str
+    formulas: Mapping[str, Formula]
+    variables: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    ceilings: Mapping[str, int] = field(default_factory=dict)
+    kinds: Mapping[str, InputKind] = field(default_factory=dict)
+    gpu_types: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    deferred: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> TaskFormulas:
+        data = json.loads(text)
+        formulas = {key: Formula.from_data(each) for key, each in data.pop("sizes").items()}
+        return cls(formulas=formulas, **data)
+
+    @classmethod
+    def of_selector(cls, selector: str) -> tuple[TaskFormulas, str] | None:
+        """What a selector of ours was made from, and its output. None for any other selector."""
+        output, _, formulas = selector.partition("\n")[0].removeprefix(COMMENT).partition(" ")
+        is_ours = selector.startswith(COMMENT) and formulas.startswith('{"step"')
+        return (cls.parse(formulas), output) if is_ours else None
+
+    def dump(self, name_of: Callable[[Ref], str] = lambda ref: ref.name) -> str:
+        """The reverse of `parse`. `name_of` gives the step's input for each run-time value."""
+        sizes = {key: formula.to_data(name_of) for key, formula in self.formulas.items()}
+        rest = {name: value for name, value in vars(self).items() if value and name != "formulas"}
+        return json.dumps({"step": self.step, "sizes": sizes, **rest})
+
+    def only(self, keys: Collection[str]) -> TaskFormulas:
+        """Some of the keys and variables."""
+
+        def kept(table: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in table.items() if key in keys}
+
+        tables = kept(self.formulas), kept(self.variables), kept(self.ceilings), kept(self.kinds)
+        return TaskFormulas(self.step, *tables, self.gpu_types if GPU_TYPE in keys else {})
+
+    def meaning(self, key: str) -> Size | ExactNumber | TextFormula:
+        """A formula in its place."""
+        formula, label = self.formulas[key], _TEXT_LABELS.get(key, key.removeprefix(ARGUMENT))
+        if key in self.kinds:
+            return argument(formula, self.kinds[key], label)
+        return self.size(key) or TextFormula(formula, label)
+
+    def size(self, key: str) -> Size | None:
+        """A formula in its field, or None if it is none of the `QUANTITIES`."""
+        if key in CPU_AND_MEMORY:
+            section, resource = CPU_AND_MEMORY[key]
+            place = resource_field(resource, section)
+        elif key == COUNT:
+            device = self.formulas.get(TYPE)
+            resource = "" if device is None or any(device.refs()) else str(device.text)
+            place = resource_field(resource, "limits") if is_resource(resource) else _ANY_DEVICE
+        elif key == CLAIM:
+            resource, place = "storage", CLAIM_FIELD
+        else:
+            return None
+        return Size(self.formulas[key], under_ceiling(place, resource, self.ceilings.get(key)))
+
+    def is_f_string(self, key: str) -> bool:
+        """Whether a key is an argument that was no formula, and is only to be filled in."""
+        return key.startswith(ARGUMENT) and key not in self.kinds
+
+    def sources(self, output: str) -> list[str]:
+        """The keys of the formulas that an output is made of."""
+        if output == NODE_SELECTOR:
+            return [k for k in self.formulas if k in (GPU_TYPE, LABELS) or k.startswith(LABEL)]
+        if output in self.variables:
+            return [self.variables[output][0]]
+        return [GPU_TYPE if output == TOLERATIONS else output]
+
+    def parts(self, output: str) -> list[str]:
+        """Likewise, and the limit that an unset request falls back on."""
+        keys = self.sources(output)
+        return [k for k in (*keys, *(LIMIT_OF.get(k, "") for k in keys)) if k in self.formulas]
+
+    def value(self, output: str, values: Values) -> Any:
+        """An output in the type that its input takes."""
+        is_number = self.kinds.get(output, "string") != "string"
+        text = self.resolve(output, values)
+        return json.loads(text) if is_number or output in (NODE_SELECTOR, TOLERATIONS) else text
+
+    def resolve(self, output: str, values: Values) -> str:
+        """The text of one output. A variable's is the argument of `env` that sets it."""
+        if output in self.variables:
+            number = self.number(output, values)
+            return f"{output}={number}" if number else "env"  # A second `env` changes nothing.
+        if output == NODE_SELECTOR:
+            return json.dumps(self._node_selector(values))
+        if output == TOLERATIONS:
+            return json.dumps(nodes_with(self.resolve(GPU_TYPE, values), self.gpu_types)[1])
+        formula, meaning = self.formulas[output], self.meaning(output)
+        unset = [ref.name for ref in formula.refs() if values.get(ref.name) is None]
+        if unset and formula.operator == VALUE and output != CLAIM and output not in self.kinds:
+            return self._if_unset(output, values)
+        given = {ref.name: values.get(ref.name) or "" for ref in formula.refs()}
+        try:
+            text = formula.text.fill(given) if self.is_f_string(output) else meaning.resolve(given)
+        except ResourceError as error:
+            if unset:
+                error.problem = f"the formula needs {unset[0]}, which is not set"
+                error.remedy = "Set it"
+            raise
+        if isinstance(meaning, Size):
+            return with_unit(text, meaning.field)
+        return self._checked(output, text)
+
+    def number(self, variable: str, values: Values) -> int:
+        """What a variable holds; 0 if the step has no such size."""
+        key, divisor = self.variables[variable]
+        amount = parse_quantity(self.resolve(key, values)) or 0
+        return math.ceil(amount / (parse_quantity(divisor) or 1))
+
+    def errors(self, sizes: Mapping[str, str]) -> Iterator[ResourceError]:
+        """What is wrong between the given sizes, each of which is fine alone."""
+        for key, limit_key in LIMIT_OF.items():
+            request, limit, resource = sizes.get(key), sizes.get(limit_key), CPU_AND_MEMORY[key][1]
+            if request and limit and (error := pair_error(resource, request, limit)):
+                if limit == NO_SIZE:
+                    error.problem = f"it is {request}, and KFP 2 writes the unset limit as 0"
+                    error.remedy = "Give the limit a value, or leave both unset"
+                error.field = f"{resource} request"
+                yield error
+        if sizes.get(TYPE) == "" and sizes.get(COUNT, NO_SIZE) != NO_SIZE:
+            yield empty_type(f"the count of {sizes[COUNT]}")
+
+    def _if_unset(self, key: str, values: Values) -> str:
+        if key not in QUANTITIES:
+            return DEFAULT_GPU if key in (TYPE, VENDOR) else ""
+        _, *limit = self.parts(key)  # With no request, Kubernetes takes the limit for it.
+        default = self.defaults.get(key.partition("_")[0], NO_SIZE)
+        return self.resolve(limit[0], values) if limit else default
+
+    def _checked(self, key: str, text: str) -> str:
+        """Checks a text for its place, and respells a vendor."""
+        if key == VENDOR or (key == TYPE and text.lower() in GPU_VENDORS):
+            return gpu_resource(text)
+        if key == GPU_TYPE and self.gpu_types:
+            nodes_with(text, self.gpu_types)
+        elif (key == GPU_TYPE or key.startswith(LABEL)) and not is_label_value(text):
+            raise ResourceError(f"{quote(text)} cannot be a label's value", LABEL_REMEDY, field=key)
+        return text
+
+    def _node_selector(self, values: Values) -> dict[str, str]:
+        texts = {key: self.resolve(key, values) for key in self.sources(NODE_SELECTOR)}
+        selector = json.loads(texts.pop(LABELS, "") or "{}")
+        name = texts.pop(GPU_TYPE, "")
+        selector |= {key.removeprefix(LABEL): text for key, text in texts.items()}
+        return {**selector, **nodes_with(name, self.gpu_types).node_selector}
+
+
+def empty_type(count: str, step: str | None = None) -> ResourceError:
+    problem = f"it is empty, so the driver would drop {count}"
+    remedy = f"Name one, such as {DEFAULT_GPU}, or make the count 0"
+    return ResourceError(problem, remedy, step=step, field="accelerator type")
+
+
+def with_unit(size: str, field: Field) -> str:
+    """Respells a few bare bytes, which the grammar would take for a forgotten unit."""
+    is_bytes = field.grammar is BYTES and not field.in_digits
+    is_bare = is_bytes and size.isdigit() and 0 < int(size) < MEBIBYTE
+    return f"{int(size) / 1000:.7g}k" if is_bare else size
+
+
+def is_resource(name: str) -> bool:
+    """Whether an accelerator type is a name of Kubernetes', and not one such as Vertex AI's."""
+    return "/" in name or name.startswith("hugepages-")
+
+
+def as_text(value: object) -> str:
+    """A parameter's value as KFP writes it. Every number reaches us as a double."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def main() -> int:
+    """Reads KFP's executor input, and writes its executor output."""
+    call = json.loads(sys.argv[-1])
+    given, wanted = call["inputs"]["parameterValues"], call["outputs"]["parameters"]
+    task = TaskFormulas.parse(given[FORMULAS_INPUT])
+    values = {name: as_text(value) for name, value in given.items() if value is not None}
+    try:
+        with blame(step=task.step):
+            sizes = {key: task.resolve(key, values) for key in task.formulas}
+            for error in task.errors(sizes):
+                raise error
+            outputs = {key: task.value(key, values) for key in wanted}
+    except ResourceError as error:
+        print(error, file=sys.stderr)
+        with suppress(OSError), Path("/dev/termination-log").open("r+") as file:
+            file.write(str(error))  # Argo shows this as the step's message.
+        if not task.deferred:
+            return 1
+        # The driver cannot parse this as a size, so the task gets no pod.
+        blanks: dict[str, object] = {NODE_SELECTOR: {}, TOLERATIONS: []}
+        blanks |= {key: 0 for key, kind in task.kinds.items() if kind != "string"}
+        outputs = {key: blanks.get(key, REFUSED + str(error)) for key in wanted}
+    print(json.dumps(outputs, sort_keys=True))
+    path = Path(call["outputs"]["outputFile"])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"parameterValues": outputs}))
+    return 0

@@ -1,0 +1,363 @@
+"""Formulas as users write them. `terms` gives them a meaning once their field is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from operator import eq, ge, gt, le, lt, ne
+from typing import Any, NoReturn
+
+from kfp_resources.errors import ResourceError
+from kfp_resources.sizes import grammar
+from kfp_resources.sizes.text import Ref, RunTimeValue, Text, TextValue, comparison_parts
+
+MAX_DEPTH = 200
+MAX_PARTS = 1000
+
+VALUE = "value"
+CLAMP = "clamp"
+ROUND_UP = "round_up"
+WHEN = "when"  # Its arguments are the condition and the two branches.
+LOOKUP = "lookup"  # Its arguments are the key, the default, and then each key and value in turn.
+SAME_TEXT = "is"
+FLAG = "flag"  # A value that is true or false by itself.
+COMPARISONS: dict[str, Callable[[Any, Any], bool]]
+COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
+CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, "&", "|", "~")
+
+_PRECEDENCE = {**dict.fromkeys((*COMPARISONS, SAME_TEXT), -2), "|": -1, "&": 0}
+_PRECEDENCE |= {"+": 1, "-": 1, "*": 2, "/": 2}
+
+
+class Formula:
+    """Arithmetic and choices over literals and run-time values.
+
+    Start one with `quantity`, `when` or `lookup`. Comparing two gives a condition for `when`, and
+    ``&``, ``|`` and ``~`` join conditions.
+    """
+
+    __slots__ = ("_depth", "_parts", "arguments", "operator", "text", "unit")
+
+    def __init__(
+        self,
+        operator: str,
+        arguments: tuple[Formula | None, ...] = (),
+        text: Text | None = None,
+        unit: str = "",
+    ) -> None:
+        self.operator = operator
+        self.arguments = arguments  # None stands for a bound or a default that was not given.
+        self.text = text or Text(())
+        self.unit = unit
+        self._depth: int = 1 + max((argument._depth for argument in self.given), default=0)
+        self._parts: int = 1 + sum(argument._parts for argument in self.given)
+        if self._depth > MAX_DEPTH or self._parts > MAX_PARTS:
+            raise ResourceError(
+                f"the formula is too large: the limits are a depth of {MAX_DEPTH}"
+                f" and {MAX_PARTS} parts",
+                "Work the size out in a step of its own",
+            )
+
+    def clamp(self, low: SizeValue | None = None, high: SizeValue | None = None) -> Formula:
+        """Keeps the result between two bounds. Either may be left out."""
+        bounds = [None if bound is None else operand(bound) for bound in (low, high)]
+        return Formula(CLAMP, (self, *bounds))
+
+    def round_up(self, step: SizeValue) -> Formula:
+        """Raises the result to the next multiple of `step`."""
+        return _apply(ROUND_UP, self, step)
+
+    def __add__(self, other: SizeValue) -> Formula:
+        return _apply("+", self, other)
+
+    def __radd__(self, other: SizeValue) -> Formula:
+        return _apply("+", other, self)
+
+    def __sub__(self, other: SizeValue) -> Formula:
+        return _apply("-", self, other)
+
+    def __rsub__(self, other: SizeValue) -> Formula:
+        return _apply("-", other, self)
+
+    def __mul__(self, other: SizeValue) -> Formula:
+        return _apply("*", self, other)
+
+    def __rmul__(self, other: SizeValue) -> Formula:
+        return _apply("*", other, self)
+
+    def __truediv__(self, other: SizeValue) -> Formula:
+        return _apply("/", self, other)
+
+    def __rtruediv__(self, other: SizeValue) -> Formula:
+        return _apply("/", other, self)
+
+    def __neg__(self) -> Formula:
+        return _apply("-", 0, self)
+
+    def __lt__(self, other: SizeValue) -> Formula:
+        return _apply("<", self, other)
+
+    def __le__(self, other: SizeValue) -> Formula:
+        return _apply("<=", self, other)
+
+    def __gt__(self, other: SizeValue) -> Formula:
+        return _apply(">", self, other)
+
+    def __ge__(self, other: SizeValue) -> Formula:
+        return _apply(">=", self, other)
+
+    def __eq__(self, other: object) -> Formula:  # type: ignore[override]
+        return _apply("==", self, other)
+
+    def __ne__(self, other: object) -> Formula:  # type: ignore[override]
+        return _apply("!=", self, other)
+
+    __hash__ = object.__hash__
+
+    def __and__(self, other: ConditionValue) -> Formula:
+        return Formula("&", (condition(self), condition(other)))
+
+    def __rand__(self, other: ConditionValue) -> Formula:
+        return condition(other) & self
+
+    def __or__(self, other: ConditionValue) -> Formula:
+        return Formula("|", (condition(self), condition(other)))
+
+    def __ror__(self, other: ConditionValue) -> Formula:
+        return condition(other) | self
+
+    def __invert__(self) -> Formula:
+        return Formula("~", (condition(self),))
+
+    def _refuse_decision(self, other: object = None) -> NoReturn:
+        raise ResourceError(
+            f"the formula {self!s} has no value until the run, so an `if`, `and`, `or`, max() or"
+            " a Condition cannot use it",
+            "Choose with when(condition, a, b), join conditions with & and |, bound a size with"
+            " .clamp(low, high), or branch on a step's output",
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = _refuse_decision
+    # What dsl.Condition and dsl.If use of a condition.
+    operand1 = left_operand = negate = property(_refuse_decision, _refuse_decision)
+
+    def _refuse_operator(self, other: object = None) -> NoReturn:
+        raise ResourceError(
+            f"the formula {self!s} is used with an operator that formulas do not have",
+            "Use + - * /, .clamp(low, high) and .round_up(step)",
+        )
+
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = _refuse_operator
+    __round__ = __ceil__ = __floor__ = __trunc__ = __abs__ = _refuse_operator
+
+    def __format__(self, spec: str) -> str:
+        # Its own messages call str(); an f-string would pass this text off as a value.
+        raise ResourceError(
+            f"the formula {self!s} cannot go into an f-string",
+            "Give it a unit by multiplying, as in formula * '1Gi', or pass it as an argument",
+        )
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+    def describe(self, show: Callable[[Text], str] = str) -> str:
+        """The formula as it would be written, with each value as `show` gives it."""
+        if self.operator == VALUE:
+            return f"quantity({show(self.text)}, {self.unit!r})" if self.unit else show(self.text)
+        if self.operator == WHEN:
+            return f"when({', '.join(each.describe(show) for each in self.given)})"
+        if self.operator == LOOKUP:
+            rows = ", ".join(f"{key}: {each.describe(show)}" for key, each in self.table.items())
+            key, default = self.given[0], self.arguments[1]
+            rest = "" if default is None else f", default={default.describe(show)}"
+            return f"lookup({key.describe(show)}, {{{rows}}}{rest})"
+        precedence = _PRECEDENCE.get(self.operator, 3)
+        shown = []
+        for i, argument in enumerate(self.arguments):
+            text = "None" if argument is None else argument.describe(show)
+            inner = 3 if argument is None else _PRECEDENCE.get(argument.operator, 3)
+            binds_looser = inner < precedence if i == 0 else inner <= precedence < 3
+            shown.append(f"({text})" if binds_looser else text)
+        if self.operator in _PRECEDENCE:
+            return f" {self.operator.replace(SAME_TEXT, '==')} ".join(shown)
+        if self.operator in (FLAG, "~"):
+            return self.operator.replace(FLAG, "") + shown[0]
+        return f"{shown[0]}.{self.operator}({', '.join(shown[1:])})"
+
+    @property
+    def given(self) -> list[Formula]:
+        """Its arguments, less those that were left out."""
+        return [argument for argument in self.arguments if argument is not None]
+
+    @property
+    def table(self) -> dict[str, Formula]:
+        """The rows of a lookup."""
+        cells = [cell for cell in self.arguments[2:] if cell is not None]
+        return {str(key.text): value for key, value in zip(cells[::2], cells[1::2], strict=True)}
+
+    @property
+    def branches(self) -> list[Formula]:
+        """What a `when` or a `lookup` chooses from. Any other formula has none."""
+        if self.operator == LOOKUP:
+            return [each for each in self.arguments[1::2] if each is not None]
+        return self.given[1:] if self.operator == WHEN else []
+
+    def refs(self) -> Iterator[Ref]:
+        """Every run-time value in it, repeats included."""
+        yield from self.text.refs
+        for argument in self.given:
+            yield from argument.refs()
+
+    def with_refs(self, change: Callable[[Ref], Ref]) -> Formula:
+        """The same formula over other run-time values."""
+        parts = tuple(part if isinstance(part, str) else change(part) for part in self.text.parts)
+        arguments = (None if each is None else each.with_refs(change) for each in self.arguments)
+        return Formula(self.operator, tuple(arguments), Text(parts), self.unit)
+
+    def to_data(self, name_of: Callable[[Ref], str]) -> list[Any]:
+        """Nested lists for JSON: ``["value", text, unit]`` or ``[operator, *arguments]``."""
+        if self.operator == VALUE:
+            return [VALUE, self.text.to_data(name_of), self.unit]
+        arguments = (None if each is None else each.to_data(name_of) for each in self.arguments)
+        return [self.operator, *arguments]
+
+    @classmethod
+    def from_data(cls, data: list[Any]) -> Formula:
+        """The reverse of `to_data`."""
+        operator, *rest = data
+        if operator == VALUE:
+            return cls(VALUE, text=Text.from_data(rest[0]), unit=rest[1])
+        return cls(operator, tuple(each and cls.from_data(each) for each in rest))
+
+
+class DictField(Formula):
+    """A field of a run-time dict, as in ``config["gpus"]``. It compares as a parameter does."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> DictField:
+        return dict_field(self.text, key)
+
+    def __eq__(self, other: object) -> Formula:  # type: ignore[override]
+        return _compare("==", self, other)
+
+    def __ne__(self, other: object) -> Formula:  # type: ignore[override]
+        return _compare("!=", self, other)
+
+    __hash__ = object.__hash__
+
+
+SizeValue = float | TextValue | Formula
+"""Whatever can be a size: a literal, a run-time value, an f-string over them or a formula."""
+ConditionValue = Formula | RunTimeValue | bool
+"""A comparison, or a value that is true or false. mypy takes KFP's ``param > 3`` for a bool."""
+
+
+def quantity(value: object, unit: str | None = None) -> Formula:
+    """Makes a formula of any value. `kfp_resources.quantity` is the one for pipelines.
+
+    >>> (quantity("2Gi") * 3 + "1Gi").clamp(high="64Gi")
+    (2Gi * 3 + 1Gi).clamp(None, 64Gi)
+    """
+    if isinstance(value, DictField):
+        value = value.text
+    elif comparison_parts(value):
+        value = condition(value)
+    if not isinstance(value, Formula):
+        return Formula(VALUE, text=Text.of(value), unit="" if unit is None else str(unit))
+    if unit is not None:
+        raise ResourceError(
+            f"unit={unit!r} applies to a single value, not to the formula {value!s}",
+            f"Multiply it by '1{unit}' instead",
+        )
+    return value
+
+
+def dict_field(value: object, key: object) -> DictField:
+    """The field `key` of a run-time dict."""
+    [ref] = Text.of(value).refs
+    if not isinstance(key, str):
+        problem = f"{ref} has no items until the run, so Python cannot index or go over it"
+        raise ResourceError(problem, "Name a field of a dict, or go over a list with a ParallelFor")
+    return DictField(VALUE, text=Text((replace(ref, path=(*ref.path, key)),)))
+
+
+def condition(value: object) -> Formula:
+    """Makes a condition of a comparison, ours or KFP's, or of a value that is true or false."""
+    if parts := comparison_parts(value):
+        return _compare(*parts)
+    formula = quantity(value)
+    if formula.operator in CONDITIONS:
+        return formula
+    if not isinstance(value, bool) and not formula.text.refs:
+        raise ResourceError(
+            f"{formula!s} is not a condition",
+            "Compare two values, as in quantity(n) > 30 or model == '70b', and put each"
+            " comparison in brackets beside & and |",
+        )
+    return Formula(FLAG, (formula,))
+
+
+def operand(value: object) -> Formula:
+    """No quantity is negative, but a number in a formula may be."""
+    if isinstance(value, int | float) and value < 0:
+        return _apply("-", 0, -value)
+    return quantity(value)
+
+
+def _compare(operator: str, left: object, right: object) -> Formula:
+    """A bare run-time value equals text as text: ``model == "8b"`` is not about eight bytes."""
+    sides = quantity(left), quantity(right)
+    if operator not in ("==", "!=") or any(type(x) in (int, float, Formula) for x in (left, right)):
+        return _apply(operator, left, right)
+    if isinstance(right, bool):
+        return condition(left) if right == (operator == "==") else ~condition(left)
+    return Formula(SAME_TEXT, sides) if operator == "==" else ~Formula(SAME_TEXT, sides)
+
+
+def _apply(operator: str, left: object, right: object) -> Formula:
+    return Formula(operator, (operand(left), operand(right)))
+
+
+def outcomes(formula: Formula) -> list[Formula]:
+    """The branches at the ends of nested choices. Any other formula is its own one outcome."""
+    return [each for branch in formula.branches for each in outcomes(branch)] or [formula]
+
+
+def map_outcomes(formula: Formula, change: Callable[[Formula], Formula]) -> Formula:
+    """The same choices, with each outcome changed."""
+    if not formula.branches:
+        return change(formula)
+    arguments = list(formula.arguments)
+    for i in range(1, len(arguments), 2 if formula.operator == LOOKUP else 1):
+        if (branch := arguments[i]) is not None:
+            arguments[i] = map_outcomes(branch, change)
+    return Formula(formula.operator, tuple(arguments))
+
+
+def is_plain(formula: Formula) -> bool:
+    """Whether it only picks values as they are, with no arithmetic and no ``unit=``."""
+    return all(each.operator == VALUE and not each.unit for each in outcomes(formula))
+
+
+def is_text(formula: Formula) -> bool:
+    """Whether it may come to a literal that is no quantity, such as ``h100``."""
+    literals = (x.text for x in outcomes(formula) if x.operator == VALUE and not x.text.refs)
+    return not all(grammar.ANY.accepts(str(text)) for text in literals)
+
+
+def require_text(formula: Formula) -> Formula:
+    """Refuses arithmetic where text goes."""
+    if not is_plain(formula):
+        remedy = "Write text, pass a run-time value, or choose with when() or lookup()"
+        raise ResourceError(f"the formula {formula!s} is not text", remedy)
+    return formula
+
+
+def same_text(left: Formula, right: Formula) -> Formula:
+    """The condition that two formulas give the same text. A choice is scored 1 where it does."""
+    if not require_text(left).branches and not require_text(right).branches:
+        return Formula(SAME_TEXT, (left, right))
+    choice, other = (left, right) if left.branches else (right, left)
+    one, zero = quantity(1), quantity(0)
+    return one == map_outcomes(choice, lambda x: Formula(WHEN, (same_text(x, other), one, zero)))

@@ -1,0 +1,145 @@
+"""A site's policy: default sizes, a ceiling, kinds of GPU and prices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any
+
+from kfp_resources.errors import ResourceError
+from kfp_resources.sizes.formula import SizeValue, outcomes, quantity
+from kfp_resources.sizes.grammar import BYTES
+from kfp_resources.sizes.kubernetes import parse_quantity, resource_field
+from kfp_resources.sizes.mark import (
+    PRODUCT_LABEL,
+    Mark,
+    Place,
+    Placement,
+    ResourceName,
+    nodes_with,
+    refuse_clash,
+)
+from kfp_resources.sizes.size import Size, TextFormula
+
+_SECTIONS = ("requests", "limits")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a platform team sets for every container. `files.policy` reads one.
+
+    Attributes:
+        defaults: The request and limit of a container that sets neither, by resource.
+        ceiling: The most that a container gets, in bytes, millicores or pieces.
+        helper_image: The image for sizing steps, `size_of` and job launchers.
+        gpu_types: Where each named kind of GPU is.
+        prices: An hour of a core, of a Gi or of a device.
+        record: Whether to record every pipeline, unless a compile says otherwise.
+
+    >>> policy = Policy(defaults={"cpu": "250m"}, ceiling={"memory": 2**30})
+    >>> policy.apply(Mark.of(memory="9000Ti")).limits
+    {'memory': '1Gi', 'cpu': '250m'}
+    """
+
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    ceiling: Mapping[str, int] = field(default_factory=dict)
+    helper_image: str | None = None
+    gpu_types: Mapping[str, Placement] = field(default_factory=dict)
+    prices: Mapping[str, float] = field(default_factory=dict)
+    record: bool = False
+
+    def apply(self, resources: Mark) -> Mark:
+        """What a container gets of what it asks for."""
+        if self.defaults:
+            resources = self._with_defaults(resources)
+        if self.ceiling:
+            resources = self._under_ceiling(resources)
+        return resources if resources.gpu_type is None else self._placed(resources)
+
+    def for_helper(self, resources: Mark) -> Mark:
+        """Likewise for a step of our own, whose small sizes give way to the defaults."""
+        requests, limits = (
+            {name: size for name, size in section.items() if name not in self.defaults}
+            for section in (resources.requests, resources.limits)
+        )
+        return self.apply(replace(resources, requests=requests, limits=limits))
+
+    def breaches(self, pod_spec: Mapping[str, Any]) -> Iterator[ResourceError]:
+        """Each size in a PodSpec that is above the ceiling."""
+        for name, asked in _containers(pod_spec):
+            for resource, most in self.ceiling.items():
+                for section in _SECTIONS:
+                    size = (asked.get(section) or {}).get(resource)
+                    place = resource_field(resource, section, name)
+                    if (parse_quantity(size) or 0) * place.steps_per_unit > most:
+                        problem = f"{size} is above the policy's ceiling of {place.format(most)}"
+                        remedy = "Lower it, or compile with this policy"
+                        yield ResourceError(problem, remedy, field=place.label)
+
+    def missing_defaults(self, pod_spec: Mapping[str, Any]) -> Iterator[ResourceError]:
+        """Each default that a container of a PodSpec should have been given."""
+        for name, asked in _containers(pod_spec):
+            for resource, size in self.defaults.items():
+                if not any(resource in (asked.get(section) or {}) for section in _SECTIONS):
+                    problem = f"it is not set, where the policy's default is {size}"
+                    label = resource_field(resource, "requests", name).label
+                    yield ResourceError(problem, "Compile with this policy", field=label)
+
+    def hourly_cost(self, totals: Mapping[str, Fraction | float]) -> float | None:
+        """What an hour of some cores, bytes and devices costs; None if there are no prices."""
+        if not self.prices:
+            return None
+        units = {
+            r: 2**30 if resource_field(r, "limits").grammar is BYTES else 1 for r in self.prices
+        }
+        return sum(price * float(totals.get(r, 0)) / units[r] for r, price in self.prices.items())
+
+    def _with_defaults(self, resources: Mark) -> Mark:
+        asked = {*resources.requests, *resources.limits}
+        added: dict[ResourceName, SizeValue] = {
+            name: size for name, size in self.defaults.items() if name not in asked
+        }
+        notes = {Place(section, name): "policy default" for name in added for section in _SECTIONS}
+        return resources.updated(Mark(added, added, notes=notes))
+
+    def _under_ceiling(self, resources: Mark) -> Mark:
+        resources = replace(resources, ceiling=self.ceiling)
+        for place, value in list(resources.items()):
+            if place.resource in self.ceiling and not any(quantity(value).refs()):
+                size = Size(value, resources.field(place))
+                if size.is_lowered():
+                    note = f"lowered from {size.formula!s} by the policy's ceiling"
+                    resources = resources.with_size(place, size.resolve(), note)
+        if (grow := resources.on_oom) and (most := self.ceiling.get("memory")):
+            ceiling = f"{most}B"
+            up_to = ceiling if grow.up_to is None else quantity(grow.up_to).clamp(high=ceiling)
+            resources = replace(resources, on_oom=replace(grow, up_to=up_to))
+        return resources
+
+    def _placed(self, resources: Mark) -> Mark:
+        wanted = TextFormula(resources.gpu_type, "gpu_type")
+        candidates = wanted.literals()
+        if not self.gpu_types and candidates is None:
+            selector = {**resources.node_selector, PRODUCT_LABEL: wanted.formula}
+            return replace(resources, gpu_type=None, node_selector=selector)
+        literals = [x.text.trimmed({}) for x in outcomes(wanted.formula) if not x.text.refs]
+        types = {name: nodes_with(name, self.gpu_types) for name in literals if name}
+        types = dict(self.gpu_types) if candidates is None else types
+        own = {key: str(quantity(value)) for key, value in resources.node_selector.items()}
+        for name, placement in types.items():
+            refuse_clash(name, placement, own)
+        if wanted.refs:
+            return replace(resources, gpu_types=types)
+        [placement] = types.values() or [Placement({}, ())]
+        return replace(
+            resources,
+            gpu_type=None,
+            node_selector={**resources.node_selector, **placement.node_selector},
+            tolerations=(*resources.tolerations, *placement.tolerations),
+        )
+
+
+def _containers(pod_spec: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for each in (*(pod_spec.get("containers") or ()), *(pod_spec.get("initContainers") or ())):
+        yield str(each.get("name", "main")), each.get("resources") or {}

@@ -1,0 +1,247 @@
+"""The compiler for KFP 1.8."""
+
+from __future__ import annotations
+
+import datetime
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import kfp
+from kfp import dsl
+
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.files.packages import check_suffix, dump_yaml, write_package
+from kfp_resources.package import retries
+from kfp_resources.package.storage import warn_if_large
+from kfp_resources.sizes.mark import Mark
+from kfp_resources.trace import compiler
+from kfp_resources.trace.kfp1 import (
+    literals,
+    naming,
+    private,
+    recording,
+    resources,
+    scope,
+    speedups,
+    v2_compatible,
+)
+from kfp_resources.trace.kfp1.job_step import prepare_job
+from kfp_resources.trace.kfp1.steps import StepWriter
+from kfp_resources.trace.kfp1.tree import Tree
+from kfp_resources.trace.kfp1.values import PLACEHOLDER, JsonObject, ValueSource, fill
+from kfp_resources.trace.kfp1.wiring import Wiring, pass_exit_parameters
+from kfp_resources.trace.patches import swapped
+
+_V1 = dsl.PipelineExecutionMode.V1_LEGACY
+_V2_COMPATIBLE = dsl.PipelineExecutionMode.V2_COMPATIBLE
+_V2_MARK = "pipelines.kubeflow.org/v2_pipeline"
+_COMPILED_AT = "pipelines.kubeflow.org/pipeline_compilation_time"
+# KFP 2.17 has Argo retry every template after an error, so a refused size would run its whole DAG
+# again. With this policy the DAG also keeps its own message, in place of "No more retries left".
+_NO_RETRY = {"limit": 0, "retryPolicy": "OnTransientError"}
+
+
+class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
+    __doc__ = compiler.Compiler.__doc__
+
+    def _set_up(self) -> None:
+        mode = _V1 if self.options.mode is None else self.options.mode
+        if mode not in (_V1, _V2_COMPATIBLE):
+            raise ResourceError(
+                f"{quote(mode)} is not a mode that compiles to Argo",
+                "Use dsl.PipelineExecutionMode.V1_LEGACY or V2_COMPATIBLE",
+            )
+        # KFP's compiler stays in v1 mode, and `v2_compatible` adds what the other mode needs.
+        private.StockCompiler.__init__(self, _V1, self.options.launcher_image)
+        self._v2 = mode == _V2_COMPATIBLE
+        self._defaults: Mapping[str, str | None] = {}
+        self._has_run_time_size = False
+        self._outer_retries: dict[str, JsonObject] = {}
+
+    def compile(
+        self,
+        pipeline_func: Callable[..., object],
+        package_path: str | os.PathLike[str],
+        type_check: bool = True,
+        pipeline_conf: Any = None,
+    ) -> None:
+        """Writes a pipeline as a package. If that fails, a package already there is untouched.
+
+        Args:
+            pipeline_func: A function decorated with ``@dsl.pipeline``.
+            package_path: Ends in .yaml, .yml, .zip, .tar.gz or .tgz.
+            type_check: Whether to check the types of components' arguments.
+            pipeline_conf: A ``dsl.PipelineConf`` that replaces the pipeline's own.
+
+        Raises:
+            ResourceError: For a size that is wrong, or that cannot reach its step.
+        """
+        if package_path is not None:
+            check_suffix(package_path)
+        type_checking = swapped([(kfp, "TYPE_CHECK", type_check)])
+        with scope.LOCK, type_checking, speedups.garbage_collector_paused():
+            self._create_and_write_workflow(
+                pipeline_func, pipeline_conf=pipeline_conf, package_path=package_path
+            )
+
+    def _create_and_write_workflow(
+        self,
+        pipeline_func: Callable[..., object],
+        pipeline_name: str | None = None,
+        pipeline_description: str | None = None,
+        params_list: Sequence[Any] | None = None,
+        pipeline_conf: Any = None,
+        package_path: str | os.PathLike[str] | None = None,
+    ) -> None:
+        workflow = self._create_workflow(
+            pipeline_func, pipeline_name, pipeline_description, params_list, pipeline_conf
+        )
+        self._write_workflow(workflow, package_path)
+
+    @staticmethod
+    def _write_workflow(
+        workflow: JsonObject, package_path: str | os.PathLike[str] | None = None
+    ) -> str | None:
+        text = dump_yaml(workflow)
+        if left := PLACEHOLDER.search(text):
+            steps = (t["name"] for t in workflow["spec"]["templates"] if left[0] in str(t))
+            raise ResourceError(
+                f"{ValueSource.of(left[0])} is used where KFP takes no run-time value",
+                "Use a literal there",
+                step=next(steps, None),
+            )
+        warn_if_large(workflow, len(text))
+        if package_path is None:
+            return text
+        write_package(text.encode(), package_path)
+        return None
+
+    def _create_workflow(
+        self,
+        pipeline_func: Callable[..., object],
+        pipeline_name: str | None = None,
+        pipeline_description: str | None = None,
+        params_list: Sequence[Any] | None = None,
+        pipeline_conf: Any = None,
+    ) -> JsonObject:
+        naming.check_parameter_names(inspect.signature(pipeline_func).parameters)
+        parameters = [*(params_list or []), *self._own_parameters(pipeline_func, pipeline_name)]
+        with scope.LOCK, scope.compiling(self._v2):
+            workflow: JsonObject = super()._create_workflow(
+                pipeline_func, pipeline_name, pipeline_description, parameters, pipeline_conf
+            )
+        for step, strategy in self._outer_retries.items():
+            taken = [template["name"] for template in workflow["spec"]["templates"]]
+            retries.nest(workflow["spec"], step, naming.beside(step, "retries", taken), strategy)
+        metadata = workflow["metadata"]
+        if self._v2:
+            metadata["annotations"][_V2_MARK] = metadata["labels"][_V2_MARK] = "true"
+        if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
+            metadata["annotations"][_COMPILED_AT] = _time_of(epoch)
+        return workflow
+
+    def _own_parameters(self, function: Callable[..., object], name: str | None) -> list[Any]:
+        values = {}
+        root = getattr(function, "pipeline_root", None)
+        if root is not None or self._v2:
+            values[v2_compatible.PIPELINE_ROOT.name] = root or ""
+        if self._v2:
+            name = private.pipeline_name_of(function) or name
+            if not name:
+                raise ResourceError(
+                    "v2-compatible mode needs the pipeline's name", "Add @dsl.pipeline(name=...)"
+                )
+            values[v2_compatible.PIPELINE_NAME.name] = f"pipeline/{name}"
+        return [dsl.PipelineParam(name, value=value) for name, value in values.items()]
+
+    def _sanitize_and_inject_artifact(self, pipeline: Any, pipeline_conf: Any = None) -> None:
+        for op in pipeline.ops.values():
+            naming.check_port_names(op)
+        super()._sanitize_and_inject_artifact(pipeline, pipeline_conf)
+
+    def _create_pipeline_workflow(
+        self,
+        parameter_defaults: Mapping[str, str | None],
+        pipeline: Any,
+        op_transformers: Any = None,
+        pipeline_conf: Any = None,
+    ) -> JsonObject:
+        self._defaults = parameter_defaults
+        literals.check_pipeline_conf(pipeline_conf)
+        workflow: JsonObject = super()._create_pipeline_workflow(
+            parameter_defaults, pipeline, op_transformers, pipeline_conf
+        )
+        spec = workflow["spec"]
+        if "nodeSelector" in spec:
+            spec["nodeSelector"] = fill(spec["nodeSelector"], self._workflow_tag)
+        if "onExit" in spec:
+            pass_exit_parameters(spec)
+        if self._has_run_time_size:
+            for template in spec["templates"]:
+                if "dag" in template:
+                    template["retryStrategy"] = dict(_NO_RETRY)
+        return workflow
+
+    def _workflow_tag(self, source: ValueSource) -> str:
+        if source.step or source.name not in self._defaults:
+            raise ResourceError(
+                f"the default node selector cannot use {source}", "Use a pipeline parameter"
+            )
+        return source.workflow_tag
+
+    def _create_dag_templates(
+        self, pipeline: Any, op_transformers: Any = None, op_to_templates_handler: Any = None
+    ) -> list[JsonObject]:
+        ops = list(pipeline.ops.values())
+        for op in ops:
+            with blame(step=op.name):
+                for transformer in op_transformers or []:
+                    transformer(op)
+        tree = Tree(pipeline, self._defaults, self._v2)
+        wiring = Wiring(tree)
+        components = speedups.ComponentAnnotations()
+        keys = resources.identities_of(ops) if self.options.record or self.options.sizes else {}
+        templates = []
+        self._has_run_time_size, self._outer_retries = False, {}
+        for op in ops:
+            with blame(step=op.name):
+                asked = self._prepare(op, keys.get(op.name, ""), tree)
+                writer = StepWriter(op, tree, wiring, asked, self.options)
+                templates.append(writer.template(components))
+            self._has_run_time_size |= writer.has_run_time_size
+            if writer.outer_retries:
+                self._outer_retries[op.name] = writer.outer_retries
+        if self.options.sizes:
+            self.options.sizes.report_unused()
+        return wiring.dag_templates() + templates
+
+    def _prepare(self, op: Any, key: str, tree: Tree) -> Mark:
+        """Gives an op what the mode and the options add, and returns its main container's sizes."""
+        if "importer_spec" in vars(op):
+            raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
+        if not isinstance(op, private.ContainerOp):
+            return Mark()
+        options = self.options
+        prepare_job(op, tree, options, key)
+        if options.policy.helper_image and vars(op).get("takes_helper_image"):
+            op.container.image = options.policy.helper_image
+        asked = options.prepare(resources.of_op(op), step=key, image=op.container.image)
+        if asked.shm is not None:
+            resources.mount_shm(op, asked.shm)
+        if options.record:
+            recording.wrap(op, asked, key, tree)
+        if self._v2:
+            v2_compatible.wrap(op, options.launcher_image)
+        return asked
+
+
+def _time_of(epoch: str) -> str:
+    try:
+        moment = datetime.datetime.fromtimestamp(int(epoch), datetime.timezone.utc)
+    except (ValueError, OverflowError, OSError):
+        raise ResourceError(
+            f"SOURCE_DATE_EPOCH is {quote(epoch)}", "Set it to a number of seconds since 1970"
+        ) from None
+    return moment.replace(tzinfo=None).isoformat()

@@ -1,0 +1,1 @@
+"""Marks from the DSL of KFP 2."""
