@@ -6,7 +6,6 @@ import kfp
 import pytest
 
 from kfp_resources import ResourceError
-from kfp_resources.engines import cel
 from kfp_resources.trace import installed as editions
 from tests.support import ROOT, cli
 
@@ -57,9 +56,7 @@ def test_a_wrong_install_is_named(environment, installed, message):
         editions.adapter()
 
 
-@pytest.mark.parametrize("has_library", {False, cel.has_library()})
-def test_a_package_for_kfp_2_is_planned_under_kfp_1_8(monkeypatch, has_library):
-    monkeypatch.setattr(cel, "has_library", lambda: has_library)
+def test_a_package_for_kfp_2_is_planned_under_kfp_1_8():
     package = ROOT / "test_data" / "kfp2" / "gpus.yaml"
 
     result, refused = cli("plan", package, "-p", "gpus=3"), cli("plan", package, "-p", "vendor=x")

@@ -10,6 +10,7 @@ from kfp_resources.sizes.kubernetes import parse_quantity, resource_field, under
 from kfp_resources.sizes.size import Size, TextFormula, argument
 from kfp_resources.sizes.text import WHITE_SPACE, Ref, Text
 from tests import random_formulas
+from tests.oracles.cel import select
 from tests.spellings import EVERY_SPELLING
 
 GPU = "nvidia.com/gpu"
@@ -31,7 +32,7 @@ def selector(meaning, kind, write=cel.text_of):
 def result(meaning, kind, given, write=cel.text_of):
     """None for a refusal, which must name the step."""
     try:
-        return cel.select(selector(meaning, kind, write), given)
+        return select(selector(meaning, kind, write), given)
     except ResourceError as error:
         reason = str(error)
     assert reason.startswith("step 'train', ")
@@ -141,7 +142,7 @@ def test_a_field_is_needed_only_in_the_branch_that_is_taken():
 
     assert result(size, "unknown", {"big": False}) == "1"
     with pytest.raises(ResourceError, match=r"has no value for n\['gpus'\]"):
-        cel.select(selector(size, "unknown"), {"big": True})
+        select(selector(size, "unknown"), {"big": True})
 
 
 def test_a_whole_number_in_a_field_is_a_key_in_digits():
@@ -189,9 +190,9 @@ def test_a_name_is_trimmed():
 
 def test_a_refusal_names_the_step_the_field_and_the_value():
     with pytest.raises(ResourceError) as whole:
-        cel.select(selector(Size(n, MEMORY), "text"), "512m")
+        select(selector(Size(n, MEMORY), "text"), "512m")
     with pytest.raises(ResourceError) as formula:
-        cel.select(selector(Size(8 / n, GPUS), "integer"), 0)
+        select(selector(Size(8 / n, GPUS), "integer"), 0)
 
     assert str(whole.value) == (
         "step 'train', memory limit: '512m' is not a size such as 512Mi or 4Gi"
@@ -202,7 +203,7 @@ def test_a_refusal_names_the_step_the_field_and_the_value():
 def test_a_literal_holds_any_text_and_no_tag_of_argo():
     text = "it's \\ {{workflow.name}} \n é \U0001f600"
 
-    assert cel.select(cel.literal(text), "") == text
+    assert select(cel.literal(text), "") == text
     assert "{{" not in cel.literal(text)
 
 
@@ -221,13 +222,20 @@ def test_what_takes_a_sizing_step(meaning):
         selector(meaning, "text")
 
 
-def test_a_formula_too_deep_for_the_library_takes_a_sizing_step():
+def test_a_formula_too_deep_for_the_driver_takes_a_sizing_step():
     formula = n
     for i in range(20):
         formula = (formula + 1).round_up(i + 2)
 
     with pytest.raises(cel.Cannot, match="too deep"):
         selector(Size(formula, CPU), "integer")
+
+
+def test_a_table_too_long_for_the_driver_takes_a_sizing_step():
+    table = {f"{i:0300}": i for i in range(400)}
+
+    with pytest.raises(cel.Cannot, match="too long"):
+        selector(Size(lookup(n, table), GPUS), "text")
 
 
 @pytest.mark.parametrize(

@@ -104,9 +104,7 @@ def test_it_runs_on_the_standard_library_alone(backend, elastic, tmp_path):
 
 def test_another_process_packs_the_same_bytes():
     module = "kfp_resources.jobs.launcher"
-    code = (
-        f"from kfp_resources.pod import packing as p; print(p.python_command({module!r})[-1])"
-    )
+    code = f"from kfp_resources.pod import packing as p; print(p.python_command({module!r})[-1])"
 
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
 

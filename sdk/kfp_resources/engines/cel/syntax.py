@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 # KFP puts a task into the workflow as JSON, where Argo would take "{{" for the start of a tag.
 _NEEDS_ESCAPE = re.compile(r"[\\']|[^ -~]|(?<=\{)\{")
+
+# The driver's parser, cel-go, stops at a depth of 250 and at 100,000 characters. Half of each
+# leaves room for what a caller puts around a selector.
+_DEEPEST, _LONGEST = 125, 50_000
+_STRING_OR_NUMBER = re.compile(r"""'(\\.|[^'\\])*'|"(\\.|[^"\\])*"|[0-9][0-9.]*(e[-+]?[0-9]+)?""")
+_PUNCTUATION = re.compile(r"[<>=!]=|&&|\|\||[^\w\s:]")
 
 
 class Cannot(Exception):
@@ -56,6 +62,40 @@ def first_of(cases: Iterable[tuple[str, str]], otherwise: str) -> str:
 
 def matches(text: str, pattern: str) -> str:
     return f"{text}.matches({literal(pattern)})"
+
+
+def check(selector: str) -> str:
+    """Returns a selector that the driver can parse.
+
+    Raises:
+        Cannot: If it is too long, or nested too deep.
+    """
+    if len(selector) > _LONGEST:
+        raise Cannot("its CEL is too long")
+    if _depth(iter(_PUNCTUATION.findall(_STRING_OR_NUMBER.sub("", selector)))) > _DEEPEST:
+        raise Cannot("its CEL is nested too deep")
+    return selector
+
+
+def _depth(marks: Iterator[str], level: int = 0) -> int:
+    """At least the depth of the syntax tree, up to the bracket that closes this level.
+
+    Each bracket and each operator is taken to add a level to all that stands beside it.
+    """
+    if level > _DEEPEST:
+        return level
+    deepest = operators = inner = 0
+    for mark in marks:
+        if mark in ")]}":
+            break
+        if mark == ",":
+            operators = inner = 0
+        elif mark in "([{":
+            inner = max(inner, 1 + _depth(marks, level + 1))
+        else:
+            operators += 1
+        deepest = max(deepest, operators + inner)
+    return deepest
 
 
 def _escape(character: str) -> str:

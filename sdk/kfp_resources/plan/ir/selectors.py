@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -24,7 +23,7 @@ def select(value: TypedValue, selector: str) -> TypedValue:
     if match := _FIELD.fullmatch(selector):
         return _field(value, match[1])
     if made_from := _made_from(selector):
-        return _evaluate(value, selector, *made_from)
+        return _evaluate(value, *made_from)
     if cel.literal(REFUSED) in selector:  # It only reports what the value's `refusal` says.
         return value
     return TypedValue("expression", quote(selector))
@@ -43,7 +42,7 @@ def _field(value: TypedValue, key: str) -> TypedValue:
     return TypedValue.of(value.kind, name, pick(value.text))
 
 
-def _evaluate(value: TypedValue, selector: str, task: TaskFormulas, output: str) -> TypedValue:
+def _evaluate(value: TypedValue, task: TaskFormulas, output: str) -> TypedValue:
     if value.is_unset:
         problem = f"the driver cannot work out a size from the optional {value.origin}"
         raise ResourceError(problem, "Give it a value or a default")
@@ -55,20 +54,9 @@ def _evaluate(value: TypedValue, selector: str, task: TaskFormulas, output: str)
     texts = dict.fromkeys(inputs, value.read())
     try:
         with blame(step=task.step):
-            selected = _select(selector, data, lambda: task.value(output, texts))
+            selected = task.value(output, texts)
     except ResourceError as error:
         return replace(result, refusal=error)
     result.text = as_text(plain(selected))
     result.type = STRING if isinstance(selected, str) else ""
     return result
-
-
-def _select(selector: str, data: object, from_formulas: Callable[[], object]) -> object:
-    """The value comes from the CEL. Under KFP 1.8 the formulas in its comment may stand in."""
-    if not cel.has_library():
-        return from_formulas()
-    try:
-        return cel.select(selector, data)
-    except ResourceError:
-        from_formulas()  # Their words for the same refusal have room to say more.
-        raise

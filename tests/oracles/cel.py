@@ -1,42 +1,20 @@
-"""Evaluates a selector as the driver would, with Google's CEL library."""
+"""Evaluates a selector as KFP's driver would, with Google's CEL library for C++.
+
+The library aborts Python under the protobuf of KFP 1.8, so it is imported on first use. It parses
+only 32 levels deep, where the driver's parses 250.
+"""
 
 from __future__ import annotations
 
 import json
 from decimal import Decimal
 from functools import cache, lru_cache
-from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
-from packaging.version import Version
-
-from kfp_resources.engines.cel.reading import INPUT
-from kfp_resources.engines.cel.syntax import Cannot
 from kfp_resources.errors import ResourceError
 
+INPUT = "string_value"
 _MISSING_KEY = 'NOT_FOUND: Key not found in map : "'
-
-
-@cache
-def has_library() -> bool:
-    """It comes only with the distribution for KFP 2, and aborts Python with an older protobuf."""
-    return bool(find_spec("cel_expr_python")) and Version(version("protobuf")) >= Version("4.22")
-
-
-def check(selector: str) -> str:
-    """Returns a selector that `select` can evaluate. The library nests less deep than the driver.
-
-    Raises:
-        Cannot: If it is nested too deep.
-    """
-    try:
-        _compile(selector)
-    except RuntimeError as error:
-        if "recursion" not in str(error):
-            raise
-        raise Cannot("its CEL is nested too deep") from None
-    return selector
 
 
 def select(selector: str, value: object) -> Any:
@@ -45,10 +23,7 @@ def select(selector: str, value: object) -> Any:
     Raises:
         ResourceError: With the reason that the driver would fail for.
     """
-    try:
-        result = _compile(selector).eval(data={INPUT: _string_value(value)})
-    except RuntimeError as error:
-        raise ResourceError(f"its selector is not valid: {error}", "Compile it again") from None
+    result = _compile(selector).eval(data={INPUT: _string_value(value)})
     if result.type().name() != "ERROR":
         return result.plain_value()
     reason: str = result.value()
