@@ -16,12 +16,14 @@ from kfp_resources.sizes.kubernetes import Field, parse_quantity
 from kfp_resources.sizes.terms import (
     Known,
     Operand,
+    Operation,
     Term,
     TextTerm,
     Values,
     branches_taken,
     check_known,
     natural_grammar,
+    nodes,
     operands,
     refuse_bare_numbers,
     type_choice,
@@ -33,7 +35,48 @@ from kfp_resources.sizes.text import Ref, Text
 _SAMPLE_VALUES = ("1048576", "1", "0", "Gi", "m", "1G", "")
 
 
-class Size:
+class Meaning:
+    """A formula in its place.
+
+    Attributes:
+        label: The place's name in messages, such as ``memory limit``.
+        refs: The run-time values in the formula, each once.
+    """
+
+    term: Term | TextTerm
+
+    def __init__(self, value: object, label: str) -> None:
+        self.label = label
+        self.formula = quantity(value)
+        self.refs = tuple(dict.fromkeys(self.formula.refs()))
+
+    @property
+    def amount_refs(self) -> set[Ref]:
+        """The values that are read as amounts, and not only as flags, keys or text."""
+        return {ref for operand in operands(self.term) for ref in operand.text.refs}
+
+    @property
+    def computed_byte_refs(self) -> set[Ref]:
+        """The values that go into arithmetic, and may have a byte unit there."""
+        refs: set[Ref] = set()
+        for node in nodes(self.term):
+            if isinstance(node, Operation):
+                for operand in operands(node):
+                    if operand.grammar.byte_units:
+                        refs.update(operand.text.refs)
+        return refs
+
+    def branches(self, values: Values) -> list[str]:
+        """Why each `when` and `lookup` goes as it does."""
+        return branches_taken(self.term, values)
+
+    def check_known(self, known: Known) -> None:
+        """Reads the values that are known before the run."""
+        with blame(field=self.label):
+            check_known(self.term, known)
+
+
+class Size(Meaning):
     """A literal, a run-time value or a formula, checked as far as it can be before the run.
 
     >>> from kfp_resources.sizes.kubernetes import resource_field
@@ -41,12 +84,13 @@ class Size:
     '300m'
     """
 
+    term: Term
+
     def __init__(self, value: object, field: Field) -> None:
+        super().__init__(value, field.label)
         self.field = field
-        self.formula: Formula = quantity(value)
-        self.refs: tuple[Ref, ...] = tuple(dict.fromkeys(self.formula.refs()))
         with blame(field=field.label):
-            self.term: Term = self._type()
+            self.term = self._type()
             if not self.refs:
                 self.amount()
             for operand in operands(self.term):
@@ -150,25 +194,7 @@ def with_values(formula: Formula, values: Mapping[str, str]) -> str:
 InputKind = Literal["integer", "decimal", "string"]
 
 
-class _Labelled:
-    term: Term | TextTerm
-
-    def __init__(self, value: object, label: str) -> None:
-        self.label = label
-        self.formula = quantity(value)
-        self.refs = tuple(dict.fromkeys(self.formula.refs()))
-
-    def branches(self, values: Values) -> list[str]:
-        """Why each `when` and `lookup` goes as it does."""
-        return branches_taken(self.term, values)
-
-    def check_known(self, known: Known) -> None:
-        """Reads the values that are known before the run."""
-        with blame(field=self.label):
-            check_known(self.term, known)
-
-
-class TextFormula(_Labelled):
+class TextFormula(Meaning):
     """A literal, a run-time value, an f-string or a choice between them, where text goes."""
 
     term: TextTerm
@@ -194,7 +220,7 @@ class TextFormula(_Labelled):
         return list(dict.fromkeys(text.trimmed({}) for text in texts))
 
 
-class ExactNumber(_Labelled):
+class ExactNumber(Meaning):
     """A formula for a ``float`` input. It is not rounded, and may be negative."""
 
     term: Term

@@ -196,7 +196,7 @@ def nodes(node: Any, *, only_certain: bool = False) -> Iterator[object]:
         yield from nodes(child, only_certain=only_certain)
 
 
-def operands(term: Term) -> Iterator[Operand]:
+def operands(term: Term | TextTerm) -> Iterator[Operand]:
     return (node for node in nodes(term) if isinstance(node, Operand))
 
 
