@@ -1,8 +1,10 @@
 import contextlib
+import copy
 import gzip
 import io
 import json
 import zipfile
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kfp_resources import ResourceError
-from kfp_resources.files.documents import MAX_BYTES, parse_document
+from kfp_resources.files.documents import MAX_BYTES, parse_document, parse_documents
 from kfp_resources.files.packages import dump_yaml, read_package
 from kfp_resources.plan.given import read_parameters
 
+RELEASED = Path(__file__).parent.parent / "test_data" / "released"
 PARAMETERS = {"memory": "1e9", "cpu": "1.10", "id": "010", "city": "Zürich 🙂", "items": "[1.50,2]"}
 AS_YAML = "memory: 1e9\ncpu: 1.10\nid: 010\ncity: Zürich 🙂\nitems: [1.50, 2]\n"
 AS_JSON = '{"memory": 1e9,\n"cpu": 1.10, "id": "010", "items": [1.50, 2],\n"city": %s}'
@@ -119,3 +122,58 @@ def test_a_bad_package_gets_its_cause(make, expected, tmp_path):
 
     with pytest.raises(ResourceError, match=expected):
         read_package(tmp_path / "p")
+
+
+# Go reads each of these as a boolean, a number or a date if it has no quotes.
+WORDS = ["on", "y", "No", "010", "08", "0x1F", "0o7", "1_000", "+1", "1e9", "1e-05", ".5", "1."]
+WORDS += [".inf", "1.0e+999", "2001-02-03", "2001-02-03T04:05:06Z", "1:30", "1" + "0" * 40]
+
+
+@pytest.mark.parametrize("word", [*WORDS, "1.0", "1.0e-05", "-7", "true", "null"])
+def test_a_package_keeps_its_quotes_and_gains_none(word):
+    text = f"bare: {word}\nquoted: '{word}'\nkeys:\n- {word}: 1\n- '{word}': 2\n"
+    [document] = parse_documents(text, "")
+
+    assert dump_yaml(copy.deepcopy(document)) == text
+
+
+@pytest.mark.parametrize("word", WORDS)
+def test_a_word_on_which_readers_differ_is_text_to_us(word):
+    assert parse_documents(f"a: {word}", "") == [{"a": word}]
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ('{"a": 1e-05, "b": 1e+21, "c": "1e-05"}', "a: 1.0e-05\nb: 1.0e+21\nc: '1e-05'\n"),
+        ("a: !!int '1'\nb: !!str 1", "a: 1\nb: '1'\n"),
+        ("'<<': {a: 1}", "'<<':\n  a: 1\n"),
+    ],
+)
+def test_a_package_keeps_its_types(text, written):
+    assert dump_yaml(*parse_documents(text, "")) == written
+
+
+@pytest.mark.parametrize("style", [None, "|", ">", '"'])
+@pytest.mark.parametrize(
+    "value", ["word " * 500, " a\n\tb\n\n", "\n", "a \nb", "a\r\nb", "a\n\t\nb", "a\x85\u2028\n🙂"]
+)
+def test_a_package_keeps_long_and_multi_line_text(value, style):
+    text = dump_yaml(*parse_documents(yaml.safe_dump({"a": value}, default_style=style), ""))
+
+    assert yaml.safe_load(text) == {"a": value}
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*/*.yaml")), ids=lambda path: path.name)
+def test_a_stored_package_is_written_as_it_was_read(path):
+    text = read_package(path)
+    written = "---\n".join(map(dump_yaml, parse_documents(text, "")))
+
+    assert list(yaml.safe_load_all(written)) == list(yaml.safe_load_all(text))
+
+
+def test_changing_what_an_alias_gave_changes_only_that_place():
+    [document] = parse_documents("a: &x {b: [1]}\nc: *x", "")
+    document["c"]["b"].append(2)
+
+    assert document == {"a": {"b": [1]}, "c": {"b": [1, 2]}}

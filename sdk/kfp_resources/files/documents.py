@@ -1,12 +1,12 @@
-"""Reads the YAML and JSON that people save, within limits."""
+"""Reads the YAML and JSON that people and compilers save, within limits."""
 
 from __future__ import annotations
 
 import json
+import math
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,21 @@ MAX_NODES = 5_000_000
 MAX_ALIASED_NODES = 1_000_000  # An alias counts for all that it stands for.
 MAX_NESTING = 100
 MAX_DOCUMENTS = 8
+_TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING}"
 
-_KEYWORDS: dict[str, Any] = {"": None, "~": None}
-for _word, _meaning in {"null": None, "true": True, "false": False}.items():
-    _KEYWORDS |= dict.fromkeys((_word, _word.title(), _word.upper()), _meaning)
+# What Python's or Go's YAML reader may take for a number, a date, a boolean or nothing.
+MAYBE_NOT_TEXT = re.compile(
+    r"[-+]?([._]*[0-9][-+0-9a-fA-FoOxX_.:]*|\.(inf|nan))|[0-9]{4}-[0-9]+-[0-9].*"
+    r"|y|n|yes|no|on|off|true|false|null|~|<<|=|",
+    re.IGNORECASE,
+)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 _INTEGER = re.compile("-?(0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(r"-?[0-9]{1,30}\.[0-9]{1,30}(e[-+][0-9]{1,3})?")
-_NUMBER = re.compile(rf"{_INTEGER.pattern}|{_FLOAT.pattern}|-?[0-9.]+[eE][-+]?[0-9]+")
+_EXPONENTIAL = re.compile(r"-?[0-9.]+[eE][-+]?[0-9]+")
+_JSON_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]+)?[eE][-+]?[0-9]+")
+_TYPE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 # JSON allows these in a string, where YAML refuses them or takes them for the end of a line.
 _JSON_ONLY = re.compile(
     r"(?<!\\)((?:\\\\)*)(\\ud[89ab]..\\ud[c-f]..|[\x7f-\x9f\u2028\u2029])", re.IGNORECASE
@@ -48,6 +56,15 @@ class Number(str):
 
 class Boolean(str):
     """``true`` or ``false`` as it was typed, from a document read with ``as_typed``."""
+
+    __slots__ = ()
+
+
+class Unquoted(str):
+    """Text that had no quotes, and that not every reader takes for text: ``on``, ``010``, ``1e9``.
+
+    KFP's server reads such words in its own way, so `dump_yaml` writes them back as they were.
+    """
 
     __slots__ = ()
 
@@ -91,131 +108,181 @@ def parse_document(text: str, name: str, *, as_typed: bool = False) -> Any:
         name: What to call the document in an error.
         as_typed: Whether to give a `Number` or a `Boolean`, so that ``1.10`` keeps its zero.
     """
-    first, *others = parse_documents(text, name, as_typed=as_typed) or [None]
+    first, *others = _parse(text, name, _as_typed if as_typed else _as_value) or [None]
     if any(others):
         raise ResourceError(f"{name} has a second document", "Keep one in each file")
     return first
 
 
-def parse_documents(text: str, name: str, *, as_typed: bool = False) -> list[Any]:
-    """Reads each document of a YAML stream that is not empty; see `parse_document`."""
+def parse_documents(text: str, name: str) -> list[Any]:
+    """Reads each document of a package that is not empty; see `parse_document`.
+
+    No two places share a list or a mapping, even where the text has an alias.
+    """
+    return _parse(text, name, _as_json_value if _looks_like_json(text) else _as_value)
+
+
+def _parse(text: str, name: str, read_word: Callable[[str], object]) -> list[Any]:
     if text.count(",") + text.count("\n") > MAX_NODES:  # Spares reading that many to find out.
         raise ResourceError(f"{name} has more than the limit of {MAX_NODES:,} values or lines")
     documents = []
-    with _explaining(text, name):
-        loader = _Loader(_for_yaml(text), as_typed)
-        while loader.check_node():
-            if (document := loader.get_data()) is not None:
+    try:
+        for document in _Reader(_for_libyaml(text), read_word).documents():
+            if document is not None:
                 documents.append(document)
             if len(documents) > MAX_DOCUMENTS:
                 raise ResourceError(f"{name} has more than the limit of {MAX_DOCUMENTS} documents")
-    return documents
-
-
-@contextmanager
-def _explaining(text: str, name: str) -> Iterator[None]:
-    try:
-        yield
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
-        remedy = next((hint for cause, hint in _HINTS.items() if re.search(cause, nearby)), "")
-        problem = ": ".join(filter(None, [error.context, error.problem]))
-        raise ResourceError(f"{name}, line {line + 1}: {problem}", remedy) from None
+        raise _explained(error, text, name) from None
     except yaml.YAMLError as error:
         reason = str(error).splitlines()[0]
         raise ResourceError(f"{name} is not YAML or JSON: {reason}") from None
+    return documents
 
 
-def _for_yaml(text: str) -> str:
+def _explained(error: yaml.MarkedYAMLError, text: str, name: str) -> ResourceError:
+    line = error.problem_mark.line if error.problem_mark else 0
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+    remedy = next((hint for cause, hint in _HINTS.items() if re.search(cause, nearby)), "")
+    problem = ": ".join(filter(None, [error.context, error.problem]))
+    return ResourceError(f"{name}, line {line + 1}: {problem}", remedy)
+
+
+def _looks_like_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
+
+
+def _for_libyaml(text: str) -> str:
     """Rewrites what JSON and editors allow but libyaml does not."""
-    if not text.lstrip().startswith(("{", "[")):
-        return re.sub(r"(?m)^\t[ \t]*(?=\r?$)", "", text)
-    return _JSON_ONLY.sub(lambda m: m[1] + _escape(json.loads(f'"{m[2]}"')), text).strip()
+
+    def escape(match: re.Match[str]) -> str:
+        character = json.loads(f'"{match[2]}"')
+        return f"{match[1]}\\U{ord(character):08x}"
+
+    if _looks_like_json(text):
+        return _JSON_ONLY.sub(escape, text).strip()
+    if "\t" in text:
+        return re.sub(r"(?m)^\t[ \t]*(?=\r?$)", "", text)  # Blank lines that hold a tab.
+    return text
 
 
-def _escape(character: str) -> str:
-    return f"\\U{ord(character):08x}"
+def _as_value(word: str) -> object:
+    """What a word without quotes means. Only what all readers agree on is not text."""
+    if not MAYBE_NOT_TEXT.fullmatch(word):
+        return word
+    if word in _NULLS:
+        return None
+    if word in _BOOLEANS:
+        return word.lower() == "true"
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    if _FLOAT.fullmatch(word) and math.isfinite(float(word)):
+        return float(word)
+    return Unquoted(word)
 
 
-class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
-    """Keeps scalars as they were typed, refuses a repeated key, and counts against the limits.
+def _as_json_value(word: str) -> object:
+    """``1e-05`` is a number in JSON, whereas PyYAML writes text so."""
+    if _JSON_FLOAT.fullmatch(word) and math.isfinite(float(word)):
+        return float(word)
+    return _as_value(word)
 
-    libyaml parses, but PyYAML composes: libyaml would overflow its stack on deep nesting.
+
+def _as_typed(word: str) -> object:
+    if word in _NULLS:
+        return None
+    if word in _BOOLEANS:
+        return Boolean(word)
+    if _INTEGER.fullmatch(word) or _FLOAT.fullmatch(word) or _EXPONENTIAL.fullmatch(word):
+        return Number(word)
+    return word
+
+
+class _Reader:
+    """Builds data straight from libyaml's events, and counts it against the limits.
+
+    This is faster than PyYAML's loader, whose C part would also overflow on deep nesting.
     """
 
-    def __init__(self, text: str, as_typed: bool) -> None:
-        yaml.CBaseLoader.__init__(self, text)
-        self.anchors = {}
-        self._as_typed = as_typed
-        self._depth = self._count = self._aliased = 0
-        self._sizes: dict[yaml.Node, int] = {}
+    def __init__(self, text: str, read_word: Callable[[str], object]) -> None:
+        self._next_event: Callable[[], Any] = yaml.CBaseLoader(text).get_event
+        self._read_word = cache(read_word)  # A package repeats a few words many times.
+        self._anchors: dict[str, object] = {}
+        self._values = 0
+        self._aliased_values = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        event: Any = self.peek_event()
-        if event.anchor and not isinstance(event, yaml.AliasEvent):
-            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again.
-        if self._depth > MAX_NESTING:
-            raise _error(event, f"nesting is deeper than the limit of {MAX_NESTING}")
-        if self._count > MAX_NODES:
+    def documents(self) -> Iterator[Any]:
+        while event := self._next_event():
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors.clear()
+                yield self._value(self._next_event(), depth=0)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        """Reads the value that starts with this event."""
+        self._values += 1
+        if self._values > MAX_NODES:
             raise _error(event, f"there are more than the limit of {MAX_NODES:,} values")
-        self._count += 1
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
+        if depth > MAX_NESTING:
+            raise _error(event, _TOO_DEEP)
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            if event.anchor not in self._anchors:
+                raise _error(event, f"found an undefined or recursive alias {quote(event.anchor)}")
+            return self._copy(self._anchors[event.anchor], event, depth)
 
-    def resolve(self, kind: type, value: Any, implicit: Any) -> str:
-        return "plain" if kind is yaml.ScalarNode and implicit[0] else "other"
+        if kind is yaml.ScalarEvent:
+            value = event.value
+            if event.implicit[0] or event.tag in _TYPE_TAGS:  # No quotes, or a tag such as !!int.
+                value = self._read_word(value)
+        elif kind is yaml.MappingStartEvent:
+            value = self._mapping(depth + 1)
+        else:
+            value = []
+            while type(item := self._next_event()) is not yaml.SequenceEndEvent:
+                value.append(self._value(item, depth + 1))
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
 
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        if node in self.constructed_objects:  # So this is an alias.
-            self._aliased += self._size(node)
-            if self._aliased > MAX_ALIASED_NODES:
-                raise _error(node, f"aliases expand past the limit of {MAX_ALIASED_NODES:,} values")
-        return super().construct_object(node, deep)
-
-    def construct_scalar(self, node: Any) -> Any:
-        text = node.value
-        if node.tag != "plain":
-            return text
-        if text in _KEYWORDS:
-            is_kept = self._as_typed and _KEYWORDS[text] is not None
-            return Boolean(text) if is_kept else _KEYWORDS[text]
-        if self._as_typed:
-            return Number(text) if _NUMBER.fullmatch(text) else text
-        if _INTEGER.fullmatch(text):
-            return int(text)
-        return float(text) if _FLOAT.fullmatch(text) else text
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
-            raise _error(node, "a key is a list or a mapping; quote text that starts with {")
-        pairs = self.construct_pairs(node)
-        mapping = dict(pairs)
-        if len(mapping) < len(pairs):
-            [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
-            raise _error(node, f"the key {quote(repeated)} is given twice")
-        merged = mapping.pop("<<", [])
-        for base in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(base, dict):
-                raise _error(node, "only mappings can be merged with <<")
-            mapping = base | mapping
+    def _mapping(self, depth: int) -> dict[Any, Any]:
+        mapping = {}
+        merge = None  # The event of a `<<` key.
+        while type(event := self._next_event()) is not yaml.MappingEndEvent:
+            key = self._value(event, depth)
+            if isinstance(key, (dict, list)):
+                raise _error(event, "a key is a list or a mapping; quote text that starts with {")
+            if key in mapping:
+                raise _error(event, f"the key {quote(key)} is given twice")
+            if key == "<<" and not getattr(event, "style", None):
+                merge = event
+            mapping[key] = self._value(self._next_event(), depth)
+        if merge:
+            bases = mapping.pop("<<")
+            for base in bases if isinstance(bases, list) else [bases]:
+                if not isinstance(base, dict):
+                    raise _error(merge, "only mappings can be merged with <<")
+                mapping = base | mapping
         return mapping
 
-    def _size(self, node: yaml.Node) -> int:
-        """How many values a node stands for. Long text costs as much as many short values."""
-        if isinstance(node, yaml.ScalarNode):
-            return 1 + len(node.value) // 64
-        if node not in self._sizes:
-            is_mapping = isinstance(node, yaml.MappingNode)
-            children = [each for pair in node.value for each in pair] if is_mapping else node.value
-            self._sizes[node] = 1 + sum(map(self._size, children))
-        return self._sizes[node]
+    def _copy(self, value: object, alias: yaml.AliasEvent, depth: int) -> Any:
+        """What an alias stands for. Long text costs as much as many short values."""
+        self._aliased_values += 1
+        if isinstance(value, str):
+            self._aliased_values += len(value) // 64
+        if self._aliased_values > MAX_ALIASED_NODES:
+            raise _error(alias, f"aliases expand past the limit of {MAX_ALIASED_NODES:,} values")
+        if depth > MAX_NESTING:
+            raise _error(alias, _TOO_DEEP)
+        copy = partial(self._copy, alias=alias, depth=depth + 1)
+        if isinstance(value, dict):
+            return {copy(key): copy(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [copy(item) for item in value]
+        return value
 
 
-def _error(where: Any, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=where.start_mark)
+def _error(event: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 def to_json(data: Any) -> str:

@@ -1,7 +1,8 @@
-"""Writes files whole, and YAML that Go's reader, and so Argo and KFP, reads as Python's does."""
+"""Packages on disk: YAML that Argo and KFP read as we do, alone or in an archive."""
 
 from __future__ import annotations
 
+import datetime
 import gzip
 import io
 import os
@@ -13,68 +14,85 @@ import zipfile
 import zlib
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.files.documents import MAX_BYTES, decode, read_bytes, within_limit
-
-# What Python's or Go's YAML reader may take for a number, a date, a boolean or nothing.
-_NOT_TEXT = re.compile(
-    r"[-+]?([._]*[0-9][-+0-9a-fA-FoOxX_.:]*|\.(inf|nan))|[0-9]{4}-[0-9]+-[0-9].*"
-    r"|y|n|yes|no|on|off|true|false|null|~|<<|=|",
-    re.IGNORECASE,
+from kfp_resources.files.documents import (
+    MAX_BYTES,
+    MAYBE_NOT_TEXT,
+    Unquoted,
+    decode,
+    read_bytes,
+    within_limit,
 )
+
 _GO_SCALAR = re.compile(
     r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-f]+|0b[01]+)|y|n",
     re.IGNORECASE,
 )
-_TEXT = "tag:yaml.org,2002:str"
-
-
-class _Dumper(yaml.CSafeDumper):
-    """Nearly all of a workflow is mappings of text, so those take the shortest way through."""
-
-    def represent_data(self, data: object) -> yaml.Node:
-        if isinstance(data, str):
-            return yaml.ScalarNode(_TEXT, str.__str__(data), None, None, _style(data))
-        if isinstance(data, dict):
-            pairs = [(self.represent_data(k), self.represent_data(v)) for k, v in data.items()]
-            return yaml.MappingNode(self.DEFAULT_MAPPING_TAG, pairs)
-        return super().represent_data(data)
-
-    def resolve(self, kind: type, value: Any, implicit: Any) -> str:
-        return _tag_of(value, implicit[0]) if kind is yaml.ScalarNode else _COLLECTIONS[kind]
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_undefined(self, data: object) -> NoReturn:
-        raise ResourceError(f"{quote(data)} cannot be written as YAML", "Pass text or a number")
-
-
-_Dumper.add_multi_representer(object, _Dumper.represent_undefined)
-_COLLECTIONS: dict[type, str] = {
-    yaml.MappingNode: _Dumper.DEFAULT_MAPPING_TAG,
-    yaml.SequenceNode: _Dumper.DEFAULT_SEQUENCE_TAG,
-}
-
-
-@lru_cache(maxsize=4096)
-def _tag_of(text: str, is_plain: bool) -> str:
-    resolver: Any = yaml.resolver.Resolver()
-    return str(resolver.resolve(yaml.ScalarNode, text, (is_plain, not is_plain)))
-
-
-@lru_cache(maxsize=4096)
-def _style(text: str) -> str | None:
-    return "|" if "\n" in text else "'" if _NOT_TEXT.fullmatch(text) else None
+# The types of scalar that need no tag.
+_SCALARS = (type(None), bool, int, float, datetime.date, datetime.datetime)
+_START_MAPPING = yaml.MappingStartEvent(None, None, implicit=True, flow_style=False)
+_START_LIST = yaml.SequenceStartEvent(None, None, implicit=True, flow_style=False)
+_END_MAPPING = yaml.MappingEndEvent()
+_END_LIST = yaml.SequenceEndEvent()
 
 
 def dump_yaml(data: object) -> str:
-    """YAML with no aliases, in which every string stays a string for Go's reader too."""
-    return yaml.dump(data, Dumper=_Dumper, width=2**30, allow_unicode=True, sort_keys=False)
+    """YAML with no aliases, in which every string stays a string for Go's reader too.
+
+    >>> print(dump_yaml({"a": "1e9", "b": Unquoted("1e9"), "c": 1e-05}), end="")
+    a: '1e9'
+    b: 1e9
+    c: 1.0e-05
+    """
+    text = io.StringIO()
+    # Events go straight to libyaml. PyYAML's tree of nodes would take most of the time.
+    emit: Any = yaml.CSafeDumper(text, width=2**30, allow_unicode=True).emit
+    text_event = lru_cache(maxsize=None, typed=True)(_text_event)
+
+    def write(value: object) -> None:
+        if isinstance(value, str):
+            emit(text_event(value))
+        elif isinstance(value, dict):
+            emit(_START_MAPPING)
+            for key, item in value.items():
+                write(key)
+                write(item)
+            emit(_END_MAPPING)
+        elif isinstance(value, list | tuple):
+            emit(_START_LIST)
+            for item in value:
+                write(item)
+            emit(_END_LIST)
+        else:
+            emit(_scalar_event(value))
+
+    emit(yaml.StreamStartEvent())
+    emit(yaml.DocumentStartEvent())
+    write(data)
+    emit(yaml.DocumentEndEvent())
+    emit(yaml.StreamEndEvent())
+    return text.getvalue()
+
+
+def _text_event(text: str) -> yaml.ScalarEvent:
+    style = None  # libyaml adds the quotes that YAML's syntax needs.
+    if "\n" in text:
+        style = "|"
+    elif MAYBE_NOT_TEXT.fullmatch(text) and not isinstance(text, Unquoted):
+        style = "'"
+    # libyaml takes no subclass of str, and str() would give an Enum's name.
+    return yaml.ScalarEvent(None, None, (True, True), str.__str__(text), style=style)
+
+
+def _scalar_event(value: object) -> yaml.ScalarEvent:
+    if type(value) not in _SCALARS:
+        raise ResourceError(f"{quote(value)} cannot be written as YAML", "Pass text or a number")
+    spelling = yaml.representer.SafeRepresenter().represent_data(value).value
+    return yaml.ScalarEvent(None, None, (True, True), spelling)
 
 
 def is_misread_by_go(text: str) -> bool:
