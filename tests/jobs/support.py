@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from types import SimpleNamespace
 
 from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import Job, Role
@@ -11,6 +10,9 @@ from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.step import launcher_step
+from kfp_resources.package.jobs import JobStep
+from kfp_resources.package.model import Call
+from kfp_resources.package.passes import transform
 from kfp_resources.sizes.options import Options
 
 
@@ -32,13 +34,42 @@ def expand(text: str, variables: dict[str, str]) -> str:
     return re.sub(r"\$\$|\$\((\w+)\)", lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)
 
 
+class OneJob:
+    """A package whose only step is a job's launcher."""
+
+    def __init__(self, name: str, launcher: dict) -> None:
+        self.step = JobStep.of(name, launcher)
+        self.call = Call(name, name, containers=self.step.roles)
+
+    def repair(self):
+        pass
+
+    def pipelines(self):
+        return [[self.call]]
+
+    def containers(self):
+        return self.step.roles
+
+    def check(self, options):
+        self.step.check(lambda word: [])
+
+    def lower(self, options):
+        self.step.lower(options)
+
+
+def transformed(name: str, launcher: dict, options: Options) -> dict:
+    """Runs the passes over a launcher's container, and returns it."""
+    transform(OneJob(name, launcher), options)
+    return launcher
+
+
 def invocation(definition: Job, backend="job", options=None, **values: str) -> Invocation:
     """What the launcher is given when its run-time values are these."""
     step = launcher_step(definition, backend)
     inputs = {ref: f"<{ref}>" for ref in step.inputs}
-    launcher = SimpleNamespace(image=step.image, args=step.args(inputs, {}, "run"))
-    step.prepare(launcher, options or Options())
-    arguments = [expand(each, {"HOME": "/root"}) for each in launcher.args]
+    launcher = {"image": step.image, "command": step.command, "args": step.args(inputs, {}, "run")}
+    transformed(step.name, launcher, options or Options())
+    arguments = [expand(each, {"HOME": "/root"}) for each in launcher["args"]]
     assert "{{" not in "".join(arguments)
     given = {f"<{name}>": value for name, value in values.items()}
     return Invocation.parse([given.get(each, each) for each in arguments])

@@ -11,8 +11,8 @@ from kfp_resources import Grow, ResourceError, lookup, quantity, when
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.jobs import Job
 from kfp_resources.jobs.blueprint import Blueprint
-from kfp_resources.jobs.decisions import decisions
 from kfp_resources.jobs.step import launcher_step
+from kfp_resources.plan.jobs import _decisions as decisions
 from kfp_resources.sizes.formula import dict_field
 from kfp_resources.sizes.options import Options
 from tests.jobs.support import expand, invocation, job, launched, pod_specs, role, run_time, under
@@ -113,7 +113,7 @@ def test_defaults_and_the_ceiling_hold_in_the_run():
 
     sizes = {"memory": "4Gi", "cpu": "250m"}
     assert spec["containers"][0]["resources"] == {"requests": sizes, "limits": sizes}
-    assert spec["volumes"][0]["emptyDir"]["sizeLimit"] == "4Gi"
+    assert spec["volumes"][0]["emptyDir"]["sizeLimit"] == "6Gi"
 
 
 def test_ceiling_refuses_only_the_device_that_it_names():

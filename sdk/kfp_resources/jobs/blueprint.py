@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.placement import place
-from kfp_resources.jobs.slots import MAX_REPLICAS, UnknownSum, Values
+from kfp_resources.jobs.slots import MAX_REPLICAS, RoleSizes, UnknownSum, Values
 from kfp_resources.kube.api import Data
+from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.grammar import format_bytes
 from kfp_resources.sizes.kubernetes import (
     parse_quantity,
@@ -22,7 +22,15 @@ from kfp_resources.sizes.kubernetes import (
     resource_field,
     under_ceiling,
 )
-from kfp_resources.sizes.mark import CEILING, Grow
+from kfp_resources.sizes.mark import (
+    CEILING,
+    PRODUCT_LABEL,
+    Grow,
+    Place,
+    Placement,
+    nodes_with,
+    refuse_clash,
+)
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import Unknown
 
@@ -30,6 +38,8 @@ Count = int | Unknown
 
 # A host name has 63 characters. JobSet adds the most to a job's: -<role>-0-99999-abcde.
 _LONGEST_NAME_AND_ROLE = 48
+# The keys of a security context that only a pod has. The others are its container's.
+_POD_SECURITY = ("fsGroup", "fsGroupChangePolicy", "supplementalGroups", "sysctls")
 _SHORTEST_TTL = 60  # Any sooner, and the job could be gone before its end is seen.
 
 
@@ -74,12 +84,11 @@ class Blueprint:
     ) -> Blueprint:
         """Fills in an outline (see `slots.fill`) and checks its fields against one another."""
         data = slots.fill(outline, values, unknown)
-        data.pop("notes", None)  # They are for the plan.
-        ceiling = data.pop("ceiling", {})
-        groups = [_group(role, ceiling) for role in data.pop("roles")]
-        if "on_oom" in data and "memory" in ceiling:
-            up_to = data["on_oom"]["up_to"] or format_bytes(ceiling["memory"])
-            data["on_oom"]["up_to"] = under_policy("limits", "memory", up_to, ceiling["memory"])
+        roles = data.pop("roles")
+        groups = [_group(role) for role in roles]
+        if "on_oom" in data and (most := roles[0]["sizes"].given.ceiling.get("memory")):
+            up_to = data["on_oom"]["up_to"] or format_bytes(most)
+            data["on_oom"]["up_to"] = _lowered(up_to, "limits", "memory", most)
         if "elastic" in data:
             groups = [_starting_group(groups[0], data["elastic"])]
         workers = total(group.replicas for group in groups)
@@ -94,6 +103,11 @@ class Blueprint:
                 raise ResourceError(f"{ttl:g}s is too short", "Use a minute or more", field="ttl")
             data["ttl"] = round(ttl)
         return cls(groups=[group for group in groups if group.replicas != 0], **data)
+
+    @classmethod
+    def before_the_run(cls, outline: Data, known: Values) -> Blueprint:
+        """The job with the values that are known, and an `Unknown` for each of the others."""
+        return cls.of(outline, known, lambda missing: f"<input {missing[0]}>")
 
     @property
     def workers(self) -> Count:
@@ -157,7 +171,7 @@ def slug(text: str, longest: int = 63) -> str:
     return (name if name[:1].isalpha() else f"job-{name}")[:longest].rstrip("-")
 
 
-def under_policy(section: str, resource: str, size: str, ceiling: int) -> str:
+def _lowered(size: str, section: str, resource: str, ceiling: int) -> str:
     """A size, lowered to a policy's ceiling. Too many devices are refused."""
     if isinstance(size, Unknown):
         return size
@@ -169,19 +183,85 @@ def _resources(template: Data) -> Data:
     return resources
 
 
-def _group(role: Data, ceiling: Data) -> WorkerGroup:
-    spec = role["template"]["spec"]
+def _group(role: Data) -> WorkerGroup:
+    """Puts a role's sizes and placement into its pod template."""
+    sizes: RoleSizes = role["sizes"]
+    spec, ceiling = role["template"]["spec"], sizes.given.ceiling
+    spec["containers"][0]["resources"] = sizes.resources
     with slots.within(f"role '{role['name']}'"):
-        for section, sizes in _resources(role["template"]).items():
-            for name in sizes.keys() & ceiling.keys():
-                sizes[name] = under_policy(section, name, sizes[name], ceiling[name])
-        for volume in spec.get("volumes", []) if "memory" in ceiling else []:
-            if size := volume.get("emptyDir", {}).get("sizeLimit"):  # /dev/shm counts as memory.
-                lowered = under_policy("limits", "memory", size, ceiling["memory"])
-                volume["emptyDir"]["sizeLimit"] = lowered
-        _check_resources(spec)
-        place(spec, role.get("placement", {}), role.get("gpu_type"))
+        if sizes.shm:
+            _check_shm(sizes)
+            spec["volumes"][-1]["emptyDir"]["sizeLimit"] = sizes.shm
+        for section, amounts in sizes.resources.items():
+            for name in amounts.keys() & ceiling.keys():
+                amounts[name] = _lowered(amounts[name], section, name, ceiling[name])
+        for error in resource_errors(slots.known_sizes(sizes.resources)):
+            raise error
+        _place(spec, role.get("placement", {}), sizes)
     return WorkerGroup(role["name"], role["replicas"], role["template"])
+
+
+def _check_shm(sizes: RoleSizes) -> None:
+    """Refuses a /dev/shm above the author's memory limit. Above a policy's, it gets a warning."""
+    memory = sizes.resources.get("limits", {}).get("memory")
+    if Place("limits", "memory") not in sizes.given.notes and is_above(sizes.shm, memory):
+        raise ResourceError(
+            f"{quote(sizes.shm)} is above the memory limit {memory}, which it counts towards",
+            "Lower it or raise the limit",
+            field="shm",
+        )
+
+
+def is_above(size: str | None, limit: str | None) -> bool:
+    """Whether both are known, and the first is the larger."""
+    return (parse_quantity(size) or 0) > (parse_quantity(limit) or math.inf)
+
+
+def _place(spec: Data, settings: Data, sizes: RoleSizes) -> None:
+    """Adds a node selector, tolerations, affinity and a security context to a PodSpec.
+
+    Args:
+        settings: For each of `shapes.SHAPES`, the job's part and then the role's.
+    """
+
+    def parts(setting: str) -> list[Data]:
+        return [part for part in settings.get(setting, []) if not isinstance(part, Unknown)]
+
+    def merged(setting: str) -> Data:
+        return {key: value for part in parts(setting) for key, value in part.items()}
+
+    selector, security = merged("node_selector"), merged("security_context")
+    tolerations: list[object] = [each for part in parts("tolerations") for each in part]
+    nodes = _nodes_of_gpu_type(sizes)
+    if not isinstance(sizes.gpu_type, Unknown):
+        known = {key: value for key, value in selector.items() if not isinstance(value, Unknown)}
+        refuse_clash(sizes.gpu_type, nodes, known)
+    for key, value in nodes.node_selector.items():
+        selector.setdefault(key, value)
+    tolerations += [each for each in nodes.tolerations if each not in tolerations]
+    fields = {
+        "nodeSelector": selector,
+        "tolerations": tolerations,
+        "affinity": merged("affinity"),
+        "securityContext": {key: security.pop(key) for key in _POD_SECURITY if key in security},
+    }
+    spec |= {key: value for key, value in fields.items() if value}
+    if security:
+        container = spec["containers"][0]
+        container["securityContext"] = security | container.get("securityContext", {})
+
+
+def _nodes_of_gpu_type(sizes: RoleSizes) -> Placement:
+    name, given = sizes.gpu_type, sizes.given
+    if isinstance(name, Unknown):
+        is_product = all(
+            nodes.node_selector == {PRODUCT_LABEL: each} for each, nodes in given.gpu_types.items()
+        )
+        return Placement({PRODUCT_LABEL: name} if is_product else {}, ())
+    if given.gpu_type is None and not any(quantity(sizes.asked.gpu_type).refs()):
+        # The policy has placed a literal type already.
+        return Placement({k: str(v) for k, v in given.node_selector.items()}, given.tolerations)
+    return nodes_with(name, given.gpu_types)
 
 
 def _grown(group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
@@ -199,21 +279,6 @@ def _grown(group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
         amount = grow.ladder(base, most or CEILING.most)[attempt]
         sizes["memory"] = size if amount == base else format_bytes(amount)
     return replace(group, template=template)
-
-
-def _check_resources(spec: Data) -> None:
-    asked = spec["containers"][0]["resources"]
-    for error in resource_errors(slots.known_sizes(asked)):
-        raise error
-    memory = asked.get("limits", {}).get("memory")
-    for volume in spec.get("volumes", []):
-        shm = volume.get("emptyDir", {}).get("sizeLimit")
-        if memory and (parse_quantity(shm) or 0) > (parse_quantity(memory) or math.inf):
-            raise ResourceError(
-                f"{quote(shm)} is above the memory limit {memory}, which it counts towards",
-                "Lower it or raise the limit",
-                field="shm",
-            )
 
 
 def _starting_group(group: WorkerGroup, elastic: Data) -> WorkerGroup:

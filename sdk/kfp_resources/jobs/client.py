@@ -21,7 +21,6 @@ from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.waiting import check_queue
 from kfp_resources.kube.api import Api, Data
-from kfp_resources.sizes.options import Options
 from kfp_resources.sizes.policy import Policy
 
 _PATIENCE = 300
@@ -29,7 +28,8 @@ _PATIENCE = 300
 
 def literal_blueprint(job: Job, policy: Policy | None = None) -> Blueprint:
     """The blueprint of a job that has no run-time values."""
-    outline = Outline(job, Options(policy=policy or Policy()))
+    outline = Outline(job)
+    outline.apply(policy or Policy())
     for ref in outline.inputs:
         raise ResourceError(f"{ref} has a value only in a pipeline", "Write the value itself")
     return outline.blueprint()

@@ -41,9 +41,15 @@ class Invocation:
         def starting(prefix: str) -> dict[str, str]:
             return {k.removeprefix(prefix): v for k, v in options.items() if k.startswith(prefix)}
 
+        outline = json.loads(options[JOB_OPTION])
+        if "sizes" not in outline["roles"][0]:
+            # On demand, since a launcher that travels in its step never meets an older job.
+            from kfp_resources.jobs.released import with_marks
+
+            outline = with_marks(outline)
         return cls(
             backend_named(options["--backend"]),
-            json.loads(options[JOB_OPTION]),
+            outline,
             starting(INPUT_OPTION),
             starting(OUTPUT_OPTION),
             options["--run"],

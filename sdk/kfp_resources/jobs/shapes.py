@@ -29,14 +29,6 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _POD_AFFINITY = {_REQUIRED: [_PODS], _PREFERRED: [{"weight": "weight", "podAffinityTerm": _PODS}]}
 _PROFILE = {"type": "text", "localhostProfile": "text"}
 
-POD_SECURITY = {
-    "fsGroup": "count",
-    "fsGroupChangePolicy": "text",
-    "supplementalGroups": ["count"],
-    "sysctls": [{"name": "text", "value": "text"}],
-}
-"""The keys of ``security_context`` that only a pod has. The others are its container's."""
-
 SHAPES: dict[str, Any] = {
     "node_selector": _LABELS,
     "tolerations": [
@@ -68,7 +60,10 @@ SHAPES: dict[str, Any] = {
         "seccompProfile": _PROFILE,
         "appArmorProfile": _PROFILE,
         "seLinuxOptions": dict.fromkeys(("level", "role", "type", "user"), "text"),
-        **POD_SECURITY,
+        "fsGroup": "count",
+        "fsGroupChangePolicy": "text",
+        "supplementalGroups": ["count"],
+        "sysctls": [{"name": "text", "value": "text"}],
     },
 }
 

@@ -1,7 +1,10 @@
-"""Reads the value for one field of a job, whether it is a literal or comes with the run.
+"""Reads the values in a job's outline, whether they are literals or come with the run.
 
-In an outline, a run-time value is ``{"$slot": [kind, label, formula]}``, and a mapping with one
-in a key is ``{"$pairs": [[key, value], ...]}``. The kind names the reader.
+An outline is JSON with three kinds of special node:
+
+    {"$mark": {...}, "role": NAME}       a role's sizes, as `marks.dump` writes them
+    {"$slot": [kind, label, formula]}    any other run-time value; the kind says how to read it
+    {"$pairs": [[key, value], ...]}      a mapping with a slot in one of its keys
 """
 
 from __future__ import annotations
@@ -9,25 +12,27 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.jobs.shapes import SHAPES, conform
-from kfp_resources.sizes import kubernetes
-from kfp_resources.sizes.formula import VALUE, Formula, quantity
-from kfp_resources.sizes.grammar import BYTES, CORES, WHOLE, format_bytes
+from kfp_resources.sizes import kubernetes, marks
+from kfp_resources.sizes.formula import Formula, is_plain, map_outcomes, quantity
+from kfp_resources.sizes.grammar import BYTES, CORES, WHOLE
 from kfp_resources.sizes.kubernetes import Field, resource_field, whole_field
-from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.terms import type_choice, type_formula
+from kfp_resources.sizes.mark import Mark, Place, ResourceName
+from kfp_resources.sizes.size import ExactNumber, Size, TextFormula
 from kfp_resources.sizes.text import Text, Unknown
 
+MARK = "$mark"
 SLOT = "$slot"
 PAIRS = "$pairs"
 MAX_REPLICAS = 100_000  # Kubernetes' limit for an Indexed Job.
 
 Values = Mapping[str, str]
+Reader = Callable[[str, str, Formula], Any]
+"""Gives the value of a run-time field from its kind, label and formula."""
 
 _OBJECT_NAME = f"(?=.{{1,253}}$){kubernetes.DOMAIN}"
 _LOWER = "lower-case letters, digits and '-'"
@@ -73,6 +78,9 @@ _NUMBERS = {
     "count": Field("", WHOLE, 0, 2**31 - 2),  # Some backends count attempts, which is one more.
     "positive": whole_field("", 1),
 }
+_PLAIN_NUMBER = Field("", CORES, least=0, in_digits=True)
+_BYTE_SIZE = Field("", BYTES, least=0)
+_USUAL_ORDER = ("cpu", "memory", "ephemeral-storage")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -80,6 +88,22 @@ class UnknownSum(Unknown):
     """A sum of counts, of which some are unknown."""
 
     terms: list[Unknown | int]
+
+
+@dataclass(frozen=True)
+class RoleSizes:
+    """A role's mark with its values read. The policy's ceiling is still to be applied.
+
+    Attributes:
+        resources: The container's requests and limits.
+        gpu_type: Its name, or empty.
+    """
+
+    asked: Mark
+    given: Mark
+    resources: dict[str, dict[str, Any]]
+    shm: str | None
+    gpu_type: str
 
 
 def known_sizes(resources: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -121,18 +145,65 @@ def fill(data: Any, values: Values, unknown: Callable[[list[str]], str] | None =
     return replace_slots(data, value)
 
 
-def replace_slots(data: Any, value: Callable[[str, str, Formula], Any]) -> Any:
-    """Puts in each slot's place what `value` makes of its kind, label and formula."""
+def replace_slots(data: Any, reader: Reader) -> Any:
+    """Replaces each slot with what `reader` makes of it, and each mark with its `RoleSizes`."""
     if isinstance(data, list):
-        return [replace_slots(item, value) for item in data]
+        return [replace_slots(item, reader) for item in data]
     if not isinstance(data, dict):
         return data
+    if MARK in data:
+        return _read_mark(f"role '{data['role']}'", *marks.load(data[MARK]), reader)
     if PAIRS in data:
-        return mapping(replace_slots(data[PAIRS], value))
-    if SLOT not in data:
-        return {key: replace_slots(item, value) for key, item in data.items()}
-    kind, label, stored = data[SLOT]
-    return value(kind, label, Formula.from_data(stored))
+        return mapping(replace_slots(data[PAIRS], reader))
+    if SLOT in data:
+        kind, label, stored = data[SLOT]
+        return reader(kind, label, Formula.from_data(stored))
+    return {key: replace_slots(item, reader) for key, item in data.items()}
+
+
+def _read_mark(role: str, asked: Mark, given: Mark, reader: Reader) -> RoleSizes:
+    def value(kind: str, label: str, typed: object) -> Any:
+        formula, label = quantity(typed), f"{role}, {label}" if label else role
+        if any(formula.refs()):
+            return reader(kind, label, formula)
+        with within(label):
+            return read(kind, formula, {})
+
+    shm = None if given.shm is None else value("limits memory", "shm", given.shm)
+    pairs: dict[str, list[Any]] = {"requests": [], "limits": []}
+    for name in sorted({**given.requests, **given.limits}, key=_order):
+        key = name if isinstance(name, str) else value("vendor", "", name.formula)
+        sizes = {"requests": given.requests.get(name), "limits": given.limits.get(name)}
+        for section, other in (("requests", "limits"), ("limits", "requests")):
+            size = sizes[section]
+            if size is None and kubernetes.is_extended_resource(_resource(name)):
+                size = sizes[other]  # A device's request and limit must be equal.
+            if size is not None:
+                pairs[section].append([key, value(*kind_and_label(Place(section, name)), size)])
+    with within(role):
+        resources = {section: mapping(each) for section, each in pairs.items() if each}
+    gpu_type = "" if asked.gpu_type is None else value("gpu_type", "gpu_type", asked.gpu_type)
+    return RoleSizes(asked, given, resources, shm, gpu_type)
+
+
+def kind_and_label(place: Place) -> tuple[str, str]:
+    """How a size is read, and what a message calls it.
+
+    >>> kind_and_label(Place("limits", "nvidia.com/gpu"))
+    ('limits nvidia.com/gpu', 'gpu limit')
+    """
+    resource = _resource(place.resource)
+    shown = "gpu" if resource == kubernetes.DEFAULT_GPU else resource
+    return f"{place.section} {resource}", f"{shown} {place.section.removesuffix('s')}"
+
+
+def _resource(name: ResourceName) -> str:
+    return name if isinstance(name, str) else kubernetes.DEFAULT_GPU
+
+
+def _order(name: ResourceName) -> int:
+    """A stored mark does not keep the order of its sizes."""
+    return _USUAL_ORDER.index(name) if name in _USUAL_ORDER else len(_USUAL_ORDER)
 
 
 def mapping(pairs: list[Any]) -> dict[str, Any]:
@@ -157,7 +228,7 @@ def read(kind: str, formula: Formula, values: Values) -> Any:
         size = Size(formula, field)
         return size.amount(values) if kind in _NUMBERS else size.resolve(values)
     formula, _ = pick(formula, values)
-    if formula.operator != VALUE or formula.unit:
+    if not is_plain(formula):
         text = _compute(formula, values)
     elif kind == "argument":
         # The kubelet expands $(NAME) and $$. The author may mean that; a value never does.
@@ -172,16 +243,27 @@ def read(kind: str, formula: Formula, values: Values) -> Any:
 
 def pick(formula: Formula, values: Values) -> tuple[Formula, list[str]]:
     """The branch that any `when` and `lookup` around a formula lead to, and why."""
-    reasons = []
-    while formula.branches:
-        choice = type_choice(formula, lambda branch: branch)
-        reasons.append(choice.explain(values))
-        formula = choice.pick(values)
-    return formula, reasons
+    if not formula.branches:
+        return formula, []
+    choice, branches = numbered(formula)
+    return branches[int(choice.resolve(values))], choice.branches(values)
+
+
+def numbered(formula: Formula) -> tuple[TextFormula, list[Formula]]:
+    """The choice of a branch's number, and the branches, which may mix text and arithmetic."""
+    branches: list[Formula] = []
+
+    def number(branch: Formula) -> Formula:
+        branches.append(branch)
+        return quantity(len(branches) - 1)
+
+    return TextFormula(map_outcomes(formula, number), ""), branches
 
 
 def _read_json(kind: str, text: str) -> Any:
     """A whole setting, such as a list of tolerations. Empty text sets nothing."""
+    from kfp_resources.jobs.shapes import SHAPES, conform  # Only some steps carry it.
+
     try:
         given = json.loads(text or "null", parse_int=str, parse_float=str)
     except (ValueError, RecursionError):
@@ -204,8 +286,6 @@ def _read_json(kind: str, text: str) -> Any:
 
 
 def _read_word(kind: str, text: str) -> Any:
-    if kind in SHAPES:
-        return _read_json(kind, text)
     if kind == "gpu_type":
         return text
     if kind == "vendor":
@@ -216,6 +296,8 @@ def _read_word(kind: str, text: str) -> Any:
         return text if text in ("auto", "cpu", "gpu") else str(_NUMBERS["positive"].read(text))
     if kind == "ratio":
         return float(CORES.read(text)[0])
+    if kind not in _WORDS:
+        return _read_json(kind, text)
     pattern, noun, example = _WORDS[kind]
     if not re.fullmatch(pattern, text):
         raise ResourceError(f"{quote(text)} is not {noun}", f"Use {example}")
@@ -241,15 +323,9 @@ def seconds(text: str) -> float:
 
 def _compute(formula: Formula, values: Values) -> str:
     """A formula where text goes: a plain number if it can be one, and otherwise a byte size."""
-    errors = []
-    for grammar in (CORES, BYTES):
-        try:
-            amount = type_formula(formula, Field("", grammar)).evaluate(values).value
-        except ResourceError as error:
-            errors.append(error)
-            continue
-        if grammar is BYTES:
-            return format_bytes(-(-amount // 1))
-        return str(amount) if amount.denominator == 1 else repr(float(amount))
-    shown = formula.describe(lambda text: quote(Text.fill(text, values)))
-    raise ResourceError(f"in {shown}, {errors[0].problem}", errors[0].remedy)
+    try:
+        Size(formula, _PLAIN_NUMBER).amount(values)
+    except ResourceError:
+        with suppress(ResourceError):  # It may also be a negative number.
+            return Size(formula, _BYTE_SIZE).resolve(values)
+    return ExactNumber(formula, "").resolve(values)

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-import json
+import copy
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice, product
 from typing import Any
 
 from kfp_resources.errors import JobWarning, ResourceError, blame, quote
+from kfp_resources.jobs import slots
 from kfp_resources.jobs.backends import backend_named
+from kfp_resources.jobs.backends.base import Backend
+from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
 from kfp_resources.jobs.model import Duration, Job
 from kfp_resources.jobs.outline import Outline
-from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.jobs.torchrun import command_warnings
+from kfp_resources.kube.api import Data
+from kfp_resources.pod import recorder
 from kfp_resources.pod.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
+from kfp_resources.sizes import marks
+from kfp_resources.sizes.formula import VALUE, Formula
 from kfp_resources.sizes.options import Options
-from kfp_resources.sizes.text import Ref
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Ref, Text, Unknown
+
+INSTALLED_LAUNCHER = ["python3", "-m", "kfp_resources.jobs.launcher"]
+
+_MOST_COMBINATIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -54,11 +68,25 @@ class LauncherStep:
         Returns:
             The step as it now is, with the same inputs.
         """
-        outline = Outline(self.job, options, self.outline.inputs, key)
-        container.args[container.args.index(JOB_OPTION) + 1] = _as_argument(outline)
+        outline = copy.deepcopy(self.outline.data)
+        for role in outline["roles"]:
+            asked, _ = marks.load(role["sizes"][slots.MARK])
+            worker = role["template"]["spec"]["containers"][0]
+            name = f"{key or self.name}/{role['name']}"
+            image = worker["image"] if isinstance(worker["image"], str) else ""
+            with blame(step=self.name, role=role["name"]):
+                given = options.prepare(asked, name, image, can_grow=False)
+            role["sizes"][slots.MARK] = marks.dump(asked, given)
+            variables = [each["name"] for each in worker.get("env", [])]
+            is_wanted = options.record and asked.record is not False
+            if is_wanted and recorder.can_record(name, worker.get("command"), variables):
+                add_recorder(role, name)
+        container.args[container.args.index(JOB_OPTION) + 1] = as_argument(self.name, outline)
         if options.policy.helper_image and container.image == DEFAULT_IMAGE:
             container.image = options.policy.helper_image
-        return replace(self, outline=outline)
+        prepared = copy.copy(self.outline)
+        prepared.data = outline
+        return replace(self, outline=prepared)
 
     def check_known(self, known: Callable[[Ref], list[str]]) -> None:
         """Refuses what is sure to fail with the values known before the run, and warns.
@@ -66,14 +94,8 @@ class LauncherStep:
         Args:
             known: Gives a parameter's default or a literal loop's items, and otherwise nothing.
         """
-        self.outline.check_known(known)
-        found = {name: known(ref) for ref, name in self.outline.inputs.items()}
-        values = {name: each[0] for name, each in found.items() if len(each) == 1}
-        with blame(step=self.name):
-            backend, job = backend_named(self.backend), self.outline.blueprint(values)
-            backend.render(job.attempts()[0], self.name)
-        for warning in warnings_for(backend, job):
-            warnings.warn(f"step '{self.name}', {warning}", JobWarning, stacklevel=2)
+        values = {name: known(ref) for ref, name in self.outline.inputs.items()}
+        check_known(self.name, backend_named(self.backend), self.outline.data, values)
 
     def args(
         self, inputs: Mapping[Ref, Any], outputs: Mapping[str, Any], run: Any, pod: Any = None
@@ -86,7 +108,7 @@ class LauncherStep:
             run: The placeholder for the run's ID.
             pod: That for the pod's name. Without it, ``KFP_POD_NAME`` or the host name is used.
         """
-        options = {"--backend": self.backend, JOB_OPTION: _as_argument(self.outline)}
+        options = {"--backend": self.backend, JOB_OPTION: as_argument(self.name, self.outline.data)}
         options |= {"--run": run} | ({} if pod is None else {"--pod": pod})
         options |= {INPUT_OPTION + name: inputs[ref] for ref, name in self.outline.inputs.items()}
         options |= {OUTPUT_OPTION + name: path for name, path in outputs.items()}
@@ -116,27 +138,114 @@ def launcher_step(
             )
         if image is not None and not re.fullmatch(r"\S+", str(image)):
             raise ResourceError(f"{quote(image)} is not an image", "Name one", field="image")
-    _as_argument(outline)  # Refuses one that is too long.
-    command = ["python3", "-m", "kfp_resources.jobs.launcher"]
-    if embed_code:
-        # The launcher imports these two on demand, so a step carries only what its job needs.
-        on_demand = [f"backends.{backend}", *(["elastic.scaler"] if job.elastic else [])]
-        command = python_command(*(f"{__package__}.{name}" for name in [*on_demand, "launcher"]))
+    as_argument(outline.step, outline.data)  # Refuses one that is too long.
+    command = packed_launcher(backend, outline.data) if embed_code else list(INSTALLED_LAUNCHER)
     return LauncherStep(job, outline, backend, DEFAULT_IMAGE if image is None else image, command)
 
 
-def _as_argument(outline: Outline) -> str:
-    """JSON in which nothing is filled in on its way to the launcher.
+def is_launcher(container: Mapping[str, Any]) -> bool:
+    """Whether a container of a compiled package runs a job."""
+    return list(container.get("args") or ())[2:3] == [JOB_OPTION]
 
-    Argo would replace ``{{``, the kubelet ``$(`` and ``$$``, and kfp.local ``python3``.
-    """
-    text = json.dumps(outline.data, separators=(",", ":"))
-    # All of these can occur only inside a string, where an escape means the same.
-    text = re.sub(r"\{(?=\{)|\$(?=[$(])|(?<=python)3", lambda m: f"\\u{ord(m[0]):04x}", text)
+
+@contextmanager
+def reading_a_package() -> Iterator[None]:
+    """Reports a job that was edited out of shape, or that a later release wrote."""
+    try:
+        yield
+    except ResourceError:
+        raise
+    except (LookupError, ValueError, TypeError, AttributeError):
+        remedy = "Compile it again with this version of kfp-resources"
+        raise ResourceError("its job cannot be read", remedy) from None
+
+
+def packed_launcher(backend: str, outline: Data) -> list[str]:
+    """A command that carries the launcher's code."""
+    # The launcher imports these on demand, so a step carries only what its job needs.
+    on_demand = [f"backends.{backend}"]
+    if "elastic" in outline:
+        on_demand.append("elastic.scaler")
+    if any("placement" in role for role in outline["roles"]):
+        on_demand.append("shapes")
+    return python_command(*(f"{__package__}.{name}" for name in [*on_demand, "launcher"]))
+
+
+def as_argument(step: str, outline: Data) -> str:
+    """An outline as the launcher is given it."""
+    text = marks.as_text(outline)
     if len(text) > LONGEST_ARGUMENT:
         raise ResourceError(
             f"the job takes {len(text)} bytes to describe, and the limit is {LONGEST_ARGUMENT}",
             "Move long scripts into the image or a ConfigMap",
-            step=outline.step,
+            step=step,
         )
     return text
+
+
+def add_recorder(role: Data, identity: str) -> None:
+    """Puts the recorder in front of a role's command."""
+    container = role["template"]["spec"]["containers"][0]
+    if isinstance(image := container["image"], str):
+        words = recorder.prefix(identity, image=image, is_worker=True)
+    else:
+        words = _prefix_for_run_time_image(identity, role["name"], image)
+    container["command"] = [*words, *container["command"]]
+    container["env"] = [*container.get("env", []), *recorder.request_variables()]
+
+
+def _prefix_for_run_time_image(identity: str, role: str, image: Data) -> list[Any]:
+    """The recorder's words, of which the last is a slot that holds the image."""
+    formula = Formula.from_data(image[slots.SLOT][2])
+    if formula.operator != VALUE:  # A choice cannot be part of a text, so it is not reported.
+        return recorder.prefix(identity, is_worker=True)
+    *words, labels = recorder.prefix(identity, image="\0", is_worker=True)
+    before, after = labels.split("\0")
+    text = Formula(VALUE, text=Text((before, *formula.text.parts, after)))
+    slot = ["argument", f"role '{role}', command", text.to_data(lambda ref: ref.name)]
+    return [*words, {slots.SLOT: slot}]
+
+
+def remove_recorder(container: Data) -> None:
+    """The reverse of `add_recorder`, for a role's container."""
+    command = container.get("command", [])
+    if (own := recorder.unwrapped(command)) == command:
+        return
+    container["command"] = own
+    container["env"] = [v for v in container["env"] if v not in recorder.request_variables()]
+    if not container["env"]:
+        del container["env"]
+
+
+def check_known(step: str, backend: Backend, outline: Data, known: Mapping[str, list[str]]) -> None:
+    """Refuses what is sure to fail with the values known before the run, and warns.
+
+    Args:
+        known: The values that each input is known to take, if any.
+    """
+
+    def check(kind: str, label: str, formula: Formula) -> Unknown:
+        with slots.within(label):
+            _check_field(kind, formula, known)
+        return Unknown(label)
+
+    certain = {name: values[0] for name, values in known.items() if len(values) == 1}
+    with blame(step=step):
+        slots.replace_slots(outline, check)
+        job = Blueprint.before_the_run(outline, certain)
+        backend.render(job.attempts()[0], slug(step))
+    for warning in command_warnings(backend, job):
+        warnings.warn(f"step '{step}', {warning}", JobWarning, stacklevel=2)
+
+
+def _check_field(kind: str, formula: Formula, known: Mapping[str, list[str]]) -> None:
+    if field := slots.size_field(kind):
+        Size(formula, field).check_known(lambda ref: known[ref.name])
+        return
+    names = list(dict.fromkeys(ref.name for ref in formula.refs()))
+    for row in islice(product(*(known[name] for name in names)), _MOST_COMBINATIONS):
+        try:
+            slots.read(kind, formula, dict(zip(names, row, strict=True)))
+        except ResourceError as error:
+            error.problem += f" (from {', '.join(names)})"
+            raise

@@ -5,19 +5,21 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from kfp_resources.errors import ResourceError, quote
-from kfp_resources.jobs.role_sizes import write_sizes
+from kfp_resources.files.documents import Boolean
 from kfp_resources.jobs.shapes import SHAPES, as_list, as_mapping, one_of
 from kfp_resources.jobs.spec import Elastic, JobSpec, Mount, PodSettings, Role
 from kfp_resources.jobs.writer import Writer, as_flag, is_one_value, without_empty
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes import kubernetes
-from kfp_resources.sizes.mark import SHM_PATH, Grow, Mark
+from kfp_resources.sizes.mark import SHM_PATH, Grow, Mark, Place
 
 Model = TypeVar("Model", bound=Mount | PodSettings | Elastic | Grow)
 
+_SIZES = ("cpu", "memory", "gpu", "gpu_vendor", "gpu_type", "ephemeral_storage")
 _ENV_NAME = "[-._a-zA-Z][-._a-zA-Z0-9]*"
 _ENV_SOURCES = ("secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")
 _PORT_NAME = "(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*"
@@ -32,11 +34,11 @@ _SOURCES = {
 }
 
 
-def pod_template(out: Writer, job: JobSpec, role: Role, resources: Mark) -> Data:
+def pod_template(out: Writer, job: JobSpec, role: Role) -> Data:
     """The role's pod template, with the job's settings beneath the role's own."""
     settings = _merge(job, role)
     mounts = _mounts(settings.mounts)
-    volumes, volume_mounts = _volumes(out, mounts, resources.shm)
+    volumes, volume_mounts = _volumes(out, mounts, has_shm=_shm(role) is not False)
     if settings.image_pull_policy is not None:
         one_of(settings.image_pull_policy, _PULL_POLICIES, "image_pull_policy")
     is_privileged = any(each.device is not None for each in mounts)
@@ -54,7 +56,7 @@ def pod_template(out: Writer, job: JobSpec, role: Role, resources: Mark) -> Data
     )
     secrets = out.each("name", "image_pull_secrets", settings.image_pull_secrets)
     spec = without_empty(
-        containers=[container | {"resources": write_sizes(out, resources)}],
+        containers=[container],
         volumes=volumes,
         serviceAccountName=out.optional("name", "service_account", settings.service_account),
         imagePullSecrets=[{"name": secret} for secret in secrets],
@@ -62,8 +64,34 @@ def pod_template(out: Writer, job: JobSpec, role: Role, resources: Mark) -> Data
     return {"metadata": metadata(out, settings), "spec": spec}
 
 
+def mark_of(role: Role) -> Mark:
+    """What a role asks for, read as the arguments of `set_resources` are."""
+    shm = _shm(role)
+    sized = partial(
+        Mark.of,
+        **{name: getattr(role, name) for name in _SIZES},
+        shm=None if isinstance(shm, bool) else shm,
+        record=None if role.record is None else as_flag(role.record, "record"),
+    )
+    named = {place: str(value) for place, value in sized().items()}
+    others: Data = {"requests": {}, "limits": {}}
+    for section, sizes in others.items():
+        for name, size in as_mapping(getattr(role, section), section).items():
+            # A role may repeat a size here, so long as it is the same.
+            if size is not None and named.get(Place(section, str(name))) != str(size):
+                sizes[name] = size
+    return sized(**others)
+
+
+def _shm(role: Role) -> object:
+    """The size of /dev/shm, or else whether to mount it."""
+    if isinstance(role.shm, Boolean):
+        return as_flag(role.shm, "shm")
+    return False if role.shm is None else role.shm
+
+
 def placement(out: Writer, job: JobSpec, role: Role) -> Data:
-    """The job's and the role's part of each setting that `placement.place` puts into the pod."""
+    """The job's and the role's part of each setting that is merged once its values are known."""
     settings: Data = {name: [] for name in SHAPES}
     for name in SHAPES:
         for given in (getattr(job, name), getattr(role, name)):
@@ -152,7 +180,7 @@ def _mounts(given: object) -> list[Mount]:
     return [m if isinstance(m, Mount) else construct(Mount, m, "mounts") for m in mounts]
 
 
-def _volumes(out: Writer, mounts: Iterable[Mount], shm: object) -> tuple[list[Data], list[Data]]:
+def _volumes(out: Writer, mounts: Iterable[Mount], has_shm: bool) -> tuple[list[Data], list[Data]]:
     volumes: dict[str, Data] = {}  # By source: a pod that lists one claim twice never starts.
     volume_mounts = []
     for mount in mounts:
@@ -174,12 +202,8 @@ def _volumes(out: Writer, mounts: Iterable[Mount], shm: object) -> tuple[list[Da
                 readOnly=as_flag(mount.read_only, "mount read_only") or None,
             )
         )
-    if shm is not None:
-        limit = None if shm is True else out.value("limits memory", "shm", shm)
-        volumes["shm"] = {
-            "name": "shm",
-            "emptyDir": without_empty(medium="Memory", sizeLimit=limit),
-        }
+    if has_shm:  # Its size is in the role's mark.
+        volumes["shm"] = {"name": "shm", "emptyDir": {"medium": "Memory"}}
         volume_mounts.append({"name": "shm", "mountPath": SHM_PATH})
     paths = [mount["mountPath"] for mount in volume_mounts]
     for path in paths:

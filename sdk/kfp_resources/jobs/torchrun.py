@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kfp_resources.jobs.backends.base import Backend
 from kfp_resources.jobs.backends.workers import gpu_count, variables
-from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup
+from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup, is_above
 from kfp_resources.sizes.text import Unknown
 
 _UNKNOWN = "\0"  # No argument can hold this.
@@ -19,6 +19,21 @@ _COUNTS = {"nproc-per-node": "PET_NPROC_PER_NODE", "nnodes": "PET_NNODES"}
 
 
 def warnings_for(backend: Backend, job: Blueprint) -> list[str]:
+    """All that the author should know of a job that is about to be submitted."""
+    found = command_warnings(backend, job)
+    for group in job.groups:
+        spec = group.template["spec"]
+        memory = spec["containers"][0]["resources"].get("limits", {}).get("memory")
+        for volume in spec.get("volumes", []):
+            if is_above(shm := volume.get("emptyDir", {}).get("sizeLimit"), memory):
+                found.append(
+                    f"role '{group.name}', shm: {shm} is above the memory limit, {memory},"
+                    " that its contents count towards."
+                )
+    return found
+
+
+def command_warnings(backend: Backend, job: Blueprint) -> list[str]:
     """What is amiss in each role's command, as far as its values are known."""
     return [
         f"role '{group.name}': {problem}"

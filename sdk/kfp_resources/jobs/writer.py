@@ -15,11 +15,11 @@ from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Boolean
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.shapes import SHAPES, as_list, conform
-from kfp_resources.sizes.formula import VALUE, Formula, map_outcomes, quantity
-from kfp_resources.sizes.grammar import BYTES, CORES
-from kfp_resources.sizes.kubernetes import Field
-from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.terms import type_choice, type_formula
+from kfp_resources.sizes import marks
+from kfp_resources.sizes.formula import VALUE, Formula, is_plain, map_outcomes, outcomes, quantity
+from kfp_resources.sizes.mark import Mark, Place, RunTimeDevice
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.sizes.size import ExactNumber, Size
 from kfp_resources.sizes.text import Ref, Text
 
 # What KFP and Argo fill in with the run's identity; dsl.RUN_ID_PLACEHOLDER is one of these.
@@ -34,12 +34,10 @@ class Writer:
 
     Attributes:
         inputs: The name that each run-time value has in the outline.
-        run_time_fields: The kind, label and formula of each slot.
     """
 
-    def __init__(self, inputs: Mapping[Ref, str] | None = None) -> None:
-        self.inputs = dict(inputs or {})
-        self.run_time_fields: list[tuple[str, str, Formula]] = []
+    def __init__(self) -> None:
+        self.inputs: dict[Ref, str] = {}
         self._places: list[str] = []
 
     @contextmanager
@@ -60,7 +58,6 @@ class Writer:
                 return slots.read(kind, formula, {})
             _check_type(kind, formula)
             place = ", ".join(filter(None, self._places))
-        self.run_time_fields.append((kind, place, formula))
         stored = formula.to_data(self._name)
         return {slots.SLOT: [kind, place, stored]}
 
@@ -75,6 +72,22 @@ class Writer:
         if is_one_value(given):
             return self.value(name, name, given)
         return conform(SHAPES[name], given, name, self.value, pairs)
+
+    def mark(self, role: str, asked: Mark) -> dict[str, Any]:
+        """A role's sizes, each of them checked."""
+        fields: list[tuple[str, str, object]] = []
+        for section, sizes in (("requests", asked.requests), ("limits", asked.limits)):
+            for name, size in sizes.items():
+                if isinstance(name, RunTimeDevice):
+                    fields.append(("vendor", "", name.formula))
+                fields.append((*slots.kind_and_label(Place(section, name)), size))
+        if asked.shm is not None:
+            fields.append(("limits memory", "shm", asked.shm))
+        for kind, label, value in fields:
+            with slots.within(label):
+                _check_type(kind, _formula(value))
+        Policy().apply(asked)  # Checks the GPU type.
+        return {slots.MARK: marks.dump(asked, name_of=self._name), "role": role}
 
     def _name(self, ref: Ref) -> str:
         """Its own where possible, so that messages can show it. A dict's fields share one."""
@@ -148,12 +161,10 @@ def _check_type(kind: str, formula: Formula) -> None:
     """Refuses a formula that no run-time value could give a meaning, and any bad branch."""
     if field := slots.size_field(kind):
         Size(formula, field)
-    elif formula.branches:
-        type_choice(formula, lambda branch: _check_type(kind, branch))
-    elif not any(formula.refs()):
-        slots.read(kind, formula, {})
-    elif formula.operator != VALUE:
-        try:
-            type_formula(formula, Field("", CORES))
-        except ResourceError:
-            type_formula(formula, Field("", BYTES))
+        return
+    slots.numbered(formula)  # Checks the conditions.
+    for outcome in outcomes(formula):
+        if not any(outcome.refs()):
+            slots.read(kind, outcome, {})
+        elif not is_plain(outcome):
+            ExactNumber(outcome, "")

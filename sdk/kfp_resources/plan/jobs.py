@@ -2,21 +2,43 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup
-from kfp_resources.jobs.decisions import Decision, decisions
-from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
-from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.jobs.invocation import Invocation
+from kfp_resources.jobs.step import is_launcher, reading_a_package
+from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.plan.model import Object, Source, Workers
 from kfp_resources.plan.values import Json, Scope, Setting, Value, dig, is_unknown, unknown
-from kfp_resources.sizes.kubernetes import DEFAULT_GPU
+from kfp_resources.sizes import marks
+from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU, under_ceiling
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Unknown
+
+
+class Decision(NamedTuple):
+    """The value of one field of a job, and where it comes from.
+
+    Attributes:
+        kind: How the field is read, such as ``limits cpu``.
+        inputs: The names of the run-time values that it uses.
+        notes: The branches taken, and what the policy did.
+    """
+
+    kind: str
+    label: str
+    value: str
+    inputs: list[str]
+    notes: list[str]
 
 
 def is_job_step(container: Json) -> bool:
-    return (container.get("args") or [])[2:3] == [JOB_OPTION]
+    return is_launcher(container)
 
 
 def job_objects(
@@ -31,22 +53,16 @@ def job_objects(
     Raises:
         ResourceError: For what the launcher would refuse.
     """
-    try:
+    with reading_a_package():
         call = Invocation.parse(container["args"])
         inputs = {name: value_of(word) for name, word in call.inputs.items()}
         return list(_objects(step, call, inputs, items))
-    except ResourceError:
-        raise
-    except (LookupError, ValueError, TypeError, AttributeError):
-        raise ResourceError(
-            "its job cannot be read", "Compile it again with this version of kfp-resources"
-        ) from None
 
 
 def _objects(
     step: str, call: Invocation, inputs: Scope, items: Sequence[object]
 ) -> Iterator[Object]:
-    for decision in decisions(call.outline, {}, lambda missing: unknown(missing[0])):
+    for decision in _decisions(call.outline, {}, lambda missing: unknown(missing[0])):
         for name in decision.inputs:
             inputs[name].read(needed=True)
     texts = {name: value.read() for name, value in inputs.items()}
@@ -56,7 +72,7 @@ def _objects(
         return texts[missing[0]]
 
     attempts = Blueprint.of(call.outline, known, stand_in).attempts()
-    decided = [(each, _origin(each, inputs)) for each in decisions(call.outline, known, stand_in)]
+    decided = [(each, _origin(each, inputs)) for each in _decisions(call.outline, known, stand_in)]
     first_values = {source.field: source.value for source in _sources(attempts[0], decided)}
     for job in attempts:
         # The real suffix comes from the run and the pod.
@@ -72,8 +88,54 @@ def _objects(
             for each in _sources(job, decided)
         ]
         made = Object(step, manifest, sources=sources, pods=pods, is_awaited=True)
-        yield replace(made, attempt=job.attempt, warnings=warnings_for(call.backend, job))
+        yield replace(made, attempt=job.attempt, warnings=command_warnings(call.backend, job))
         yield from (Object(step, companion) for companion in companions if not job.attempt)
+
+
+def _decisions(
+    outline: Json, known: slots.Values, stand_in: Callable[[list[str]], str]
+) -> list[Decision]:
+    """Each run-time field that is not free text, and each size that its author did not write."""
+    given = {role["name"]: marks.load(role["sizes"][slots.MARK])[1] for role in outline["roles"]}
+    ceiling = next(iter(given.values())).ceiling  # One policy covers every role.
+    found: list[Decision] = []
+
+    def decide(kind: str, label: str, formula: Formula) -> str:
+        inputs = list(dict.fromkeys(ref.name for ref in formula.refs()))
+        notes: list[str] = []
+        if missing := [name for name in inputs if name not in known]:
+            value = stand_in(missing)
+        else:
+            with slots.within(label):
+                limits = {} if label.endswith(", shm") else ceiling
+                value, notes = _explained(kind, formula, known, limits)
+        if kind not in ("argument", "text"):
+            found.append(Decision(kind, label, value, inputs, notes))
+        return Unknown(value)
+
+    slots.replace_slots(outline, decide)
+    run_time = {each.label: each for each in found}
+    for role, mark in given.items():
+        for place, note in mark.notes.items():
+            kind, field = slots.kind_and_label(place)
+            label = f"role '{role}', {field}"
+            if label in run_time:
+                run_time[label].notes.append(note)
+            else:
+                found.append(Decision(kind, label, str(dict(mark.items())[place]), [], [note]))
+    return found
+
+
+def _explained(
+    kind: str, formula: Formula, values: slots.Values, ceiling: Mapping[str, int]
+) -> tuple[str, list[str]]:
+    """A field's value, and why any choice in it goes as it does."""
+    if field := slots.size_field(kind):
+        resource = kind.partition(" ")[2]
+        size = Size(formula, under_ceiling(field, resource, ceiling.get(resource)))
+        return size.resolve(values), size.branches(values)
+    value = slots.read(kind, formula, values)
+    return value if isinstance(value, str) else json.dumps(value), slots.pick(formula, values)[1]
 
 
 def _origin(decision: Decision, inputs: Scope) -> str:
