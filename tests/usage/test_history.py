@@ -1,5 +1,7 @@
 """The history file, as we write it and as spreadsheets save it."""
 
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -74,6 +76,39 @@ def test_writers_take_turns(path):
         list(pool.map(lambda attempt: add_to_history(path, [attempt]), attempts))
 
     assert set(read_history(path)) == set(attempts)
+
+
+def python_without_fcntl(code, *arguments):
+    """Starts Python as on Windows, which has no such module."""
+    hide = "import sys; sys.modules['fcntl'] = None\n"
+    return subprocess.Popen([sys.executable, "-c", hide + code, *map(str, arguments)])
+
+
+def test_a_command_starts_without_fcntl(path, capfd):
+    path.write_text(CLEAN, "utf-8")
+    code = "import runpy; runpy.run_module('kfp_resources', run_name='__main__')"
+
+    assert python_without_fcntl(code, "usage", "--history", path).wait() == 0
+    assert "2 attempts at 2 steps" in capfd.readouterr().out
+
+
+def test_processes_take_turns_without_fcntl(path):
+    code = """
+from pathlib import Path
+from kfp_resources.usage.history import Attempt, add_to_history
+for number in range(30):
+    add_to_history(Path(sys.argv[1]), [Attempt(sys.argv[2], 1, run=str(number))])
+"""
+    writers = [python_without_fcntl(code, path, step) for step in "abc"]
+
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert len(set(read_history(path))) == 90
+
+
+def test_a_missing_folder_is_named_and_not_made(tmp_path):
+    with pytest.raises(ResourceError, match=r"cannot write .*history.csv: No such file"):
+        add_to_history(tmp_path / "typo" / "history.csv", ROWS)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["=1+1", "@SUM(A1)", "-2", "'=quoted"])

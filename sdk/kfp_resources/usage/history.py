@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import csv
-import fcntl
 import io
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -27,7 +25,7 @@ class Attempt:
     """One attempt of one step, or of one worker of a job. Memory is in bytes, CPU in cores.
 
     Attributes:
-        step: The step's identity; see `identity`.
+        step: The step's identity, which is the same in every run.
         memory_peak: The most that it needed. Unless it succeeded, this is only a lower bound.
         input: The value of its ``scales_with``.
     """
@@ -67,6 +65,7 @@ _SUM_ROWS = ("Total", "TOTAL", "Grand Total", "Sum")  # A step's identity is in 
 _LINES_ABOVE_HEADER = 20
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[-=+@\t\r]")
+# A number with at least two separators for thousands. A single one could be a decimal mark.
 _GROUPED = re.compile(r"[0-9]{1,3}([,. '\xa0\u202f])[0-9]{3}(\1[0-9]{3})+")
 
 
@@ -108,16 +107,17 @@ def add_to_history(path: Path, attempts: Iterable[Attempt]) -> int:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Makes two writers take turns. The lock is on the folder, since the file is replaced."""
+    """Makes writers take turns. The lock is a file of its own, since the history is replaced."""
+    from filelock import FileLock  # Slow to import, and no other command needs it.
+
+    target = path.resolve()
     try:
-        folder = os.open(path.resolve().parent, os.O_RDONLY)
+        folder = target.parent.resolve(strict=True)  # FileLock would create one that is missing.
+        # The lock's file stays, so whoever may write the history next must be able to open it.
+        with FileLock(folder / f".{target.name}.lock", mode=0o666):
+            yield
     except OSError as error:
         raise ResourceError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(folder)
 
 
 def _read_table(path: Path) -> _Table:
@@ -140,8 +140,9 @@ def _read_table(path: Path) -> _Table:
 
 def _attempts(table: _Table, path: Path) -> Iterator[Attempt]:
     names = list(map(_column, table.header))
-    for name in (name for name in COLUMNS if names.count(name) > 1):
-        raise ResourceError(f"{path} has the column {name} twice", "Keep one")
+    for name in COLUMNS:
+        if names.count(name) > 1:
+            raise ResourceError(f"{path} has the column {name} twice", "Keep one")
     places = {name: names.index(name) for name in COLUMNS if name in names}
     for line, row in table.rows:
         try:
@@ -165,8 +166,10 @@ def _attempt(cells: Mapping[str, str], delimiter: str) -> Attempt:
     for name, cell in cells.items():
         if name in _NUMBERS:
             values[name] = _number(cell, name, delimiter) if cell else None
+        elif cell.startswith("'") and _FORMULA.match(cell):
+            values[name] = cell[1:]  # `_cell` has added the apostrophe.
         else:
-            values[name] = cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
+            values[name] = cell
     if not values["step"]:
         raise ResourceError("it is empty", "Name the step, or remove the row", field="step")
     state = values.get("state", "")
@@ -187,6 +190,7 @@ def _number(cell: str, column: str, delimiter: str) -> float:
         number = float(text)
     except ValueError:
         number = math.nan
+    # Bytes are whole, so 1.024 has a separator for thousands or lacks its unit.
     is_grouped_once = column in _BYTES and number < 1000 and not number.is_integer()
     if not 0 <= number < 2**63 or is_grouped_once:
         unit = " of bytes" if column in _BYTES else ""
@@ -202,5 +206,6 @@ def _column(title: str) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, str):
         return "'" + value if _FORMULA.match(value) else value
-    is_whole = isinstance(value, float) and value.is_integer()
-    return "" if value is None else f"{value:.0f}" if is_whole else str(value)
+    if isinstance(value, float) and value.is_integer():
+        return f"{value:.0f}"
+    return "" if value is None else str(value)
