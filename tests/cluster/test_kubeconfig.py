@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from kfp_resources.errors import Forbidden, ResourceError
-from kfp_resources.kube import routes
+from kfp_resources.kube import transports
 from kfp_resources.kube.api import PODS, Resource
 from kfp_resources.kube.connection import connect
 from tests.cluster import proxies
@@ -216,7 +216,7 @@ class TestRoute:
 
             assert whoami()["username"] == "admin"
 
-        trusted = routes.trusting(api.certificate.read_bytes())
+        trusted = transports.trusting(api.certificate.read_bytes())
         assert not trusted.verify_flags & ssl.VERIFY_X509_STRICT
 
 
@@ -243,7 +243,7 @@ def test_no_proxy(monkeypatch, host, exceptions, is_direct):
     monkeypatch.setenv("NO_PROXY", exceptions)
     monkeypatch.delenv("no_proxy", raising=False)
 
-    assert routes.proxy_for(f"https://{host}") == ("" if is_direct else "proxy.invalid:3128")
+    assert transports.proxy_for(f"https://{host}") == ("" if is_direct else "proxy.invalid:3128")
 
 
 class TestUser:

@@ -13,9 +13,8 @@ from kfp_resources.files.packages import write_whole
 from kfp_resources.files.policy import read_policy
 from kfp_resources.files.sizes import sizes_as_data, sizes_as_yaml
 from kfp_resources.sizes.learnt import LearntSizes
-from kfp_resources.usage import learning_report
+from kfp_resources.usage import learning
 from kfp_resources.usage.history import read_history
-from kfp_resources.usage.learning import learn
 
 
 @click.command("learn")
@@ -35,13 +34,13 @@ def learn_command(
     if output and output.exists() and any(map(output.samefile, histories)):
         raise click.UsageError(f"{output} is a history. Write the sizes to another file.")
     site = read_policy(policy)
-    lessons = learn(chain.from_iterable(map(read_history, dict.fromkeys(histories))))
+    lessons = learning.learn(chain.from_iterable(map(read_history, dict.fromkeys(histories))))
     sizes = LearntSizes({each.step: each.size for each in lessons if each.size}, limits)
     if layout == "json":
-        report = {"report": learning_report.as_data(lessons)}
+        report = {"report": learning.as_data(lessons)}
         click.echo(json.dumps(sizes_as_data(sizes) | report, indent=2))
     else:
-        click.echo(learning_report.as_table(lessons, site))
+        click.echo(learning.as_table(lessons, site))
     if output:
         write_whole(sizes_as_yaml(sizes).encode(), output)
         click.echo(f"Wrote {output}", err=True)

@@ -16,13 +16,11 @@ from kfp_resources.errors import ResourceError, WrongCall, printable, quote
 from kfp_resources.files.packages import write_whole
 from kfp_resources.files.policy import read_policy
 from kfp_resources.kube.connection import connect
-from kfp_resources.usage.attempts import Reading, finished_runs, read_pods
 from kfp_resources.usage.history import add_to_history, read_history
 from kfp_resources.usage.page import as_html
-from kfp_resources.usage.report import Report
-from kfp_resources.usage.sources import KfpServer, workflow_run
-from kfp_resources.usage.tables import as_json, as_table, count
-from kfp_resources.usage.workflows import Run, plain_name
+from kfp_resources.usage.records import Reading, finished_runs, read_pods
+from kfp_resources.usage.report import Report, as_json, as_table, count
+from kfp_resources.usage.runs import KfpServer, Run, plain_name, workflow_run
 
 _DEFAULT_LAST = 10
 # For each further argument of kfp.Client: its help, and whether it is a secret.
@@ -118,23 +116,24 @@ def usage_command(
     if html:
         write_whole(as_html(report).encode(), html)
     if (runs or workflows) and any(not gap.step for gap in report.gaps):
-        raise click.exceptions.Exit(1)
+        raise click.exceptions.Exit(1)  # A whole run that was named could not be read.
 
 
 def _check_call(from_kfp: bool) -> None:
     """Refuses options that this call would leave unused."""
     ctx = click.get_current_context()
-    given = {
-        str(each.name): "RUN" if each.name == "runs" else each.opts[-1]
-        for each in ctx.command.params
-        if ctx.params.get(str(each.name)) not in (None, ())
-        and ctx.get_parameter_source(str(each.name)) is click.core.ParameterSource.COMMANDLINE
-    }
+    given = {}  # How each option that was typed is spelt. The environment's do not count.
+    for option in ctx.command.params:
+        name = str(option.name)
+        was_typed = ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+        if was_typed and ctx.params.get(name) not in (None, ()):
+            given[name] = "RUN" if name == "runs" else option.opts[-1]
     for name, others in _CLASHES.items():
-        for other in (other for other in others if name in given and other in given):
-            raise click.UsageError(f"{given[name]} does not go with {given[other]}.")
-    if not from_kfp and "workflows" not in given:
-        for name in (name for name in _CONNECTION if name in given):
+        for other in others:
+            if name in given and other in given:
+                raise click.UsageError(f"{given[name]} does not go with {given[other]}.")
+    for name in _CONNECTION:
+        if name in given and not from_kfp and "workflows" not in given:
             raise click.UsageError(f"{given[name]} needs a RUN, --last or --workflow.")
     history, html = ctx.params["history"], ctx.params["html"]
     if history and html and history.resolve() == html.resolve():
@@ -148,7 +147,8 @@ def _read(
     most: int | None = None,
 ) -> Reading:
     reading = Reading()
-    names = names if most else list(dict.fromkeys(names))
+    if not most:  # The user has named them, perhaps one twice. Otherwise they come page by page.
+        names = list(dict.fromkeys(names))
     with click.progressbar(names, label="Runs", show_pos=True, file=sys.stderr) as shown:
         runs = list(islice(finished_runs(shown, fetch, reading.gaps, pipeline), most))
     pods = [(run, pod) for run in runs for pod in run.pods]

@@ -1,14 +1,20 @@
-"""Reads the YAML and JSON that people and compilers save, within limits."""
+"""Reads the YAML and JSON that people and compilers save, and says where a mistake is.
+
+Text becomes plain data, within limits, in `parse_document`; a mistake there has a line. An `Entry`
+reads that data as settings; a mistake there has a key.
+"""
 
 from __future__ import annotations
 
+import difflib
 import json
 import math
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
@@ -35,6 +41,7 @@ _EXPONENTIAL = re.compile(r"-?[0-9.]+[eE][-+]?[0-9]+")
 _JSON_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]+)?[eE][-+]?[0-9]+")
 _TYPE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 # JSON allows these in a string, where YAML refuses them or takes them for the end of a line.
+# The first group makes sure that the backslash of a surrogate pair is not itself escaped.
 _JSON_ONLY = re.compile(
     r"(?<!\\)((?:\\\\)*)(\\ud[89ab]..\\ud[c-f]..|[\x7f-\x9f\u2028\u2029])", re.IGNORECASE
 )
@@ -46,6 +53,10 @@ _HINTS = {
     "\xa0": "Replace the no-break space near it with a plain one",
     "[\u201c\u201d]": "Replace the curly quotes near it with straight ones",
 }
+
+_UNSIGNED = r"([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?"
+
+_Item = TypeVar("_Item")
 
 
 class Number(str):
@@ -299,3 +310,68 @@ def to_json(data: Any) -> str:
 def plain_numbers(data: Any) -> Any:
     """Data with each `Number` as an int or a float."""
     return json.loads(to_json(data))
+
+
+class Entry:
+    """A value in a file of settings, and its key. Each method reads it as one kind of thing."""
+
+    def __init__(self, value: object, file: str, path: tuple[str, ...] = ()) -> None:
+        self.value, self.file, self.path = value, file, path
+
+    @classmethod
+    def of(cls, source: object, name: str) -> Entry:
+        """The top of a file, or of a mapping that messages call `name`."""
+        if isinstance(source, Mapping):
+            return cls(source, name)
+        if not isinstance(source, str | os.PathLike):
+            raise ResourceError(f"{quote(source)} cannot be {name}", "Give a file's path or a dict")
+        return cls(read_document(Path(source), as_typed=True), os.fspath(source))
+
+    def optional(self, read: Callable[[Entry], _Item]) -> _Item | None:
+        return None if self.value is None else read(self)
+
+    def flag(self) -> bool:
+        """True or false. One that is left out is false."""
+        if self.value is None:
+            return False
+        return self.text("(?i)true|false", "true or false").lower() == "true"
+
+    def number(self, wanted: str) -> float:
+        return float(self.text(_UNSIGNED, wanted))
+
+    def text(self, pattern: str, wanted: str) -> str:
+        """Text that matches `pattern`. `wanted` says in words what that is."""
+        value = self.value
+        text = str(value).lower() if isinstance(value, bool) else str(value).strip()
+        if not isinstance(value, str | int | float) or not re.fullmatch(pattern, text):
+            problem = "it has no value" if value is None else f"{quote(value)} does not fit here"
+            raise self.error(problem, f"Write {wanted}")
+        return text
+
+    def record(self, allowed: Collection[str]) -> dict[str, Entry]:
+        """An entry for each allowed key, also for those that are left out."""
+        given = self.each(lambda entry: entry)
+        for key, entry in given.items():
+            if key not in allowed:
+                close = difflib.get_close_matches(key, allowed, 1)
+                remedy = f"You probably meant {close[0]}" if close else f"Use {', '.join(allowed)}"
+                raise entry.error("this key is not known", remedy)
+        return {key: given.get(key) or self._child(key, None) for key in allowed}
+
+    def each(self, read: Callable[[Entry], _Item]) -> dict[str, _Item]:
+        """Reads every value of a mapping whose keys are the user's own."""
+        if not isinstance(self.value, Mapping | None):
+            raise self.error(f"{quote(self.value)} is not a mapping", "Write `key: value` pairs")
+        return {str(k): read(self._child(k, v)) for k, v in (self.value or {}).items()}
+
+    def items(self) -> list[Entry]:
+        if not isinstance(self.value, list | tuple | None):
+            raise self.error(f"{quote(self.value)} is not a list", "Start each item with `- `")
+        return [self._child(i, item) for i, item in enumerate(self.value or ())]
+
+    def _child(self, key: object, value: object) -> Entry:
+        return Entry(value, self.file, (*self.path, str(key)))
+
+    def error(self, problem: str, remedy: str) -> ResourceError:
+        place = ", ".join(filter(None, [self.file, ".".join(self.path)]))
+        return ResourceError(problem, remedy, field=place)

@@ -28,6 +28,13 @@ from kfp_resources.files.documents import (
     within_limit,
 )
 
+_MEMBER = "pipeline.yaml"
+_YAML = (".yaml", ".yml")
+_TAR = (".tar.gz", ".tgz")
+SUFFIXES = (*_YAML, ".zip", *_TAR)
+JSON = ".json"  # Only KFP 2 writes it.
+
+# What Go takes for a number or a boolean, once it has dropped the underscores.
 _GO_SCALAR = re.compile(
     r"[-+]?((\.[0-9]+|[0-9]+\.?[0-9]*)(e[-+]?[0-9]+)?|0o[0-7]+|0x[0-9a-f]+|0b[01]+)|y|n",
     re.IGNORECASE,
@@ -116,13 +123,6 @@ def write_whole(data: bytes, path: str | os.PathLike[str]) -> None:
     finally:
         if draft.exists():
             draft.unlink()
-
-
-_MEMBER = "pipeline.yaml"
-_YAML = (".yaml", ".yml")
-_TAR = (".tar.gz", ".tgz")
-SUFFIXES = (*_YAML, ".zip", *_TAR)
-JSON = ".json"  # Only KFP 2 writes it.
 
 
 def check_suffix(path: str | os.PathLike[str], *also: str) -> None:

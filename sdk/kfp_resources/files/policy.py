@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.files.entries import NUMBER, Entry
+from kfp_resources.files.documents import Entry
 from kfp_resources.sizes import kubernetes
 from kfp_resources.sizes.kubernetes import Field, resource_field
 from kfp_resources.sizes.mark import Placement
@@ -40,7 +40,6 @@ def read_policy(source: PolicySource = None) -> Policy:
 
 def _policy(entry: Entry) -> Policy:
     keys = entry.record(("defaults", "ceiling", "helper_image", "gpu_types", "prices", "record"))
-    record = keys["record"].optional(lambda each: each.text("(?i)true|false", "true or false"))
     ceiling = keys["ceiling"].each(lambda each: _size(each).amount())
     return Policy(
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
@@ -50,13 +49,14 @@ def _policy(entry: Entry) -> Policy:
         ),
         gpu_types=keys["gpu_types"].each(_placement),
         prices=keys["prices"].each(_price),
-        record=str(record).lower() == "true",
+        record=keys["record"].flag(),
     )
 
 
 def _default(entry: Entry, ceiling: Mapping[str, int]) -> str:
     size = _size(entry)
-    if size.amount() > (most := ceiling.get(entry.path[-1], size.amount())):
+    most = ceiling.get(entry.path[-1])
+    if most is not None and size.amount() > most:
         problem = f"{size.resolve()} is above the ceiling of {size.field.format(most)}"
         raise entry.error(problem, "Lower it")
     return size.resolve()
@@ -78,7 +78,7 @@ def _resource(entry: Entry) -> Field:
 
 def _price(entry: Entry) -> float:
     _resource(entry)
-    return float(entry.text(NUMBER, "a price such as 0.03, with a point and no currency"))
+    return entry.number("a price such as 0.03, with a point and no currency")
 
 
 def _placement(entry: Entry) -> Placement:
@@ -96,12 +96,15 @@ def _label(entry: Entry) -> str:
 
 
 def _toleration(entry: Entry) -> dict[str, str | int]:
-    given = {key: x for key, x in entry.record(_TOLERATION).items() if x.value is not None}
-    fields = {key: each.text(*_TOLERATION[key]) for key, each in given.items()}
+    fields: dict[str, str | int] = {}
+    for key, each in entry.record(_TOLERATION).items():
+        if each.value is not None:
+            text = each.text(*_TOLERATION[key])
+            fields[key] = int(text) if key == "tolerationSeconds" else text
     if fields.get("operator") == "Exists" and fields.get("value"):
         raise entry.error("operator: Exists takes no value", "Remove one of the two")
     if fields.get("operator") != "Exists" and "key" not in fields:
         raise entry.error("the toleration has no key", "Add one, or operator: Exists")
     if "tolerationSeconds" in fields and fields.get("effect") != "NoExecute":
         raise entry.error("tolerationSeconds needs effect: NoExecute", "Add that")
-    return {k: int(text) if k == "tolerationSeconds" else text for k, text in fields.items()}
+    return fields

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.files.entries import NUMBER, Entry
+from kfp_resources.files.documents import Entry
 from kfp_resources.files.packages import dump_yaml
 from kfp_resources.sizes import grammar
 from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, LearntStep
@@ -34,36 +36,48 @@ def read_sizes(source: SizesSource) -> LearntSizes:
     keys = top.record(("version", "limits", "steps", "report"))  # The report is only for people.
     if keys["steps"].value is None:
         raise top.error("it has no steps", "Give what `kfp-resources learn -o` wrote")
-    limits = keys["limits"].optional(lambda each: each.text("(?i)true|false", "true or false"))
-    return LearntSizes(keys["steps"].each(_step), str(limits).lower() == "true", top.file)
+    return LearntSizes(keys["steps"].each(_step), keys["limits"].flag(), top.file)
 
 
-def sizes_as_data(sizes: LearntSizes, readable: bool = False) -> dict[str, object]:
-    """Plain data, in bytes and cores or, if `readable`, with units and nothing needless."""
-
-    def size(amount: float | None) -> object:
-        if amount is None or not readable or abs(amount) < grammar.MEBIBYTE:
-            return amount
-        return "-" * (amount < 0) + grammar.format_bytes(math.ceil(abs(amount)))
-
-    def kept(fields: dict[str, object]) -> dict[str, object]:
-        return {key: value for key, value in fields.items() if value is not None or not readable}
-
+def sizes_as_data(sizes: LearntSizes) -> dict[str, Any]:
+    """Plain data with every key, in bytes and cores."""
     steps = {}
     for name, step in sizes.steps.items():
-        memory = {key: size(amount) for key, amount in vars(step.memory).items()}
-        if readable and not step.memory.per_input:
-            memory = {"base": size(step.memory.at(0))}
-        cpu = step.millicores and step.millicores / 1000
-        is_whole = step.largest_input is not None and float(step.largest_input).is_integer()
-        largest = int(step.largest_input or 0) if is_whole else step.largest_input
-        values = step.samples, kept(memory), cpu, largest, step.image, size(step.killed_at)
-        steps[name] = kept(dict(zip(_STEP_KEYS, values, strict=True)))
+        largest = step.largest_input
+        if largest is not None and float(largest).is_integer():
+            largest = int(largest)
+        steps[name] = {
+            "samples": step.samples,
+            "memory": asdict(step.memory),
+            "cpu": step.millicores and step.millicores / 1000,
+            "largest_input": largest,
+            "image": step.image,
+            "killed_at": step.killed_at,
+        }
     return {"version": VERSION, "limits": sizes.limits, "steps": steps}
 
 
 def sizes_as_yaml(sizes: LearntSizes) -> str:
-    return _HEADER + dump_yaml(sizes_as_data(sizes, readable=True))
+    """The same data for people to review: with units, and without what says nothing."""
+    data = sizes_as_data(sizes)
+    for name, step in sizes.steps.items():
+        entry = data["steps"][name]
+        memory = entry["memory"] if step.memory.per_input else {"base": step.memory.at(0)}
+        entry["memory"] = _without_none({key: _with_unit(each) for key, each in memory.items()})
+        entry["killed_at"] = _with_unit(step.killed_at)
+        data["steps"][name] = _without_none(entry)
+    return _HEADER + dump_yaml(data)
+
+
+def _with_unit(amount: float | None) -> str | float | None:
+    if amount is None or abs(amount) < grammar.MEBIBYTE:
+        return amount
+    sign = "-" if amount < 0 else ""
+    return sign + grammar.format_bytes(math.ceil(abs(amount)))
+
+
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _step(entry: Entry) -> LearntStep:
@@ -87,7 +101,7 @@ def _step(entry: Entry) -> LearntStep:
         samples=int(keys["samples"].text("[0-9]{1,12}", "a whole number")),
         memory=learnt,
         millicores=round(cpu * 1000) if cpu else None,
-        largest_input=keys["largest_input"].optional(lambda x: float(x.text(NUMBER, "a number"))),
+        largest_input=keys["largest_input"].optional(lambda each: each.number("a number")),
         image=keys["image"].optional(lambda each: each.text(r"\S+", "an image's name")),
         killed_at=None if killed_at is None else round(killed_at),
     )
@@ -99,7 +113,7 @@ def _amount(
     text = entry.text(".*", spelling.example)
     is_negative = may_be_negative and text.startswith("-")
     try:
-        amount = float(spelling.read(text[is_negative:])[0])
+        amount = float(spelling.read(text[1:] if is_negative else text)[0])
     except ResourceError as error:
         raise entry.error(error.problem, error.remedy) from None
     return -amount if is_negative else amount

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
@@ -22,7 +22,8 @@ Verb = Literal["get", "list", "watch", "create", "patch", "delete"]
 REPLY_SECONDS = 35  # An admission webhook may take 30.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10
 _PAGE = 250
-_MARKS_OF_KUBERNETES = {"kind", "metadata", "resources", "gitVersion"}
+# An answer with none of these keys has come from something else.
+_KEYS_OF_KUBERNETES = {"kind", "metadata", "resources", "gitVersion"}
 _WRITES = {"create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -44,9 +45,9 @@ class Resource(NamedTuple):
         return f"{self.plural}.{self.group}".strip(".")
 
     def path(self, namespace: str, name: str) -> str:
-        root = (
-            ["apis" if self.group else "api", quote(self.api_version)] if self.api_version else []
-        )
+        root = []  # For /version.
+        if self.api_version:
+            root = ["apis" if self.group else "api", quote(self.api_version)]
         scope = ["namespaces", namespace] if self.is_namespaced else []
         plural, _, subresource = self.plural.partition("/")
         steps = [quote(step, safe="") for step in (*scope, plural, name, subresource) if step]
@@ -87,11 +88,12 @@ class Api:
         self, verb: Verb, resource: Resource, name: str = "", body: object = None, **query: object
     ) -> Data:
         """Returns the answer as data. The body of a patch is a JSON patch."""
+        expected_keys = {"items"} if verb == "list" else _KEYS_OF_KUBERNETES
         wait = self._waiter()
         while True:
             try:
                 reply = decode(self._attempt(verb, resource, name, body, REPLY_SECONDS, query))
-                if reply.keys() & ({"items"} if verb == "list" else _MARKS_OF_KUBERNETES):
+                if reply.keys() & expected_keys:
                     return reply
                 raise self.foreign_reply(200)
             except ApiError as error:
@@ -195,13 +197,13 @@ class Api:
         status, answer = reply.status, decode(reply.pieces)
         message, details = answer.get("message"), answer.get("details")
         details = details if isinstance(details, dict) else {}
-        is_passing = status in (408, 429) or status >= 500
+        is_transient = status in (408, 429) or status >= 500
         if not (message and isinstance(message, str)):
             # The API server itself answers in plain text for a group that it does not have.
-            if not (is_passing or status == 401 or (status == 404 and not reply.is_web_page)):
+            if not (is_transient or status == 401 or (status == 404 and not reply.is_web_page)):
                 raise self.foreign_reply(status)
             message = f"the server answered with status {status}"
-        if is_passing and (seconds := _seconds(reply.headers.get("Retry-After", ""))):
+        if is_transient and (seconds := _seconds(reply.headers.get("Retry-After", ""))):
             details["retryAfterSeconds"] = seconds
             message = f"{message.rstrip('.')} (it asks for a wait of {seconds} s)"
         return {"message": message, "details": details or None}
@@ -267,7 +269,7 @@ def _seconds(retry_after: str) -> int:
     return 0
 
 
-def decode(pieces: Iterator[bytes]) -> Data:
+def decode(pieces: Iterable[bytes]) -> Data:
     """The JSON object in a body. One from a proxy may hold none."""
     try:
         body = json.loads(b"".join(pieces))

@@ -1,7 +1,10 @@
-"""The two ways to an API server: a kubeconfig, and a pod's own service account.
+"""The two ways to an API server: a pod's own service account, and a kubeconfig.
 
 Each has a `host` to name in messages, its own `namespace`, and the `errors` that it raises when
-the connection fails. `send` opens a request.
+the connection fails. `send` opens a request. Proxies and certificates follow kubectl's rules.
+
+A job's launcher carries this module into a pod that may have only the standard library, so what
+only a kubeconfig needs is imported where it is used.
 """
 
 from __future__ import annotations
@@ -9,17 +12,30 @@ from __future__ import annotations
 import http.client
 import os
 import re
+import ssl
+import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from ipaddress import ip_address, ip_network
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from kfp_resources.errors import ResourceError, Unreachable
-from kfp_resources.kube.credentials import Credentials, impersonation, log_in
-from kfp_resources.kube.kubeconfig import read_context
-from kfp_resources.kube.routes import open_pool, proxy_for, trusting, with_scheme
+from kfp_resources.kube.kubeconfig import (
+    Credentials,
+    Settings,
+    impersonation,
+    log_in,
+    pem,
+    read_context,
+)
+
+if TYPE_CHECKING:
+    from urllib3 import PoolManager
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -40,7 +56,7 @@ class Reply(NamedTuple):
 
 
 class ServiceAccount:
-    """Needs only the standard library."""
+    """Reaches the cluster that the pod runs in."""
 
     errors: tuple[type[Exception], ...] = (OSError, http.client.HTTPException)
 
@@ -76,15 +92,15 @@ class Kubeconfig:
         self._paths = paths
         self._lock = threading.Lock()
         with self._blaming_the_file():
-            from urllib3.exceptions import HTTPError  # A pod may not have it.
+            from urllib3.exceptions import HTTPError
 
             self._context = read_context(paths, context)
             cluster = self._context.cluster
-            self._server = with_scheme(cluster["server"].strip()).rstrip("/")
-            self._proxy = with_scheme(cluster.get("proxy-url") or proxy_for(self._server))
+            self._server = _with_scheme(cluster["server"].strip()).rstrip("/")
+            self._proxy = _with_scheme(cluster.get("proxy-url") or proxy_for(self._server))
             self._acting_as = impersonation(self._context.user)
             self._credentials = log_in(self._context)
-            self._pool = open_pool(cluster, self._proxy, self._credentials.certificate)
+            self._pool = _open_pool(cluster, self._proxy, self._credentials.certificate)
         route = f"{self._server} (through the proxy {self._proxy})" if self._proxy else self._server
         self.host = re.sub("//[^/ ]*@", "//", route)  # Without any password.
         self.namespace = self._context.namespace
@@ -115,18 +131,20 @@ class Kubeconfig:
                 preload_content=False,
             )
             with closing(reply):
-                # A plugin's token can be withdrawn before it expires.
-                refused = credentials if reply.status == 401 and not is_last else None
-                if not refused or (credentials := self._renew(refused)) == refused:
-                    yield Reply(reply.status, reply.headers, reply.stream(_PIECE))
-                    return
+                # A plugin's token can be withdrawn before it expires, so try a new one once.
+                if reply.status == 401 and not is_last:
+                    refused, credentials = credentials, self._renew(credentials)
+                    if credentials != refused:
+                        continue
+                yield Reply(reply.status, reply.headers, reply.stream(_PIECE))
+                return
 
     def _renew(self, old: Credentials) -> Credentials:
         with self._lock, self._blaming_the_file():
             if self._credentials is old:  # Otherwise another thread has just done it.
                 new = log_in(self._context)
                 if new.certificate != old.certificate:
-                    self._pool = open_pool(self._context.cluster, self._proxy, new.certificate)
+                    self._pool = _open_pool(self._context.cluster, self._proxy, new.certificate)
                 self._credentials = new
             return self._credentials
 
@@ -145,3 +163,95 @@ class Kubeconfig:
 
 
 Transport = ServiceAccount | Kubeconfig
+
+
+def proxy_for(server: str) -> str:
+    """The proxy that the environment names for a URL, by kubectl's rules; empty for none."""
+    url = urlsplit(server)
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    exceptions = ["127.0.0.0/8", "::1", *_variable("NO_PROXY").lower().split(",")]
+    if host == "localhost" or any(_covers(each.strip(), host, port) for each in exceptions):
+        return ""
+    return _variable(f"{url.scheme.upper()}_PROXY")
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name) or os.environ.get(name.lower(), "")
+
+
+def _covers(exception: str, host: str, port: int) -> bool:
+    """Whether an entry of NO_PROXY, which is a network, an address or a domain, takes in a host."""
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(exception, strict=False)
+    name = exception.removesuffix(f":{port}").strip("[]").removeprefix("*")
+    is_below = bool(name) and host.endswith(f".{name.removeprefix('.')}")
+    return exception == "*" or host == name or is_below
+
+
+def _with_scheme(address: str) -> str:
+    return address if "://" in address or not address else f"http://{address}"
+
+
+def _open_pool(cluster: Settings, proxy: str, certificate: bytes) -> PoolManager:
+    """Connections to a cluster, as the holder of a client certificate if there is one."""
+    import urllib3
+
+    tls = _tls(cluster, certificate)
+    options: Settings = {"ssl_context": tls, "cert_reqs": tls.verify_mode, "maxsize": 8}
+    if cluster.get("tls-server-name") and cluster["server"].startswith("https:"):
+        options["server_hostname"] = cluster["tls-server-name"]
+    if tls.verify_mode == ssl.CERT_NONE:  # The user's choice, of which kubectl does not remind.
+        warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    url = urlsplit(proxy)
+    address = url.netloc.rpartition("@")[2]
+    user, password = unquote(url.username or ""), unquote(url.password or "")
+    if url.scheme in ("socks5", "socks5h"):  # With either, kubectl lets the proxy find the host.
+        from urllib3.contrib.socks import SOCKSProxyManager
+
+        return SOCKSProxyManager(f"socks5h://{address}", user or None, password or None, **options)
+    if url.scheme not in ("http", "https"):
+        raise ValueError(f"its proxy's scheme is {url.scheme}, and not http, https or socks5")
+    proxy_tls = _tls(cluster, certificate)  # kubectl trusts the same authority for a proxy.
+    if tls.verify_mode != ssl.CERT_NONE and not urllib3.util.ssl_.is_ipaddress(url.hostname or ""):
+        proxy_tls.check_hostname = True  # Version 1 does not check a proxy's name itself.
+    return urllib3.ProxyManager(
+        f"{url.scheme}://{address}",
+        proxy_headers=urllib3.make_headers(proxy_basic_auth=f"{user}:{password}" if user else None),
+        proxy_ssl_context=proxy_tls,
+        **options,
+    )
+
+
+def _tls(cluster: Settings, certificate: bytes) -> ssl.SSLContext:
+    import certifi
+
+    authority = pem(cluster, "certificate-authority")
+    try:
+        context = trusting(authority)
+    except ssl.SSLError:
+        raise ValueError("its certificate-authority is not a PEM certificate") from None
+    if not authority:  # Python on macOS does not see the system's authorities.
+        context.load_verify_locations(certifi.where())
+    # urllib3 then checks the name itself. Its version 1 hides an IP address from the context.
+    context.check_hostname = False
+    if cluster.get("insecure-skip-tls-verify") is True:
+        context.verify_mode = ssl.CERT_NONE
+    if certificate:
+        with tempfile.TemporaryDirectory() as folder:  # ssl reads a key only from a file.
+            Path(folder, "client").write_bytes(certificate)
+            try:
+                context.load_cert_chain(Path(folder, "client"), password="")
+            except ssl.SSLError:
+                raise ValueError("its client certificate and key are not a PEM pair") from None
+    return context
+
+
+def trusting(authority: bytes) -> ssl.SSLContext:
+    """TLS settings that accept the certificates which kubectl accepts from an authority."""
+    context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
+    # Many clusters' CAs fail the strict check of Python 3.13, and some are not roots.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context

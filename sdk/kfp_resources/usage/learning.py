@@ -1,17 +1,26 @@
-"""Learns each step's size from what its attempts used. docs/learning.md explains the rule."""
+"""Learns each step's size from what its attempts used, and says what that would have saved.
+
+docs/learning.md explains the rule.
+"""
 
 from __future__ import annotations
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
-from kfp_resources.sizes.grammar import MEBIBYTE
+from tabulate import tabulate
+
+from kfp_resources.errors import printable
+from kfp_resources.sizes.grammar import MEBIBYTE, format_millis
 from kfp_resources.sizes.learnt import LearntMemory, LearntStep
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.usage import report
 from kfp_resources.usage.history import Attempt
 
 LEAST_SAMPLES = 5
@@ -21,6 +30,8 @@ _MARGIN_FOR_ONE_SAMPLE = 0.75  # Divided by the number of samples: 15% at five.
 _PAST_A_KILL = 1.5  # How far above a limit to go, if no attempt has shown what is enough.
 
 Point = tuple[float, float]  # An input, and the memory that it took.
+
+_HEADER = ("STEP", "SAMPLES", "RESOURCE", "PEAK", "REQUEST", "LEARNT", "WOULD HAVE SAVED")
 
 
 @dataclass(frozen=True)
@@ -56,8 +67,8 @@ def learn(history: Iterable[Attempt]) -> list[Lesson]:
 
 
 def _lesson(step: str, every: list[Attempt]) -> Lesson:
-    named = [each for each in reversed(every) if each.image]
-    image = max(named, key=lambda each: each.started).image if named else ""
+    with_image = [each for each in reversed(every) if each.image]  # The last row wins a tie.
+    image = max(with_image, key=lambda each: each.started).image if with_image else ""
     attempts = [each for each in every if each.image in (image, "")]
     samples = [each for each in attempts if each.state in ("succeeded", "oom") and _needed(each)]
     killed_at = max((_needed(each) for each in samples if each.state == "oom"), default=None)
@@ -83,22 +94,27 @@ def _needed(attempt: Attempt) -> int:
 
 def _memory(attempts: Sequence[Attempt], samples: Sequence[Attempt]) -> LearntMemory:
     """A level or a line above every attempt, failed ones too, and a margin on top."""
-    successes = (each for each in samples if each.state == "succeeded")
-    enough = max((max(_needed(each), each.memory_limit or 0) for each in successes), default=0)
+    enough = 0  # The most that an attempt which succeeded had to hand.
+    for each in samples:
+        if each.state == "succeeded":
+            enough = max(enough, _needed(each), each.memory_limit or 0)
 
     def height(attempt: Attempt) -> float:
-        is_unexplained = attempt.state == "oom" and _needed(attempt) >= enough
-        return _needed(attempt) * (_PAST_A_KILL if is_unexplained else 1)
+        if attempt.state == "oom" and _needed(attempt) >= enough:
+            return _needed(attempt) * _PAST_A_KILL
+        return _needed(attempt)
 
-    base, slope = max(map(height, attempts)), 0.0
-    least = base
-    points = [(each.input, height(each)) for each in samples if each.input is not None]
-    if len(points) >= LEAST_SAMPLES and _follows_input(points):
-        placed = [(each.input, height(each)) for each in attempts if each.input is not None]
-        if line := _line_above(placed):
-            base, slope = line
-            unplaced = (height(each) for each in attempts if each.input is None)
-            least = max([base + slope * min(points)[0], *unplaced])
+    def points(among: Sequence[Attempt]) -> list[Point]:
+        return [(each.input, height(each)) for each in among if each.input is not None]
+
+    base = least = max(map(height, attempts))
+    slope = 0.0
+    if _follows_input(points(samples)) and (line := _line_above(points(attempts))):
+        base, slope = line
+        # Below the smallest input the size stays level. It also covers attempts with no input.
+        smallest_input, _ = min(points(samples))
+        without_input = [height(each) for each in attempts if each.input is None]
+        least = max([base + slope * smallest_input, *without_input])
 
     factor = 1 + _MARGIN_FOR_ONE_SAMPLE / len(samples)
     return LearntMemory(
@@ -110,6 +126,8 @@ def _memory(attempts: Sequence[Attempt], samples: Sequence[Attempt]) -> LearntMe
 
 def _follows_input(points: Sequence[Point]) -> bool:
     """Whether memory rises with the input more clearly than chance would have it."""
+    if len(points) < LEAST_SAMPLES:
+        return False
     if min(points)[0] > 0.95 * max(points)[0]:  # Such near inputs would give a wild slope.
         return False
     with suppress(statistics.StatisticsError):  # One of the two never changes.
@@ -142,12 +160,14 @@ def _slope(left: Point, right: Point) -> float:
 
 def _millicores(samples: Sequence[Attempt]) -> int | None:
     """The highest mean use of any attempt. Too little CPU only slows a step, so this is enough."""
-    timed = [each for each in samples if each.state == "succeeded" and each.seconds]
-    cores = [x.cpu_seconds / x.seconds for x in timed if x.cpu_seconds is not None and x.seconds]
+    cores = []
+    for each in samples:
+        if each.state == "succeeded" and each.seconds and each.cpu_seconds is not None:
+            cores.append(each.cpu_seconds / each.seconds)
     if len(cores) < LEAST_SAMPLES:
         return None
     wanted = max(cores) * (1 + _MARGIN_FOR_ONE_SAMPLE / len(cores))
-    return 50 * max(1, math.ceil(wanted * 20))
+    return 50 * max(1, math.ceil(wanted * 20))  # Rounded up to 50m.
 
 
 def _whole_mebibytes(size: float) -> int:
@@ -158,3 +178,109 @@ def _four_digits(number: float) -> float:
     """Rounds up to four significant digits."""
     exponent = math.floor(math.log10(number or 1)) - 3
     return float(f"{math.ceil(number / 10.0**exponent)}e{exponent}")
+
+
+def as_table(lessons: Sequence[Lesson], policy: Policy) -> str:
+    """What the sizes would change and save, for the person who commits them."""
+    rows, notes = [], []
+    gb_hours = core_hours = 0.0
+    for lesson in lessons:
+        saved = _saving(lesson)
+        gb_hours += saved.gb_hours or 0
+        core_hours += saved.core_hours or 0
+        rows += [list(map(printable, row)) for row in _rows(lesson, saved)]
+        notes += [printable(f"step '{lesson.step}': {note}") for note in _advice(lesson)]
+
+    table = tabulate([_HEADER, *rows], tablefmt="plain", disable_numparse=True)
+    parts = [table if rows else "No step has enough samples yet."]
+    if gb_hours or core_hours:
+        hours = f"{_hours(gb_hours, 'GB')} and {_hours(core_hours, 'core')}"
+        cost = policy.hourly_cost({"memory": gb_hours * 1e9, "cpu": core_hours})
+        worth = "" if cost is None else f", worth {report.number(cost)} at the policy's prices"
+        parts.append(f"These sizes would have saved {hours} in the runs recorded{worth}.")
+    if notes:
+        parts.append("\n".join(notes))
+    return "\n\n".join(parts)
+
+
+def as_data(lessons: Iterable[Lesson]) -> dict[str, object]:
+    """Each step's savings and advice, for JSON."""
+    return {
+        lesson.step: {
+            "samples": len(lesson.samples),
+            "saved": _saving(lesson)._asdict(),
+            "advice": list(_advice(lesson)),
+        }
+        for lesson in lessons
+    }
+
+
+class _Saving(NamedTuple):
+    """What the samples would have reserved less. None where the history has no request or time."""
+
+    gb_hours: float | None
+    core_hours: float | None
+
+
+def _saving(lesson: Lesson) -> _Saving:
+    memory: list[float] = []
+    cpu: list[float] = []
+    for each in lesson.samples:
+        if lesson.size and each.seconds is not None:
+            hours = each.seconds / 3600
+            if each.memory_request:
+                size = lesson.size.memory.at(each.input or 0)
+                size = min(size, each.memory_limit or size)
+                memory.append((each.memory_request - size) / 1e9 * hours)
+            if each.cpu_request and lesson.size.millicores:
+                cpu.append((each.cpu_request - lesson.size.millicores / 1000) * hours)
+    return _Saving(sum(memory) if memory else None, sum(cpu) if cpu else None)
+
+
+def _advice(lesson: Lesson) -> Iterator[str]:
+    """What the table's figures do not show."""
+    if lesson.killed_at:
+        limit = _size(lesson.killed_at)
+        yield f"it was killed for memory at {limit}. Raise its own limit above that."
+    if lesson.older:
+        yield f"{lesson.older} of its attempts ran on an earlier image, and were left out."
+    if len(pipelines := {each.pipeline for each in lesson.samples} - {""}) > 1:
+        names = ", ".join(sorted(pipelines))
+        yield f"its samples come from several pipelines ({names}), and the size covers them all."
+    if not lesson.size:
+        yield f"it has {len(lesson.samples)} of the {LEAST_SAMPLES} samples that a size needs."
+
+
+def _rows(lesson: Lesson, saved: _Saving) -> Iterator[tuple[str, ...]]:
+    size, samples = lesson.size, lesson.samples
+    if not size:
+        return
+    peak = _size(max(each.memory_peak or 0 for each in samples))
+    request = _size(max(each.memory_request or 0 for each in samples))
+    hours = _hours(saved.gb_hours, "GB")
+    yield lesson.step, str(size.samples), "memory", peak, request, _formula(size.memory), hours
+    if size.millicores:
+        busy = [(each.cpu_seconds or 0) / each.seconds for each in samples if each.seconds]
+        request = _cores(max(each.cpu_request or 0 for each in samples))
+        hours = _hours(saved.core_hours, "core")
+        yield "", "", "cpu", _cores(max(busy)), request, format_millis(size.millicores), hours
+
+
+def _formula(memory: LearntMemory) -> str:
+    if not memory.per_input:
+        return _size(memory.at(0))
+    slope = _size(memory.per_input) if memory.per_input >= MEBIBYTE else f"{memory.per_input:g}"
+    sign = "-" if memory.base < 0 else "+"
+    return f"{slope} * input {sign} {_size(abs(memory.base))}"
+
+
+def _size(amount: float) -> str:
+    return report.size(amount or None)
+
+
+def _cores(amount: float) -> str:
+    return format_millis(round(amount * 1000)) if amount else report.UNKNOWN
+
+
+def _hours(amount: float | None, unit: str) -> str:
+    return report.UNKNOWN if amount is None else f"{report.number(amount)} {unit}-hours"

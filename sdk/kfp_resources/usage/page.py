@@ -1,17 +1,24 @@
-"""A report as one HTML page, which runs no script and fetches nothing."""
+"""A report as one HTML page with SVG plots, which runs no script and fetches nothing.
+
+The page is built as a tree of elements, so that a step's name can only ever be text.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from kfp_resources.usage import plots
+from kfp_resources.errors import printable
+from kfp_resources.sizes.grammar import DECIMAL
 from kfp_resources.usage.history import Attempt
-from kfp_resources.usage.markup import tag
-from kfp_resources.usage.report import Hours, Report, Usage
-from kfp_resources.usage.tables import (
+from kfp_resources.usage.report import (
     UNKNOWN,
+    Hours,
+    Report,
+    Usage,
     cells,
     count,
     headline,
@@ -27,6 +34,9 @@ _METHOD = (
     " the request less that peak, or less the cores that were busy, for as long as the attempt ran."
     " An attempt that ran out of memory is wasted whole, and a plus marks a lower bound."
 )
+
+_MOST_POINTS = 300
+_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 420, 190, 56, 24, 14  # Of a scatter plot, in pixels.
 
 
 def as_html(report: Report) -> str:
@@ -56,6 +66,29 @@ def as_html(report: Report) -> str:
         tag("footer.muted", _METHOD),
     )
     return f"<!DOCTYPE html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', 'html')}\n"
+
+
+def tag(name: str, /, *children: Element | str | None, **attributes: object) -> Element:
+    """An element. Its name may end in classes, as in ``div.card``; None is no child.
+
+    >>> tostring(tag("text.name", "<b>", text_anchor="end", x=1 / 3))
+    b'<text text-anchor="end" x="0.3" class="name">&lt;b&gt;</text>'
+    """
+    name, *classes = name.split(".")
+    element = Element(name)
+    for key, value in attributes.items():
+        text = f"{value:.1f}" if isinstance(value, float) else str(value)
+        element.set(key.replace("_", "-"), text)
+    if classes:
+        element.set("class", " ".join(classes))
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif child and len(element):
+            element[-1].tail = (element[-1].tail or "") + printable(child)
+        elif child:
+            element.text = (element.text or "") + printable(child)
+    return element
 
 
 def _period(total: Usage) -> str:
@@ -90,11 +123,9 @@ def _against_request(report: Report) -> Element:
         memory = _of(peak(usage), span(usage.values("memory_request"), size))
         busy = number(usage.cores and round(usage.cores, 2))
         cores = _of(busy, span(usage.values("cpu_request"), number))
-        rows += [
-            tag("span.name", report.title(usage)),
-            *(plots.share_bar(usage.attempts, _memory_share), memory),
-            *(plots.share_bar(usage.attempts, _cpu_share), cores),
-        ]
+        rows.append(tag("span.name", report.title(usage)))
+        rows += [_share_bar(usage.attempts, _memory_share), memory]
+        rows += [_share_bar(usage.attempts, _cpu_share), cores]
     return _section("Use against request", tag("div.shares", *rows), key=_key("bar"))
 
 
@@ -119,7 +150,7 @@ def _against_input(report: Report) -> Element:
     for usage in report.steps:
         if known := [a for a in usage.attempts if a.input is not None and a.memory_peak]:
             caption = tag("figcaption.name", report.title(usage))
-            figures.append(tag("figure", caption, plots.against_input(known)))
+            figures.append(tag("figure", caption, _scatter(known)))
     title = "Memory against input size"
     if not figures:
         hint = "No step has an input. Give one with set_resources(task, scales_with=...)."
@@ -151,3 +182,96 @@ def _key(request_mark: str) -> Element:
         "other": "Failed or stopped",
     }
     return tag("div.key.muted", *(tag("span", tag(f"i.{k}"), text) for k, text in marks.items()))
+
+
+def _share_bar(attempts: Sequence[Attempt], share: Callable[[Attempt], float | None]) -> Element:
+    """A bar for the request, with a dot for the share of it that each attempt used."""
+    known = [each for each in attempts if share(each) is not None]
+    if not known:
+        return tag("span.muted", "Not known")
+    points = [(share(each) or 0, each) for each in _thinned(known, lambda a: share(a) or 0)]
+    largest = max(part for part, _ in points)
+
+    def x(part: float) -> str:
+        return f"{min(part * 0.95, 1):.1%}"  # Use above the request shows just past the bar's end.
+
+    return tag(
+        "svg.bar",
+        tag("rect.request", width=x(1), height="100%", rx=3),
+        tag("rect.used", width=x(min(largest, 1)), height="100%", rx=3),
+        *(_dot(each, x(part), "50%", f"{percent(part)} of its request") for part, each in points),
+        role="img",
+        aria_label=f"Up to {percent(largest)} of the request",
+    )
+
+
+def _scatter(attempts: Sequence[Attempt]) -> Element:
+    """Each attempt's peak memory and request, over its `scales_with` value."""
+    points = _thinned(attempts, lambda each: each.memory_peak or 0)
+    inputs = [each.input or 0 for each in points]
+    heights = [max(each.memory_peak or 0, each.memory_request or 0) for each in points]
+    x = _Axis.over(max(inputs), _LEFT, _WIDTH - _MARGIN)
+    y = _Axis.over(max(heights), _HEIGHT - _BOTTOM, _MARGIN, in_bytes=True)
+    marks = []
+    for each, value in zip(points, inputs, strict=True):
+        if each.memory_request:
+            level = y(each.memory_request)
+            marks.append(tag("line.asked", x1=x(value) - 7, x2=x(value) + 7, y1=level, y2=level))
+        text = f"{size(each.memory_peak)} for an input of {number(value)}"
+        marks.append(_dot(each, x(value), y(each.memory_peak or 0), text))
+    return tag(
+        "svg.scatter",
+        *_grid(x, y),
+        *marks,
+        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
+        role="img",
+        aria_label="Peak memory against input",
+    )
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Maps values to pixels. It runs from zero to a round tick."""
+
+    ticks: list[float]
+    start: float
+    end: float
+
+    @classmethod
+    def over(cls, most: float, start: float, end: float, *, in_bytes: bool = False) -> _Axis:
+        rough = most / 4 or 1
+        if in_bytes:
+            step = 2.0 ** math.ceil(math.log2(rough))
+        else:
+            power = 10.0 ** math.floor(math.log10(rough))
+            step = next(power * times for times in (1, 2, 5, 10) if power * times >= rough)
+        last = math.ceil(most / step) or 1
+        return cls([step * i for i in range(last + 1)], start, end)
+
+    def __call__(self, value: float) -> float:
+        return self.start + (self.end - self.start) * value / self.ticks[-1]
+
+
+def _grid(x: _Axis, y: _Axis) -> Iterator[Element]:
+    for tick in y.ticks:
+        yield tag("line.grid", x1=x.start, x2=x.end, y1=y(tick), y2=y(tick))
+        yield tag("text", size(tick), x=x.start - 10, y=y(tick) + 4, text_anchor="end")
+    for tick in x.ticks:
+        label = size(tick, DECIMAL)  # An input may count anything, and not only bytes.
+        yield tag("text", label, x=x(tick), y=y.start + 17, text_anchor="middle")
+
+
+def _dot(attempt: Attempt, x: float | str, y: float | str, text: str) -> Element:
+    kind = {"succeeded": "fine", "oom": "killed"}.get(attempt.state, "other")
+    run = f", run {attempt.run}" if attempt.run else ""
+    return tag(f"circle.{kind}", tag("title", f"{text} ({attempt.state}{run})"), cx=x, cy=y, r=4)
+
+
+def _thinned(attempts: Sequence[Attempt], key: Callable[[Attempt], float]) -> list[Attempt]:
+    """Few enough to draw: evenly spaced by `key`, from its largest, with the kills last."""
+    kept = []
+    for are_kills in (False, True):
+        alike = [each for each in attempts if (each.state == "oom") == are_kills]
+        stride = len(alike) // _MOST_POINTS + 1
+        kept += sorted(alike, key=key, reverse=True)[::stride]
+    return kept

@@ -8,7 +8,6 @@ from kfp import components, dsl
 
 from kfp_resources import Compiler, Grow, Job, Role, job_op, quantity, set_resources
 from kfp_resources.cli import main
-from kfp_resources.usage import sources
 from kfp_resources.usage.history import read_history
 from tests.cluster.backend.steps import MI
 from tests.cluster.harness import images
@@ -91,7 +90,7 @@ def test_the_next_run_succeeds_on_under_half_the_memory(kfp, tmp_path, monkeypat
     for step in ("tokenize", "embed"):
         assert max(memory_requested(second, step)) < min(memory_requested(first, step)) / 2
 
-    monkeypatch.setattr(sources, "_PAGE", 1)
+    monkeypatch.setattr("kfp_resources.usage.runs._PAGE", 1)
     both = usage(kfp, "--pipeline", "index-documents", "--last", 2, "--history", history)
 
     pods = len(memory_requested(first) + memory_requested(second))
