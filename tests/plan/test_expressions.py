@@ -1,4 +1,4 @@
-"""The plan's evaluator of Argo's expressions, against Python's own reading of the same text."""
+"""The tests' evaluator of Argo's expressions, against Python's own reading of the same text."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kfp_resources.plan.argo.expressions import UnsupportedExpression, evaluate, split_variables
+from tests.oracles.argo import UnsupportedExpression, evaluate, split_variables
 
 
 def joined(operands, *signs):

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from kfp_resources.engines.guards import IN_JSON_STRING, REASON, Builder
 from kfp_resources.errors import ResourceError
-from kfp_resources.plan.argo.expressions import evaluate
 from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.kubernetes import parse_quantity, resource_field, whole_field
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import Ref, Text
 from tests import random_formulas
+from tests.oracles.argo import evaluate
 
 FIELDS = [
     *(resource_field(r, s) for r in ("cpu", "memory") for s in ("requests", "limits")),
