@@ -9,7 +9,7 @@ import socket
 import pytest
 
 from kfp_resources.kube import api as kube_api
-from kfp_resources.plan.cluster import check_cluster, limits, quotas
+from kfp_resources.plan.cluster import check_cluster, quotas
 from kfp_resources.plan.model import Object, Plan, Pod, Workers
 from kfp_resources.plan.values import containers, join, unknown
 from tests.cluster.harness.cluster import Cluster, manifest, rule
@@ -261,11 +261,11 @@ class TestLimitRange:
 
                 verdict = namespace.dry_run(pod_spec)
 
-                faults = list(limits.check_limits(pod_spec, ranges, unknown=()))
+                faults = list(quotas.check_limits(pod_spec, ranges, unknown=()))
                 assert verdict.accepted == (not faults), (pod_spec, verdict.message)
                 if verdict.accepted:
-                    ours = limits.with_defaults(pod_spec, ranges)
-                    assert limits.sizes(ours) == limits.sizes(verdict.object["spec"])
+                    ours = quotas.with_defaults(pod_spec, ranges)
+                    assert quotas.sizes(ours) == quotas.sizes(verdict.object["spec"])
 
 
 class TestQuota:

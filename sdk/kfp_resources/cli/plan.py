@@ -12,7 +12,8 @@ import click
 
 from kfp_resources.cli.options import format_option, mode_option, policy_option, sizes_option
 from kfp_resources.errors import ResourceError, WrongCall, quote
-from kfp_resources.plan import diff, report, saved
+from kfp_resources.plan import report, saved
+from kfp_resources.plan import saved as diff
 from kfp_resources.plan.given import read_parameters
 from kfp_resources.plan.local import DEFAULT_TIMEOUT
 from kfp_resources.plan.model import Plan

@@ -1,9 +1,8 @@
-"""What Kubernetes would say to a finished pod or object."""
+"""What Kubernetes would say to a finished pod or object, as far as it takes no cluster to tell."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from kfp_resources.errors import ResourceError, quote
@@ -23,39 +22,43 @@ from kfp_resources.sizes.grammar import MEBIBYTE
 from kfp_resources.sizes.kubernetes import parse_quantity, resource_errors, volume_field
 
 _LEAST_MEMORY = 4 * MEBIBYTE  # A container runtime cannot start a process in less.
+_DNS_LABEL = re.compile(kubernetes.DNS_LABEL)
+_DIGIT = re.compile("[0-9]")
 _LABEL_REMEDY = "Use up to 63 letters, digits, dots, dashes or underscores"
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def check(made: Pod | Object) -> Iterator[Problem]:
     """Errors for what would be refused or could never run, and warnings for likely mistakes."""
-    errors: list[ResourceError] = []
     if isinstance(made, Pod):
         specs = [made.spec]
         for key, value in made.labels.items():
-            errors += _label_errors("label", key, [value])
+            for error in _label_errors("label", key, [value]):
+                yield Problem.of(made.step, error)
     else:
-        yield from (Problem(made.step, "warning", message) for message in made.warnings)
         specs = [workers.spec for workers in made.pods if made.action != "patch"]
+        for message in made.warnings:
+            yield Problem(made.step, "warning", message)
         if made.manifest.get("kind") == "PersistentVolumeClaim" and made.action == "create":
-            errors += _storage_errors("storage request", dig(made.manifest, *CLAIM_SIZE))
-    yield from (Problem.of(made.step, error) for error in errors)
+            for error in _storage_errors("storage request", dig(made.manifest, *CLAIM_SIZE)):
+                yield Problem.of(made.step, error)
     for spec in specs:
-        errors = [*_container_errors(spec), *_placement_errors(spec), *_volume_errors(spec)]
-        yield from (Problem.of(made.step, error) for error in errors)
-        yield from (Problem.of(made.step, each, "warning") for each in _warnings(spec))
+        for error in (*_container_errors(spec), *_placement_errors(spec), *_volume_errors(spec)):
+            yield Problem.of(made.step, error)
+        for warning in _warnings(spec):
+            yield Problem.of(made.step, warning, "warning")
 
 
 def _container_errors(spec: Json) -> Iterator[ResourceError]:
-    for name, count in Counter(str(each.get("name")) for each in containers(spec)).items():
-        if count > 1:
-            yield ResourceError(f"{count} containers are named {name}", "Rename them")
-        elif not re.fullmatch(kubernetes.DNS_LABEL, name) and not is_unknown(name):
-            yield ResourceError(
-                f"{quote(name)} is not a name for a container", "Use a-z, 0-9 and dashes"
-            )
-    for container in containers(spec):
-        name = str(container.get("name"))
+    every = containers(spec)
+    names = [str(container.get("name")) for container in every]
+    for name in dict.fromkeys(names):
+        if names.count(name) > 1:
+            yield ResourceError(f"{names.count(name)} containers are named {name}", "Rename them")
+        elif not _DNS_LABEL.fullmatch(name) and not is_unknown(name):
+            problem = f"{quote(name)} is not a name for a container"
+            yield ResourceError(problem, "Use a-z, 0-9 and dashes")
+    for name, container in zip(names, every, strict=True):
         if not container.get("image"):
             yield ResourceError(f"the container {name} has no image", "Check the patch's names")
         if resources := container.get("resources"):
@@ -64,19 +67,18 @@ def _container_errors(spec: Json) -> Iterator[ResourceError]:
 
 def _size_errors(resources: Json, container: str) -> Iterator[ResourceError]:
     known = known_sizes(resources)
-    for name in filter(kubernetes.VERTEX_ACCELERATOR.fullmatch, list(known["limits"])):
-        del known["limits"][name]  # It has a warning.
+    limits = known["limits"]
+    for name in filter(kubernetes.VERTEX_ACCELERATOR.fullmatch, list(limits)):
+        del limits[name]  # It has a warning.
     yield from resource_errors(known, container)
     for resource in ("cpu", "memory", "ephemeral-storage"):
-        if resource not in known["limits"]:
+        if resource not in limits or (amount := parse_quantity(limits[resource])) is None:
             continue
-        value = known["limits"][resource]
-        amount = parse_quantity(value)
-        label = resource_setting(resource, "limits", container).label
-        if amount == 0 and not re.search("[0-9]", str(value)):
+        value, label = limits[resource], resource_setting(resource, "limits", container).label
+        if not amount and not _DIGIT.search(str(value)):
             problem = f"Kubernetes reads {quote(value)} as zero, which means no limit"
             yield ResourceError(problem, "Put a number in it", field=label)
-        elif resource == "memory" and amount and 0 < amount < MEBIBYTE:
+        elif resource == "memory" and MEBIBYTE > amount > 0:
             problem = f"{quote(value)} is under 1Mi, so the container would never start"
             yield ResourceError(problem, "You probably meant Mi or Gi", field=label)
 
@@ -102,10 +104,9 @@ def _placement_errors(spec: Json) -> Iterator[ResourceError]:
         if effect not in _EFFECTS and not is_unknown(effect):
             remedy = f"Use one of {', '.join(_EFFECTS[1:])}"
             yield ResourceError(f"{quote(effect)} is no effect", remedy, field="toleration")
-    for requirement in _match_expressions(spec.get("affinity")):
-        yield from _label_errors(
-            "affinity", requirement.get("key"), requirement.get("values") or []
-        )
+    if affinity := spec.get("affinity"):
+        for each in _match_expressions(affinity):
+            yield from _label_errors("affinity", each.get("key"), each.get("values") or [])
     seconds = spec.get("activeDeadlineSeconds")
     usable = type(seconds) is int and 0 < seconds < 2**31
     if seconds is not None and not usable and not is_unknown(seconds):
@@ -116,9 +117,8 @@ def _label_errors(field: str, key: object, values: list[object]) -> Iterator[Res
     if key is not None and not is_unknown(key) and not kubernetes.is_label_key(str(key)):
         yield ResourceError(f"{quote(key)} is not a label name", _LABEL_REMEDY, field=field)
     for value in values:
-        if not is_unknown(value) and not (
-            isinstance(value, str) and kubernetes.is_label_value(value)
-        ):
+        is_valid = isinstance(value, str) and kubernetes.is_label_value(value)
+        if not is_valid and not is_unknown(value):
             problem = f"{quote(value)} is not a label value"
             yield ResourceError(problem, _LABEL_REMEDY, field=f"{field} {key}")
 
@@ -140,15 +140,16 @@ def _warnings(spec: Json) -> Iterator[ResourceError]:
                 "On Kubernetes, use a resource's name such as nvidia.com/gpu",
                 field="accelerator type",
             )
-        for resource in {"cpu", "memory"} & each.keys():
+        for resource in ("cpu", "memory"):
+            if resource not in each or (amount := parse_quantity(each[resource])) is None:
+                continue
             value = each[resource]
-            amount = parse_quantity(value)
-            if amount == 0 and re.search("[0-9]", str(value)):
+            if not amount and _DIGIT.search(str(value)):
                 yield ResourceError(f"{value} means no limit", field=f"{resource} limit")
-            elif resource == "memory" and amount and MEBIBYTE <= amount < _LEAST_MEMORY:
+            elif resource == "memory" and _LEAST_MEMORY > amount >= MEBIBYTE:
                 yield ResourceError(f"few containers can start in {value}", field="memory limit")
-    memory = parse_quantity(limits[0].get("memory")) if limits else None
     for volume in spec.get("volumes") or []:
+        memory = parse_quantity(limits[0].get("memory")) if limits else None
         empty_dir = volume.get("emptyDir") or {}
         size = parse_quantity(empty_dir.get("sizeLimit"))
         if empty_dir.get("medium") == "Memory" and memory and size and size > memory:

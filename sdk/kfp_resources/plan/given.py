@@ -1,4 +1,4 @@
-"""The values that the user gives a plan."""
+"""The parameters and outputs that the user gives a plan: as text, and by their declared names."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from kfp_resources.errors import ResourceError, quote
-from kfp_resources.errors import WrongCall as WrongCall
+from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.files.documents import Boolean, read_document, to_json
 
 
@@ -38,9 +37,8 @@ def as_texts(values: Mapping[str, object] | None, kind: str) -> dict[str, str]:
         if value is None:
             raise WrongCall(f"the {kind} {quote(name)} is None", "Leave it out, or give a value")
         try:
-            texts[name] = (
-                json.dumps(value) if isinstance(value, dict | list | tuple) else str(value)
-            )
+            is_json = isinstance(value, dict | list | tuple)
+            texts[name] = json.dumps(value) if is_json else str(value)
         except (TypeError, ValueError) as error:
             raise WrongCall(f"the {kind} {quote(name)} is not JSON: {error}") from None
     return texts

@@ -1,4 +1,4 @@
-"""What a plan holds."""
+"""What a plan holds: the pods and objects of a run, where their sizes come from, and problems."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from kfp_resources.errors import ResourceError, WrongCall, quote
-from kfp_resources.plan.amounts import Amount, amounts
+from kfp_resources.plan.amounts import Amount, Peak, amounts, most_at_once
 from kfp_resources.plan.given import match_name
-from kfp_resources.plan.peak import Peak, most_at_once
 from kfp_resources.plan.schedule import Part, Together
 from kfp_resources.plan.values import Json, Setting, dig
 

@@ -1,194 +1,193 @@
-"""Which pods of a run can exist together, and the most that they add up to."""
+"""Which pods of a run can exist together, and the most that they add up to.
+
+The walker describes a run as a tree of parts. Each kind of part has its own rule for the most of
+one resource that it holds at once: parts that run together add up, attempts do not, and so on.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise
 
 from kfp_resources.plan.values import Json
 
-Weight = Fraction | float  # A float is zero, a count or infinity.
+Weight = Fraction | float  # A float is a whole number or infinity.
+
+
+@dataclass
+class Scale:
+    """How to weigh a run for one resource.
+
+    Attributes:
+        weights: What each pod holds. One that is left out holds nothing.
+        is_upper_bound: Whether what is not known counts as infinite. Otherwise a gap counts as
+            nothing, and an unknown number of copies as one.
+        capped: The results so far for `Capped` parts.
+    """
+
+    weights: Mapping[OnePod, Weight]
+    is_upper_bound: bool
+    capped: dict[Part, Weight] = field(default_factory=dict)
+
+
+class Part:
+    """Some of a run's pods, and how they overlap in time."""
+
+    parts: Sequence[Part] = ()
+
+    def most(self, scale: Scale) -> Weight:
+        """The most that it holds at once."""
+        raise NotImplementedError
+
+    def members(self, scale: Scale) -> list[tuple[Weight, Weight]]:
+        """What takes a place under a parallelism: each weight, and how many there are of it."""
+        return [(self.most(scale), 1)]
+
+    def walk(self) -> Iterator[Part]:
+        """This part and everything inside it."""
+        waiting = [self]
+        while waiting:
+            part = waiting.pop()
+            yield part
+            waiting += reversed(part.parts)
 
 
 @dataclass(eq=False)
-class OnePod:
+class OnePod(Part):
     step: str
     spec: Json
 
+    def most(self, scale: Scale) -> Weight:
+        return scale.weights.get(self, 0)
+
 
 @dataclass(eq=False)
-class Gap:
+class Gap(Part):
     """A part of the run that the plan cannot show, and why."""
 
     reason: str
 
-
-@dataclass(eq=False)
-class Copies:
-    """The same part several times at once. `count` is a reason while it is not known."""
-
-    part: Part
-    count: int | str
+    def most(self, scale: Scale) -> Weight:
+        return math.inf if scale.is_upper_bound else 0
 
 
 @dataclass(eq=False)
-class Together:
+class Together(Part):
+    """Parts that run side by side, such as a loop's rounds."""
+
     parts: Sequence[Part] = ()
 
+    def most(self, scale: Scale) -> Weight:
+        return sum(part.most(scale) for part in self.parts)
+
+    def members(self, scale: Scale) -> list[tuple[Weight, Weight]]:
+        return [member for part in self.parts for member in part.members(scale)]
+
 
 @dataclass(eq=False)
-class OneOf:
-    """Parts that never overlap, such as a step's attempts."""
+class Copies(Together):
+    """The same parts several times at once. `count` is a reason while it is not known."""
+
+    count: int | str = 1
+
+    def most(self, scale: Scale) -> Weight:
+        return _times(super().most(scale), self._count(scale))
+
+    def members(self, scale: Scale) -> list[tuple[Weight, Weight]]:
+        return [(weight, _times(n, self._count(scale))) for weight, n in super().members(scale)]
+
+    def _count(self, scale: Scale) -> Weight:
+        if isinstance(self.count, int):
+            return self.count
+        return math.inf if scale.is_upper_bound else 1
+
+
+@dataclass(eq=False)
+class OneOf(Part):
+    """Parts that never overlap, such as the branches of an ``If``."""
 
     parts: Sequence[Part]
 
+    def most(self, scale: Scale) -> Weight:
+        return max([part.most(scale) for part in self.parts], default=0)
+
 
 @dataclass(eq=False)
-class Graph:
-    """The tasks of a DAG, each with the names of those that must end first."""
+class Step(OneOf):
+    """The attempts of one call of a step. For all that the plan knows, `left_running` goes on."""
 
-    parts: Mapping[str, Part]
+    left_running: Sequence[Part] = ()
+
+
+@dataclass(eq=False)
+class Graph(Part):
+    """The tasks of a DAG. `waits` has each one's name, and those that must end first."""
+
     waits: Mapping[str, Sequence[str]]
+    parts: Sequence[Part]
+
+    def most(self, scale: Scale) -> Weight:
+        weights = [part.most(scale) for part in self.parts]
+        if math.inf in weights or len(weights) - weights.count(0) <= 1:
+            return max(weights, default=0)
+        return _heaviest_antichain(dict(zip(self.waits, weights, strict=True)), self.waits)
 
 
-@dataclass(eq=False)
-class Step:
-    """One call of a step. `left_running` goes on after it, for all that the plan knows."""
+class Capped(Part):
+    """A part in which at most `limit` of the members of `queue` run at once."""
 
-    part: Part
-    left_running: Part
+    def __init__(self, part: Part, queue: Part, limit: int) -> None:
+        self.parts, self._queue, self._limit = [part], queue, limit
 
-
-@dataclass(eq=False)
-class Capped:
-    """A part in which at most `limit` of the `members` run at once."""
-
-    part: Part
-    members: Part
-    limit: int
-
-
-Part = OnePod | Gap | Copies | Together | OneOf | Graph | Step | Capped
-
-
-def capped(part: Part, members: Part, limit: int) -> Part:
-    """A part under a parallelism, where 0 means none."""
-    return Capped(part, members, limit) if limit > 0 else part
+    def most(self, scale: Scale) -> Weight:
+        # This weighs its contents twice, so nested limits would otherwise take exponential time.
+        if self not in scale.capped:
+            total: Weight = 0
+            places: Weight = self._limit
+            for weight, count in sorted(self._queue.members(scale), reverse=True):
+                total += _times(weight, min(count, places))
+                places -= min(count, places)
+            scale.capped[self] = min(total, self.parts[0].most(scale))
+        return scale.capped[self]
 
 
 def whole_run(roots: Sequence[Part], parallelism: int) -> Part:
     """A run whose roots follow one another, with at most `parallelism` steps at once."""
-    run = OneOf(roots)
-    left_running = _of_each_step(run, lambda step: step.left_running)
-    steps = _of_each_step(run, lambda step: step) if parallelism else Together()
-    return Together([capped(run, steps, parallelism), left_running])
+    run: Part = OneOf(roots)
+    left_running = _from_each_step(run, lambda step: step.left_running)
+    if parallelism > 0:
+        run = Capped(run, Together(_from_each_step(run, lambda step: [step])), parallelism)
+    return Together([run, *left_running])
 
 
-def parts_in(whole: Part) -> Iterator[Part]:
-    """A part and everything inside it."""
-    waiting = [whole]
-    while waiting:
-        yield (part := waiting.pop())
-        waiting += reversed(_children(part))
-
-
-def _children(part: Part) -> Sequence[Part]:
-    match part:
-        case Together() | OneOf():
-            return part.parts
-        case Graph():
-            return list(part.parts.values())
-        case Copies() | Step() | Capped():
-            return [part.part]
-    return []
-
-
-def _of_each_step(part: Part, pick: Callable[[Step], Part]) -> Part:
+def _from_each_step(part: Part, pick: Callable[[Step], Sequence[Part]]) -> Sequence[Part]:
+    """What `pick` takes from each step inside a part, as often as that step is repeated."""
     if isinstance(part, Step):
         return pick(part)
-    inside = Together([_of_each_step(child, pick) for child in _children(part)])
-    return Copies(inside, part.count) if isinstance(part, Copies) else inside
-
-
-class Scale:
-    """Finds the most of one resource that a part can hold at once.
-
-    Args:
-        weigh: What one pod holds.
-        is_upper_bound: Whether what is not known counts as infinite. Otherwise a gap counts as
-            nothing, and an unknown count as one.
-    """
-
-    def __init__(self, weigh: Callable[[OnePod], Weight], is_upper_bound: bool = False) -> None:
-        self._weigh = weigh
-        self._is_upper_bound = is_upper_bound
-        self._known: dict[Part, Weight] = {}
-
-    def most(self, part: Part) -> Weight:
-        if part not in self._known:
-            self._known[part] = self._most(part)
-        return self._known[part]
-
-    def _most(self, part: Part) -> Weight:
-        match part:
-            case OnePod():
-                return self._weigh(part)
-            case Gap():
-                return math.inf if self._is_upper_bound else 0
-            case Copies():
-                return _times(self.most(part.part), self._count(part))
-            case Together():
-                return sum(map(self.most, part.parts))
-            case OneOf():
-                return max(map(self.most, part.parts), default=0)
-            case Graph():
-                weights = {name: self.most(each) for name, each in part.parts.items()}
-                return heaviest_antichain(weights, part.waits)
-            case Step():
-                return self.most(part.part)
-        total: Weight = 0
-        places: Weight = part.limit
-        for weight, count in sorted(self._members(part.members), reverse=True):
-            total += _times(weight, min(count, places))
-            places -= min(count, places)
-        return min(total, self.most(part.part))
-
-    def _members(self, part: Part, count: Weight = 1) -> Iterator[tuple[Weight, Weight]]:
-        """The weight of each member, and how many there are of it."""
-        if isinstance(part, Together):
-            for each in part.parts:
-                yield from self._members(each, count)
-        elif isinstance(part, Copies):
-            yield from self._members(part.part, _times(count, self._count(part)))
-        else:
-            yield self.most(part), count
-
-    def _count(self, copies: Copies) -> Weight:
-        if isinstance(copies.count, int):
-            return copies.count
-        return math.inf if self._is_upper_bound else 1
+    picked = [each for inner in part.parts for each in _from_each_step(inner, pick)]
+    return [Copies(picked, part.count)] if isinstance(part, Copies) else picked
 
 
 def _times(left: Weight, right: Weight) -> Weight:
     return left * right if left and right else 0  # Infinitely many times nothing is nothing.
 
 
-def heaviest_antichain(weights: Mapping[str, Weight], waits: Mapping[str, Sequence[str]]) -> Weight:
+def _heaviest_antichain(
+    weights: Mapping[str, Weight], waits: Mapping[str, Sequence[str]]
+) -> Weight:
     """The largest total of tasks among which none waits for another, however indirectly.
 
     Each task takes over what it can from tasks that have ended before it starts, and the rest
     is new. With the best hand-overs, which are a maximum flow, the new amounts add up to the
     answer (Dilworth's theorem).
 
-    >>> heaviest_antichain({"a": 1, "b": 5, "c": 2}, {"a": [], "b": ["a"], "c": []})
+    >>> _heaviest_antichain({"a": 1, "b": 5, "c": 2}, {"a": [], "b": ["a"], "c": []})
     7
     """
-    if math.inf in weights.values():
-        return math.inf
     room: dict[Hashable, dict[Hashable, Weight]] = defaultdict(dict)
     for name, weight in weights.items():
         room["end", name] = {"freed": weight, ("start", name): math.inf}

@@ -1,10 +1,16 @@
-"""Tells when two undecided conditions cannot both hold, as with ``dsl.If`` and ``dsl.Else``."""
+"""What the walker asks of a package of either format, and what follows for the tasks of a DAG.
+
+Each format implements `Pipeline` and `Task`. The order of a DAG's tasks, and which of them exclude
+one another, are worked out here for both.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -26,32 +32,6 @@ class Comparison(NamedTuple):
 
     def holds(self, value: object) -> bool:
         return COMPARISONS[self.sign](value, self.literal) != self.is_negated
-
-
-def contradict(comparisons: Iterable[Comparison]) -> bool:
-    """Whether no values can make all the comparisons hold.
-
-    >>> contradict([Comparison("n", ">", 30), Comparison("n", "<=", 30)])
-    True
-    """
-    by_subject = defaultdict(list)
-    for each in comparisons:
-        is_text = isinstance(each.literal, str)
-        if not is_text or each.sign in ("==", "!="):
-            by_subject[each.subject, is_text].append(each)
-    return any(
-        not any(all(each.holds(value) for each in group) for value in _samples(group))
-        for group in by_subject.values()
-    )
-
-
-def _samples(comparisons: list[Comparison]) -> list[object]:
-    """Each literal, and a value from each gap between and around them."""
-    literals = sorted(each.literal for each in comparisons)
-    if isinstance(literals[0], str):
-        return [*literals, None]
-    between = [(low + high) / 2 for low, high in pairwise(literals)]
-    return [*literals, *between, float("-inf"), float("inf")]
 
 
 class Stopped(Exception):
@@ -165,3 +145,70 @@ class Pipeline(Protocol):
 
     def scope(self) -> Scope:
         """What the roots can read, once the parameters have been given."""
+
+
+def in_order(tasks: Sequence[Task]) -> list[Task]:
+    """Each task right after those that it waits for, and otherwise as listed."""
+    waits = {task.name: task.waits_for for task in tasks}
+    try:
+        order = list(TopologicalSorter(waits).static_order())
+    except CycleError as error:
+        problem = f"the task {error.args[1][0]} waits for itself, through other tasks"
+        raise ResourceError(problem) from None
+    # A task is ranked just before the earliest of the tasks that wait for it.
+    ranks: dict[str, tuple[int, ...]] = {name: (i,) for i, name in enumerate(waits)}
+    for name in reversed(order):
+        for i, other in enumerate(waits[name]):
+            ranks[other] = min(ranks[other], (*ranks[name], i))
+    return sorted(tasks, key=lambda task: (*ranks[task.name], math.inf))
+
+
+def exclusive_branches(tasks: Sequence[Task], candidates: Iterable[Task]) -> list[list[Task]]:
+    """Sets of candidates of which at most one runs, as with ``dsl.If`` and ``dsl.Else``.
+
+    Those of one set also have the same `tasks` before and after them, so they can count as one.
+    """
+    followers = defaultdict(set)
+    for task in tasks:
+        for name in task.waits_for:
+            followers[name].add(task.name)
+    conditions: dict[str, Sequence[Comparison]] = {}
+    by_place: dict[object, list[list[Task]]] = defaultdict(list)
+    for task in candidates:
+        conditions[task.name] = condition = task.comparisons()
+        if not condition:
+            continue
+        sets = by_place[frozenset(task.waits_for), frozenset(followers[task.name])]
+        for members in sets:
+            if all(_contradict([*condition, *conditions[other.name]]) for other in members):
+                members.append(task)
+                break
+        else:
+            sets.append([task])
+    return [members for sets in by_place.values() for members in sets if len(members) > 1]
+
+
+def _contradict(comparisons: Iterable[Comparison]) -> bool:
+    """Whether no values can make all the comparisons hold.
+
+    >>> _contradict([Comparison("n", ">", 30), Comparison("n", "<=", 30)])
+    True
+    """
+    by_subject = defaultdict(list)
+    for each in comparisons:
+        is_text = isinstance(each.literal, str)
+        if not is_text or each.sign in ("==", "!="):
+            by_subject[each.subject, is_text].append(each)
+    for group in by_subject.values():
+        if not any(all(each.holds(value) for each in group) for value in _samples(group)):
+            return True
+    return False
+
+
+def _samples(comparisons: list[Comparison]) -> list[object]:
+    """Each literal, and a value from each gap between and around them."""
+    literals = sorted(each.literal for each in comparisons)
+    if isinstance(literals[0], str):
+        return [*literals, None]
+    between = [(low + high) / 2 for low, high in pairwise(literals)]
+    return [*literals, *between, float("-inf"), float("inf")]

@@ -1,10 +1,15 @@
-"""Parameters, outputs and loop items, each of which may not be known until the run."""
+"""The values that tasks read, and the settings of a pod that they end up in.
+
+A parameter, an output or a loop item may not be known until the run. Its text is then an `Unknown`,
+and so is any text that is made from it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 from kfp_resources.errors import ResourceError, quote
@@ -17,6 +22,10 @@ from kfp_resources.sizes.text import Unknown
 Kind = Literal[
     "parameter", "output", "artifact", "loop", "argument", "constant", "expression", "status"
 ]
+Json = Mapping[str, Any]
+
+CONTAINER_LISTS = ("containers", "initContainers")
+CLAIM_SIZE = ("spec", "resources", "requests", "storage")
 _LONGEST_TEXT = 2**24
 
 
@@ -27,11 +36,11 @@ def unknown(name: str) -> Unknown:
 
 def is_unknown(data: object) -> bool:
     """Whether a value, or any part of it, is not yet known."""
+    if isinstance(data, str):
+        return isinstance(data, Unknown)
     if isinstance(data, dict):
         return any(map(is_unknown, data.items()))
-    return (
-        any(map(is_unknown, data)) if isinstance(data, list | tuple) else isinstance(data, Unknown)
-    )
+    return isinstance(data, (list, tuple)) and any(map(is_unknown, data))
 
 
 def join(pieces: Iterable[str]) -> str:
@@ -99,12 +108,6 @@ def describe(formula: Formula, operands: Scope) -> str:
     return str(named) + (f", with {', '.join(known)}" if known else "")
 
 
-Json = Mapping[str, Any]
-
-CONTAINER_LISTS = ("containers", "initContainers")
-CLAIM_SIZE = ("spec", "resources", "requests", "storage")
-
-
 @dataclass(frozen=True)
 class Setting:
     """A size, a count or a part of a pod's placement.
@@ -125,6 +128,7 @@ TIMEOUT = Setting("timeout", whole_field("timeout", least=1), is_limit=True)
 WHOLE_PATCH = Setting("all sizes", is_limit=True)  # A pod patch that is one run-time value.
 
 
+@lru_cache(maxsize=1024)
 def resource_setting(resource: str, section: str, container: str = "main") -> Setting:
     """The setting for ``resources.<section>.<resource>``."""
     owner, accepts = "" if container == "main" else f" of {container}", None
@@ -143,7 +147,8 @@ def settings_in(spec: Json) -> Iterator[tuple[Setting, Path]]:
                     setting = resource_setting(resource, section, container.get("name", "main"))
                     yield setting, (group, i, "resources", section, resource)
     for i, volume in enumerate(spec.get("volumes") or []):
-        yield from ((setting, ("volumes", i, *path)) for setting, path in volume_settings(volume))
+        for setting, path in volume_settings(volume):
+            yield setting, ("volumes", i, *path)
     for key in spec.get("nodeSelector") or {}:
         yield Setting(f"node selector {key}"), ("nodeSelector", key)
     if "activeDeadlineSeconds" in spec:
@@ -161,7 +166,7 @@ def volume_settings(volume: Json) -> Iterator[tuple[Setting, Path]]:
 
 def containers(spec: Json) -> list[dict[str, Any]]:
     """A PodSpec's containers, and then its init containers."""
-    return [each for group in CONTAINER_LISTS for each in spec.get(group) or []]
+    return [*(spec.get("containers") or ()), *(spec.get("initContainers") or ())]
 
 
 def leaves(data: object, path: Path = ()) -> Iterator[tuple[Path, object]]:

@@ -1,36 +1,58 @@
-"""Follows a pipeline's DAGs and hands values on, as a run would."""
+"""Follows a pipeline's DAGs and hands values on, as a run would.
+
+On the way it gathers each step's pods, objects and problems, and a schedule of how they overlap.
+"""
 
 from __future__ import annotations
 
-import math
+import gc
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError, blame
-from kfp_resources.plan import overlap
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
-from kfp_resources.plan.schedule import Copies, Gap, Part, Together, capped, whole_run
-from kfp_resources.plan.tasks import Call, NotRunnable, Pipeline, Round, Stopped, Task
-from kfp_resources.plan.values import Scope, Value, is_unknown, output_variable
+from kfp_resources.plan.schedule import (
+    Capped,
+    Copies,
+    Gap,
+    Graph,
+    OneOf,
+    OnePod,
+    Part,
+    Step,
+    Together,
+    whole_run,
+)
+from kfp_resources.plan.tasks import (
+    Call,
+    NotRunnable,
+    Pipeline,
+    Round,
+    Stopped,
+    Task,
+    exclusive_branches,
+    in_order,
+)
+from kfp_resources.plan.values import WHOLE_PATCH, Scope, Value, is_unknown, output_variable
 
 MAX_TASKS = 100_000
 MAX_DEPTH = 100  # Argo's own limit, from 3.5.
+# Their pods end with them. A Deployment's go on, even if its step waits for it to be ready.
+_KINDS_THAT_END = ("Job", "JobSet", "Pod", "SparkApplication", "Workflow")
 
 
 class _TooLarge(Exception):
     """Ends the whole walk, where a `ResourceError` ends one task."""
 
 
-@dataclass(frozen=True)
-class _Position:
+class _Position(NamedTuple):
     """Where in the run a task is.
 
     Attributes:
@@ -52,8 +74,16 @@ class _Result(NamedTuple):
     part: Part
 
 
-def _left_out(task: Task) -> _Result:
-    return _Result({}, Gap(f"the pods of {task.step or 'the pipeline'}, which are not shown"))
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pauses the garbage collector, which would search a growing plan again and again in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Walker:
@@ -75,23 +105,26 @@ class Walker:
         self._pipeline = pipeline
         self._runner = runner
         self._compiler_advice = compiler_advice
-        self._plan = Plan()
+        self._plan = Plan(was_run=runner is not None)
         self._calls = 0
+        self._dags: dict[str, list[Task]] = {}  # The tasks of each callee so far, in order.
         tasks, self._sized = _survey(pipeline.roots)
-        open_tasks = (task for task in tasks if outputs and task.takes_given_outputs)
-        names = {each.name: None for task in open_tasks for each in task.unknown_outputs().values()}
-        self._given = match_outputs(outputs, names)
+        names = []
+        for task in tasks:
+            if outputs and task.takes_given_outputs:
+                names += [value.name for value in task.unknown_outputs().values()]
+        self._given = match_outputs(outputs, dict.fromkeys(names))
 
+    @collector_paused()
     def walk(self, parameters: Mapping[str, str]) -> Plan:
         """What the run would create, given some of its parameters as text."""
-        top = _Position()
-        given = match_parameters(parameters, self._pipeline.parameters)
-        missing = [
-            k for k, v in self._pipeline.parameters.items() if v.text is None and k not in given
-        ]
+        plan, top, declared = self._plan, _Position(), self._pipeline.parameters
+        given = match_parameters(parameters, declared)
+        required = {name for name, value in declared.items() if value.text is None}
+        plan.missing_parameters = sorted(required - given.keys())
         for name, text in given.items():
             with self._reporting("", top), blame(field=f"parameter {name}"):
-                self._pipeline.parameters[name].give(text)
+                declared[name].give(text)
         self._report(self._pipeline.faults(), top)
         scope = self._pipeline.scope()
         try:
@@ -99,65 +132,65 @@ class Walker:
         except _TooLarge:
             problem = f"the run has more than the limit of {MAX_TASKS:,} tasks for a plan"
             raise ResourceError(problem, "Plan it with shorter lists") from None
-        return replace(
-            self._plan,
-            problems=list(dict.fromkeys(self._plan.problems)),
-            missing_parameters=sorted(missing),
-            was_run=self._runner is not None,
-            schedule=whole_run(roots, self._pipeline.parallelism),
-        )
+        plan.problems = list(dict.fromkeys(plan.problems))
+        plan.schedule = whole_run(roots, self._pipeline.parallelism)
+        return plan
 
     def _task(self, task: Task, scope: Scope, at: _Position) -> _Result:
         with self._reporting(task.step, at):
             rounds = task.rounds(scope, task.callee in self._sized)
-            return (
-                self._call(task, scope, at)
-                if rounds is None
-                else self._loop(task, rounds, scope, at)
-            )
-        return _left_out(task)
+            if rounds is None:
+                return self._call(task, scope, at)
+            return self._loop(task, rounds, scope, at)
+        return _Result({}, _left_out(task))
 
     def _loop(self, task: Task, rounds: list[Round], scope: Scope, at: _Position) -> _Result:
         if (repeats := at.repeats * len(rounds)) > MAX_TASKS:
             raise _TooLarge
         results = []
         for item, variables in rounds:
-            inside = replace(at, items=(*at.items, item), repeats=repeats)
-            results.append(_left_out(task))
+            inside = _Position((*at.items, item), at.conditions, at.callers, repeats)
+            result = None
             with self._reporting(task.step, inside):
-                inner_scope: Scope = ChainMap(dict(variables), scope)  # type: ignore[arg-type]
-                results[-1] = self._call(task, inner_scope, inside)
+                result = self._call(task, ChainMap(variables, scope), inside)  # type: ignore[arg-type]
+            results.append(result or _Result({}, _left_out(task)))
         part: Part = Together([result.part for result in results])
         outputs: Scope = {}
         if not any(is_unknown(each.item) for each in rounds):
             outputs = task.loop_outputs([result.outputs or {} for result in results])
-        elif len(rounds) == 1:
-            part = Copies(part, f"the number of items in {task.step}")
-        return _Result(outputs, capped(part, part, task.loop_parallelism))
+        elif len(rounds) == 1:  # The one round stands for a list that is not yet known.
+            part = Copies(part.parts, f"the number of items in {task.step}")
+        if task.loop_parallelism > 0:
+            part = Capped(part, part, task.loop_parallelism)
+        return _Result(outputs, part)
 
     def _call(self, task: Task, scope: Scope, at: _Position) -> _Result:
+        """One round of a task: its condition, and then its step or its DAG."""
         runs = task.condition(scope, task.callee in self._sized)
         if runs is False:
             self._report(task.faults_if_skipped(), _Position())
             return _Result(None, Together())
         if runs is not True and runs not in at.conditions:
-            at = replace(at, conditions=(*at.conditions, runs))
+            at = at._replace(conditions=(*at.conditions, runs))
         self._calls += 1
         if self._calls > MAX_TASKS:
             raise _TooLarge
-        inputs, subtasks = task.inputs(scope), task.subtasks()
-        if subtasks is None:
-            return self._step(task, Call(inputs, scope, at.items, task.unknown_outputs()), at)
+        inputs = task.inputs(scope)
+        if task.callee not in self._dags:
+            if (subtasks := task.subtasks()) is None:
+                return self._step(task, Call(inputs, scope, at.items, task.unknown_outputs()), at)
+            self._dags[task.callee] = in_order(subtasks)
         if self._recursion_repeats(task, inputs, at):
             return _Result({}, Gap(f"how often {task.step} calls itself"))
-        inside = replace(at, callers=(*at.callers, (task.callee, inputs)))
-        return self._dag(task, subtasks, dict(inputs), inside)
+        callers = (*at.callers, (task.callee, inputs))
+        return self._dag(
+            task, dict(inputs), _Position(at.items, at.conditions, callers, at.repeats)
+        )
 
-    def _dag(
-        self, caller: Task, tasks: Sequence[Task], scope: dict[str, Value], at: _Position
-    ) -> _Result:
-        skipped, parts = set(), {}
-        for task in _in_order(tasks):
+    def _dag(self, caller: Task, scope: dict[str, Value], at: _Position) -> _Result:
+        """Walks the tasks of a DAG, and adds the outputs of each to the scope of the next."""
+        tasks, skipped, parts = self._dags[caller.callee], set(), {}
+        for task in tasks:
             found, parts[task.name] = self._task(task, scope, at)
             if found is None:
                 skipped.add(task.name)
@@ -168,36 +201,47 @@ class Walker:
                 elif found and port in found:
                     value = found[port]
                 scope[output_variable(task.name, port)] = value
-        part = overlap.of_dag(tasks, parts, caller.parallelism)
+        part = _dag_part(tasks, parts)
+        if caller.parallelism > 0:
+            part = Capped(part, Together(list(parts.values())), caller.parallelism)
         return _Result(caller.dag_outputs(scope, skipped), part)
 
     def _step(self, task: Task, call: Call, at: _Position) -> _Result:
+        """Checks what a step creates, and adds it to the plan."""
+        if self._runner:
+            self._run_on_demand(self._runner, task, call, at)
+        pods, objects, is_whole = [], [], False
+        with self._reporting(task.step, at):
+            has_problems = False
+            for made in task.create(call):
+                if isinstance(made, Problem):
+                    has_problems = True
+                    self._report([made], at)
+                    continue
+                made.items = list(at.items)
+                if isinstance(made, Pod):
+                    made.conditions = list(at.conditions)
+                    pods.append(made)
+                else:
+                    objects.append(made)
+                self._report(check(made), at)
+            is_whole = bool(pods or objects or not has_problems)
+        self._plan.pods += pods
+        self._plan.objects += objects
+        part = _step_part(pods, objects)
+        return _Result(call.outputs, part if is_whole else Together([part, _left_out(task)]))
+
+    def _run_on_demand(self, runner: LocalRunner, task: Task, call: Call, at: _Position) -> None:
+        """Has a step run, once, when a size first needs one of its outputs."""
+
         @cache
-        def run(runner: LocalRunner) -> Mapping[str, str]:
+        def outputs() -> Mapping[str, str]:
             with self._reporting(task.step, at):
                 return task.run(runner, call.inputs)
             return {}
 
-        for port, value in call.outputs.items() if self._runner else ():
-            value.produce = partial(lambda name: run(self._runner).get(name), port)
-        pods, objects, is_whole = [], [], False
-        with self._reporting(task.step, at):
-            problems = 0
-            for made in task.create(call):
-                if isinstance(made, Pod):
-                    made.items, made.conditions = list(at.items), list(at.conditions)
-                    pods.append(made)
-                elif isinstance(made, Object):
-                    made.items = list(at.items)
-                    objects.append(made)
-                else:
-                    problems += 1
-                self._report([made] if isinstance(made, Problem) else check(made), at)
-            is_whole = bool(pods or objects or not problems)
-        self._plan.pods += pods
-        self._plan.objects += objects
-        part = overlap.of_step(pods, objects)
-        return _Result(call.outputs, part if is_whole else Together([part, _left_out(task).part]))
+        for port, value in call.outputs.items():
+            value.produce = partial(lambda name: outputs().get(name), port)
 
     def _recursion_repeats(self, task: Task, inputs: Scope, at: _Position) -> bool:
         """Whether a DAG is inside a call of itself with the same inputs, so shows nothing new."""
@@ -252,17 +296,48 @@ def _survey(roots: Sequence[Task]) -> tuple[list[Task], set[str]]:
     return tasks, sized
 
 
-def _in_order(tasks: Sequence[Task]) -> list[Task]:
-    """Each task right after those that it waits for, and otherwise as listed."""
-    waits = {task.name: task.waits_for for task in tasks}
-    try:
-        order = list(TopologicalSorter(waits).static_order())
-    except CycleError as error:
-        problem = f"the task {error.args[1][0]} waits for itself, through other tasks"
-        raise ResourceError(problem) from None
-    # A task is ranked just before the earliest of the tasks that wait for it.
-    ranks: dict[str, tuple[int, ...]] = {name: (i,) for i, name in enumerate(waits)}
-    for name in reversed(order):
-        for i, other in enumerate(waits[name]):
-            ranks[other] = min(ranks[other], (*ranks[name], i))
-    return sorted(tasks, key=lambda task: (*ranks[task.name], math.inf))
+def _left_out(task: Task) -> Gap:
+    return Gap(f"the pods of {task.step or 'the pipeline'}, which are not shown")
+
+
+def _step_part(pods: Sequence[Pod], objects: Sequence[Object]) -> Part:
+    """One call of a step: one attempt of its pod, beside one attempt of the job that it awaits."""
+    attempts: list[Part] = []
+    for pod in pods:
+        attempts.append(OnePod(pod.step, pod.spec))
+        if any(source.setting is WHOLE_PATCH for source in pod.sources):
+            attempts[-1] = Together([attempts[-1], Gap(f"the sizes of {pod.step}")])
+    awaited: dict[int, list[Part]] = defaultdict(list)
+    left_running: list[Part] = []
+    for each in objects:
+        if each.action not in ("create", "apply", "replace"):
+            continue
+        if each.is_awaited and str(each.manifest.get("kind")).endswith(_KINDS_THAT_END):
+            awaited[each.attempt] += _workers(each)
+        else:
+            left_running += _workers(each)
+    if awaited:
+        jobs = [Together(workers) for workers in awaited.values()]
+        attempts = [Together([OneOf(attempts), OneOf(jobs)])]
+    return Step(attempts, left_running)
+
+
+def _workers(made: Object) -> Iterator[Part]:
+    for workers in made.pods:
+        name = f"role {workers.role} of {made.step}"
+        count = workers.replicas if workers.most is None else workers.most
+        if not isinstance(count, int):
+            count = f"the number of pods in {name}"
+        yield Copies([OnePod(name, workers.spec)], count)
+
+
+def _dag_part(tasks: Sequence[Task], parts: Mapping[str, Part]) -> Part:
+    """A DAG, in which branches that exclude one another count as one task."""
+    merged = dict(parts)
+    # A loop is left aside, since its condition may be about its own item.
+    branches = [task for task in tasks if not isinstance(parts[task.name], Together)]
+    if len(branches) > 1:
+        for first, *others in exclusive_branches(tasks, branches):
+            merged[first.name] = OneOf([parts[task.name] for task in (first, *others)])
+            merged |= {task.name: Together() for task in others}
+    return Graph({task.name: task.waits_for for task in tasks}, list(merged.values()))

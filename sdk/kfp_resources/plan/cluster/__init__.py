@@ -1,5 +1,278 @@
-"""Whether a plan's pods would start on a cluster. Nothing here creates anything."""
+"""Whether a plan's pods would start on a cluster. Nothing here creates anything.
 
-from kfp_resources.plan.cluster.check import check_cluster
+Each distinct pod and object gets a dry run on the `server`, and is held against the `quotas`, the
+`nodes` and the `queues`. Where we and the server find the same fault, our words are kept.
+"""
 
-__all__ = ["check_cluster"]
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+
+from kfp_resources.errors import ApiError, quote
+from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
+from kfp_resources.kube.api import PODS, Data
+from kfp_resources.kube.connection import connect
+from kfp_resources.plan.cluster import queues, quotas
+from kfp_resources.plan.cluster.nodes import why_none_fits
+from kfp_resources.plan.cluster.quotas import Demand, Finding, Topic
+from kfp_resources.plan.cluster.server import (
+    LIMIT_RANGES,
+    NODES,
+    QUOTAS,
+    RUNTIME_CLASSES,
+    Draft,
+    Server,
+)
+from kfp_resources.plan.model import Object, Plan, Pod, Problem
+from kfp_resources.plan.values import Json, dig, is_unknown
+
+_KFP_ACCOUNT = "pipeline-runner"
+_KFP_ANNOTATIONS = {"sidecar.istio.io/inject": "false"}  # Its API server adds these to each step.
+# The name in front of a refusal's reason is ours, or the server's own invention.
+_REFUSED_NAME = re.compile(r'^\S+ "[^"]*" is (forbidden|invalid): ')
+# Admission plugins all refuse with one status, so only the server's words tell them apart.
+_NO_ACCOUNT = re.compile(r'serviceaccount "([^"]+)" not found')
+_TOPICS: dict[Topic, str] = {
+    "quota": "^failed quota",
+    "limits": "(usage|ratio) per (Container|Pod) is|must be less than or equal to",
+    "queue": "unable to find job queue|can only submit job to queue with state",
+}
+
+
+def check_cluster(plan: Plan, *, context: str | None, namespace: str | None) -> list[Problem]:
+    """Finds what would keep a plan's pods from starting on a cluster, and creates nothing.
+
+    Args:
+        context: A context of the user's kubeconfig; by default the current one.
+        namespace: Where the pipeline would run; by default the context's namespace.
+
+    Returns:
+        The problems. One that is about the cluster rather than a step has an empty `step`.
+
+    Raises:
+        ResourceError: The cluster cannot be reached.
+    """
+    api = connect(context, namespace)
+    return _Check(Server(api), api.namespace).run(plan)
+
+
+class _Check:
+    def __init__(self, server: Server, namespace: str) -> None:
+        self._server = server
+        self._namespace = namespace
+        self._problems: list[Problem] = []
+        self._steps: list[Sequence[Demand]] = []  # What each step needs of this namespace.
+
+    def run(self, plan: Plan) -> list[Problem]:
+        if self._server.lacks_namespace():
+            return [_no_namespace(self._namespace)]
+        checked: dict[tuple[str, str], list[Demand]] = {}  # By `_identity`.
+        demands: dict[int, Demand] = {}  # By the id of each PodSpec in this namespace.
+        own_pods = {}
+        for attempts in _attempts(plan.pods):
+            pod = max(attempts, key=_size)
+            key = _identity(pod.step, {"spec": pod.spec, "labels": pod.labels})
+            if key not in checked:
+                checked[key] = [self._check_step(pod)]
+            own_pods[pod.step, repr(pod.items)] = checked[key]
+            demands |= {id(attempt.spec): checked[key][0] for attempt in attempts}
+        for obj in plan.objects:
+            if obj.action in ("create", "apply"):
+                if (key := _identity(obj.step, obj.manifest)) not in checked:
+                    own_pod = own_pods.get((obj.step, repr(obj.items)), [])
+                    checked[key] = self._check_object(obj, own_pod)
+                demands |= zip((id(role.spec) for role in obj.pods), checked[key], strict=False)
+        if demands:
+            for quota in self._server.items(QUOTAS, self._namespace) or []:
+                self._report("", [], quotas.check_peak(plan, demands, self._steps, quota))
+        for check, reason in self._server.not_made.items():
+            self._problems.append(Problem("", "warning", f"{check} was not made: {reason}"))
+        return list(dict.fromkeys(self._problems))
+
+    def _check_step(self, pod: Pod) -> Demand:
+        draft = Draft(pod.spec)
+        metadata = {"labels": pod.labels, "annotations": _KFP_ANNOTATIONS | pod.annotations}
+        demand, ours, servers = self._check_pod(draft, metadata, metadata, self._namespace)
+        ours += self._check_quotas([demand], self._namespace)
+        ours += queues.check_kueue(self._server, self._namespace, metadata, [demand])
+        findings = [*_merge(ours, servers), *_not_checked(draft.omitted)]
+        self._report(pod.step, _place(pod), findings)
+        return demand
+
+    def _check_object(self, obj: Object, own_pod: list[Demand]) -> list[Demand]:
+        """Returns what one pod of each role counts for, if they are in the run's namespace."""
+        draft, place = Draft(obj.manifest), _place(obj)
+        namespace = str(dig(draft.value, "metadata", "namespace") or self._namespace)
+        is_typed = not {"apiVersion", "kind"}.intersection(draft.omitted)
+        reply = self._server.dry_run(draft.value, namespace) if is_typed else None
+        is_update = obj.action == "apply" and isinstance(reply, ApiError) and reply.status == 409
+        refused = [] if is_update else self._read_refusal(reply, draft)
+
+        metadata = _metadata(obj.manifest.get("metadata"))
+        if isinstance(reply, dict) and not is_unknown(dig(metadata, "labels", KUEUE_QUEUE)):
+            metadata = _metadata(reply.get("metadata"))  # Kueue may have given it a queue.
+
+        singles, roles, omitted = [], [], list(draft.omitted)
+        for workers in obj.pods:
+            pod = Draft(workers.spec)
+            demand, ours, servers = self._check_pod(pod, workers.metadata, metadata, namespace)
+            singles.append(demand)
+            if not isinstance(replicas := workers.replicas, int):
+                omitted.append(f"number of pods in role {workers.role}")
+                replicas = 1
+            if replicas:
+                roles.append(demand._replace(replicas=replicas))
+                # Quota is reported for the job as a whole, and the rest for the role.
+                refused += [finding for finding in servers if finding.topic == "quota"]
+                findings = _merge(ours, [each for each in servers if each.topic != "quota"])
+                self._report(obj.step, [*place, f"role {workers.role}"], findings)
+        is_here, ours = namespace == self._namespace, []
+        if obj.pods:
+            # The step's own pod waits for the job, so both hold quota at once.
+            ours += self._check_quotas([*own_pod, *roles] if is_here else roles, namespace)
+            ours += queues.check_kueue(self._server, namespace, metadata, roles)
+            if "queue" not in omitted:
+                ours += queues.check_volcano(self._server, draft.value, roles)
+        self._report(obj.step, place, [*_merge(ours, refused), *_not_checked(omitted)])
+        return singles if is_here else []
+
+    def _check_pod(
+        self, draft: Draft, metadata: Json, owner: Json, namespace: str
+    ) -> tuple[Demand, list[Finding], list[Finding]]:
+        """Returns what a pod counts for, our findings apart from quota, and the server's.
+
+        Args:
+            owner: The metadata that may name a queue: its job's, or else its own.
+        """
+        reply = self._dry_run_pod(draft.value, metadata, namespace)
+        ranges = self._server.items(LIMIT_RANGES, namespace)
+        ours = list(quotas.check_limits(draft.value, ranges or [], draft.unknown_sizes))
+        if isinstance(reply, dict) and "spec" in reply:  # It has what webhooks and plugins add.
+            demand = Demand(reply["spec"], 1, draft.unknown_sizes)
+        else:
+            spec = self._with_overhead(quotas.with_defaults(draft.value, ranges or []))
+            demand = Demand(spec, 1, draft.unknown_sizes, has_defaults=ranges is not None)
+        nodes = self._server.items(NODES, self._namespace)
+        added = queues.added_tolerations(self._server, namespace, owner)
+        if nodes == []:
+            self._problems.append(Problem("", "warning", "the cluster has no nodes at present"))
+        elif nodes and (why := why_none_fits(demand.spec, nodes, draft.unknown_sizes, added)):
+            # Only a warning, since an autoscaler may add a node.
+            ours.append(Finding("warning", f"no node could run it: {why}", "nodes"))
+        return demand, ours, self._read_refusal(reply, draft)
+
+    def _with_overhead(self, spec: Data) -> Data:
+        if name := spec.get("runtimeClassName"):
+            with self._server.attempting("the RuntimeClass check"):
+                runtime = self._server.get(RUNTIME_CLASSES, str(name), "")
+                return spec | {"overhead": dig(runtime, "overhead", "podFixed")}
+        return spec
+
+    def _check_quotas(self, demands: Sequence[Demand], namespace: str) -> list[Finding]:
+        if namespace == self._namespace:
+            self._steps.append(demands)
+        return list(quotas.check_quotas(demands, self._server.items(QUOTAS, namespace) or []))
+
+    def _dry_run_pod(self, spec: Json, metadata: Json, namespace: str) -> Data | ApiError | None:
+        """Dry-runs a PodSpec. A missing service account is reported once, and hides nothing."""
+        # Webhooks go by these, as Istio's does to add its sidecar.
+        pod = PODS.manifest({"generateName": "plan-", **Draft(_metadata(metadata)).value})
+        reply = self._server.dry_run({**pod, "spec": spec}, namespace)
+        if not isinstance(reply, ApiError) or not (missing := _NO_ACCOUNT.search(reply.message)):
+            return reply
+        account = missing[1]
+        self._problems.append(_no_account(account, namespace))
+        if account == "default":
+            self._server.not_made.setdefault("the dry run of each Pod", "it needs that account")
+            return None
+        as_default = {**spec, "serviceAccountName": "default", "serviceAccount": "default"}
+        return self._dry_run_pod(as_default, metadata, namespace)
+
+    def _read_refusal(self, reply: Data | ApiError | None, draft: Draft) -> list[Finding]:
+        """What the server has found, if its reply to the dry run of a draft is a refusal."""
+        if not isinstance(reply, ApiError):
+            return []
+        if reply.status == 404 and dig(reply.details, "kind") == "namespaces":
+            self._problems.append(_no_namespace(dig(reply.details, "name")))
+            return []
+        reason = _REFUSED_NAME.sub("", reply.message or reply.problem)
+        if exceeded := list(quotas.read_exceeded(reason)):
+            return [finding for finding in exceeded if not draft.may_explain(finding.message)]
+        topic = next((each for each, words in _TOPICS.items() if re.search(words, reason)), None)
+        if draft.may_explain(reason):
+            doubt = f"the dry run, made without the values not yet known, was refused: {reason}"
+            return [Finding("warning", doubt, topic or "other")]
+        return [Finding("error", f"the cluster refuses it: {reason}", topic or "other")]
+
+    def _report(self, step: str, place: Sequence[str], findings: Iterable[Finding]) -> None:
+        prefix = f"{', '.join(place)}: " if place else ""
+        self._problems += [Problem(step, f.severity, prefix + f.message) for f in findings]
+
+
+def _merge(ours: Sequence[Finding], servers: Sequence[Finding]) -> list[Finding]:
+    """Our findings, which name the rule, and those of the server's that tell something new."""
+    said = {(finding.topic, finding.severity) for finding in ours}
+    said |= {(topic, "warning") for topic, _ in said}  # An error covers a warning too.
+    return [*(f for f in servers if (f.topic, f.severity) not in said), *ours]
+
+
+def _attempts(pods: Sequence[Pod]) -> list[list[Pod]]:
+    """The attempts of each step and item."""
+    series: list[list[Pod]] = []
+    for pod in pods:  # A plan lists a step's attempts together, from the first.
+        if pod.attempt == 0 or not series:
+            series.append([])
+        series[-1].append(pod)
+    return series
+
+
+def _size(pod: Pod) -> list[Fraction | int]:
+    amounts = quotas.sizes(pod.spec)
+    names = ("limits.memory", "requests.memory", "limits.cpu", "requests.cpu")
+    return [amounts.get(name, 0) for name in names]
+
+
+def _identity(step: str, value: Json) -> tuple[str, str]:
+    """What makes a pod or object distinct: the items of a loop mostly differ only in arguments."""
+
+    def essence(part: object) -> object:
+        if isinstance(part, Mapping):
+            return {k: essence(v) for k, v in part.items() if k not in ("command", "args", "env")}
+        return [essence(item) for item in part] if isinstance(part, list) else part
+
+    job_name = _metadata(value.get("metadata"))["labels"].get(
+        JOB_LABEL
+    )  # Ours differs for each item.
+    return step, repr(essence(value)).replace(str(job_name or ""), "")
+
+
+def _metadata(metadata: object) -> dict[str, Json]:
+    """The labels and annotations in some metadata. An object's dry run refuses malformed ones."""
+    parts = metadata if isinstance(metadata, dict) else {}
+    found = {part: parts.get(part) for part in ("labels", "annotations")}
+    return {part: marks if isinstance(marks, dict) else {} for part, marks in found.items()}
+
+
+def _place(made: Pod | Object) -> list[str]:
+    """Which call of its step it is, such as ``["item 3", "retry 1"]``."""
+    items = [f"item {quote(item)}" for item in made.items]
+    return [*items, f"retry {made.attempt}"] if made.attempt else items
+
+
+def _not_checked(omitted: Sequence[str]) -> Iterator[Finding]:
+    if omitted:
+        yield Finding("warning", f"not yet known, and so not checked: {', '.join(omitted)}")
+
+
+def _no_namespace(name: str) -> Problem:
+    return Problem("", "error", f"namespace {name!r} does not exist")
+
+
+def _no_account(name: str, namespace: str) -> Problem:
+    message = f"service account {name!r} does not exist in namespace {namespace!r}"
+    if name == _KFP_ACCOUNT:
+        advice = "Kubeflow Pipelines may put its own in that one's place; plain Argo will not"
+        return Problem("", "warning", f"{message}. {advice}")
+    return Problem("", "error", message)

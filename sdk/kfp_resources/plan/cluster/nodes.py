@@ -1,4 +1,4 @@
-"""Whether any of a cluster's nodes could hold a pod, were it empty."""
+"""Selectors, affinity and taints, and whether any node could hold a pod, were it empty."""
 
 from __future__ import annotations
 
@@ -49,15 +49,13 @@ def may_use_flavor(spec: Json, flavor: Json) -> bool:
         told = [each for each in term.get("matchExpressions") or [] if each.get("key") in labels]
         return selector_matches({"matchExpressions": told}, labels)
 
+    selector = spec.get("nodeSelector") or {}
+    if any(labels.get(key, value) != value for key, value in selector.items()):
+        return False
+    if not any(map(allows, _required_terms(spec) or [{}])):
+        return False
     tolerations = [*(spec.get("tolerations") or []), *(flavor.get("tolerations") or [])]
-    return (
-        all(
-            labels.get(key, value) == value
-            for key, value in (spec.get("nodeSelector") or {}).items()
-        )
-        and any(map(allows, _required_terms(spec) or [{}]))
-        and not _untolerated(tolerations, flavor.get("nodeTaints") or [])
-    )
+    return not _untolerated(tolerations, flavor.get("nodeTaints") or [])
 
 
 def why_none_fits(
@@ -111,9 +109,8 @@ def _shortage(requests: Mapping[str, Fraction], nodes: Sequence[Json]) -> str:
 
 
 def _required_terms(spec: Json) -> Sequence[Json]:
-    required = dig(
-        spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    affinity = dig(spec, "affinity", "nodeAffinity")
+    required = dig(affinity, "requiredDuringSchedulingIgnoredDuringExecution")
     return dig(required, "nodeSelectorTerms") or []
 
 

@@ -1,23 +1,42 @@
-"""ResourceQuotas: pods that can never fit, pods that do not fit right now, and a run's peak."""
+"""A namespace's rules on sizes: its LimitRanges and its ResourceQuotas.
+
+A dry run enforces both, but only for one pod. Reading them lets us name the rule, count a job's
+workers together, and hold the run's peak against a quota.
+"""
 
 from __future__ import annotations
 
+import copy
+import operator
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from kfp_resources.plan.cluster.findings import Finding
-from kfp_resources.plan.cluster.limits import sizes
 from kfp_resources.plan.cluster.nodes import requirement_holds
-from kfp_resources.plan.model import Plan
+from kfp_resources.plan.model import Plan, Severity
 from kfp_resources.plan.values import Json, containers, dig
 from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
+
+Sizes = dict[str, Fraction]
+Topic = Literal["limits", "quota", "nodes", "queue", "other"]
 
 # A quota on one of these refuses every container that does not state it.
 _MUST_BE_STATED = {"requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
 _POD_COUNTS = ("pods", "count/pods")
 _EXCEEDED = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
+
+
+class Finding(NamedTuple):
+    """A reason why something would not start.
+
+    Attributes:
+        topic: The rule behind it. The server and we can both find the same fault.
+    """
+
+    severity: Severity
+    message: str
+    topic: Topic = "other"
 
 
 class Demand(NamedTuple):
@@ -33,15 +52,94 @@ class Demand(NamedTuple):
     unknown: Collection[str]
     has_defaults: bool = True
 
+    def requests(self) -> Sizes:
+        """What all of the pods are known to request, and their number as ``pods``."""
+        each = {"pods": Fraction(1), **pod_totals(self.spec)}
+        return {
+            resource: amount * self.replicas
+            for resource, amount in each.items()
+            if amount and f"requests.{resource}" not in self.unknown
+        }
 
-def requests_of(demand: Demand) -> dict[str, Fraction]:
-    """What all of the pods are known to request, and their number as ``pods``."""
-    each = {"pods": Fraction(1), **pod_totals(demand.spec)}
-    return {
-        resource: amount * demand.replicas
-        for resource, amount in each.items()
-        if amount and f"requests.{resource}" not in demand.unknown
-    }
+
+def sizes(spec: Json, unknown: Collection[str] = ()) -> Sizes:
+    """What a pod counts for, under the names that a quota uses: ``requests.cpu``."""
+    amounts = {}
+    for section in ("requests", "limits"):
+        for resource, amount in pod_totals(spec, section).items():
+            if (name := f"{section}.{resource}") not in unknown:
+                amounts[name] = amount
+    return amounts
+
+
+def with_defaults(spec: Json, limit_ranges: Sequence[Json]) -> dict[str, Any]:
+    """A copy of a PodSpec with the sizes that the API server would fill in."""
+    filled = copy.deepcopy(dict(spec))
+    for container in containers(filled):
+        given = container.get("resources") or {}
+        limits = given.get("limits") or {}
+        requests = {**limits, **(given.get("requests") or {})}
+        for _, rule in _rules(limit_ranges, "Container"):
+            limits = {**rule.get("default", {}), **limits}
+            requests = {**rule.get("defaultRequest", {}), **requests}
+        container["resources"] = {**given, "requests": requests, "limits": limits}
+    return filled
+
+
+def check_limits(
+    spec: Json, limit_ranges: Sequence[Json], unknown: Collection[str]
+) -> Iterator[Finding]:
+    """The bounds that a PodSpec breaks, leaving aside the sizes in `unknown`."""
+    filled = with_defaults(spec, limit_ranges)
+    for given, container in zip(containers(spec), containers(filled), strict=True):
+        of = "" if container.get("name") == "main" else f" of container {container.get('name')}"
+        amounts = sizes({"containers": [container]}, unknown)
+        for name, rule in _rules(limit_ranges, "Container"):
+            faults = [*_bounds(amounts, rule), *_default_too_low(given, amounts, rule)]
+            for size, fault in faults:
+                yield Finding("error", f"the {size}{of} {fault} in LimitRange {name!r}", "limits")
+    totals = sizes({**filled, "overhead": None}, unknown)  # A LimitRange leaves the overhead out.
+    for name, rule in _rules(limit_ranges, "Pod"):
+        for size, fault in _bounds(totals, rule):
+            message = f"the pod's total {size} {fault} in LimitRange {name!r}"
+            yield Finding("error", message, "limits")
+
+
+def _rules(limit_ranges: Sequence[Json], kind: str) -> Iterator[tuple[str, Json]]:
+    for limit_range in limit_ranges:
+        for rule in limit_range["spec"].get("limits") or []:
+            if rule["type"] == kind:
+                yield limit_range["metadata"]["name"], rule
+
+
+def _bounds(amounts: Sizes, rule: Json) -> Iterator[tuple[str, str]]:
+    """Each size that breaks a rule, and how. A request says no more than its limit has said."""
+    for key, nouns, breaks, words in (
+        ("max", ("limit", "request"), operator.gt, "above the maximum"),
+        ("min", ("request", "limit"), operator.lt, "below the minimum"),
+    ):
+        for resource, bound in rule.get(key, {}).items():
+            for noun in nouns:
+                amount = amounts.get(f"{noun}s.{resource}")
+                if amount is not None and breaks(amount, _amount(bound)):
+                    shown = format_quantity(resource, amount)
+                    yield f"{resource} {noun}", f"is {shown}, {words} of {bound}"
+                    break
+    for resource, bound in rule.get("maxLimitRequestRatio", {}).items():
+        request, limit = amounts.get(f"requests.{resource}"), amounts.get(f"limits.{resource}")
+        if request and limit and limit / request > (ratio := parse_quantity(bound) or 1):
+            times = f"{float(limit / request):.4g} times its request"
+            yield f"{resource} limit", f"is {times}, above the maximum ratio of {float(ratio):g}"
+
+
+def _default_too_low(given: Json, amounts: Sizes, rule: Json) -> Iterator[tuple[str, str]]:
+    own_limits = dig(given, "resources", "limits") or {}
+    for resource, default in rule.get("default", {}).items():
+        request, limit = amounts.get(f"requests.{resource}"), amounts.get(f"limits.{resource}")
+        if resource not in own_limits and request and limit is not None and request > limit:
+            shown = format_quantity(resource, request)
+            fault = f"is {shown} with no limit, above the default limit of {default}"
+            yield f"{resource} request", fault
 
 
 def check_quotas(demands: Sequence[Demand], quotas: Sequence[Json]) -> Iterator[Finding]:
@@ -54,27 +152,23 @@ def check_quotas(demands: Sequence[Demand], quotas: Sequence[Json]) -> Iterator[
         for key, hard in quota["spec"].get("hard", {}).items():
             if _size(key) in _MUST_BE_STATED:
                 yield from _unstated(name, _size(key), covered)
-            subject = (
-                f"its {count} pods need" if count > 1 and key not in _POD_COUNTS else "it needs"
-            )
+            is_sum = count > 1 and key not in _POD_COUNTS
+            subject = f"its {count} pods need" if is_sum else "it needs"
             yield from _compare(subject, needed[key], name, key, _used(quota, key), hard)
 
 
 def check_peak(
-    plan: Plan,
-    demand_of: Callable[[Json], Demand | None],
-    steps: Sequence[Sequence[Demand]],
-    quota: Json,
+    plan: Plan, demands: Mapping[int, Demand], steps: Sequence[Sequence[Demand]], quota: Json
 ) -> Iterator[Finding]:
     """Warns if steps that can run side by side would have to wait for a quota.
 
     Args:
-        demand_of: What one pod of a PodSpec of the plan counts for; None in another namespace.
+        demands: What one pod counts for, by the id of its PodSpec, if it is in this namespace.
         steps: What each step needs alone. A peak that is no higher has been checked already.
     """
 
     def weigh(spec: Json) -> dict[str, Fraction]:
-        return _usage([demand], quota) if (demand := demand_of(spec)) else {}
+        return _usage([demand], quota) if (demand := demands.get(id(spec))) else {}
 
     name, alone = quota["metadata"]["name"], [_usage(step, quota) for step in steps]
     peak = plan.most_at_once(weigh)
@@ -84,9 +178,8 @@ def check_peak(
             for found in _compare("at its peak the run needs", amount, name, key, used, hard):
                 yield Finding("warning", f"{found.message}. Some of its pods would have to wait")
     if any(peak.values()) and plan.peak.unknowns:
-        yield Finding(
-            "warning", f"only the known part of the peak was held against ResourceQuota {name!r}"
-        )
+        message = f"only the known part of the peak was held against ResourceQuota {name!r}"
+        yield Finding("warning", message)
 
 
 def _usage(demands: Sequence[Demand], quota: Json) -> dict[str, Fraction]:
@@ -103,6 +196,7 @@ def _usage(demands: Sequence[Demand], quota: Json) -> dict[str, Fraction]:
 
 
 def _size(key: str) -> str:
+    """The size that a key of a quota counts: ``cpu`` is short for ``requests.cpu``."""
     return key if key.startswith(("requests.", "limits.")) else f"requests.{key}"
 
 
@@ -110,18 +204,13 @@ def _used(quota: Json, key: str) -> str:
     return str(dig(quota, "status", "used", key) or "0")
 
 
-def read_refusal(message: str) -> list[Finding]:
+def read_exceeded(message: str) -> Iterator[Finding]:
     """What the server's own "exceeded quota" says, which works without the right to list them."""
-    if not (match := _EXCEEDED.search(message)):
-        return []
-    needed, used, hard = (
-        dict(pair.split("=") for pair in match[group].split(",")) for group in (2, 3, 4)
-    )
-    return [
-        finding
-        for key, amount in needed.items()
-        for finding in _compare("it needs", _amount(amount), match[1], key, used[key], hard[key])
-    ]
+    if match := _EXCEEDED.search(message):
+        quota, *lists = match.groups()  # Each list is such as "cpu=2,memory=1Gi".
+        needed, used, hard = (dict(pair.split("=") for pair in each.split(",")) for each in lists)
+        for key, amount in needed.items():
+            yield from _compare("it needs", _amount(amount), quota, key, used[key], hard[key])
 
 
 def _amount(quantity: str) -> Fraction:
@@ -157,6 +246,7 @@ def _unstated(quota: str, size: str, demands: Sequence[Demand]) -> Iterator[Find
 
 
 def _covers(quota: Json, spec: Json) -> bool:
+    """Whether a pod is in a quota's scopes, which work like a selector on facts about it."""
     expressions = [
         *({"scopeName": scope, "operator": "Exists"} for scope in quota.get("scopes", [])),
         *quota.get("scopeSelector", {}).get("matchExpressions", []),

@@ -1,4 +1,4 @@
-"""Whether Kueue could ever admit a job, were its queue empty."""
+"""Whether Kueue could ever admit a job, or Volcano start one, were its queue empty."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from fractions import Fraction
 from itertools import islice, product
 
 from kfp_resources.jobs.backends.base import KUEUE, KUEUE_QUEUE, conditions, explain
-from kfp_resources.plan.cluster.findings import Finding
 from kfp_resources.plan.cluster.nodes import may_use_flavor, selector_matches
-from kfp_resources.plan.cluster.quotas import Demand, requests_of
+from kfp_resources.plan.cluster.quotas import Demand, Finding
 from kfp_resources.plan.cluster.server import NAMESPACES, Server, Unreadable
 from kfp_resources.plan.model import Severity
 from kfp_resources.plan.values import Json, dig, is_unknown
@@ -31,11 +30,14 @@ def check_kueue(
     """What would keep a job or a pod in its LocalQueue, if it names one."""
     if not (name := dig(metadata, "labels", KUEUE_QUEUE)):
         return
+    if is_unknown(name):
+        yield Finding("warning", "not yet known, and so not checked: queue")
+        return
     fewest = str(dig(metadata, "annotations", _FEWEST_WORKERS))
     if fewest.isdecimal():  # Kueue may admit the job with fewer workers.
         roles = [role._replace(replicas=min(role.replicas, int(fewest))) for role in roles]
     with server.attempting("the check of Kueue's queues"):
-        for severity, message in _Queues(server, namespace).obstacles(str(name), roles):
+        for severity, message in _Kueue(server, namespace).obstacles(str(name), roles):
             yield Finding(severity, message, "queue")
 
 
@@ -43,11 +45,13 @@ def added_tolerations(server: Server, namespace: str, metadata: Json) -> list[Js
     """The tolerations that Kueue may give the pods of a job, from its queue's flavors."""
     with suppress(Unreadable):  # `check_kueue` reports it.
         if (name := dig(metadata, "labels", KUEUE_QUEUE)) and not is_unknown(name):
-            return _Queues(server, namespace).tolerations(str(name))
+            return _Kueue(server, namespace).tolerations(str(name))
     return []
 
 
-class _Queues:
+class _Kueue:
+    """The queues of a namespace: a LocalQueue leads to a ClusterQueue, which has the quotas."""
+
     def __init__(self, server: Server, namespace: str) -> None:
         self._server = server
         self._namespace = namespace
@@ -67,7 +71,7 @@ class _Queues:
         yield from _stopped(queue)
         groups = dig(queue, "spec", "resourceGroups") or []
         covered = {resource for group in groups for resource in group["coveredResources"]}
-        for resource in sorted({each for role in roles for each in requests_of(role)} - covered):
+        for resource in sorted({each for role in roles for each in role.requests()} - covered):
             problem = f"it requests {resource}, for which {_title(queue)} has no quota"
             if resource in ("cpu", "memory") or resource.endswith("/gpu"):
                 yield "error", problem
@@ -105,7 +109,7 @@ class _Queues:
         """Each role takes all of a group's resources from one flavor."""
         needs, choices = [], []
         for role in roles:
-            asked = requests_of(role)
+            asked = role.requests()
             if need := {name: asked[name] for name in group["coveredResources"] if name in asked}:
                 names = [flavor["name"] for flavor in group["flavors"]]
                 if not (usable := [name for name in names if self._may_use(name, role)]):
@@ -113,7 +117,7 @@ class _Queues:
                     return f"{rule} rule out every flavor ({', '.join(names)})"
                 needs.append(need)
                 choices.append(usable)
-        reasons = []
+        reasons = []  # Why each way to give the roles their flavors fails.
         for assignment in islice(product(*choices), _MOST_ASSIGNMENTS):
             totals: dict[tuple[str, str], Fraction] = defaultdict(Fraction)
             for flavor, need in zip(assignment, needs, strict=True):
@@ -156,6 +160,7 @@ class _Cohorts:
         self._key = flavor, resource
 
     def most_for(self, member: Json, below: Sequence[str] = ()) -> Quota:
+        """The most that a queue or cohort can use: what it holds, and what it may borrow."""
         own, parent = self._held(member), _parent(member)
         if not parent or parent in below:  # Kueue stops a cohort that is its own ancestor.
             return own
@@ -201,3 +206,38 @@ def _stopped(queue: Json) -> Iterator[tuple[Severity, str]]:
         yield "warning", f"{_title(queue)} admits nothing right now: its stopPolicy is {policy}"
     elif inactive and queue["kind"] == "ClusterQueue":  # A LocalQueue's status only repeats it.
         yield "warning", f"{_title(queue)} admits nothing right now: {explain(inactive)}"
+
+
+def check_volcano(server: Server, job: Json, roles: Sequence[Demand]) -> Iterator[Finding]:
+    """What would keep a Volcano job in its queue."""
+    if not str(job.get("apiVersion")).startswith("batch.volcano.sh/") or job.get("kind") != "Job":
+        return
+    name = str(dig(job, "spec", "queue") or "default")
+    with server.attempting("the check of Volcano's queues"):
+        if not (queues := server.kind("Queue", ["scheduling.volcano.sh/v1beta1"])):
+            return  # The job's dry run says that Volcano is missing.
+        if not (queue := server.get(queues, name, "")):
+            yield Finding("error", f"there is no Volcano queue {name!r}", "queue")
+            return
+        if (state := dig(queue, "status", "state") or "Open") != "Open":
+            yield Finding("error", f"Volcano queue {name!r} is {state}, not Open", "queue")
+        gang = dig(job, "spec", "minAvailable")
+        if not (gang and isinstance(gang, int)):
+            gang = sum(role.replicas for role in roles)
+        for resource, text in (dig(queue, "spec", "capability") or {}).items():
+            most, least = parse_quantity(text) or 0, _least_for_gang(roles, gang, resource)
+            if least > most and (most or resource not in ("cpu", "memory")):  # Those take 0 as any.
+                need = f"{resource} of {format_quantity(resource, least)}"
+                problem = f"it needs {need} at once, and the capability is {text}"
+                message = f"Volcano queue {name!r} could never start it: {problem}"
+                yield Finding("error", message, "queue")
+
+
+def _least_for_gang(roles: Sequence[Demand], gang: int, resource: str) -> Fraction:
+    """What the smallest pods need, of which so many must start together."""
+    total = Fraction(0)
+    sizes = [(r._replace(replicas=1).requests().get(resource, 0), r.replicas) for r in roles]
+    for size, replicas in sorted(sizes):
+        taken = min(gang, replicas)
+        total, gang = total + size * taken, gang - taken
+    return total
