@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kfp_resources.errors import SlowPattern
-from kfp_resources.jobs.elastic.latency import Sampler, compile_pattern, read_latency
-from kfp_resources.jobs.logs import LONGEST_LINE, split_lines
+from kfp_resources.jobs.elastic.scaler import Sampler, compile_pattern, read_latency
+from kfp_resources.jobs.handle import LONGEST_LINE, split_lines
 
 DEFAULT = compile_pattern(None)
 seeded = settings(derandomize=True, deadline=None)

@@ -1,18 +1,16 @@
 """Choices, the policy, the recorder and growth in a job."""
 
-from __future__ import annotations
-
 import subprocess
-from types import SimpleNamespace
 
 import pytest
+from kfp import dsl
 
-from kfp_resources import Grow, ResourceError, lookup, quantity, when
+from kfp_resources import Grow, ResourceError, job_op, lookup, preview, quantity, when
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.jobs import Job
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.step import launcher_step
-from kfp_resources.plan.jobs import _decisions as decisions
+from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.sizes.formula import dict_field
 from kfp_resources.sizes.options import Options
 from tests.jobs.support import expand, invocation, job, launched, pod_specs, role, run_time, under
@@ -125,30 +123,46 @@ def test_ceiling_refuses_only_the_device_that_it_names():
         resources(definition, policy, n="9", v="nvidia")
 
 
-def test_decisions_say_what_the_policy_and_each_choice_did():
-    policy = under(defaults={"cpu": "250m"}, ceiling={"memory": "4Gi"})
-    call = invocation(job(memory=(None, when(IS_BIG, "1Ti", "1Gi"))), options=policy, n="70")
+def test_shm_above_a_lowered_limit_gets_a_warning():
+    call = invocation(job(memory="8Gi", shm="4Gi"), options=under(ceiling={"memory": "2Gi"}))
 
-    found = {d.label: (d.value, d.notes) for d in decisions(call.outline, call.inputs, str)}
+    (warning,) = warnings_for(call.backend, Blueprint.of(call.outline, {}))
 
-    assert found == {
+    assert warning.startswith("role 'worker', shm: 4Gi is above the memory limit, 2Gi")
+
+
+def test_shm_above_the_authors_own_limit_is_refused_in_the_run():
+    with pytest.raises(ResourceError, match="shm: '4Gi' is above the memory limit 3Gi"):
+        pod(job(memory=run_time("m"), shm="4Gi"), under(ceiling={"memory": "2Gi"}), m="3Gi")
+
+
+def test_plan_says_what_the_policy_and_each_choice_did():
+    @dsl.pipeline(name="p")
+    def pipeline(n: int = 70):
+        job_op(job(memory=(None, when(quantity(n) > 30, "1Ti", "1Gi"))))
+
+    plan = preview(pipeline, policy={"defaults": {"cpu": "250m"}, "ceiling": {"memory": "4Gi"}})
+
+    assert {each.field: (each.value, each.origin) for each in plan.objects[0].sources} == {
+        "role 'worker', replicas": ("1", "literal"),
         "role 'worker', memory limit": (
             "4Gi",
-            ["n > 30 is true", "lowered from 1Ti by the policy's ceiling"],
+            "parameter n (default), n > 30 is true, lowered from 1Ti by the policy's ceiling",
         ),
-        "role 'worker', cpu limit": ("250m", ["policy default"]),
-        "role 'worker', cpu request": ("250m", ["policy default"]),
+        "role 'worker', cpu limit": ("250m", "policy default"),
+        "role 'worker', cpu request": ("250m", "policy default"),
     }
 
 
 @pytest.mark.parametrize(("image", "used"), [(None, "site/python:3"), ("own:1", "own:1")])
 def test_helper_image_gives_way_to_the_authors(image, used):
-    step = launcher_step(job(), image=image)
-    container = SimpleNamespace(image=step.image, args=step.args({}, {}, "run"))
+    @dsl.pipeline(name="p")
+    def pipeline():
+        job_op(job(), image=image)
 
-    step.prepare(container, under(helper_image="site/python:3"))
+    (launcher,) = preview(pipeline, policy={"helper_image": "site/python:3"}).pods
 
-    assert container.image == used
+    assert launcher.spec["containers"][0]["image"] == used
 
 
 def test_recorded_worker_runs_its_command_and_prints_its_figures():

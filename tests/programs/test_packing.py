@@ -82,7 +82,7 @@ def test_a_step_carries_only_what_its_job_needs():
     names = {name.removeprefix("kfp_resources.jobs.") for name in unpack("volcano", False)}
 
     assert names & {f"backends.{name}" for name in NAMES} == {"backends.volcano"}
-    assert not names & {"elastic.scaler", "model", "outline", "client"}
+    assert not names & {"elastic.scaler", "shapes", "released", "model", "outline", "client"}
     assert len(packed("volcano", True)) < LONGEST_ARGUMENT // 2
 
 
@@ -100,6 +100,16 @@ def test_it_runs_on_the_standard_library_alone(backend, elastic, tmp_path):
 
     assert "role 'worker', memory request: '--help' is negative" in run("--help")
     assert "no kubeconfig" in run("1Gi")
+
+
+def test_it_reads_a_setting_that_is_one_value():
+    step = launcher_step(Job("j", [role(tolerations=run_time("x"))]))
+    arguments = step.args(dict.fromkeys(step.inputs, '[{"efect": "NoSchedule"}]'), {}, "run")
+
+    command = [sys.executable, "-I", "-S", *step.command[1:], *arguments]
+    done = subprocess.run(command, env={}, capture_output=True, text=True)
+
+    assert "You probably meant effect" in done.stdout
 
 
 def test_another_process_packs_the_same_bytes():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial, wraps
 from pathlib import Path
 
 import click
+from tabulate import tabulate
 
-from kfp_resources.cli import job_views
 from kfp_resources.cli.options import EXISTING_FILE, Command, format_option, policy_option
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.packages import dump_yaml
@@ -16,11 +18,11 @@ from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.blueprint import Blueprint
-from kfp_resources.jobs.handle import JobHandle
-from kfp_resources.jobs.jobfile import in_file, read_job
-from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.rbac import launcher_role, role_binding
+from kfp_resources.jobs.elastic.scaler import load_state
+from kfp_resources.jobs.handle import JobHandle, read_record
+from kfp_resources.jobs.model import Job, in_file, read_job
 from kfp_resources.jobs.status import Status
+from kfp_resources.jobs.supervisor import blame_worker
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube.api import Data
 from kfp_resources.kube.connection import connect
@@ -104,8 +106,8 @@ def submit(
 @format_option("table")
 def status(handle: JobHandle, layout: str) -> None:
     """Show a job's state, its workers and its scaling. Exits with 1 if it has failed."""
-    view = job_views.describe(handle)
-    click.echo(json.dumps(view, indent=2) if layout == "json" else job_views.status_text(view))
+    view = _describe(handle)
+    click.echo(json.dumps(view, indent=2) if layout == "json" else _status_text(view))
     if view["state"] == "Failed":
         raise SystemExit(1)
 
@@ -131,8 +133,8 @@ def logs(handle: JobHandle, follow: bool, role: str | None, index: int | None) -
 def list_(backend: str | None, namespace: str | None, context: str | None, layout: str) -> None:
     """List the namespace's jobs, those of pipelines included."""
     api = connect(context, namespace)
-    views = list(map(job_views.describe, client.list_jobs(api, [backend] if backend else NAMES)))
-    click.echo(json.dumps(views, indent=2) if layout == "json" else job_views.list_text(views))
+    views = list(map(_describe, client.list_jobs(api, [backend] if backend else NAMES)))
+    click.echo(json.dumps(views, indent=2) if layout == "json" else _list_text(views))
 
 
 @job.command()
@@ -181,10 +183,12 @@ def rbac(
         queue = bool(definition.queue) if queue is None else queue
         elastic = bool(definition.elastic) if elastic is None else elastic
     chosen = map(backend_named, backends or ["job"])
-    manifests = [launcher_role(chosen, queue=queue is not False, elastic=elastic is not False)]
+    manifests = [
+        client.launcher_role(chosen, queue=queue is not False, elastic=elastic is not False)
+    ]
     if service_account:
         home, _, account = service_account.rpartition(":")
-        manifests.append(role_binding(account, home or namespace))
+        manifests.append(client.role_binding(account, home or namespace))
     for manifest in manifests if namespace else []:
         manifest["metadata"]["namespace"] = namespace
     _print_manifests(manifests, layout)
@@ -220,3 +224,57 @@ def _print_manifests(manifests: list[Data], layout: str) -> None:
         return
     whole = {"apiVersion": "v1", "kind": "List", "items": manifests}
     click.echo(json.dumps(whole if len(manifests) > 1 else manifests[0], indent=2))
+
+
+def _describe(handle: JobHandle) -> Data:
+    """A job as plain data. ``scaling`` is None unless it is elastic."""
+    status = handle.status()
+    if status.state == "Failed":
+        status = blame_worker(status, filter(None, (w.failure() for w in status.workers)))
+    view: Data = {
+        "name": handle.name,
+        "namespace": handle.api.namespace,
+        "backend": handle.backend.name,
+        "state": status.state,
+        "reason": status.reason,
+        "created": None,
+        "replicas": 0,
+        "workers": [
+            {"role": w.role, "index": w.index, "pod": w.name, "phase": w.phase}
+            for w in status.workers
+        ],
+        "scaling": None,
+    }
+    if manifest := status.manifest:
+        view["created"] = manifest["metadata"]["creationTimestamp"]
+        view["replicas"] = handle.backend.replicas(manifest)
+        if elastic := read_record(manifest)["elastic"]:
+            bounds = {key: elastic[key] for key in ("min_replicas", "max_replicas")}
+            view["scaling"] = bounds | asdict(load_state(handle, manifest))
+    return view
+
+
+def _status_text(view: Data) -> str:
+    fields = [[key.title(), view[key]] for key in ("name", "namespace", "backend", "state")]
+    if scaling := view["scaling"]:
+        last = "" if scaling["last_replicas"] is None else "last {last_replicas}; "
+        sizes = "{current_replicas} (" + last + "{min_replicas} to {max_replicas})"
+        fields.append(["Replicas", sizes.format_map(scaling)])
+        fields.append(["Scaling", "{condition}: {reason}".format_map(scaling)])
+    parts = [_table(fields), view["reason"]]
+    if scaling and scaling["throughputs"]:
+        rows = [[size, f"{value:.4g}"] for size, value in scaling["throughputs"].items()]
+        parts.append(_table([["WORKERS", "THROUGHPUT (BATCHES/S)"], *rows]))
+    if view["workers"]:
+        rows = [[f"{w['role']}-{w['index']}", w["phase"], w["pod"]] for w in view["workers"]]
+        parts.append(_table([["WORKER", "PHASE", "POD"], *rows]))
+    return "\n\n".join(filter(None, parts))
+
+
+def _list_text(views: Sequence[Data]) -> str:
+    keys = ("name", "backend", "state", "replicas", "created")
+    return _table([[key.upper() for key in keys], *([view[key] for key in keys] for view in views)])
+
+
+def _table(rows: Sequence[Sequence[object]]) -> str:
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)

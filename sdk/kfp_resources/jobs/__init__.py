@@ -2,11 +2,14 @@
 
 Nothing here imports kfp. A job takes three forms on its way to the cluster:
 
-1. `Job`, as the user wrote it.
-2. An *outline* (`outline.py`): JSON with a slot for each value that only the run will tell.
-3. A `Blueprint` (`blueprint.py`): the outline filled in, which a backend turns into manifests.
+1. `Job`, as the user wrote it (`model`, `spec`).
+2. An *outline*: JSON with a mark for each role's sizes, and a slot for each other value that only
+   the run will tell (`outline`, `writer`). A pipeline's step carries it (`step`, `invocation`).
+3. A `Blueprint`: the outline with its values (`slots`, `blueprint`), which a backend turns into
+   manifests.
 
-The launcher starts from the outline, so it needs only the standard library, `sizing` and `kube`.
+The `launcher` starts from the outline. Each module that it imports travels in the step, so those
+use only the standard library and hold no code that only a compile needs.
 """
 
 from kfp_resources.jobs.model import Elastic, Job, Mount, Role

@@ -1,11 +1,14 @@
-"""Submits, finds and follows jobs from outside a pipeline."""
+"""Jobs outside a pipeline: renders, submits, finds, follows and resizes them.
+
+It also gives the Role that a pipeline's launcher needs to do the same.
+"""
 
 from __future__ import annotations
 
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError, quote
@@ -13,25 +16,33 @@ from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.backends.base import JOB_LABEL, NAME_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.elastic.scaler import load_state, save_state
-from kfp_resources.jobs.handle import JobHandle, read_record
-from kfp_resources.jobs.logs import LogCursor
+from kfp_resources.jobs.handle import (
+    LOCAL_QUEUES,
+    POD_GROUPS,
+    WORKLOADS,
+    JobHandle,
+    LogCursor,
+    check_queue,
+    read_record,
+)
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline, role_name
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.supervisor import Supervisor
-from kfp_resources.jobs.waiting import check_queue
-from kfp_resources.kube.api import Api, Data
+from kfp_resources.kube.api import EVENTS, LOGS, PODS, Api, Data, Resource
 from kfp_resources.sizes.policy import Policy
 
 _PATIENCE = 300
+
+_ROLE_NAME = "kfp-resources-launcher"
+_RBAC = "rbac.authorization.k8s.io"
 
 
 def literal_blueprint(job: Job, policy: Policy | None = None) -> Blueprint:
     """The blueprint of a job that has no run-time values."""
     outline = Outline(job)
+    outline.require_literals()
     outline.apply(policy or Policy())
-    for ref in outline.inputs:
-        raise ResourceError(f"{ref} has a value only in a pipeline", "Write the value itself")
     return outline.blueprint()
 
 
@@ -205,3 +216,32 @@ def _check_size(handle: JobHandle, manifest: Data, elastic: Data, replicas: int)
         )
     if (status := handle.backend.status(manifest)) and status.is_final:
         raise ResourceError(f"the job {handle.name} has ended as {status.state}")
+
+
+def launcher_role(backends: Iterable[Backend], *, queue: bool = True, elastic: bool = True) -> Data:
+    """The smallest Role for jobs on these backends, with or without a queue and resizing."""
+    needs: dict[Resource, list[str]] = {}
+    for backend in backends:
+        needs[backend.resource] = ["create", "get", "list", "delete", *["patch"] * elastic]
+        needs |= {companion: ["create"] for companion in backend.companions}
+        if not backend.uses_kueue:
+            needs[POD_GROUPS] = ["get"]
+        elif queue:
+            needs |= {LOCAL_QUEUES: ["get"], WORKLOADS: ["list"]}
+    needs |= {PODS: ["get", "list", "watch"], LOGS: ["get"], EVENTS: ["list"]}
+    rules = [
+        {"apiGroups": [resource.group], "resources": [resource.plural], "verbs": verbs}
+        for resource, verbs in needs.items()
+    ]
+    return Resource(f"{_RBAC}/v1", "Role", "roles").manifest({"name": _ROLE_NAME}) | {
+        "rules": rules
+    }
+
+
+def role_binding(account: str, namespace: str | None = None) -> Data:
+    """Grants that Role to a service account, by default one of the binding's own namespace."""
+    subject = {"kind": "ServiceAccount", "name": account}
+    return Resource(f"{_RBAC}/v1", "RoleBinding", "rolebindings").manifest({"name": _ROLE_NAME}) | {
+        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": _ROLE_NAME},
+        "subjects": [subject | ({"namespace": namespace} if namespace else {})],
+    }

@@ -1,28 +1,43 @@
-"""A job in a cluster, for the launcher and the command line alike."""
+"""A job in a cluster: creates and deletes it, tells why it waits, and reads its logs.
+
+The launcher, the command line and the TorchX scheduler all go through this.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError
-from kfp_resources.jobs import waiting
 from kfp_resources.jobs.backends.base import (
     JOB_LABEL,
+    KUEUE,
     KUEUE_QUEUE,
     RECORD_ANNOTATION,
     RECORD_VERSION,
     ROLE_LABEL,
     Backend,
+    conditions,
+    explain,
 )
-from kfp_resources.jobs.logs import split_lines
+from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.kube.api import PODS, Api, Data
+from kfp_resources.kube.api import EVENTS, LOGS, PODS, Api, Data, Resource, Verb
 
 _WATCH_SECONDS = 300
 _LARGEST_POD = 2**22
+
+LOCAL_QUEUES = Resource(f"{KUEUE}/v1beta2", "LocalQueue", "localqueues", "Kueue")
+WORKLOADS = Resource(f"{KUEUE}/v1beta2", "Workload", "workloads", "Kueue")
+POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", "Volcano")
+_VOLCANO_QUEUES = Resource(POD_GROUPS.api_version, "Queue", "queues", "Volcano", False)
+
+LONGEST_LINE = 2**16
+_IDLE_SECONDS = 300
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)[.\d]*(Z|[-+]\d\d:\d\d) ?")
 
 
 @dataclass(frozen=True)
@@ -148,9 +163,9 @@ class JobHandle:
             needed = min(read_record(manifest)["workers"], self.backend.replicas(manifest))
             if max(len(started), counted) >= needed:
                 return Status("Running")
-            return waiting.pending_status(self.api, self.backend, manifest, workers)
+            return _pending_status(self.api, self.backend, manifest, workers)
         if status.state == "Queued" and _is_queued(manifest):
-            return waiting.kueue_status(self.api, self.backend, manifest)
+            return _kueue_status(self.api, self.backend, manifest)
         return status
 
     def _worker(self, pod: Data) -> Worker:
@@ -176,3 +191,130 @@ def read_record(manifest: Data, key: str = RECORD_ANNOTATION) -> Data:
         f"the job {metadata['name']} has no {key} annotation of format {RECORD_VERSION}",
         "Use the version of kfp-resources that submitted it",
     )
+
+
+def check_queue(api: Api, backend: Backend, job: Blueprint) -> None:
+    """Refuses a queue that is not there, in which the job would wait for ever."""
+    try:
+        if job.queue and backend.uses_kueue:
+            _from_kueue(api, "get", LOCAL_QUEUES, job.queue)
+        elif job.queue:
+            # No Role can grant this. Without it, Volcano's webhook is what names the queue.
+            with suppress(Forbidden, NotInstalled):
+                api.call("get", _VOLCANO_QUEUES, job.queue)
+    except NotFound:
+        missing = f"LocalQueue '{job.queue}' in the namespace {api.namespace}"
+        if not backend.uses_kueue:
+            missing = f"Volcano queue '{job.queue}'"
+        raise ResourceError(
+            f"there is no {missing}", "Create it or name another", field="queue"
+        ) from None
+
+
+def _kueue_status(api: Api, backend: Backend, manifest: Data) -> Status:
+    """What Kueue says of a suspended job."""
+    labels = manifest["metadata"]["labels"]
+    place = f"in the queue '{labels[KUEUE_QUEUE]}'"
+    selector = f"{KUEUE}/job-uid={manifest['metadata']['uid']}"
+    workloads = _from_kueue(api, "list", WORKLOADS, labelSelector=selector)["items"]
+    for workload in workloads:
+        held, lacking = conditions(workload), conditions(workload, "False")
+        if "Finished" in held:
+            continue  # Replaced by another, as when an elastic job grows.
+        if workload["spec"].get("active") is False:
+            why = explain(held.get("Evicted", {}))
+            return Status("Failed", f"Kueue has deactivated it. {why}".strip(". "))
+        reasons = [f"evicted ({explain(held['Evicted'])})"] if "Evicted" in held else []
+        if "QuotaReserved" in lacking:
+            reasons.append(lacking["QuotaReserved"]["message"])
+        return Status("Queued", "; ".join([place, *reasons]))
+    if priority := labels.get(f"{KUEUE}/priority-class"):
+        place += f", with the WorkloadPriorityClass '{priority}'"
+    return Status(
+        "Queued",
+        f"{place}; Kueue has made no Workload for it yet. If it makes none, add"
+        f" {backend.kueue_integration} to integrations.frameworks in Kueue's configuration",
+    )
+
+
+def _pending_status(
+    api: Api, backend: Backend, manifest: Data, workers: Sequence[Worker]
+) -> Status:
+    """What the pods, Volcano or the events say of a job that lacks workers."""
+    pending = [worker for worker in workers if worker.phase == "Pending"]
+    for worker in pending:
+        if why := worker.why_pending():
+            return Status("Pending", f"{worker.label}: {why}")
+    name, uid = manifest["metadata"]["name"], manifest["metadata"]["uid"]
+    if not workers and not backend.uses_kueue:
+        with suppress(NotFound):
+            group = api.call("get", POD_GROUPS, f"{name}-{uid}")
+            if group.get("status", {}).get("phase", "Pending") == "Pending":
+                place = f"in the queue '{manifest['spec']['queue']}'"
+                why = _latest_event(api, [f"{name}-{uid}"], "reason=Unschedulable")
+                return Status("Queued", "; ".join(filter(None, [place, why])))
+    subjects = [pending[0].name] if pending else [name, *backend.children(manifest)]
+    why = _latest_event(api, subjects, "type=Warning")
+    return Status("Pending", why or "its workers are starting")
+
+
+def _latest_event(api: Api, subjects: Sequence[str], selector: str) -> str:
+    """About the objects of these names: quotas, mounts and the like."""
+    events = [
+        event
+        for name in subjects
+        for event in api.items(EVENTS, fieldSelector=f"involvedObject.name={name},{selector}")
+    ]
+    return explain(max(events, key=lambda event: event.get("lastTimestamp") or "", default={}))
+
+
+def _from_kueue(api: Api, verb: Verb, resource: Resource, name: str = "", **query: str) -> Data:
+    try:
+        return api.call(verb, resource, name, **query)
+    except NotInstalled:  # Before 0.15.
+        return api.call(verb, resource._replace(api_version=f"{KUEUE}/v1beta1"), name, **query)
+
+
+def split_lines(pieces: Iterable[bytes], longest: int = LONGEST_LINE) -> Iterator[str]:
+    """Whole lines, each cut to `longest` bytes.
+
+    >>> list(split_lines([b"one\\ntw", b"o\\nthree"], longest=4))
+    ['one', 'two', 'thre']
+    """
+    rest = b""
+    for piece in pieces:
+        *lines, rest = (line[:longest] for line in (rest + piece).split(b"\n"))
+        for line in lines:
+            yield line.decode(errors="replace")
+    if rest:
+        yield rest.decode(errors="replace")
+
+
+class LogCursor:
+    """A place in one pod's log.
+
+    The API resumes only at a whole second, so a place is a second and a count of its lines.
+    """
+
+    def __init__(self, since: str = "") -> None:
+        self._second = since
+        self._count = 0
+
+    def read(self, api: Api, worker: Worker, *, follow: bool = False) -> Iterator[str]:
+        """The lines since the last call; with `follow`, until the container ends."""
+        query = {"container": worker.container, "timestamps": "true", "follow": str(follow).lower()}
+        if self._second:
+            query["sinceTime"] = self._second
+        start, seen = self._second, self._count
+        timeout = _IDLE_SECONDS if follow else 20
+        for line in split_lines(api.stream("get", LOGS, worker.name, None, timeout, **query)):
+            if not (stamp := _STAMP.match(line)):
+                continue  # The kubelet's own words, such as that the container is gone.
+            second = stamp[1] + stamp[2]
+            if second == start and seen:
+                seen -= 1
+                continue
+            if second > self._second:
+                self._second, self._count = second, 0
+            self._count += second == self._second
+            yield line[stamp.end() :].rstrip("\r")

@@ -17,12 +17,11 @@ from pathlib import Path
 from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, Stopped
 from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
 from kfp_resources.jobs.blueprint import Blueprint, digest
-from kfp_resources.jobs.handle import JobHandle, read_record
+from kfp_resources.jobs.handle import JobHandle, check_queue, read_record
 from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.torchrun import warnings_for
-from kfp_resources.jobs.waiting import check_queue
 from kfp_resources.kube.api import PODS, Api, Data
 from kfp_resources.kube.connection import find_cluster
 

@@ -8,11 +8,18 @@ from collections.abc import Sequence
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint, digest, slug
-from kfp_resources.jobs.elastic.latency import compile_pattern
+from kfp_resources.jobs.elastic.scaler import compile_pattern
 from kfp_resources.jobs.shapes import as_list, as_mapping
 from kfp_resources.jobs.spec import Elastic, JobSpec, Role
-from kfp_resources.jobs.template import mark_of, metadata, placement, pod_template
-from kfp_resources.jobs.writer import Writer, as_flag, without_empty
+from kfp_resources.jobs.writer import (
+    Writer,
+    as_flag,
+    mark_of,
+    metadata,
+    placement,
+    pod_template,
+    without_empty,
+)
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import Formula
@@ -58,8 +65,13 @@ class Outline:
         with blame(step=self.step):
             return Blueprint.before_the_run(self.data, {})
 
+    def require_literals(self) -> None:
+        """Refuses any run-time value, for a job that is no step of a pipeline."""
+        for ref in self.inputs:
+            raise ResourceError(f"{ref} has a value only in a pipeline", "Write the value itself")
+
     def apply(self, policy: Policy) -> None:
-        """Gives each role what the policy does, for a job that is no step of a pipeline."""
+        """Gives each role what the policy does. In a pipeline, the passes do this."""
         for role in self.data["roles"]:
             asked, _ = marks.load(role["sizes"][slots.MARK])
             with blame(step=self.step, role=role["name"]):

@@ -11,6 +11,7 @@ from typing import Any
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.slots import MARK, PAIRS, SLOT
 from kfp_resources.kube.api import Data
+from kfp_resources.pod import recorder
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import Formula, quantity
 from kfp_resources.sizes.mark import Mark, Place, Placement, RunTimeDevice
@@ -25,6 +26,7 @@ def with_marks(outline: Data) -> Data:
     """
     outline = copy.deepcopy(outline)
     ceiling, notes = outline.pop("ceiling", {}), outline.pop("notes", [])
+    any_is_recorded = any(map(_is_recorded, outline["roles"]))
     for role in outline["roles"]:
         own_notes = {
             Place(*kind.split(" ")): note
@@ -32,11 +34,17 @@ def with_marks(outline: Data) -> Data:
             if label.startswith(f"role '{role['name']}',")
         }
         given = replace(_take_mark(role), ceiling=ceiling, notes=own_notes)
+        if any_is_recorded and not _is_recorded(role):  # The only trace of its record=False.
+            given = replace(given, record=False)
         asked = _authors_mark(given)
         if given.shm is not None and "memory" in ceiling:  # The old launcher lowers /dev/shm too.
             given = replace(given, shm=quantity(given.shm).clamp(high=f"{ceiling['memory']}B"))
         role["sizes"] = {MARK: marks.dump(asked, given), "role": role["name"]}
     return outline
+
+
+def _is_recorded(role: Data) -> bool:
+    return recorder.MARKER in role["template"]["spec"]["containers"][0].get("command", [])
 
 
 def _take_mark(role: Data) -> Mark:
@@ -68,7 +76,7 @@ def _authors_mark(given: Mark) -> Mark:
             with suppress(ResourceError):  # A formula was noted only as text for people.
                 size = Size(lowered[1], place.field()).resolve()
                 sections[place.section][place.resource] = size
-    return Mark(**sections, shm=given.shm, gpu_type=given.gpu_type)
+    return Mark(**sections, shm=given.shm, gpu_type=given.gpu_type, record=given.record)
 
 
 def _value(stored: Any) -> Any:

@@ -162,8 +162,11 @@ def replace_slots(data: Any, reader: Reader) -> Any:
 
 
 def _read_mark(role: str, asked: Mark, given: Mark, reader: Reader) -> RoleSizes:
-    def value(kind: str, label: str, typed: object) -> Any:
-        formula, label = quantity(typed), f"{role}, {label}" if label else role
+    """Reads a role's literal sizes, and leaves the others to `reader`."""
+
+    def value(kind: str, field: str, typed: object) -> Any:
+        formula = quantity(typed)
+        label = f"{role}, {field}" if field else role
         if any(formula.refs()):
             return reader(kind, label, formula)
         with within(label):
@@ -171,7 +174,7 @@ def _read_mark(role: str, asked: Mark, given: Mark, reader: Reader) -> RoleSizes
 
     shm = None if given.shm is None else value("limits memory", "shm", given.shm)
     pairs: dict[str, list[Any]] = {"requests": [], "limits": []}
-    for name in sorted({**given.requests, **given.limits}, key=_order):
+    for name in _in_order(asked, given):
         key = name if isinstance(name, str) else value("vendor", "", name.formula)
         sizes = {"requests": given.requests.get(name), "limits": given.limits.get(name)}
         for section, other in (("requests", "limits"), ("limits", "requests")):
@@ -201,12 +204,19 @@ def _resource(name: ResourceName) -> str:
     return name if isinstance(name, str) else kubernetes.DEFAULT_GPU
 
 
-def _order(name: ResourceName) -> int:
-    """A stored mark does not keep the order of its sizes."""
-    return _USUAL_ORDER.index(name) if name in _USUAL_ORDER else len(_USUAL_ORDER)
+def _in_order(asked: Mark, given: Mark) -> list[ResourceName]:
+    """A role's resources, with the author's first. A stored mark does not keep their order."""
+
+    def rank(name: ResourceName) -> tuple[bool, bool, int]:
+        is_added = name not in asked.requests and name not in asked.limits
+        usual = _USUAL_ORDER.index(name) if name in _USUAL_ORDER else len(_USUAL_ORDER)
+        return name not in given.requests, is_added, usual
+
+    return sorted({**given.requests, **given.limits}, key=rank)
 
 
 def mapping(pairs: list[Any]) -> dict[str, Any]:
+    """A dict of pairs, of which two may turn out to have the same key."""
     result: dict[str, Any] = {}
     for key, value in pairs:
         if result.setdefault(key, value) != value and not isinstance(key, Unknown):
