@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kfp_resources import ResourceError
-from kfp_resources.torchx.shell import values_as_arguments
+from kfp_resources.torchx.commands import values_as_arguments
 from tests.torchx.support import HOSTILE
 
 X, Y = "{{pipelineparam:op=;name=x}}", "{{pipelineparam:op=;name=y}}"

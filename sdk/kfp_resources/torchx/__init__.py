@@ -21,8 +21,7 @@ from kfp_resources.torchx.adapter import (
     container_from_app,
     resource_from_app,
 )
-from kfp_resources.torchx.apps import job_from_app
-from kfp_resources.torchx.torchrun import ddp
+from kfp_resources.torchx.apps import ddp, job_from_app
 
 __all__ = [
     "ContainerFactory",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Mapping
 from importlib import metadata
 from typing import Any
@@ -24,7 +23,10 @@ def component_spec_from_app(app: specs.AppDef) -> tuple[str, specs.Role]:
     A component cannot state resources, ports, mounts or retries; `component_from_app` adds those.
     Each run-time value in the role's arguments becomes an input.
     """
-    return _on_kfp1("container_step").component_text(app), app.roles[0]
+    _require_kfp1()
+    from kfp_resources.torchx.steps import component_text
+
+    return component_text(app), app.roles[0]
 
 
 def component_from_app(
@@ -36,8 +38,10 @@ def component_from_app(
         app: Its resources, retries, arguments and variables may be run-time values.
         ui_metadata: What KFP's UI is to show for the step, such as ``{"outputs": [...]}``.
     """
-    factory: ContainerFactory = _on_kfp1("container_step").step_factory(app, ui_metadata)
-    return factory
+    _require_kfp1()
+    from kfp_resources.torchx.steps import step_factory
+
+    return step_factory(app, ui_metadata)
 
 
 def container_from_app(
@@ -82,17 +86,19 @@ def resource_from_app(
         app.roles[0].num_replicas = count().output
         resource_from_app(app, queue="research")
     """
-    return _on_kfp1("volcano_step").volcano_step(
+    _require_kfp1()
+    from kfp_resources.torchx.steps import volcano_step
+
+    return volcano_step(
         app, queue=queue, service_account=service_account, priority_class=priority_class, ttl=ttl
     )
 
 
-def _on_kfp1(module: str) -> Any:
-    """Imports one of the modules that need KFP 1.8."""
+def _require_kfp1() -> None:
+    """Comes before `steps` is imported, which fails on any other KFP."""
     version = next((each.version for each in metadata.distributions(name="kfp")), "none")
     if version == "none" or Version(version).major != 1:
         raise ResourceError(
             f"TorchX's adapter makes steps for kfp 1.8, and the installed kfp is {version}",
             "Use job_op(job_from_app(app))",
         )
-    return importlib.import_module(f"{__package__}.{module}")

@@ -1,11 +1,11 @@
-"""A TorchX ``AppDef`` as a `Job`."""
+"""A TorchX ``AppDef`` as a `Job`, which is what every step and the scheduler start from."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
@@ -23,10 +23,17 @@ from kfp_resources.kube.api import Data
 from kfp_resources.sizes.formula import Formula, SizeValue, quantity
 from kfp_resources.sizes.kubernetes import resource_field
 from kfp_resources.sizes.terms import type_formula
-from kfp_resources.torchx import counts, torchrun
-from kfp_resources.torchx.macros import IN_A_JOB, RANK0_ENV, Macros
-from kfp_resources.torchx.shell import values_as_arguments
-from kfp_resources.torchx.torchrun import Nodes
+from kfp_resources.sizes.text import Text
+from kfp_resources.torchx.commands import (
+    IN_A_JOB,
+    RANK0_ENV,
+    Macros,
+    Nodes,
+    fit_to_nodes,
+    literal_count,
+    nodes_of,
+    values_as_arguments,
+)
 
 # The labels that TorchX puts on its pods.
 APP_NAME = "torchx.pytorch.org/app-name"
@@ -36,6 +43,9 @@ _ROLE_INDEX = "torchx.pytorch.org/role-index"
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 # What TorchX's own scheduler leaves to the node when a role asks for a whole machine.
 _NODE_MILLICORES, _NODE_MEGABYTES = 100, 1024
+# The `j` of `ddp`: [[MIN:]MAXx]PROCESSES, in which each is digits or a placeholder.
+_COUNT = r"[0-9]+|\{\{[^{}]*\}\}"
+_SHAPE = re.compile(f"(?:(?:({_COUNT}):)?({_COUNT})x)?({_COUNT})")
 _FIELD_PATH = "[FIELD_PATH]"
 _SETTINGS = [field.name for field in fields(Job) if field.name != "roles"]
 
@@ -57,6 +67,38 @@ def job_from_app(app: specs.AppDef, **settings: Any) -> Job:
     return translate(app, IN_A_JOB, settings)
 
 
+def ddp(*script_args: Any, j: Any = "1x2", **options: Any) -> specs.AppDef:
+    """TorchX's ``dist.ddp``, which itself takes no run-time value in `j` or as an argument.
+
+    Args:
+        script_args: Literals or run-time values.
+        j: ``P``, ``NxP`` or ``MIN:MAXxP``: nodes, and processes on each. Any of these numbers may
+            be a run-time value in an f-string.
+        options: As for ``dist.ddp``. ``cpu``, ``gpu`` and ``memMB`` may also be formulas.
+
+    Example::
+
+        ddp("--lr", rate, script="train.py", j=f"{count.output}x8", gpu=8, memMB=memory)
+    """
+    from torchx.components import dist
+
+    if not (shape := _SHAPE.fullmatch(str(j))):
+        raise ResourceError(f"{quote(j)} is not a shape", "Write P, NxP or MIN:MAXxP", field="j")
+    fewest, most, processes = shape.groups()
+    nodes = ":".join(filter(None, [fewest, most])) or "1"
+    is_literal = not Text.of(nodes).refs
+    sizes = {name: options.pop(name) for name in ("cpu", "gpu", "memMB") if name in options}
+    make = getattr(dist, "torchrun", None) or dist.ddp  # The nightly has renamed it.
+    app = make(*map(format, script_args), j=f"{nodes if is_literal else '1:2'}x1", **options)
+    (role,) = app.roles
+    if not is_literal:  # `commands.fit_to_nodes` puts these into the command.
+        role.min_replicas, role.num_replicas = fewest, most
+    role.args[-1] = role.args[-1].replace("--nproc_per_node 1", f"--nproc_per_node {processes}", 1)
+    if not options.get("h"):  # A named resource takes precedence, as in TorchX.
+        role.resource = replace(role.resource, **sizes)
+    return app
+
+
 def translate(app: specs.AppDef, macros: Macros, settings: dict[str, Any]) -> Job:
     """As `job_from_app`, with the given meaning for the macros."""
     with checking(app):
@@ -70,7 +112,7 @@ def translate(app: specs.AppDef, macros: Macros, settings: dict[str, Any]) -> Jo
         for index, (role, nodes) in enumerate(zip(app.roles, bounds, strict=True)):
             with within(f"role '{role_name(role.name)}'"):
                 roles.append(_role(role, index, nodes, macros, is_elastic=elastic is not None))
-        retries = counts.greatest([role.max_retries for role in app.roles], "max_retries")
+        retries = _most_retries(app.roles)
         labels = {
             APP_NAME: label_value(app.name),
             "app.kubernetes.io/name": label_value(app.name),
@@ -109,10 +151,28 @@ def label_value(name: object) -> str:
     return re.sub(r"[^-.\w]+", "-", literal_part(name), flags=re.ASCII)[:63].strip("-._")
 
 
+def _most_retries(roles: list[specs.Role]) -> SizeValue:
+    """The largest ``max_retries``, as a formula if any comes with the run."""
+    largest_literal = 0
+    counts = []
+    for role in roles:
+        known = literal_count(role.max_retries, "max_retries")
+        if known is None:
+            counts.append(role.max_retries)
+        else:
+            largest_literal = max(largest_literal, known)
+    if largest_literal or not counts:
+        counts.append(largest_literal)
+    most: SizeValue = counts[0]
+    for count in counts[1:]:
+        most = quantity(most).clamp(count)  # At least that count.
+    return most
+
+
 def _nodes(role: specs.Role) -> Nodes:
     with within(f"role '{role_name(role.name)}'"):
         as_list(role.args, "args")
-        return torchrun.nodes_of(role)
+        return nodes_of(role)
 
 
 def _elastic(bounds: list[Nodes]) -> Elastic | None:
@@ -129,27 +189,28 @@ def _elastic(bounds: list[Nodes]) -> Elastic | None:
 
 def _role(role: specs.Role, index: int, nodes: Nodes, macros: Macros, *, is_elastic: bool) -> Role:
     _refuse_unsupported(role)
-    args, env = torchrun.fit_to_nodes(role, nodes)
+    args, env = fit_to_nodes(role, nodes)
     env |= macros.variables(as_mapping(role.env, "env"), args)
     if RANK0_ENV in env and macros is IN_A_JOB and not is_elastic:  # An elastic job has it anyway.
         env.setdefault("PET_RDZV_CONF", f"{SERVE_A_STORE}=1")
     args = [macros.expand(word) for word in args]
     has_entrypoint = str(role.entrypoint) not in (specs.api.MISSING, "", "None")
+    words = values_as_arguments([role.entrypoint, *args] if has_entrypoint else args)
     mounts = [_mount(mount) for mount in as_list(role.mounts, "mounts")]
     resource = role.resource
     cpu, megabytes = _if_set(resource.cpu), _if_set(resource.memMB)
-    is_machine = _INSTANCE_TYPE in resource.capabilities
+    cpu_request = cpu
+    memory_request: SizeValue | None = _memory(megabytes)
+    if _INSTANCE_TYPE in resource.capabilities:  # A whole machine, less what the node needs.
+        cpu_request, memory_request = _cpu_request(cpu), _memory_request(megabytes)
     return Role(
         role.name,
         role.image,
-        values_as_arguments([role.entrypoint, *args]) if has_entrypoint else None,
+        words if has_entrypoint else None,
         role.num_replicas,
-        args=None if has_entrypoint else values_as_arguments(args),
-        cpu=(_cpu_request(cpu) if is_machine else cpu, cpu),
-        memory=(
-            _memory_request(megabytes) if is_machine else _memory(megabytes),
-            _memory(megabytes),
-        ),
+        args=None if has_entrypoint else words,
+        cpu=(cpu_request, cpu),
+        memory=(memory_request, _memory(megabytes)),
         gpu=_if_set(resource.gpu),
         limits={name: n for name, n in resource.devices.items() if _if_set(n) is not None},
         shm=macros is IN_A_JOB and all(str(m.path).rstrip("/") != "/dev/shm" for m in mounts),
@@ -170,7 +231,7 @@ def _refuse_unsupported(role: specs.Role) -> None:
                 field="capabilities",
             )
     one_of(role.retry_policy, [policy.value for policy in specs.RetryPolicy], "retry_policy")
-    if role.retry_policy == "HOT_SPARE" and counts.literal(role.max_retries, "max_retries") != 0:
+    if role.retry_policy == "HOT_SPARE" and literal_count(role.max_retries, "max_retries") != 0:
         raise ResourceError(
             "Kubernetes keeps no hot spares", "Use APPLICATION or REPLICA", field="retry_policy"
         )
@@ -193,8 +254,10 @@ def _if_set(size: SizeValue) -> SizeValue | None:
 
 def _memory(megabytes: SizeValue | None) -> Formula | None:
     """TorchX's MB is 2**20 bytes. A value or a formula with a unit of its own keeps that."""
+    if megabytes is None:
+        return None
     if not isinstance(megabytes, Formula):
-        return None if megabytes is None else quantity(megabytes, unit="Mi")
+        return quantity(megabytes, unit="Mi")
     try:
         type_formula(megabytes * "1Mi", resource_field("memory", "limits"))
     except ResourceError:

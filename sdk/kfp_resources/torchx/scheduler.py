@@ -1,12 +1,13 @@
-"""``kueue_job``, a TorchX scheduler that submits apps to Kueue."""
+"""``kueue_job``, a TorchX scheduler that submits apps to Kueue and reports in TorchX's terms."""
 
 from __future__ import annotations
 
 import builtins
+import math
 import re
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any, Dict, List  # noqa: UP035 (TorchX 0.7 knows an option's type only by these)
@@ -26,17 +27,18 @@ from kfp_resources.files.packages import dump_yaml
 from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import backend_named
-from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE
+from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE, ROLE_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.slots import read
+from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube.api import Api, Data
 from kfp_resources.kube.connection import connect
 from kfp_resources.sizes.formula import quantity
-from kfp_resources.torchx import reports
-from kfp_resources.torchx.apps import APP_NAME, checking, job_from_app
-from kfp_resources.torchx.torchrun import nodes_of
+from kfp_resources.sizes.kubernetes import parse_quantity
+from kfp_resources.torchx.apps import APP_NAME, ROLE_NAME, checking, job_from_app, label_value
+from kfp_resources.torchx.commands import nodes_of
 
 NAME = "kueue_job"
 
@@ -51,6 +53,16 @@ _OPTIONS = {
     "annotations": (_PAIRS, "for the job and its pods, as key:value;key:value"),
     "node_selector": (_PAIRS, "the nodes' labels, as key:value;key:value"),
     "tolerations": (_WORDS, "the taints to tolerate, each as key, key:effect or key:value:effect"),
+}
+
+# For the states of a job and the phases of a pod. TorchX has no state for a suspended job.
+_STATES = {
+    "Queued": specs.AppState.PENDING,
+    "Pending": specs.AppState.PENDING,
+    "Running": specs.AppState.RUNNING,
+    "Succeeded": specs.AppState.SUCCEEDED,
+    "Failed": specs.AppState.FAILED,
+    "Terminating": specs.AppState.CANCELLED,
 }
 
 
@@ -90,14 +102,18 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
         status = handle and handle.status()
         if not handle or not status or status.state == "Deleted":
             return None
-        return reports.describe(app_id, handle.backend, status)
+        return _describe(app_id, handle.backend, status)
 
     def list(self, cfg: Mapping[str, Any] | None = None) -> builtins.list[ListAppResponse]:
         settings = dict(cfg or {})
         config.apply(NAME, settings)  # TorchX 0.7 does not read .torchxconfig for a list.
         handles = client.list_jobs(self._in(settings.get("namespace")), _BACKENDS, _OURS)
-        found = [(handle, handle.status()) for handle in handles]
-        return [reports.list_entry(_app_id(h), s) for h, s in found if s.manifest]
+        entries = []
+        for handle in handles:
+            status = handle.status()
+            if status.manifest:  # It may have been deleted since it was listed.
+                entries.append(_list_entry(_app_id(handle), status))
+        return entries
 
     def log_iter(
         self,
@@ -116,7 +132,7 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
             raise ResourceError("Kubernetes cannot end a log at a given time", "Leave until out")
         if not (handle := self._find(app_id)):
             raise ResourceError(f"there is no app {quote(app_id)}", f"See `torchx list -s {NAME}`")
-        role = reports.cluster_role(handle.backend, handle.manifest(), role_name, k)
+        role = _cluster_role(handle.backend, handle.manifest(), role_name, k)
         start = f"{since.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}" if since else ""
         log = client.read_logs(
             handle, lambda w: w.label == f"{role}-{k}", start, follow=should_tail
@@ -210,3 +226,81 @@ def _partial_admission(app: specs.AppDef) -> dict[str, str]:
         f"{KUEUE}/job-min-parallelism": str(bounds[0].fewest),
         f"{KUEUE}/job-completions-equal-parallelism": "true",
     }
+
+
+def _describe(app_id: str, backend: Backend, status: Status) -> DescribeAppResponse:
+    """What ``torchx status`` and ``torchx describe`` show."""
+    roles = backend.templates(status.manifest)
+    counters = status.manifest.get("status", {})
+    retries = min(counters.get("failed", 0), status.manifest["spec"].get("backoffLimit", 0))
+    return DescribeAppResponse(
+        app_id=app_id,
+        state=_STATES[status.state],
+        num_restarts=counters.get("restarts", retries),
+        msg=_message(status),
+        roles=[_role(int(count), template) for count, template in roles],
+        roles_statuses=[_role_status(status, int(count), template) for count, template in roles],
+    )
+
+
+def _list_entry(app_id: str, status: Status) -> ListAppResponse:
+    """A line of ``torchx list``."""
+    entry = ListAppResponse(app_id=app_id, state=_STATES[status.state])
+    if "name" in (field.name for field in fields(entry)):  # TorchX 0.7 lists no names.
+        entry.name = status.manifest["metadata"]["labels"][APP_NAME]
+    return entry
+
+
+def _cluster_role(backend: Backend, manifest: Data, role: str, index: int) -> str:
+    """What the cluster calls a role, after checking that the role has such a replica."""
+    choices = []
+    for count, template in backend.templates(manifest):
+        labels = template["metadata"]["labels"]
+        if label_value(role) in (labels[ROLE_NAME], labels[ROLE_LABEL]) and 0 <= index < int(count):
+            return str(labels[ROLE_LABEL])
+        choices.append(f"{labels[ROLE_NAME]} (0 to {int(count) - 1})")
+    remedy = f"Use {', '.join(choices)}"
+    raise ResourceError(f"the app has no replica {index} of {quote(role)}", remedy)
+
+
+def _message(status: Status) -> str:
+    if status.state == "Queued":
+        return f"Suspended: {status.reason}"
+    if status.state == "Failed":
+        failures = sorted(filter(None, map(Worker.failure, status.workers)), key=lambda f: f.time)
+        return "; ".join([status.reason, *map(str, failures[:1])])
+    if status.is_final:
+        return status.state
+    queue = status.manifest["metadata"]["labels"][KUEUE_QUEUE]
+    return "; ".join(filter(None, [f"Resumed: admitted from the queue '{queue}'", status.reason]))
+
+
+def _role(count: int, template: Data) -> specs.Role:
+    container = template["spec"]["containers"][0]
+    limits = container.get("resources", {}).get("limits", {})
+    cpu, gpu, memory = (
+        parse_quantity(limits.get(name, "0")) or 0 for name in ("cpu", "nvidia.com/gpu", "memory")
+    )
+    entrypoint, *args = container.get("command") or [specs.api.MISSING]
+    return specs.Role(
+        name=template["metadata"]["labels"][ROLE_NAME],
+        image=container["image"],
+        entrypoint=entrypoint,
+        args=[*args, *container.get("args", [])],
+        num_replicas=count,
+        resource=specs.Resource(math.ceil(cpu), int(gpu), math.ceil(memory / 2**20)),
+    )
+
+
+def _role_status(status: Status, count: int, template: Data) -> specs.RoleStatus:
+    labels = template["metadata"]["labels"]
+    replicas = []
+    for index in range(count):
+        if pods := [w for w in status.workers if (w.role, w.index) == (labels[ROLE_LABEL], index)]:
+            state = _STATES.get(pods[-1].phase, specs.AppState.UNKNOWN)
+            spec = pods[-1].pod["spec"]
+            host = ".".join(filter(None, [spec.get("hostname"), spec.get("subdomain")]))
+            replicas.append(specs.ReplicaStatus(index, state, labels[ROLE_NAME], host))
+        elif not status.is_final:
+            replicas.append(specs.ReplicaStatus(index, _STATES["Pending"], labels[ROLE_NAME], ""))
+    return specs.RoleStatus(labels[ROLE_NAME], replicas)
