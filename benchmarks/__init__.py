@@ -1,1 +1,1 @@
-"""Compile time, memory and package size, beside stock KFP and Hera. Run by `make bench`."""
+"""The cost of compiling and planning, beside stock KFP and Hera. Run by `make bench`."""

@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import resource
 import statistics
-import subprocess
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -15,9 +13,10 @@ import yaml
 from kfp import compiler, components
 
 from benchmarks import pipelines
+from benchmarks.commands import cpu_seconds
 from kfp_resources import Compiler, set_resources
-from kfp_resources.package.storage import STORABLE_BYTES, stored_size
 
+STORABLE_BYTES = 2**20  # What is left of etcd's 1.5 MiB beside a running workflow's status.
 NAMES = ("cpu", "memory", "gpus")
 
 
@@ -50,15 +49,13 @@ ROWS = {
 
 
 def workflow_bytes(path: Path) -> int:
-    return stored_size(yaml.load(path.read_text(encoding="utf-8"), yaml.CSafeLoader))
+    workflow = yaml.load(path.read_text(encoding="utf-8"), yaml.CSafeLoader)
+    return len(json.dumps(workflow, separators=(",", ":")))
 
 
 def lint_seconds(argo: str, path: Path) -> float:
     """The CPU time of Argo's validation, which KFP's API server and the controller both run."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([argo, "lint", "--offline", path], check=True, stdout=subprocess.DEVNULL)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return cpu_seconds([argo, "lint", "--offline", path])
 
 
 def costs(pipeline: Callable[..., None], folder: Path, options: argparse.Namespace) -> list[str]:

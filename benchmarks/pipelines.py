@@ -59,8 +59,7 @@ def ours(shape: str, steps: int, path: Path) -> Callable[[], None]:
 
 def plan(shape: str, steps: int, path: Path) -> Callable[[], None]:
     """The table for the package that `ours` left, with every output given."""
-    from kfp_resources.plan.package import plan_package
-    from kfp_resources.plan.report import as_table
+    from kfp_resources import preview
 
     sizers = sum(own for own, _ in layout(shape, steps))
     names = ["measure", *(f"measure-{i}" for i in range(2, sizers + 1))]
@@ -71,8 +70,8 @@ def plan(shape: str, steps: int, path: Path) -> Callable[[], None]:
     }
 
     def work() -> None:
-        planned = plan_package(path, outputs=outputs)
-        if planned.failed or len(as_table(planned).splitlines()) < steps:
+        planned = preview(path, outputs=outputs)
+        if planned.failed or len(str(planned).splitlines()) < steps:
             raise SystemExit("the plan is incomplete")
 
     return work
