@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import copy
 import itertools
+import json
 import socket
 
 import pytest
+from kfp import dsl
 
+from kfp_resources import Compiler, Grow, set_resources
 from kfp_resources.kube import api as kube_api
 from kfp_resources.plan.cluster import check_cluster, quotas
 from kfp_resources.plan.model import Object, Plan, Pod, Workers
@@ -15,6 +18,7 @@ from kfp_resources.plan.values import containers, join, unknown
 from tests.cluster.harness.cluster import Cluster, manifest, rule
 from tests.cluster.harness.waiting import wait_until
 from tests.sizing.test_rules import PODS, cpu
+from tests.support import cli, producer, train
 
 GPU = "nvidia.com/gpu"
 NODES = {
@@ -76,6 +80,15 @@ class Namespace:
         )
         problems = check_cluster(plan, context=None, namespace=self.name)
         return [f"{each.severity} [{each.step}] {each.message}" for each in problems]
+
+    def plan(self, pipeline, folder):
+        """The same lines for a pipeline, from the command."""
+        package = folder / "pipeline.yaml"
+        Compiler().compile(pipeline, str(package))
+        self.api.ensure(manifest("v1", "ServiceAccount", "pipeline-runner"), self.name)
+        result = cli("plan", package, "--format", "json", "--cluster", "--namespace", self.name)
+        problems = json.loads(result.stdout)["problems"]
+        return ["{severity} [{step}] {message}".format(**each) for each in problems]
 
 
 @pytest.fixture(scope="module")
@@ -185,24 +198,26 @@ class TestDryRun:
 
 
 class TestWhichPods:
-    def test_a_loop_is_checked_once_for_each_size(self, namespace):
+    def test_a_loop_is_checked_once_for_each_size(self, namespace, tmp_path):
         namespace.limit_range({"type": "Container", "max": {"cpu": "2"}})
-        pods = [Pod("train", spec(limits={"cpu": str(n % 4 + 1)}), items=[n]) for n in range(40)]
-        for pod in pods:
-            pod.spec["containers"][0]["args"] = [str(pod.items)]
 
-        assert namespace.check(*pods) == [
-            f"error [train] item {n - 1}: the cpu limit is {n}, above the maximum of 2 "
-            "in LimitRange 'bounds'"
+        def pipeline():
+            with dsl.ParallelFor([{"n": n, "cpu": n % 4 + 1} for n in range(40)]) as item:
+                set_resources(train(item.n), cpu=item.cpu)
+
+        assert namespace.plan(pipeline, tmp_path) == [
+            f"error [train] item { {'n': n - 1, 'cpu': n} }: the cpu limit is {n}, "
+            "above the maximum of 2 in LimitRange 'bounds'"
             for n in (3, 4)
         ]
 
-    def test_of_several_attempts_the_largest_is_checked(self, namespace):
+    def test_of_several_attempts_the_largest_is_checked(self, namespace, tmp_path):
         namespace.limit_range({"type": "Container", "max": {"memory": "1Gi"}})
-        sizes = ["1Gi", "2Gi", "4Gi", "4Gi"]
-        pods = [Pod("train", spec(limits={"memory": m}), attempt=n) for n, m in enumerate(sizes)]
 
-        assert namespace.check(*pods) == [
+        def pipeline():
+            set_resources(train(), memory="1Gi", on_oom=Grow(factor=2, up_to="4Gi", retries=3))
+
+        assert namespace.plan(pipeline, tmp_path) == [
             "error [train] retry 2: the memory limit is 4Gi, above the maximum of 1Gi "
             "in LimitRange 'bounds'"
         ]
@@ -355,7 +370,6 @@ class TestQuota:
     def test_scopes_cover_the_pods_that_the_server_says(self, namespace, scope):
         namespace.api.ensure(manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=9))
         namespace.quota({"pods": "0"}, scopeSelector={"matchExpressions": [scope]})
-        found = namespace.api.list("ResourceQuota", namespace.name)
         wait_until(
             lambda: (
                 "no PriorityClass" not in namespace.dry_run(spec(priorityClassName="high")).message
@@ -363,8 +377,9 @@ class TestQuota:
             "the priority class",
         )
         pods = [spec(), spec({"cpu": "1"}, activeDeadlineSeconds=9, priorityClassName="high")]
+        namespace.become(rule("", "resourcequotas", "list"))  # So that no dry run helps us.
 
-        ours = [not any(quotas.check_quotas([quotas.Demand(pod, 1, ())], found)) for pod in pods]
+        ours = [not any(line.startswith("error") for line in namespace.check(pod)) for pod in pods]
 
         assert ours == [namespace.dry_run(pod).accepted for pod in pods]
         assert set(ours) == {True, False}
@@ -422,13 +437,18 @@ class TestNodes:
 
 
 class TestNotYetKnown:
-    def test_the_rest_is_still_checked(self, namespace):
+    def test_the_rest_is_still_checked(self, namespace, tmp_path):
         namespace.limit_range({"type": "Container", "max": {"cpu": "2", "memory": "8Gi"}})
         namespace.quota({"memory": "1Gi"})  # Less than the default that fills the gap.
 
-        assert namespace.check(spec(limits={"cpu": "3", "memory": unknown("size")})) == [
+        def pipeline():
+            size = producer({"size": "1Gi"})().set_memory_limit("1Gi").output
+            train().set_cpu_limit("3").set_memory_limit(size)
+
+        assert namespace.plan(pipeline, tmp_path) == [
             "error [train] the cpu limit is 3, above the maximum of 2 in LimitRange 'bounds'",
             "warning [train] not yet known, and so not checked: memory limit",
+            "warning [] only the known part of the peak was held against ResourceQuota 'team'",
         ]
 
     def test_a_gap_is_never_the_pods_fault(self, namespace):

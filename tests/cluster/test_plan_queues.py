@@ -7,8 +7,7 @@ import re
 import pytest
 from kfp import dsl
 
-from kfp_resources import Grow, Job, Role, job_op, preview
-from kfp_resources.plan.cluster import check_cluster
+from kfp_resources import Grow, Job, Role, job_op
 from kfp_resources.plan.model import Object, Pod, Workers
 from kfp_resources.plan.values import unknown
 from tests.cluster.harness.cluster import has_condition, manifest, rule
@@ -202,7 +201,7 @@ class TestKueue:
 
 
 @pytest.mark.parametrize("backend", ["job", "jobset", "pytorchjob", "trainjob", "volcano"])
-def test_a_loop_of_growing_jobs_is_reported_once(namespace, backend):
+def test_a_loop_of_growing_jobs_is_reported_once(namespace, backend, tmp_path):
     set_up(namespace, groups("memory", small="3Gi"))
     capability = {"capability": {"memory": "3Gi"}}
     namespace.api.ensure(manifest(VOLCANO_QUEUE, "Queue", "team", spec=capability))
@@ -214,10 +213,11 @@ def test_a_loop_of_growing_jobs_is_reported_once(namespace, backend):
             grow = Grow(factor=2, up_to="2Gi")
             job_op(Job("train", [role], queue="team", on_oom=grow), backend=backend)
 
-    problems = check_cluster(preview(sweep), context=None, namespace=namespace.name)
+    (error,) = [line for line in namespace.plan(sweep, tmp_path) if line.startswith("error")]
 
-    (error,) = [each.message for each in problems if each.severity == "error"]
-    assert re.search("^item 1, retry 1: .* could never .* it needs memory of 4Gi", error)
+    assert re.search(
+        r"^error \[\S+\] item 1, retry 1: .* could never .* needs memory of 4Gi", error
+    )
 
 
 class TestVolcano:

@@ -1,19 +1,28 @@
 """What the walker does for either engine: the order of tasks, and values that are not yet known."""
 
+import gc
+import json
+
 import pytest
 from kfp import dsl
 
-from kfp_resources import job_op, quantity, set_resources
+from kfp_resources import job_op, preview, quantity, set_resources
 from kfp_resources.jobs import Elastic, Job, Role
 from kfp_resources.plan.values import is_unknown, leaves
-from tests.support import limits, plan_workflow, planned, producer, train
+from tests.support import limits, producer, train
 
 
-def plan_of_dag(waits):
-    tasks = [{"name": k, "template": k, "dependencies": list(v)} for k, v in waits.items()]
-    steps = [{"name": name, "container": {"image": "busybox"}} for name in waits]
-    spec = {"entrypoint": "main", "templates": [{"name": "main", "dag": {"tasks": tasks}}, *steps]}
-    return plan_workflow({"spec": spec}, {}, {})
+@pytest.fixture
+def plan_of_dag(tmp_path):
+    def plan(waits):
+        tasks = [{"name": k, "template": k, "dependencies": list(v)} for k, v in waits.items()]
+        steps = [{"name": name, "container": {"image": "busybox"}} for name in waits]
+        templates = [{"name": "main", "dag": {"tasks": tasks}}, *steps]
+        workflow = {"kind": "Workflow", "spec": {"entrypoint": "main", "templates": templates}}
+        (tmp_path / "workflow.json").write_text(json.dumps(workflow))
+        return preview(tmp_path / "workflow.json")
+
+    return plan
 
 
 @pytest.mark.parametrize(
@@ -24,14 +33,24 @@ def plan_of_dag(waits):
         ({"a": "bc", "b": "c", "c": "", "d": "b"}, "cbad"),
     ],
 )
-def test_each_task_comes_right_after_those_that_it_waits_for(waits, order):
+def test_each_task_comes_right_after_those_that_it_waits_for(plan_of_dag, waits, order):
     assert "".join(pod.step for pod in plan_of_dag(waits).pods) == order
 
 
-def test_a_circle_of_tasks_is_an_error():
+def test_a_circle_of_tasks_is_an_error(plan_of_dag):
     [problem] = plan_of_dag({"a": "b", "b": "a"}).problems
 
     assert "waits for itself" in problem.message
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was(plan_of_dag, is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        assert "no sizes set" in str(plan_of_dag({"a": ""}))
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
 
 
 def test_a_value_that_only_looks_unknown_is_known():
@@ -39,7 +58,7 @@ def test_a_value_that_only_looks_unknown_is_known():
         with dsl.Condition(text == "other"):
             set_resources(train(), memory="2Gi")
 
-    assert limits(planned(pipeline, parameters={"text": "<x not yet known>"}), "memory") == []
+    assert limits(preview(pipeline, {"text": "<x not yet known>"}), "memory") == []
 
 
 def untyped(data):
@@ -60,7 +79,7 @@ def test_an_unknown_value_stays_unknown_in_a_pod_and_a_manifest():
         task.add_node_selector_constraint("pool", f"pool-{n}").set_timeout(n)
         dsl.VolumeOp(name="disk", resource_name=f"disk-{n}", size=f"{n}Gi")
 
-    plan = planned(pipeline)
+    plan = preview(pipeline)
     [pod], [claim] = [each for each in plan.pods if each.step == "train"], plan.objects
 
     assert plan.problems == []
@@ -77,7 +96,7 @@ def test_an_unknown_value_stays_unknown_where_a_cluster_would_check_a_job(backen
         job = Job("fit", [role], queue=n, retries=n, labels={"n": n}, elastic=elastic)
         job_op(job, backend=backend)
 
-    manifest = planned(pipeline).objects[0].manifest
+    manifest = preview(pipeline).objects[0].manifest
 
     assert is_unknown(manifest)
     # Any text will do in a variable or an annotation.

@@ -105,7 +105,7 @@ class Peak(dict[str, Amount]):
 
 
 def most_at_once(run: Part, weigh: Callable[[Json], Mapping[str, Fraction]]) -> dict[str, Fraction]:
-    """See `Plan.most_at_once`."""
+    """The peak of whatever `weigh` finds in a PodSpec, as far as the run is known."""
     pods = [part for part in run.walk() if isinstance(part, OnePod)]
     return {key: _most(run, weights, [])[0] for key, weights in _weights(pods, weigh).items()}
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from kfp_resources.errors import ResourceError, WrongCall, quote
-from kfp_resources.plan.amounts import Amount, Peak, amounts, most_at_once
+from kfp_resources.plan.amounts import Amount, Peak, amounts
 from kfp_resources.plan.given import match_name
 from kfp_resources.plan.schedule import Part, Together
-from kfp_resources.plan.values import Json, Setting, dig
+from kfp_resources.plan.values import Setting, dig
 
 Severity = Literal["error", "warning"]
 
@@ -160,10 +159,6 @@ class Plan:
     def peak(self) -> Peak:
         """The most of each resource that the run can request at once."""
         return Peak(self.schedule)
-
-    def most_at_once(self, weigh: Callable[[Json], Mapping[str, Fraction]]) -> dict[str, Fraction]:
-        """The peak of whatever `weigh` finds in a PodSpec, as far as the run is known."""
-        return most_at_once(self.schedule, weigh)
 
     def step(self, name: str, *, item: object = None, attempt: int = 0) -> Pod:
         """The pod of a step.

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
+from kfp_resources.plan.amounts import most_at_once
 from kfp_resources.plan.cluster.nodes import requirement_holds
 from kfp_resources.plan.model import Plan, Severity
 from kfp_resources.plan.values import Json, containers, dig
@@ -171,7 +172,7 @@ def check_peak(
         return _usage([demand], quota) if (demand := demands.get(id(spec))) else {}
 
     name, alone = quota["metadata"]["name"], [_usage(step, quota) for step in steps]
-    peak = plan.most_at_once(weigh)
+    peak = most_at_once(plan.schedule, weigh)
     for key, amount in peak.items():
         if amount > max((step[key] for step in alone), default=0):
             used, hard = _used(quota, key), quota["spec"]["hard"][key]
