@@ -123,18 +123,19 @@ class Blueprint:
         grow = Grow(**self.on_oom)
         attempts: list[Blueprint] = []
         for attempt in range(grow.retries + 1):
-            job = replace(
-                self, groups=[_grown(g, grow, attempt) for g in self.groups], attempt=attempt
-            )
-            if attempts and job.groups == attempts[-1].groups:
+            groups = [_grown(group, grow, attempt) for group in self.groups]
+            if attempts and groups == attempts[-1].groups:
                 break
-            attempts.append(job)
+            attempts.append(replace(self, groups=groups, attempt=attempt))
         return attempts
 
     def memory_limits(self) -> str:
         """Such as ``2Gi for worker``."""
-        limits = {g.name: _resources(g.template).get("limits", {}) for g in self.groups}
-        return ", ".join(f"{x['memory']} for {name}" for name, x in limits.items() if "memory" in x)
+        found = []
+        for group in self.groups:
+            if limit := _resources(group.template).get("limits", {}).get("memory"):
+                found.append(f"{limit} for {group.name}")
+        return ", ".join(found)
 
     def unique_name(self, seed: str) -> str:
         """A name that differs for each `seed`, and leaves room for any role and index."""
@@ -252,8 +253,10 @@ def _place(spec: Data, settings: Data, sizes: RoleSizes) -> None:
 
 
 def _nodes_of_gpu_type(sizes: RoleSizes) -> Placement:
+    """What brings a role to its kind of GPU. It is empty if the role names none."""
     name, given = sizes.gpu_type, sizes.given
     if isinstance(name, Unknown):
+        # With no table of types in the policy, the label's key is known before its value is.
         is_product = all(
             nodes.node_selector == {PRODUCT_LABEL: each} for each, nodes in given.gpu_types.items()
         )
@@ -266,22 +269,31 @@ def _nodes_of_gpu_type(sizes: RoleSizes) -> Placement:
 
 def _grown(group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
     """A role in one attempt. One with no memory limit is not killed for passing it, so it stays."""
+    if "memory" not in _resources(group.template).get("limits", {}):
+        return group
     template = copy.deepcopy(group.template)
-    resources = _resources(template)
-    for sizes in resources.values() if "memory" in resources.get("limits", {}) else []:
-        if not (size := sizes.get("memory")):
-            continue
-        if isinstance(size, Unknown) or isinstance(grow.up_to, Unknown):
-            times = f" * {grow.multipliers()[attempt]:g}" * bool(attempt)
-            sizes["memory"] = Unknown(size + times + f", up to {grow.up_to}" * bool(grow.up_to))
-            continue
-        base, most = (int(parse_quantity(each) or 0) for each in (size, grow.up_to))
-        amount = grow.ladder(base, most or CEILING.most)[attempt]
-        sizes["memory"] = size if amount == base else format_bytes(amount)
+    for sizes in _resources(template).values():
+        if "memory" in sizes:
+            sizes["memory"] = _grown_size(sizes["memory"], grow, attempt)
     return replace(group, template=template)
 
 
+def _grown_size(size: str, grow: Grow, attempt: int) -> str:
+    if isinstance(size, Unknown) or isinstance(grow.up_to, Unknown):
+        # For the plan, such as "<input m> * 4, up to 48Gi".
+        if attempt:
+            size += f" * {grow.multipliers()[attempt]:g}"
+        if grow.up_to:
+            size += f", up to {grow.up_to}"
+        return Unknown(size)
+    first = int(parse_quantity(size) or 0)
+    most = int(parse_quantity(grow.up_to) or CEILING.most)
+    amount = grow.ladder(first, most)[attempt]
+    return size if amount == first else format_bytes(amount)
+
+
 def _starting_group(group: WorkerGroup, elastic: Data) -> WorkerGroup:
+    """An elastic job's role, with the number of workers that it starts with."""
     low, high, start = elastic["min_replicas"], elastic["max_replicas"], group.replicas
     if start == 1:  # The default, which leaves the choice to the bounds.
         start = low

@@ -1,4 +1,4 @@
-"""A job as JSON, with a slot for each value that only the run will tell."""
+"""A job as JSON, with a mark for each role and a slot for each other run-time value."""
 
 from __future__ import annotations
 

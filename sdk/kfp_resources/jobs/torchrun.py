@@ -1,4 +1,4 @@
-"""Finds the mistakes in a ``torchrun`` command that would show only once the job has its GPUs."""
+"""Warns of what would show only once a job has its GPUs, above all in a ``torchrun`` command."""
 
 from __future__ import annotations
 
