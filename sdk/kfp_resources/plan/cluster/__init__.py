@@ -59,6 +59,8 @@ def check_cluster(plan: Plan, *, context: str | None, namespace: str | None) -> 
 
 
 class _Check:
+    """Takes each distinct pod and object of one plan through the checks."""
+
     def __init__(self, server: Server, namespace: str) -> None:
         self._server = server
         self._namespace = namespace
@@ -70,7 +72,7 @@ class _Check:
             return [_no_namespace(self._namespace)]
         checked: dict[tuple[str, str], list[Demand]] = {}  # By `_identity`.
         demands: dict[int, Demand] = {}  # By the id of each PodSpec in this namespace.
-        own_pods = {}
+        own_pods = {}  # What the pod of each call of a step counts for.
         for attempts in _attempts(plan.pods):
             pod = max(attempts, key=_size)
             key = _identity(pod.step, {"spec": pod.spec, "labels": pod.labels})
@@ -114,6 +116,7 @@ class _Check:
         if isinstance(reply, dict) and not is_unknown(dig(metadata, "labels", KUEUE_QUEUE)):
             metadata = _metadata(reply.get("metadata"))  # Kueue may have given it a queue.
 
+        # Kubernetes accepts a Job whose pods it will refuse, so one pod of each role is tried too.
         singles, roles, omitted = [], [], list(draft.omitted)
         for workers in obj.pods:
             pod = Draft(workers.spec)
