@@ -17,7 +17,7 @@ spec:
       - --backend
       - job
       - --job-outline
-      - '{"labels":{},"annotations":{},"name":"all-reduce","roles":[{"name":"worker","replicas":{"$slot":["replicas","role ''worker'', replicas",["value",[["measure.workers"]],""]]},"template":{"metadata":{"labels":{},"annotations":{}},"spec":{"containers":[{"name":"main","image":"pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime","command":["torchrun","--no-python","python","-c","\nimport torch, torch.distributed as dist\n\ndist.init_process_group(\"gloo\")\ntotal = torch.tensor(dist.get_rank() + 1)\ndist.all_reduce(total)\nprint(f\"rank {dist.get_rank()} of {dist.get_world_size()}: the sum is {total.item()}\")\ndist.destroy_process_group()\n"],"volumeMounts":[{"name":"shm","mountPath":"/dev/shm"}],"resources":{"requests":{"cpu":"500m","memory":{"$slot":["requests memory","role ''worker'', memory request",["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}},"limits":{"cpu":"2","memory":{"$slot":["limits memory","role ''worker'', memory limit",["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}}}}],"volumes":[{"name":"shm","emptyDir":{"medium":"Memory","sizeLimit":"256Mi"}}]}}}],"retries":0,"queue":{"$slot":["class","queue",["value",[["queue"]],""]]},"queue_timeout":3600.0}'
+      - '{"labels":{},"annotations":{},"name":"all-reduce","roles":[{"name":"worker","replicas":{"$slot":["replicas","role ''worker'', replicas",["value",[["measure.workers"]],""]]},"template":{"metadata":{"labels":{},"annotations":{}},"spec":{"containers":[{"name":"main","image":"pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime","command":["torchrun","--no-python","python","-c","\nimport torch, torch.distributed as dist\n\ndist.init_process_group(\"gloo\")\ntotal = torch.tensor(dist.get_rank() + 1)\ndist.all_reduce(total)\nprint(f\"rank {dist.get_rank()} of {dist.get_world_size()}: the sum is {total.item()}\")\ndist.destroy_process_group()\n"],"volumeMounts":[{"name":"shm","mountPath":"/dev/shm"}]}],"volumes":[{"name":"shm","emptyDir":{"medium":"Memory"}}]}},"sizes":{"$mark":{"sizes":{"memory":["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]},"requests":{"cpu":"500m"},"limits":{"cpu":2},"shm":"256Mi"},"role":"worker"}}],"retries":0,"queue":{"$slot":["class","queue",["value",[["queue"]],""]]},"queue_timeout":3600.0}'
       - --run
       - '{{workflow.uid}}'
       - --pod
@@ -50,6 +50,11 @@ spec:
           fieldRef:
             fieldPath: metadata.name
       image: python:3.12-slim
+    inputs:
+      parameters:
+      - name: measure-bytes
+      - name: measure-workers
+      - name: queue
     outputs:
       parameters:
       - name: all-reduce-name
@@ -70,11 +75,6 @@ spec:
         pipelines.kubeflow.org/enable_caching: 'false'
       annotations:
         pipelines.kubeflow.org/max_cache_staleness: P0D
-    inputs:
-      parameters:
-      - name: measure-bytes
-      - name: measure-workers
-      - name: queue
   - name: distributed-job
     inputs:
       parameters:
@@ -161,6 +161,9 @@ spec:
             with open(output_file, 'w') as f:
                 f.write(_output_serializers[idx](_outputs[idx]))
       image: python:3.12-slim
+    inputs:
+      parameters:
+      - name: shards
     outputs:
       parameters:
       - name: measure-bytes
@@ -183,9 +186,6 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--shards", {"inputValue": "shards"}, "----output-paths", {"outputPath": "workers"}, {"outputPath": "bytes"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def measure(shards):\n    return (shards + 3) // 4, 100 * 2**20\n\ndef _serialize_int(int_value: int) -> str:\n    if isinstance(int_value, str):\n        return int_value\n    if not isinstance(int_value, int):\n        raise TypeError(''Value \"{}\" has type \"{}\" instead of int.''.format(\n            str(int_value), str(type(int_value))))\n    return str(int_value)\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Measure'', description='''')\n_parser.add_argument(\"--shards\", dest=\"shards\", type=int, required=True, default=argparse.SUPPRESS)\n_parser.add_argument(\"----output-paths\", dest=\"_output_paths\", type=str, nargs=2)\n_parsed_args = vars(_parser.parse_args())\n_output_files = _parsed_args.pop(\"_output_paths\", [])\n\n_outputs = measure(**_parsed_args)\n\n_output_serializers = [\n    _serialize_int,\n    _serialize_int,\n\n]\n\nimport os\nfor idx, output_file in enumerate(_output_files):\n    try:\n        os.makedirs(os.path.dirname(output_file))\n    except OSError:\n        pass\n    with open(output_file, ''w'') as f:\n        f.write(_output_serializers[idx](_outputs[idx]))\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "shards", "type": "Integer"}], "name": "Measure", "outputs": [{"name": "workers", "type": "Integer"}, {"name": "bytes", "type": "Integer"}]}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"shards": "{{inputs.parameters.shards}}"}'
-    inputs:
-      parameters:
-      - name: shards
   - name: report
     container:
       args:
@@ -212,6 +212,10 @@ spec:
 
         _outputs = report(**_parsed_args)
       image: python:3.12-slim
+    inputs:
+      parameters:
+      - name: all-reduce-name
+      - name: all-reduce-state
     metadata:
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
@@ -221,10 +225,6 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--name", {"inputValue": "name"}, "--state", {"inputValue": "state"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def report(name, state):\n    print(f\"{name} ended as {state}\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Report'', description='''')\n_parser.add_argument(\"--name\", dest=\"name\", type=str, required=True, default=argparse.SUPPRESS)\n_parser.add_argument(\"--state\", dest=\"state\", type=str, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = report(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "name", "type": "String"}, {"name": "state", "type": "String"}], "name": "Report"}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"name": "{{inputs.parameters.all-reduce-name}}", "state": "{{inputs.parameters.all-reduce-state}}"}'
-    inputs:
-      parameters:
-      - name: all-reduce-name
-      - name: all-reduce-state
   arguments:
     parameters:
     - name: shards

@@ -43,6 +43,9 @@ spec:
 
         _outputs = download(**_parsed_args)
       image: python:3.12-slim
+    inputs:
+      parameters:
+      - name: mebibytes
     outputs:
       artifacts:
       - name: download-data
@@ -56,9 +59,6 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--mebibytes", {"inputValue": "mebibytes"}, "--data", {"outputPath": "data"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def _make_parent_dirs_and_return_path(file_path: str):\n    import os\n    os.makedirs(os.path.dirname(file_path), exist_ok=True)\n    return file_path\n\ndef download(mebibytes, data_path):\n    with open(data_path, \"wb\") as file:\n        file.truncate(mebibytes * 2**20)\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Download'', description='''')\n_parser.add_argument(\"--mebibytes\", dest=\"mebibytes\", type=int, required=True, default=argparse.SUPPRESS)\n_parser.add_argument(\"--data\", dest=\"data_path\", type=_make_parent_dirs_and_return_path, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = download(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "mebibytes", "type": "Integer"}], "name": "Download", "outputs": [{"name": "data", "type": "Dataset"}]}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
-    inputs:
-      parameters:
-      - name: mebibytes
   - name: formula
     inputs:
       parameters:
@@ -77,14 +77,14 @@ spec:
         - download
         - size-of
         arguments:
-          artifacts:
-          - name: download-data
-            from: '{{tasks.download.outputs.artifacts.download-data}}'
           parameters:
           - name: '_1'
             value: '{{=map(map(map(map(map(map(map(map([sprig.trim(tasks[''size-of''].outputs.parameters[''size-of-bytes''])],{sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)?sprig.mulf(sprig.regexFind(''.*[0-9]'',#),(# matches ''[iI]''?1024:1e3)**asInt(sprig.trunc(1,sprig.regexFind(''(?i).[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''1k2m3g4t5p6e0_'')))):-1.0}),{[#,10.0**len(sprig.regexReplaceAll(''^[^.]*[.]?'',toJson(#),''''))]}),{#[0]>=0.0&&#[0]<9.223372036854776e+18?[sprig.mulf(#[0],#[1]),#[1],sprig.trim(tasks[''size-of''].outputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$'']:[0.0,0.0,false]}),{[#[0],#[1]*104857600.0,#[2]&&!true]}),{#[0]/#[1]<1.0/10.0?[1.0,10.0,#[2]]:(#[0]/#[1]>8.0?[8.0,1.0,#[2]]:[#[0],#[1],#[2]])}),{#[0]/#[1]>=0.0?map([[#[0]*1e3,#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1.0&&#<=9007199254740991.0?#:-1.0}),{#>=0?toJson(asInt(#))+''m'':''-1","invalid cpu limit: its formula has a bad operand, divides by zero or is out of range. ":"-1''})[0]}}'
           - name: '_2'
             value: '{{=map(map(map(map(map(map(map(map(map(map([sprig.trim(tasks[''size-of''].outputs.parameters[''size-of-bytes''])],{sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)?sprig.mulf(sprig.regexFind(''.*[0-9]'',#),(# matches ''[iI]''?1024:1e3)**asInt(sprig.trunc(1,sprig.regexFind(''(?i).[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''1k2m3g4t5p6e0_'')))):-1.0}),{[#,10.0**len(sprig.regexReplaceAll(''^[^.]*[.]?'',toJson(#),''''))]}),{#[0]>=0.0&&#[0]<9.223372036854776e+18?[sprig.mulf(#[0],#[1]),#[1],sprig.trim(tasks[''size-of''].outputs.parameters[''size-of-bytes'']) matches ''[A-Za-ln-z]$'']:[0.0,0.0,false]}),{[#[0]*3.0,#[1],#[2]]}),{[#[0]+104857600.0*#[1],#[1],true]}),{[map([[#[0],#[1]*67108864.0]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]*67108864.0,1.0,true]}),{#[0]/#[1]<134217728.0?[134217728.0,1.0,true]:(#[0]/#[1]>68719476736.0?[68719476736.0,1.0,true]:[#[0],#[1],true])}),{#[0]/#[1]>=0.0?map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1048576.0&&#<=9007199254740991.0?#:-1.0}),{#>=0?(asInt(#)%1048576==0?toJson(#/1048576)+''Mi'':toJson(asInt(#))):''-1","invalid memory limit: its formula has a bad operand, divides by zero or is out of range. ":"-1''})[0]}}'
+          artifacts:
+          - name: download-data
+            from: '{{tasks.download.outputs.artifacts.download-data}}'
       - name: size-of
         template: size-of
         dependencies:
@@ -96,9 +96,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{"index._1":{"formula":["clamp",["/",["value",[["0"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]]},"index._2":{"formula":["clamp",["round_up",["+",["*",["value",[["0"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]}}'
   - name: index
     container:
       args:
@@ -123,8 +120,6 @@ spec:
         _parsed_args = vars(_parser.parse_args())
 
         _outputs = index(**_parsed_args)
-      image: python:3.12-slim
-      resources: {}
       env:
       - name: KFP_RESOURCES_CPU
         valueFrom:
@@ -166,13 +161,14 @@ spec:
           resourceFieldRef:
             resource: limits.cpu
             divisor: '1'
+      image: python:3.12-slim
     inputs:
-      artifacts:
-      - name: download-data
-        path: /tmp/inputs/data/data
       parameters:
       - name: '_1'
       - name: '_2'
+      artifacts:
+      - name: download-data
+        path: /tmp/inputs/data/data
     metadata:
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
@@ -181,7 +177,8 @@ spec:
       annotations:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--data", {"inputPath": "data"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def index(data_path):\n    import os\n\n    print(f\"{os.environ[''OMP_NUM_THREADS'']} threads, {os.environ[''KFP_RESOURCES_MEMORY'']} bytes\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Index'', description='''')\n_parser.add_argument(\"--data\", dest=\"data_path\", type=str, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = index(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "data", "type": "Dataset"}], "name": "Index"}'
         pipelines.kubeflow.org/component_ref: '{}'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}, "requests": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+        kfp-resources/marks: '{"sizes":{"cpu":["clamp",["/",["value",[["size-of-bytes"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]],"memory":["clamp",["round_up",["+",["*",["value",[["size-of-bytes"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]},"expose":true,"own":{"variables":[]}}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"},"requests":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   - name: size-of
     container:

@@ -38,9 +38,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{}'
   - name: train
     container:
       args: []
@@ -61,7 +58,12 @@ spec:
 
         _outputs = train(**_parsed_args)
       image: python:3.12-slim
-      resources: {}
+    inputs:
+      parameters:
+      - name: pool
+      - name: '_1'
+      - name: '_2'
+      - name: '_3'
     tolerations:
     - effect: NoSchedule
       key: pool
@@ -74,13 +76,7 @@ spec:
       annotations:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": [], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def train():\n    print(\"training\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Train'', description='''')\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = train(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "name": "Train"}'
         pipelines.kubeflow.org/component_ref: '{}'
-    inputs:
-      parameters:
-      - name: pool
-      - name: '_1'
-      - name: '_2'
-      - name: '_3'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"{{inputs.parameters._1}}": "{{inputs.parameters._2}}"}}}], "nodeSelector": {"kubernetes.io/os": "{{inputs.parameters._3}}"}}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"{{inputs.parameters._1}}":"{{inputs.parameters._2}}"}}}],"nodeSelector":{"kubernetes.io/os":"{{inputs.parameters._3}}"}}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2+inputs.parameters._3)}}'
   arguments:
     parameters:

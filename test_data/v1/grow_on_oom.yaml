@@ -30,9 +30,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{}'
   - name: load
     container:
       args:
@@ -57,7 +54,10 @@ spec:
 
         _outputs = load(**_parsed_args)
       image: python:3.12-slim
-      resources: {}
+    inputs:
+      parameters:
+      - name: mebibytes
+      - name: '_1'
     metadata:
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
@@ -67,16 +67,13 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--mebibytes", {"inputValue": "mebibytes"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def load(mebibytes):\n    data = b\"x\" * (mebibytes * 2**20)\n    print(f\"loaded {len(data)} bytes\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Load'', description='''')\n_parser.add_argument(\"--mebibytes\", dest=\"mebibytes\", type=int, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = load(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "mebibytes", "type": "Integer"}], "name": "Load"}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
-    inputs:
-      parameters:
-      - name: mebibytes
-      - name: '_1'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"memory": "{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}, "requests": {"memory": "{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}}}]}'
-    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1)}}'
+        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"]}'
     retryStrategy:
       limit: 3
       retryPolicy: OnFailure
       expression: lastRetry.exitCode == '137' || toJson(lastRetry) contains 'OOMKilled'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"memory":"{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]'' + ''}'' + ''}''}}"},"requests":{"memory":"{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]'' + ''}'' + ''}''}}"}}}]}'
+    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1)}}'
   arguments:
     parameters:
     - name: mebibytes

@@ -61,6 +61,9 @@ spec:
             with open(output_file, 'w') as f:
                 f.write(_output_serializers[idx](_outputs[idx]))
       image: python:3.12-slim
+    inputs:
+      parameters:
+      - name: rows
     outputs:
       parameters:
       - name: measure-cpu
@@ -83,9 +86,6 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--rows", {"inputValue": "rows"}, "----output-paths", {"outputPath": "cpu"}, {"outputPath": "memory"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def measure(rows):\n    mebibytes = 256 + rows * 2048 // 2**20  # Two KiB a row, and room for Python itself.\n    return (\"2\" if rows > 1_000_000 else \"500m\"), f\"{mebibytes}Mi\"\n\ndef _serialize_str(str_value: str) -> str:\n    if not isinstance(str_value, str):\n        raise TypeError(''Value \"{}\" has type \"{}\" instead of str.''.format(\n            str(str_value), str(type(str_value))))\n    return str_value\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Measure'', description='''')\n_parser.add_argument(\"--rows\", dest=\"rows\", type=int, required=True, default=argparse.SUPPRESS)\n_parser.add_argument(\"----output-paths\", dest=\"_output_paths\", type=str, nargs=2)\n_parsed_args = vars(_parser.parse_args())\n_output_files = _parsed_args.pop(\"_output_paths\", [])\n\n_outputs = measure(**_parsed_args)\n\n_output_serializers = [\n    _serialize_str,\n    _serialize_str,\n\n]\n\nimport os\nfor idx, output_file in enumerate(_output_files):\n    try:\n        os.makedirs(os.path.dirname(output_file))\n    except OSError:\n        pass\n    with open(output_file, ''w'') as f:\n        f.write(_output_serializers[idx](_outputs[idx]))\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "rows", "type": "Integer"}], "name": "Measure", "outputs": [{"name": "cpu", "type": "String"}, {"name": "memory", "type": "String"}]}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"rows": "{{inputs.parameters.rows}}"}'
-    inputs:
-      parameters:
-      - name: rows
   - name: runtime-resource-request
     inputs:
       parameters:
@@ -113,9 +113,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{}'
   - name: train
     container:
       args:
@@ -139,7 +136,11 @@ spec:
 
         _outputs = train(**_parsed_args)
       image: python:3.12-slim
-      resources: {}
+    inputs:
+      parameters:
+      - name: rows
+      - name: '_1'
+      - name: '_2'
     metadata:
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
@@ -149,12 +150,7 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--rows", {"inputValue": "rows"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def train(rows):\n    print(f\"training on {rows} rows\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Train'', description='''')\n_parser.add_argument(\"--rows\", dest=\"rows\", type=int, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = train(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "rows", "type": "Integer"}], "name": "Train"}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"rows": "{{inputs.parameters.rows}}"}'
-    inputs:
-      parameters:
-      - name: rows
-      - name: '_1'
-      - name: '_2'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   arguments:
     parameters:

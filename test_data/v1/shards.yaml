@@ -33,9 +33,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{"process._2":{"formula":["value",[["0"],"Mi"],""]}}'
   - name: list-shards
     container:
       args:
@@ -133,7 +130,11 @@ spec:
 
         _outputs = process(**_parsed_args)
       image: python:3.12-slim
-      resources: {}
+    inputs:
+      parameters:
+      - name: list-shards-Output-loop-item-subvar-name
+      - name: '_1'
+      - name: '_2'
     metadata:
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
@@ -143,12 +144,8 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--shard", {"inputValue": "shard"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def process(shard):\n    print(f\"processing {shard}\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Process'', description='''')\n_parser.add_argument(\"--shard\", dest=\"shard\", type=str, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = process(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "shard", "type": "String"}], "name": "Process"}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"shard": "{{inputs.parameters.list-shards-Output-loop-item-subvar-name}}"}'
-    inputs:
-      parameters:
-      - name: list-shards-Output-loop-item-subvar-name
-      - name: '_1'
-      - name: '_2'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}, "requests": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+        kfp-resources/marks: '{"sizes":{"cpu":["list-shards-Output-loop-item-subvar-cpu"],"memory":["value",[["list-shards-Output-loop-item-subvar-mebibytes"],"Mi"],""]}}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"},"requests":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   - name: shards
     dag:

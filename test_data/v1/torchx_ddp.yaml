@@ -44,9 +44,9 @@ spec:
           schedulerName: volcano
           tasks:
           - maxRetry: 1
-            minAvailable: {{inputs.parameters._3}}
+            minAvailable: {{inputs.parameters._2}}
             name: worker
-            replicas: {{inputs.parameters._2}}
+            replicas: {{inputs.parameters._3}}
             template:
               metadata:
                 annotations:
@@ -139,10 +139,10 @@ spec:
                   resources:
                     limits:
                       cpu: '1'
-                      memory: "{{inputs.parameters._7}}"
+                      memory: "{{inputs.parameters._6}}"
                     requests:
                       cpu: '1'
-                      memory: "{{inputs.parameters._6}}"
+                      memory: "{{inputs.parameters._7}}"
                   terminationMessagePolicy: FallbackToLogsOnError
                   volumeMounts:
                   - mountPath: /dev/shm
@@ -153,21 +153,6 @@ spec:
                     medium: Memory
                   name: shm
           ttlSecondsAfterFinished: 86400
-    outputs:
-      parameters:
-      - name: all-reduce-manifest
-        valueFrom:
-          jsonPath: '{}'
-      - name: all-reduce-name
-        valueFrom:
-          jsonPath: '{.metadata.name}'
-    metadata:
-      annotations:
-        pipelines.kubeflow.org/max_cache_staleness: P0D
-      labels:
-        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
-        pipelines.kubeflow.org/pipeline-sdk-type: kfp
-        pipelines.kubeflow.org/enable_caching: 'true'
     inputs:
       parameters:
       - name: queue
@@ -179,6 +164,22 @@ spec:
       - name: '_5'
       - name: '_6'
       - name: '_7'
+    outputs:
+      parameters:
+      - name: all-reduce-manifest
+        valueFrom:
+          jsonPath: '{}'
+      - name: all-reduce-name
+        valueFrom:
+          jsonPath: '{.metadata.name}'
+    metadata:
+      annotations:
+        pipelines.kubeflow.org/max_cache_staleness: P0D
+        kfp-resources/marks: '{"tags":{"_4":"\u007b{formulas.0}}","_5":"\u007b{formulas.1}}","_6":"\u007b{formulas.2}}","_7":"\u007b{formulas.2}}"},"formulas":{"\u007b{formulas.0}}":["measure-nodes"],"\u007b{formulas.1}}":["round_up",["value",[["measure-nodes"]],""],["value",["1"],""]],"\u007b{formulas.2}}":["value",[["measure-megabytes"]],"Mi"]},"counts":{"\u007b{formulas.0}}":"role ''worker'', replicas","\u007b{formulas.1}}":"role ''worker'', env TORCHX_MAX_NODES"},"data":true}'
+      labels:
+        pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
+        pipelines.kubeflow.org/pipeline-sdk-type: kfp
+        pipelines.kubeflow.org/enable_caching: 'true'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2+inputs.parameters._3+inputs.parameters._4+inputs.parameters._5+inputs.parameters._6+inputs.parameters._7)}}'
   - name: echo-echo
     container:
@@ -274,6 +275,9 @@ spec:
             with open(output_file, 'w') as f:
                 f.write(_output_serializers[idx](_outputs[idx]))
       image: python:3.12-slim
+    inputs:
+      parameters:
+      - name: shards
     outputs:
       parameters:
       - name: measure-megabytes
@@ -296,9 +300,6 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--shards", {"inputValue": "shards"}, "----output-paths", {"outputPath": "nodes"}, {"outputPath": "megabytes"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def measure(shards):\n    return (shards + 3) // 4, 1024 + 16 * shards\n\ndef _serialize_int(int_value: int) -> str:\n    if isinstance(int_value, str):\n        return int_value\n    if not isinstance(int_value, int):\n        raise TypeError(''Value \"{}\" has type \"{}\" instead of int.''.format(\n            str(int_value), str(type(int_value))))\n    return str(int_value)\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Measure'', description='''')\n_parser.add_argument(\"--shards\", dest=\"shards\", type=int, required=True, default=argparse.SUPPRESS)\n_parser.add_argument(\"----output-paths\", dest=\"_output_paths\", type=str, nargs=2)\n_parsed_args = vars(_parser.parse_args())\n_output_files = _parsed_args.pop(\"_output_paths\", [])\n\n_outputs = measure(**_parsed_args)\n\n_output_serializers = [\n    _serialize_int,\n    _serialize_int,\n\n]\n\nimport os\nfor idx, output_file in enumerate(_output_files):\n    try:\n        os.makedirs(os.path.dirname(output_file))\n    except OSError:\n        pass\n    with open(output_file, ''w'') as f:\n        f.write(_output_serializers[idx](_outputs[idx]))\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "shards", "type": "Integer"}], "name": "Measure", "outputs": [{"name": "nodes", "type": "Integer"}, {"name": "megabytes", "type": "Integer"}]}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"shards": "{{inputs.parameters.shards}}"}'
-    inputs:
-      parameters:
-      - name: shards
   - name: torchx-ddp
     inputs:
       parameters:
@@ -320,17 +321,17 @@ spec:
           - name: '_1'
             value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1]}),{#[1]>=0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid spec.minAvailable (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
           - name: '_2'
-            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1]}),{#[1]>=0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid spec.tasks.0.replicas (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
-          - name: '_3'
             value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1]}),{#[1]>=0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid spec.tasks.0.minAvailable (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
+          - name: '_3'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1]}),{#[1]>=0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid spec.tasks.0.replicas (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
           - name: '_4'
             value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?)$'',#)&&sprig.ceil(asFloat(#))==asFloat(#)?asFloat(#):-1]}),{#[1]>0&&#[1]<=2147483647?toJson(asInt(#[1])):''-1 # invalid role worker, replicas (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a whole number such as 2. ''})[0]}}'
           - name: '_5'
             value: '{{=map(map(map(map(map(map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-nodes''])],{sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*(|m))$'',#)?sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# endsWith ''m''?0.001:1.0):-1.0}),{[#,10.0**len(sprig.regexReplaceAll(''^[^.]*[.]?'',toJson(#),''''))]}),{#[0]>=0.0&&#[0]<9.223372036854776e+18?[sprig.mulf(#[0],#[1]),#[1],false]:[0.0,0.0,false]}),{[map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0],1.0,#[2]]}),{#[0]/#[1]>=0.0?map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1.0&&#<=2147483647.0?#:-1.0}),{#>=0?toJson(asInt(#)):''-1 # invalid role worker, env TORCHX_MAX_NODES: its formula has a bad operand, divides by zero or is out of range. ''})[0]}}'
           - name: '_6'
-            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-megabytes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# matches ''[A-z]$''?(# matches ''[iI]''?1024:1e3)**asInt(sprig.trunc(1,sprig.regexFind(''(?i).[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''1k2m3g4t5p6e0_''))):1048576.0)):-1]}),{#[1]>=0&&#[1]<2**63?(asInt(#[1])%1048576==0?toJson(#[1]/1048576)+''Mi'':toJson(asInt(#[1]))):''-1 # invalid spec.tasks.0.template.spec.containers.0.resources.requests.memory (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. ''})[0]}}'
-          - name: '_7'
             value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-megabytes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# matches ''[A-z]$''?(# matches ''[iI]''?1024:1e3)**asInt(sprig.trunc(1,sprig.regexFind(''(?i).[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''1k2m3g4t5p6e0_''))):1048576.0)):-1]}),{#[1]>0&&#[1]<2**63?(asInt(#[1])%1048576==0?toJson(#[1]/1048576)+''Mi'':toJson(asInt(#[1]))):''-1 # invalid spec.tasks.0.template.spec.containers.0.resources.limits.memory (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. ''})[0]}}'
+          - name: '_7'
+            value: '{{=map(map([sprig.trim(tasks[''measure''].outputs.parameters[''measure-megabytes''])],{[#,sprig.regexMatch(''^([+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?[\\s\\pZ]*([kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]))$'',#)?sprig.ceil(sprig.mulf(sprig.regexFind(''.*[0-9]'',#),# matches ''[A-z]$''?(# matches ''[iI]''?1024:1e3)**asInt(sprig.trunc(1,sprig.regexFind(''(?i).[_''+sprig.regexFind(''[A-z]*$'',#)+'']'',''1k2m3g4t5p6e0_''))):1048576.0)):-1]}),{#[1]>=0&&#[1]<2**63?(asInt(#[1])%1048576==0?toJson(#[1]/1048576)+''Mi'':toJson(asInt(#[1]))):''-1 # invalid spec.tasks.0.template.spec.containers.0.resources.requests.memory (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#[0])+''): write a size such as 512Mi or 4Gi. ''})[0]}}'
       - name: echo-echo
         template: echo-echo
         dependencies:
@@ -350,9 +351,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{"all-reduce._5":{"formula":["round_up",["value",[["0"]],""],["value",["1"],""]]},"all-reduce._6":{"formula":["value",[["0"]],"Mi"]},"all-reduce._7":{"formula":["value",[["0"]],"Mi"]}}'
   arguments:
     parameters:
     - name: shards

@@ -19,7 +19,7 @@ spec:
       - --backend
       - job
       - --job-outline
-      - '{"labels":{},"annotations":{},"name":"all-reduce","roles":[{"name":"worker","replicas":{"$slot":["replicas","role ''worker'', replicas",["value",[["measure.workers"]],""]]},"template":{"metadata":{"labels":{},"annotations":{}},"spec":{"containers":[{"name":"main","image":"pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime","command":["torchrun","--no-python","python","-c","\nimport torch, torch.distributed as dist\n\ndist.init_process_group(\"gloo\")\ntotal = torch.tensor(dist.get_rank() + 1)\ndist.all_reduce(total)\nprint(f\"rank {dist.get_rank()} of {dist.get_world_size()}: the sum is {total.item()}\")\ndist.destroy_process_group()\n"],"volumeMounts":[{"name":"shm","mountPath":"/dev/shm"}],"resources":{"requests":{"cpu":"500m","memory":{"$slot":["requests memory","role ''worker'', memory request",["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}},"limits":{"cpu":"2","memory":{"$slot":["limits memory","role ''worker'', memory limit",["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]]}}}}],"volumes":[{"name":"shm","emptyDir":{"medium":"Memory","sizeLimit":"256Mi"}}]}}}],"retries":0,"queue":{"$slot":["class","queue",["value",[["queue"]],""]]},"queue_timeout":3600.0}'
+      - '{"labels":{},"annotations":{},"name":"all-reduce","roles":[{"name":"worker","replicas":{"$slot":["replicas","role ''worker'', replicas",["value",[["measure.workers"]],""]]},"template":{"metadata":{"labels":{},"annotations":{}},"spec":{"containers":[{"name":"main","image":"pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime","command":["torchrun","--no-python","python","-c","\nimport torch, torch.distributed as dist\n\ndist.init_process_group(\"gloo\")\ntotal = torch.tensor(dist.get_rank() + 1)\ndist.all_reduce(total)\nprint(f\"rank {dist.get_rank()} of {dist.get_world_size()}: the sum is {total.item()}\")\ndist.destroy_process_group()\n"],"volumeMounts":[{"name":"shm","mountPath":"/dev/shm"}]}],"volumes":[{"name":"shm","emptyDir":{"medium":"Memory"}}]}},"sizes":{"$mark":{"sizes":{"memory":["+",["*",["value",[["measure.bytes"]],""],["value",["3"],""]],["value",["1Gi"],""]]},"requests":{"cpu":"500m"},"limits":{"cpu":2},"shm":"256Mi"},"role":"worker"}}],"retries":0,"queue":{"$slot":["class","queue",["value",[["queue"]],""]]},"queue_timeout":3600.0}'
       - --run
       - '{{workflow.uid}}'
       - --pod
@@ -52,6 +52,11 @@ spec:
           fieldRef:
             fieldPath: metadata.name
       image: python:3.12-slim
+    inputs:
+      parameters:
+      - name: measure-bytes
+      - name: measure-workers
+      - name: queue
     outputs:
       parameters:
       - name: all-reduce-name
@@ -72,11 +77,6 @@ spec:
         pipelines.kubeflow.org/enable_caching: 'false'
       annotations:
         pipelines.kubeflow.org/max_cache_staleness: P0D
-    inputs:
-      parameters:
-      - name: measure-bytes
-      - name: measure-workers
-      - name: queue
   - name: distributed-job
     inputs:
       parameters:
@@ -239,6 +239,11 @@ spec:
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: shards
     outputs:
       parameters:
       - name: measure-bytes
@@ -272,11 +277,6 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: shards
   - name: report
     container:
       args:
@@ -370,6 +370,12 @@ spec:
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: all-reduce-name
+      - name: all-reduce-state
+      - name: pipeline-name
+      - name: pipeline-root
     metadata:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
@@ -390,12 +396,6 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: all-reduce-name
-      - name: all-reduce-state
-      - name: pipeline-name
-      - name: pipeline-root
   arguments:
     parameters:
     - name: shards

@@ -69,7 +69,7 @@ spec:
       - $(ENABLE_CACHING)
       - --
       - model={{inputs.parameters.model}}
-      - processes={{inputs.parameters._5}}
+      - processes={{inputs.parameters._1}}
       - --
       env:
       - name: KFP_RESOURCES_CPU
@@ -113,7 +113,7 @@ spec:
             resource: limits.cpu
             divisor: '1'
       - name: KFP_RESOURCES_GPUS
-        value: '{{inputs.parameters._1}}'
+        value: '{{inputs.parameters._3}}'
       - name: KFP_POD_NAME
         valueFrom:
           fieldRef:
@@ -147,15 +147,25 @@ spec:
           name: metadata-grpc-configmap
           optional: true
       image: python:3.12-slim
-      resources: {}
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: model
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: '_2'
+      - name: '_3'
+      - name: '_4'
+      - name: '_1'
+      - name: '_5'
     metadata:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/component_ref: '{}'
-        pipelines.kubeflow.org/arguments.parameters: '{"model": "{{inputs.parameters.model}}", "processes": "{{inputs.parameters._5}}"}'
+        pipelines.kubeflow.org/arguments.parameters: '{"model": "{{inputs.parameters.model}}", "processes": "{{inputs.parameters._1}}"}'
+        kfp-resources/marks: '{"sizes":{"memory":["*",["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],["value",["32Gi"],""]],"nvidia.com/gpu":["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]]},"arguments":{"processes":[["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],"integer"]},"expose":true,"gpu_type":["lookup",["value",[["model"]],""],null,["value",["8b"],""],["value",["l4"],""],["value",["70b"],""],["value",["h100"],""]],"given":{"sizes":{"memory":["*",["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],["value",["32Gi"],""]],"nvidia.com/gpu":["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]]},"arguments":{"processes":[["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],"integer"]},"gpu_types":{"l4":[{"nvidia.com/gpu.product":"l4"},[]],"h100":[{"nvidia.com/gpu.product":"h100"},[]]},"expose":true,"gpu_type":["lookup",["value",[["model"]],""],null,["value",["8b"],""],["value",["l4"],""],["value",["70b"],""],["value",["h100"],""]]},"own":{"variables":[]}}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
@@ -171,18 +181,8 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: model
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: '_1'
-      - name: '_2'
-      - name: '_3'
-      - name: '_4'
-      - name: '_5'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"memory": "{{inputs.parameters._2}}", "nvidia.com/gpu": "{{inputs.parameters._1}}"}, "requests": {"memory": "{{inputs.parameters._2}}", "nvidia.com/gpu": "{{inputs.parameters._1}}"}}}], "nodeSelector": { {{inputs.parameters._4}} }}'
-    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2+inputs.parameters._3+inputs.parameters._5)}}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"memory":"{{inputs.parameters._2}}","nvidia.com/gpu":"{{inputs.parameters._3}}"},"requests":{"memory":"{{inputs.parameters._2}}","nvidia.com/gpu":"{{inputs.parameters._3}}"}}}],"nodeSelector":{ {{inputs.parameters._5}} }}'
+    timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._2+inputs.parameters._3+inputs.parameters._4+inputs.parameters._1)}}'
   - name: fine-tune-2
     inputs:
       parameters:
@@ -190,15 +190,15 @@ spec:
       - name: pipeline-name
       - name: pipeline-root
       - name: '_1'
-        value: '{{=map(map(map(map(map([[sprig.trim(workflow.parameters[''model'']),''70b'']],{#[0]==#[1]?1:0}),{#>0?[8.0,1.0,false]:#==0?[1.0,1.0,false]:[0.0,0.0,false]}),{#[0]/#[1]>=0.0?map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1.0&&#<=9007199254740991.0||#==0.0?#:-1.0}),{#>=0?toJson(asInt(#)):''-1","invalid nvidia.com/gpu limit: its formula has a bad operand, divides by zero or is out of range. ":"-1''})[0]}}'
-      - name: '_2'
         value: '{{=map(map(map(map(map(map([[sprig.trim(workflow.parameters[''model'']),''70b'']],{#[0]==#[1]?1:0}),{#>0?[8.0,1.0,false]:#==0?[1.0,1.0,false]:[0.0,0.0,false]}),{#[2]&&true?[0.0,0.0,false]:[#[0]*34359738368.0,#[1],true]}),{#[0]/#[1]>=0.0?map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1048576.0&&#<=9007199254740991.0?#:-1.0}),{#>=0?(asInt(#)%1048576==0?toJson(#/1048576)+''Mi'':toJson(asInt(#))):''-1","invalid memory limit: its formula has a bad operand, divides by zero or is out of range. ":"-1''})[0]}}'
+      - name: '_2'
+        value: '{{=map(map(map(map(map([[sprig.trim(workflow.parameters[''model'']),''70b'']],{#[0]==#[1]?1:0}),{#>0?[8.0,1.0,false]:#==0?[1.0,1.0,false]:[0.0,0.0,false]}),{#[0]/#[1]>=0.0?map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1.0&&#<=9007199254740991.0||#==0.0?#:-1.0}),{#>=0?toJson(asInt(#)):''-1","invalid nvidia.com/gpu limit: its formula has a bad operand, divides by zero or is out of range. ":"-1''})[0]}}'
       - name: '_3'
         value: '{{=map(map([sprig.trim(workflow.parameters[''model''])],{#==''8b''?''l4'':#==''70b''?''h100'':''\uffff''}),{# in ['''',''l4'',''h100'']?#:(!(sprig.trim(workflow.parameters[''model'']) in [''8b'',''70b''])?''invalid gpu_type (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',sprig.trim(workflow.parameters[''model'']))+''): use one of 8b, 70b. '':''invalid gpu_type (''+sprig.regexFind(''[ !#-Z_a-z]{0,40}'',#)+''): use one of l4, h100. '')})[0]}}'
       - name: '_4'
-        value: '{{=map(map([sprig.trim(workflow.parameters[''model''])],{#==''8b''?''l4'':#==''70b''?''h100'':''\uffff''}),{#==''l4''?''"nvidia.com/gpu.product": "l4"'':#==''h100''?''"nvidia.com/gpu.product": "h100"'':''''})[0]}}'
-      - name: '_5'
         value: '{{=map(map(map(map(map([[sprig.trim(workflow.parameters[''model'']),''70b'']],{#[0]==#[1]?1:0}),{#>0?[8.0,1.0,false]:#==0?[1.0,1.0,false]:[0.0,0.0,false]}),{#[0]/#[1]>=0.0?map([[#[0],#[1]]],{sprig.ceil(#[0]/#[1]-(#[0]<9007199254740992.0?0.0:sprig.minf(#[0]/#[1]*2e-15,0.4)))})[0]:-1.0}),{#>=1.0&&#<=9007199254740991.0||#==0.0?#:-1.0}),{#>=0?toJson(asInt(#)):''invalid input processes: its formula has a bad operand, divides by zero or is out of range. ''})[0]}}'
+      - name: '_5'
+        value: '{{=map(map([sprig.trim(workflow.parameters[''model''])],{#==''8b''?''l4'':#==''70b''?''h100'':''\uffff''}),{#==''l4''?''"nvidia.com/gpu.product":"l4"'':#==''h100''?''"nvidia.com/gpu.product":"h100"'':''''})[0]}}'
     dag:
       tasks:
       - name: fine-tune
@@ -211,22 +211,19 @@ spec:
             value: '{{inputs.parameters.pipeline-name}}'
           - name: pipeline-root
             value: '{{inputs.parameters.pipeline-root}}'
-          - name: '_1'
-            value: '{{inputs.parameters._1}}'
           - name: '_2'
-            value: '{{inputs.parameters._2}}'
+            value: '{{inputs.parameters._1}}'
           - name: '_3'
-            value: '{{inputs.parameters._3}}'
+            value: '{{inputs.parameters._2}}'
           - name: '_4'
+            value: '{{inputs.parameters._3}}'
+          - name: '_1'
             value: '{{inputs.parameters._4}}'
           - name: '_5'
             value: '{{inputs.parameters._5}}'
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{"_1":{"formula":["when",["is",["value",[["0"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]]},"_2":{"formula":["*",["when",["is",["value",[["0"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],["value",["32Gi"],""]]},"_3":{"label":"gpu_type","formula":["lookup",["value",[["0"]],""],null,["value",["8b"],""],["value",["l4"],""],["value",["70b"],""],["value",["h100"],""]],"kind":"string"},"_4":{"more":"entries","formula":["lookup",["value",[["0"]],""],null,["value",["8b"],""],["value",["l4"],""],["value",["70b"],""],["value",["h100"],""]],"kind":"string"},"_5":{"label":"input processes","kind":"integer","formula":["when",["is",["value",[["0"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]]}}'
   arguments:
     parameters:
     - name: model

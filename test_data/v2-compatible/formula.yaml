@@ -111,6 +111,11 @@ spec:
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: mebibytes
+      - name: pipeline-name
+      - name: pipeline-root
     outputs:
       artifacts:
       - name: download-data
@@ -135,11 +140,6 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: mebibytes
-      - name: pipeline-name
-      - name: pipeline-root
   - name: formula
     inputs:
       parameters:
@@ -192,9 +192,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{"index._1":{"formula":["clamp",["/",["value",[["0"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]]},"index._2":{"formula":["clamp",["round_up",["+",["*",["value",[["0"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]}}'
   - name: index
     container:
       args:
@@ -322,7 +319,6 @@ spec:
           name: metadata-grpc-configmap
           optional: true
       image: python:3.12-slim
-      resources: {}
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
@@ -339,6 +335,7 @@ spec:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/component_ref: '{}'
+        kfp-resources/marks: '{"sizes":{"cpu":["clamp",["/",["value",[["size-of-bytes"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]],"memory":["clamp",["round_up",["+",["*",["value",[["size-of-bytes"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]},"expose":true,"own":{"variables":[]}}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
@@ -354,7 +351,7 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}, "requests": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"},"requests":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   - name: size-of
     container:

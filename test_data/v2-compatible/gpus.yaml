@@ -46,9 +46,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{}'
   - name: train
     container:
       args:
@@ -131,10 +128,17 @@ spec:
           name: metadata-grpc-configmap
           optional: true
       image: python:3.12-slim
-      resources: {}
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: pool
+      - name: '_1'
+      - name: '_2'
+      - name: '_3'
     tolerations:
     - effect: NoSchedule
       key: pool
@@ -158,15 +162,7 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: pool
-      - name: '_1'
-      - name: '_2'
-      - name: '_3'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"{{inputs.parameters._1}}": "{{inputs.parameters._2}}"}}}], "nodeSelector": {"kubernetes.io/os": "{{inputs.parameters._3}}"}}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"{{inputs.parameters._1}}":"{{inputs.parameters._2}}"}}}],"nodeSelector":{"kubernetes.io/os":"{{inputs.parameters._3}}"}}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2+inputs.parameters._3)}}'
   arguments:
     parameters:

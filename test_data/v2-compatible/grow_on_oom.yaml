@@ -38,9 +38,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{}'
   - name: load
     container:
       args:
@@ -128,20 +125,30 @@ spec:
           name: metadata-grpc-configmap
           optional: true
       image: python:3.12-slim
-      resources: {}
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: mebibytes
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: '_1'
     metadata:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
+        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"]}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/enable_caching: 'true'
+    retryStrategy:
+      limit: 3
+      retryPolicy: OnFailure
+      expression: lastRetry.exitCode == '137' || toJson(lastRetry) contains 'OOMKilled'
     initContainers:
     - name: kfp-launcher
       image: gcr.io/ml-pipeline/kfp-launcher:1.8.7
@@ -152,18 +159,8 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: mebibytes
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: '_1'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"memory": "{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}, "requests": {"memory": "{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]}'' + ''}''}}"}}}]}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"memory":"{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]'' + ''}'' + ''}''}}"},"requests":{"memory":"{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]'' + ''}'' + ''}''}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1)}}'
-    retryStrategy:
-      limit: 3
-      retryPolicy: OnFailure
-      expression: lastRetry.exitCode == '137' || toJson(lastRetry) contains 'OOMKilled'
   arguments:
     parameters:
     - name: mebibytes

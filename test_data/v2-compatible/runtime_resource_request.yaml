@@ -129,6 +129,11 @@ spec:
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: rows
     outputs:
       parameters:
       - name: measure-cpu
@@ -162,11 +167,6 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: rows
   - name: runtime-resource-request
     inputs:
       parameters:
@@ -204,9 +204,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{}'
   - name: train
     container:
       args:
@@ -293,10 +290,16 @@ spec:
           name: metadata-grpc-configmap
           optional: true
       image: python:3.12-slim
-      resources: {}
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: rows
+      - name: '_1'
+      - name: '_2'
     metadata:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
@@ -317,14 +320,7 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: rows
-      - name: '_1'
-      - name: '_2'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   arguments:
     parameters:

@@ -41,9 +41,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{"process._2":{"formula":["value",[["0"],"Mi"],""]}}'
   - name: list-shards
     container:
       args:
@@ -167,6 +164,10 @@ spec:
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
     outputs:
       parameters:
       - name: list-shards-Output
@@ -194,10 +195,6 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: pipeline-name
-      - name: pipeline-root
   - name: process
     container:
       args:
@@ -284,15 +281,22 @@ spec:
           name: metadata-grpc-configmap
           optional: true
       image: python:3.12-slim
-      resources: {}
       volumeMounts:
       - mountPath: /kfp-launcher
         name: kfp-launcher
+    inputs:
+      parameters:
+      - name: list-shards-Output-loop-item-subvar-name
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: '_1'
+      - name: '_2'
     metadata:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"shard": "{{inputs.parameters.list-shards-Output-loop-item-subvar-name}}"}'
+        kfp-resources/marks: '{"sizes":{"cpu":["list-shards-Output-loop-item-subvar-cpu"],"memory":["value",[["list-shards-Output-loop-item-subvar-mebibytes"],"Mi"],""]}}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
@@ -308,14 +312,7 @@ spec:
       mirrorVolumeMounts: true
     volumes:
     - name: kfp-launcher
-    inputs:
-      parameters:
-      - name: list-shards-Output-loop-item-subvar-name
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: '_1'
-      - name: '_2'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}, "requests": {"cpu": "{{inputs.parameters._1}}", "memory": "{{inputs.parameters._2}}"}}}]}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"},"requests":{"cpu":"{{inputs.parameters._1}}","memory":"{{inputs.parameters._2}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2)}}'
   - name: shards
     inputs:

@@ -43,9 +43,6 @@ spec:
     retryStrategy:
       limit: 0
       retryPolicy: OnTransientError
-    metadata:
-      annotations:
-        kfp-resources/guards: '{}'
   - name: train
     container:
       args:
@@ -130,12 +127,18 @@ spec:
           name: metadata-grpc-configmap
           optional: true
       image: python:3.12-slim
-      resources: {}
       volumeMounts:
-      - mountPath: /dev/shm
-        name: shm
       - mountPath: /kfp-launcher
         name: kfp-launcher
+      - mountPath: /dev/shm
+        name: shm
+    inputs:
+      parameters:
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: '_1'
+      - name: '_2'
+      - name: '_3'
     metadata:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
@@ -159,20 +162,12 @@ spec:
       - '3600'
       image: busybox:1.36
       name: cache
-      resources: {}
     volumes:
     - name: kfp-launcher
     - emptyDir:
         medium: Memory
       name: shm
-    inputs:
-      parameters:
-      - name: pipeline-name
-      - name: pipeline-root
-      - name: '_1'
-      - name: '_2'
-      - name: '_3'
-    podSpecPatch: '{"containers": [{"name": "main", "resources": {"limits": {"memory": "{{inputs.parameters._1}}"}, "requests": {"memory": "{{inputs.parameters._1}}"}}}, {"name": "cache", "resources": {"limits": {"memory": "{{inputs.parameters._2}}"}}}], "volumes": [{"emptyDir": {"medium": "Memory", "sizeLimit": "{{inputs.parameters._3}}"}, "name": "shm"}]}'
+    podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"memory":"{{inputs.parameters._1}}"},"requests":{"memory":"{{inputs.parameters._1}}"}}},{"name":"cache","resources":{"limits":{"memory":"{{inputs.parameters._2}}"}}}],"volumes":[{"emptyDir":{"medium":"Memory","sizeLimit":"{{inputs.parameters._3}}"},"name":"shm"}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1+inputs.parameters._2+inputs.parameters._3)}}'
   arguments:
     parameters:

@@ -38,7 +38,7 @@ def ref(name):
 def both_readings(formula, field, values):
     """What Python and what the guard make of a size; None for a refusal."""
     size = Size(formula, field)
-    guard = Builder(lambda each: each.name, {}).size(size, IN_JSON_STRING)
+    guard = Builder(lambda each: each.name).size(size, IN_JSON_STRING)
     result = evaluate(guard.expression, tuple(values[name] for name in guard.operands))
     guarded = parse_quantity(json.loads(f'{{"size": "{result}"}}')["size"])
     reason = "".join(re.findall(REASON, result))

@@ -1,28 +1,26 @@
 """Guards: expressions that turn run-time values into a setting, or into the reason to refuse it.
 
 A guard never fails, so it can be evaluated far from its step, and for a step that is then skipped.
-`hoisting` decides where.
+`package.argo_lowering` decides where.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kfp_resources.engines import argo
 from kfp_resources.engines.argo import Chain, Variable, string
-from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizes import kubernetes
-from kfp_resources.sizes.formula import VALUE, Formula
 from kfp_resources.sizes.kubernetes import Field
 from kfp_resources.sizes.mark import CEILING, Grow
 from kfp_resources.sizes.size import ExactNumber, Size, TextFormula
 from kfp_resources.sizes.terms import Lookup, Term, TextTerm, nodes
-from kfp_resources.sizes.text import Ref, Text
+from kfp_resources.sizes.text import Ref
 
 INVALID = "invalid "
 # Finds the reason in a guard's result. No size, label or resource name has a space.
@@ -49,38 +47,16 @@ IN_YAML = Refusal("-1 # ")
 AS_TEXT = Refusal()
 
 
-class TextRule(NamedTuple):
-    """What a piece of run-time text must look like."""
-
-    pattern: str
-    example: str
-
-    def check(self, text: str) -> None:
-        if not re.fullmatch(self.pattern, text):
-            raise ResourceError(f"{quote(text)} does not fit here", f"Write {self.example}")
-
-
-LABEL_KEY = TextRule(kubernetes.LABEL_KEY, "a label name such as example.com/pool")
-LABEL_VALUE = TextRule(
-    kubernetes.LABEL_VALUE, "up to 63 letters, digits, dots, dashes or underscores"
-)
-DURATION = TextRule(
-    "[0-9]{1,9}|([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+", "a duration such as 30s or 2m"
-)
-
-
 @dataclass(frozen=True)
 class Guard:
     """An expression with ``$0``, ``$1``... in place of the values that it reads.
 
     Attributes:
         operands: What each of those stands for: a variable of Argo's, or a string literal.
-        note: What a plan needs to explain it. Its formulas call the operands 0, 1...
     """
 
     expression: str
     operands: tuple[str, ...]
-    note: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def over(self, rename: Callable[[str], str]) -> Guard:
         return replace(self, operands=tuple(map(rename, self.operands)))
@@ -95,17 +71,14 @@ class Builder:
 
     Args:
         operand_of: Gives a step's variable for a run-time value.
-        note: What a plan cannot tell from the place where the result goes.
     """
 
-    def __init__(self, operand_of: Variable, note: Mapping[str, Any]) -> None:
+    def __init__(self, operand_of: Variable) -> None:
         self._operand_of = operand_of
         self._operands: dict[str, int] = {}
-        self._note = dict(note)
 
     def size(self, size: Size, refusal: Refusal) -> Guard:
         """A quantity or a whole number."""
-        self._note_size(size)
         amount, place, reason = self._amount(size)
         good = argo.spelled(size.field, argo.lowered(size.field, place))
         allowed = argo.in_range(size.field, place) if size.is_whole else f"{place} >= 0"
@@ -113,9 +86,6 @@ class Builder:
 
     def ladder(self, size: Size, grow: Grow, up_to: Size | None) -> Guard:
         """A JSON list with the memory size of each attempt. A refusal is its only item."""
-        self._note_size(size)
-        if up_to and up_to.refs:
-            self._note["up_to"] = self._data(up_to.formula)
         top = self._amount_or_reason(up_to) if up_to else f"[{argo.number(CEILING.most)}, '']"
         rungs = (
             f"sprig.minf(#[1][0], sprig.ceil(sprig.mulf(#[0][0], {multiplier})))"
@@ -127,7 +97,6 @@ class Builder:
         return self._guard(Chain(f"[{self._amount_or_reason(size)}, {top}]").then(body))
 
     def number(self, number: ExactNumber) -> Guard:
-        self._note_formula(number.formula)
         reason = self._reason(number.label, number.term, _plain_reason(number.label, _BAD_FORMULA))
         value = argo.fraction(number.term, self._variable).then("#[0] / #[1] + 0.0")
         return self._guard(value.then(f"# - # == 0.0 ? toJson(#) : {reason}"))  # Not so for NaN.
@@ -139,9 +108,6 @@ class Builder:
 
     def from_text(self, text: TextFormula, body: str = "#") -> Guard:
         """What a body makes of the text, unchecked."""
-        self._note_formula(text.formula)
-        if "formula" in self._note:
-            self._note.setdefault("kind", "string")
         return self._guard(argo.text(text.term, self._variable).then(body))
 
     def _amount(self, size: Size) -> tuple[Chain, str, str]:
@@ -176,26 +142,11 @@ class Builder:
                 rows.append(f"!({key} in {argo.strings(node.table)}) ? {reason}")
         return f"({' : '.join([*dict.fromkeys(rows), otherwise])})" if rows else otherwise
 
-    def _note_size(self, size: Size) -> None:
-        self._note_formula(size.formula)
-        if size.field.ceiling is not None:
-            self._note["ceiling"] = size.field.ceiling
-        if size.field.refusal != Field.refusal:
-            self._note["most"] = size.field.most
-
-    def _note_formula(self, formula: Formula) -> None:
-        data = self._data(formula)
-        if data != [VALUE, [["0"]], ""]:  # One value as it is needs no note.
-            self._note["formula"] = data
-
-    def _data(self, formula: Formula) -> list[Any]:
-        return formula.to_data(lambda ref: self._variable(ref).removeprefix("$"))
-
     def _variable(self, ref: Ref) -> str:
         return f"${self._operands.setdefault(self._operand_of(ref), len(self._operands))}"
 
     def _guard(self, chain: Chain) -> Guard:
-        return Guard(argo.compact(str(chain)), tuple(self._operands), self._note)
+        return Guard(argo.compact(str(chain)), tuple(self._operands))
 
 
 def input_name(index: int) -> str:
@@ -224,207 +175,138 @@ def _harmless(text: str) -> str:
     return re.sub("[^-+=.,:()/\\w ]", "", text, flags=re.ASCII)
 
 
-# Where a step's literal sizes came from, if not from its author: an origin for each label.
-NOTES_ANNOTATION = "kfp-resources/notes"
-GROWTH_CEILING = "on_oom"  # The note with the bytes at which a policy stops growth.
-
-
-@dataclass(frozen=True)
-class Tag:
-    """Text for Argo to replace.
-
-    Attributes:
-        bare: Whether the result is a number, and so goes without quotes.
-    """
-
-    text: str
-    bare: bool = False
-
-    def as_json(self) -> str:
-        return self.text if self.bare else f'"{self.text}"'
-
-
-@dataclass(frozen=True)
-class More:
-    """The last item of a list, or key of a dict, which stands for any number of further ones."""
-
-    tag: Tag
-
-
 class TagWriter:
-    """Writes the tags of one template.
+    """Writes the tags of one template, whose inputs the formulas read by name.
 
     Args:
-        input_name: Gives the template's input for a run-time value.
-        guard: Whether values without arithmetic are checked too.
+        arguments: How many formulas the step takes as arguments. They have the first inputs.
 
     Attributes:
         guards: What the template takes from a guard, by the input's name.
-        read_directly: The other inputs that its tags read.
     """
 
-    def __init__(self, input_name: Callable[[Ref], str], guard: bool) -> None:
-        self._input_name = input_name
-        self._guard = guard
+    def __init__(self, arguments: int = 0) -> None:
+        self.guards: dict[str, Guard] = {}
+        self._arguments = arguments
         self._names: dict[Guard, str] = {}
         self._checked: dict[str, None] = {}
-        self._sizes: dict[Hashable, Tag] = {}
-        self.read_directly: set[str] = set()
 
-    @property
-    def guards(self) -> dict[str, Guard]:
-        return {name: guard for guard, name in self._names.items()}
+    def size(self, size: Size, refusal: Refusal) -> str:
+        return self._take(_builder().size(size, refusal))
 
-    def size(
-        self, size: Size, *, bare: bool = False, in_yaml: bool = False, subject: Hashable = None
-    ) -> Tag:
-        """A quantity or, with `bare`, an integer.
-
-        Args:
-            in_yaml: Whether it goes into a manifest, and not into a patch.
-            subject: What is sized. Equal formulas for one subject share the guard of the first, so
-                write a limit, which is the stricter, before its request.
-        """
-        is_bounded = size.field.ceiling is not None or size.field.refusal != Field.refusal
-        if self._goes_unchecked(size.formula) and not is_bounded:
-            return self._plain(size.formula.text, bare)
-        refusal = IN_YAML if in_yaml else IN_JSON if bare else IN_JSON_STRING
-        return self._once(size, subject, lambda: self._size(size, refusal, bare))
-
-    def growing(self, size: Size, grow: Grow, up_to: Size | None, subject: Hashable) -> Tag:
+    def growing(self, size: Size, grow: Grow, up_to: Size | None) -> str:
         """A memory size that rises with each retry."""
-        pick = f"[sprig.min(asInt(retries), {grow.retries})]"
+        attempt = f"sprig.min(asInt(retries), {grow.retries})"
         if not size.refs and not (up_to and up_to.refs):
             ladder = grow.ladder(size.amount(), up_to.amount() if up_to else CEILING.most)
-            return _expression(f"{[size.field.format(rung) for rung in ladder]}{pick}")
+            return _expression(f"{[size.field.format(rung) for rung in ladder]}[{attempt}]")
+        # Before Argo 3.5.15 no expression can read both an input and `retries`. So Argo's pass over
+        # inputs leaves a tag for its pass over retries, such as
+        #     {{=["1Gi","2Gi"][sprig.min(asInt(retries), 1)]}}
+        sizes = argo.parameter(self._input_for(_builder().ladder(size, grow, up_to)))
+        return _second_pass(_index(sizes, attempt))
 
-        def write() -> Tag:
-            sizes = argo.parameter(self._take(self._builder().ladder(size, grow, up_to)))
-            # Before Argo 3.5.15 no expression can read both an input and `retries`. So this one
-            # reads the input, and its result is a second expression, which picks by `retries`.
-            return _expression(f"'{{' + '{{=' + {sizes} + '{pick}}}' + '}}'")
+    def text(self, text: TextFormula, pattern: str, example: str) -> str:
+        return self._take(_builder().text(text, argo.matches(pattern), f"write {example}"))
 
-        return self._once(size, subject, write)
-
-    def text(self, text: TextFormula, rule: TextRule) -> Tag:
-        if self._goes_unchecked(text.formula):
-            return self._plain(text.formula.text)
-        guard = self._builder().text(text, argo.matches(rule.pattern), f"write {rule.example}")
-        return _input(self._take(guard))
-
-    def device(self, vendor: TextFormula) -> Tag:
-        """A resource name. It always has a guard, since ``amd`` must become ``amd.com/gpu``."""
+    def device(self, vendor: TextFormula) -> str:
+        """A resource name, from a vendor's or a full one."""
         is_vendor = f"sprig.lower(#) in {argo.strings(kubernetes.GPU_VENDORS)}"
         is_valid = f"{is_vendor} || {argo.matches(kubernetes.EXTENDED_RESOURCE)}"
         name = f"({is_vendor} ? sprig.lower(#) + '.com/gpu' : #)"
         remedy = "write nvidia, amd or a full resource name"
-        return _input(self._take(self._builder().text(vendor, is_valid, remedy, name)))
+        return self._take(_builder().text(vendor, is_valid, remedy, name))
 
-    def require_one_of(self, text: TextFormula, choices: Iterable[str]) -> None:
-        """Refuses the step unless the text is empty or one of the choices."""
-        is_known, remedy = f"# in {argo.strings(['', *choices])}", ", ".join(choices)
-        self._take(self._builder(label=text.label).text(text, is_known, f"use one of {remedy}"))
+    def one_of(self, text: TextFormula, choices: Collection[str]) -> str:
+        """Text that is empty or one of the choices."""
+        is_known = f"# in {argo.strings(['', *choices])}"
+        return self._take(_builder().text(text, is_known, f"use one of {', '.join(choices)}"))
 
-    def more(self, text: TextFormula, additions: Mapping[str, Any], after_others: bool) -> More:
+    def further(self, text: TextFormula, additions: Mapping[str, Any], after_others: bool) -> str:
         """The items of the list or dict that `additions` has for the text, if it has one."""
-        is_dict = any(isinstance(items, dict) for items in additions.values())
         comma = "," if after_others else ""
         rows = [
-            f"# == {argo.string(key)} ? {argo.string(comma + to_json(items)[1:-1])}"
+            f"# == {string(key)} ? {string(comma + compact_json(items)[1:-1])}"
             for key, items in additions.items()
             if items
         ]
-        guard = self._builder(more="entries" if is_dict else "items").from_text(
-            text, " : ".join([*rows, "''"])
-        )
-        return More(_input(self._take(guard, checked=False), bare=True))
+        return self._take(_builder().from_text(text, " : ".join([*rows, "''"])), checked=False)
 
-    def label_unless_empty(self, key: str, text: TextFormula, after_others: bool) -> More:
+    def label_unless_empty(self, key: str, text: TextFormula, after_others: bool) -> str:
         """A node selector's entry, which is left out if the text is empty."""
-        is_valid, example = argo.matches(LABEL_VALUE.pattern), LABEL_VALUE.example
-        self._take(self._builder(label=text.label).text(text, is_valid, f"write {example}"))
-        start = argo.string(f"{',' if after_others else ''}{json.dumps(key)}: ")
-        body = f"# != '' && {is_valid} ? {start} + toJson(#) : ''"
-        guard = self._builder(more="entries").from_text(text, body)
-        return More(_input(self._take(guard, checked=False), bare=True))
+        start = string(f"{',' if after_others else ''}{json.dumps(key)}:")
+        body = f"# != '' && {argo.matches(kubernetes.LABEL_VALUE)} ? {start} + toJson(#) : ''"
+        return self._take(_builder().from_text(text, body), checked=False)
 
-    def argument(self, value: Size | ExactNumber | TextFormula, kind: str) -> str:
-        """The name of an input with what a formula comes to, for a component's input of a kind."""
+    def argument(self, value: Size | ExactNumber | TextFormula, name: str) -> str:
+        """Gives the input of this name what a formula comes to."""
+        if isinstance(value, TextFormula):
+            # Any text may look like a reason, so the check has a guard of its own.
+            has_value = f"!({argo.has_no_value('#')})"
+            self._take(_builder().text(value, has_value, "check its values", "''"))
+            self.guards[name] = _builder().from_text(value)
+            return _input(name)
         if isinstance(value, Size):
-            builder = self._builder(label=value.field.label, kind=kind)
-            return self._take(builder.size(value, AS_TEXT))
-        builder = self._builder(label=value.label, kind=kind)
-        if isinstance(value, ExactNumber):
-            return self._take(builder.number(value))
-        # Any text may look like a reason, so the check has a guard of its own.
-        has_value = f"!({argo.has_no_value('#')})"
-        self._take(self._builder(kind=kind).text(value, has_value, "check its values", "''"))
-        return self._take(builder.from_text(value), checked=False)
-
-    def data(self, text: Text) -> Tag:
-        """Any text, escaped so that it stays one string in JSON or YAML."""
-        pieces = []
-        for part in text.parts:
-            if isinstance(part, str):
-                pieces.append(json.dumps(part, ensure_ascii=False)[1:-1])
-            else:
-                self.read_directly.add(name := self._input_name(part))
-                quoted = f"toJson({argo.parameter(name)})"
-                pieces.append(_expression(f"sprig.regexReplaceAll('^.|.$', {quoted}, '')").text)
-        # A brace just before a tag would be taken for the tag's start.
-        return Tag("".join(pieces).replace("{{{=", "\\u007b{{="))
+            self.guards[name] = _builder().size(value, AS_TEXT)
+        else:
+            self.guards[name] = _builder().number(value)
+        self._checked[name] = None
+        return _input(name)
 
     def reason(self) -> str:
         """An expression for the first reason among the guards so far; empty if there are none."""
         results = "+".join(f"inputs.parameters.{name}" for name in self._checked)
         return results and f"sprig.regexFind('{REASON}',{results})"
 
-    def _goes_unchecked(self, formula: Formula) -> bool:
-        is_as_given = formula.operator == VALUE and not formula.unit
-        return is_as_given and not self._guard and not argo.may_have_no_value(formula.text)
-
-    def _size(self, size: Size, refusal: Refusal, bare: bool) -> Tag:
-        return _input(self._take(self._builder().size(size, refusal)), bare)
-
-    def _once(self, size: Size, subject: Hashable, write: Callable[[], Tag]) -> Tag:
-        if subject is None:
-            return write()
-        key = subject, str(size.formula.to_data(lambda ref: ref.name))
-        if key not in self._sizes:
-            self._sizes[key] = write()
-        return self._sizes[key]
-
-    def _builder(self, **note: object) -> Builder:
-        return Builder(lambda ref: f"inputs.parameters.{self._input_name(ref)}", note)
-
     def _take(self, guard: Guard, checked: bool = True) -> str:
-        name = self._names.setdefault(guard, input_name(len(self._names)))
+        return _input(self._input_for(guard, checked))
+
+    def _input_for(self, guard: Guard, checked: bool = True) -> str:
+        name = self._names.setdefault(guard, input_name(self._arguments + len(self._names)))
+        self.guards[name] = guard
         if checked:
             self._checked[name] = None
         return name
 
-    def _plain(self, text: Text, bare: bool = False) -> Tag:
-        tags = {ref.name: _input(self._input_name(ref)).text for ref in text.refs}
-        return Tag(text.fill(tags), bare=bare)
+
+def compact_json(data: object) -> str:
+    return json.dumps(data, separators=(",", ":"), ensure_ascii=False)
 
 
-def to_json(value: object) -> str:
-    """JSON with tags left exactly as they are; json.dumps would double their backslashes."""
-    if isinstance(value, Tag):
-        return value.as_json()
-    if not isinstance(value, dict | list):
-        return json.dumps(value)
-    known = [each for each in value if not isinstance(each, More)]
-    # The spaces keep a dict's braces from being taken for the tag's.
-    more = "".join(f" {each.tag.text} " for each in value if isinstance(each, More))
-    if isinstance(value, list):
-        return f"[{', '.join(map(to_json, known))}{more}]"
-    return "{" + ", ".join(f"{to_json(key)}: {to_json(value[key])}" for key in known) + more + "}"
+_INPUT_TAG = re.compile(r"\{\{inputs\.parameters\.([-\w]+)\}\}")
+_ESCAPE = "{{=sprig.regexReplaceAll('^.|.$', toJson(inputs.parameters['NAME']), '')}}"
+_ESCAPED_TAG = re.compile(re.escape(_ESCAPE).replace("NAME", r"([-\w]+)"))
 
 
-def _input(name: str, bare: bool = False) -> Tag:
-    return Tag(f"{{{{inputs.parameters.{name}}}}}", bare)
+def escaped(text: str) -> str:
+    """JSON in which the value of each input's tag stays inside its string."""
+    text = _INPUT_TAG.sub(lambda match: _ESCAPE.replace("NAME", match[1]), text)
+    return text.replace("{{{=", "\\u007b{{=")  # A brace before a tag would be taken for its start.
 
 
-def _expression(expression: str) -> Tag:
-    return Tag(f"{{{{={expression}}}}}")
+def unescaped(text: str) -> str:
+    """The reverse of `escaped`."""
+    return _ESCAPED_TAG.sub(lambda match: _input(match[1]), text)
+
+
+def _builder() -> Builder:
+    return Builder(lambda ref: f"inputs.parameters.{ref.name}")
+
+
+def _index(items: str, position: str) -> str:
+    """An expression for the text ``ITEMS[position]``, where `items` gives the text of a list."""
+    return f"{items} + '[{position}]'"
+
+
+def _second_pass(expression_text: str) -> str:
+    """A tag whose result is a further tag. Its braces are apart, or they would end this one."""
+    opening, closing = "'{' + '{='", "'}' + '}'"
+    return _expression(f"{opening} + {expression_text} + {closing}")
+
+
+def _input(name: str) -> str:
+    return "{{inputs.parameters." + name + "}}"
+
+
+def _expression(expression: str) -> str:
+    return "{{=" + expression + "}}"

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from kfp_resources.package.argo_step import V2_LAUNCHER
 from kfp_resources.plan.argo.tags import substitute
-from kfp_resources.plan.argo.v2_launcher import LAUNCHER, Launch
 from kfp_resources.plan.local import LocalRunner, command_of, read_output
 from kfp_resources.plan.values import Json, Scope, dig, is_unknown
+
+_VALUE_KEYS = {"INT": "intValue", "DOUBLE": "doubleValue", "STRING": "stringValue"}
+_PLACEHOLDER = re.compile(r"\{\{\$(?:\.(in|out)puts\.(parameters|artifacts)\['(.*?)'\][.\w]*)?\}\}")
 
 
 class _LocalPath(str):
@@ -39,7 +43,7 @@ def run(runner: LocalRunner, template: Json, scope: Scope) -> dict[str, str]:
     local = {p: _inside(root, p) for p in (*files, *parameters.values(), *artifacts.values())}
     for path, content in files.items():
         _place(content, local[path])
-    launch = Launch(words, variables, local, root) if words[0] == LAUNCHER else None
+    launch = _Launch(words, variables, local, root) if words[0] == V2_LAUNCHER else None
     command = launch.command if launch else [_relocate(word, local) for word in words]
     variables = {name: _relocate(value, local) for name, value in variables.items()}
     runner.execute(template["name"], command, variables, root)
@@ -71,3 +75,67 @@ def _relocate(word: str, local: Mapping[str, Path]) -> str:
     paths = "|".join(map(re.escape, sorted(local, key=len, reverse=True)))
     pattern = rf"(?<![\w./-])({paths})(?![\w.-])"
     return re.sub(pattern, lambda match: str(local[match[1]]), word) if local else word
+
+
+class _Launch:
+    """Does what KFP's launcher does in a v2-compatible pod, less the metadata.
+
+    Args:
+        words: The container's command and arguments.
+        local: Where each of the container's paths is on this machine.
+    """
+
+    def __init__(
+        self, words: list[str], variables: Mapping[str, str], local: Mapping[str, Path], root: Path
+    ) -> None:
+        start = words.index("--") + 1
+        end = words.index("--", start)
+        self._values = dict(word.split("=", 1) for word in words[start:end])
+        self._info = json.loads(variables["KFP_V2_RUNTIME_INFO"])
+        self._local = local
+        self._result = root / "executor_output.json"
+        self.command = [_PLACEHOLDER.sub(self._fill, word) for word in words[end + 1 :]]
+
+    def collect(self) -> None:
+        """Components from ``kfp.v2`` return their values in one file; give each its own."""
+        if self._result.exists():
+            returned = json.loads(self._result.read_bytes()).get("parameters") or {}
+            for name, value in returned.items():
+                text = str(next(iter(value.values())))
+                Path(self._path("outputParameters", name)).write_text(text, encoding="utf-8")
+
+    def _fill(self, match: re.Match[str]) -> str:
+        side, kind, name = match.groups()
+        if side is None:
+            return json.dumps(self._executor_input())
+        if (side, kind) == ("in", "parameters"):
+            return self._values[name]
+        return self._path(f"{side}put{kind.title()}", name)
+
+    def _path(self, section: str, name: str) -> str:
+        port = self._info[section][name]
+        return str(self._local[port.get("path") or port["metadataPath"]])
+
+    def _executor_input(self) -> dict[str, object]:
+        def artifacts(section: str) -> dict[str, object]:
+            return {
+                name: {"artifacts": [{"uri": self._path(section, name), "type": port}]}
+                for name, port in self._info[section].items()
+            }
+
+        parameters = {
+            name: {_VALUE_KEYS[port["type"]]: self._values[name]}
+            for name, port in self._info["inputParameters"].items()
+        }
+        files = {
+            name: {"outputFile": self._path("outputParameters", name)}
+            for name in self._info["outputParameters"]
+        }
+        return {
+            "inputs": {"parameters": parameters, "artifacts": artifacts("inputArtifacts")},
+            "outputs": {
+                "parameters": files,
+                "artifacts": artifacts("outputArtifacts"),
+                "outputFile": str(self._result),
+            },
+        }

@@ -1,25 +1,17 @@
-"""The substitution of Argo's tags."""
+"""The substitution of Argo's tags, in data and in text. An expression's result is unknown."""
 
 from __future__ import annotations
 
+import json
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from kfp_resources.errors import quote
-from kfp_resources.package.manifests import map_leaves
-from kfp_resources.plan.argo import expressions
-from kfp_resources.plan.argo.guarded import Guarded
+from kfp_resources.errors import ResourceError, quote
+from kfp_resources.files.documents import parse_document
+from kfp_resources.package.manifests import Path, leaves, map_leaves
 from kfp_resources.plan.model import CompilerFault
-from kfp_resources.plan.values import (
-    Scope,
-    Value,
-    is_unknown,
-    join,
-    missing_field,
-    unknown,
-)
+from kfp_resources.plan.values import Scope, Value, is_unknown, join, missing_field, unknown
 from kfp_resources.sizes.text import Unknown
 
 _TAG = re.compile(r"\{\{([^}]*(?:\}[^}]+)*)\}\}")  # Up to the first "}}"; ".*?" is slower.
@@ -29,65 +21,46 @@ _ONLY_ARGO_KNOWS = re.compile(
     r"tasks\.[^.]+\.(outputs\.result|ip|id|status|exitCode|startedAt|finishedAt|hostNodeName)"
     r"|tasks\.[^.]+\.outputs\.parameters|inputs\.artifacts\.[^.]+\.path"
 )
+# Digits stand in for a tag while a text is parsed, as they are valid with or without quotes.
+_STAND_IN = "987654321{:06}"
+_STAND_INS = re.compile("(987654321[0-9]{6})")
+
+Filler = Callable[[Scope], Any]
 
 
 class ForeignResult(Unknown):
-    """The result of an expression that we cannot evaluate."""
+    """The result of an expression that is not ours."""
 
     __slots__ = ()
 
 
-@dataclass
-class ResolvedTag:
-    """What one tag came to, and the values that went into it, by their names in Argo."""
+class Integer(str):
+    """The text of a whole number that goes without quotes."""
 
-    text: str
-    values: dict[str, Value] = field(default_factory=dict)
-    is_guard: bool = False
-
-    @property
-    def guard(self) -> Guarded | None:
-        """The guard further out whose result it passes on."""
-        return next((x for x in self.values.values() if isinstance(x, Guarded)), None)
+    __slots__ = ()
 
 
-def resolve(tag: str, scope: Scope, needed: bool = False) -> ResolvedTag:
+def resolve(tag: str, scope: Scope, needed: bool = False) -> str:
     """Resolves what stands between a pair of double braces."""
-    if not tag.startswith("="):
-        name = tag.strip()
-        if name not in scope and _ONLY_ARGO_KNOWS.fullmatch(name):
-            return ResolvedTag(unknown(name))
-        if name not in scope and not _MUST_RESOLVE.fullmatch(name):
-            return ResolvedTag(unknown(name) if name.startswith("workflow.") else f"{{{{{tag}}}}}")
-        value = _look_up(name, scope)
-        return ResolvedTag(value.read(needed), {name: value}, isinstance(value, Guarded))
-    expression, names = expressions.split_variables(tag[1:])
-    values = {name: _look_up(name, scope) for name in names}
-    texts = tuple(value.read(needed) for value in values.values())
-    result = next(filter(is_unknown, texts), None) or _evaluate(expression, texts)
-    if result.startswith("{{=") and "retries" in scope:  # Written for Argo's pass over retries.
-        result = resolve(result[2:-2], scope).text
-        values["retries"] = scope["retries"]
-    return ResolvedTag(result, values, "retries" in values or expressions.is_guard(expression))
+    name = tag.strip()
+    if (value := scope.get(name)) is not None:
+        return value.read(needed)
+    if tag.startswith("="):
+        return ForeignResult(unknown("expression"))
+    if _ONLY_ARGO_KNOWS.fullmatch(name):
+        return unknown(name)
+    if _MUST_RESOLVE.fullmatch(name):
+        return look_up(name, scope).read(needed)
+    return unknown(name) if name.startswith("workflow.") else "{{" + tag + "}}"
 
 
-def _evaluate(expression: str, texts: tuple[str, ...]) -> str:
-    with suppress(expressions.UnsupportedExpression):
-        return expressions.evaluate(expression, texts)
-    return ForeignResult(unknown("expression"))
-
-
-def substitute(data: Any, scope: Scope, needed: bool = False) -> Any:
-    """Plain data with every tag resolved."""
-
-    def resolved(leaf: object) -> object:
-        if not isinstance(leaf, str) or "{{" not in leaf:
-            return leaf
-        pieces = split_tags(leaf)
-        pieces[1::2] = [resolve(tag, scope, needed).text for tag in pieces[1::2]]
-        return join(pieces)
-
-    return map_leaves(resolved, data)
+def look_up(name: str, scope: Scope) -> Value:
+    if name in scope:
+        return scope[name]
+    if name.startswith("item.") and "item" in scope:
+        raise missing_field(scope["item"].text, name.removeprefix("item."))
+    problem = f"Argo would fail to resolve {{{{{name}}}}}"
+    raise CompilerFault(problem, "Pass it to the step as an argument too")
 
 
 def split_tags(text: str) -> list[str]:
@@ -98,18 +71,116 @@ def split_tags(text: str) -> list[str]:
     return pieces
 
 
+def substitute(data: Any, scope: Scope, needed: bool = False) -> Any:
+    """Plain data with every tag resolved."""
+    return filler(data, needed)(scope)
+
+
+def filler(data: Any, needed: bool = False) -> Filler:
+    """Prepares `substitute` for many scopes. The results share each part that has no tag."""
+    return _filler(data, needed) or (lambda scope: data)
+
+
+def _filler(data: Any, needed: bool) -> Filler | None:
+    if isinstance(data, str):
+        return _text_filler(data, needed)
+    if not isinstance(data, dict | list):
+        return None
+    if isinstance(data, dict) and any("{{" in str(key) for key in data):
+        pairs = filler([[key, item] for key, item in data.items()], needed)
+        return lambda scope: dict(pairs(scope))
+    items = data.items() if isinstance(data, dict) else enumerate(data)
+    changing = [(key, fill) for key, item in items if (fill := _filler(item, needed))]
+
+    def filled(scope: Scope) -> Any:
+        result = data.copy()
+        for key, fill in changing:
+            result[key] = fill(scope)
+        return result
+
+    return filled if changing else None
+
+
+def _text_filler(text: str, needed: bool) -> Filler | None:
+    pieces = split_tags(text) if "{{" in text else [text]
+    if len(pieces) == 1:
+        return None
+
+    def whole(scope: Scope) -> object:
+        result = resolve(pieces[1], scope, needed)
+        return int(result) if isinstance(result, Integer) else result
+
+    def joined(scope: Scope) -> str:
+        filled = list(pieces)
+        filled[1::2] = [resolve(tag, scope, needed) for tag in pieces[1::2]]
+        return join(filled)
+
+    return whole if pieces[::2] == ["", ""] else joined
+
+
 def argument(text: object, scope: Scope) -> Value:
     """What a task passes. A lone tag hands its value on as it is, so its origin is kept."""
     match = _TAG.fullmatch(str(text))
-    if match and match[1].strip() in scope:
-        return scope[match[1].strip()]
+    if match and (value := scope.get(match[1].strip())) is not None:
+        return value
     return Value("argument", quote(text), substitute(str(text), scope))
 
 
-def _look_up(name: str, scope: Scope) -> Value:
-    if name in scope:
-        return scope[name]
-    if name.startswith("item.") and "item" in scope:
-        raise missing_field(scope["item"].text, name.removeprefix("item."))
-    problem = f"Argo would fail to resolve {{{{{name}}}}}"
-    raise CompilerFault(problem, "Pass it to the step as an argument too")
+def tags_by_path(data: object) -> dict[Path, list[str]]:
+    """The tags in each value and its key."""
+    found = (
+        (path, split_tags(f"{path[-1] if path else ''} {x}")[1::2]) for path, x in leaves(data)
+    )
+    return {path: tags for path, tags in found if tags}
+
+
+class Document:
+    """JSON or YAML whose tags are replaced as text, as Argo does it. A value can then break it.
+
+    Args:
+        name: What to call it in an error.
+        is_needed: Whether the value at a path is worth running its producers for.
+
+    Attributes:
+        outline: The data as it was meant, with its tags.
+    """
+
+    def __init__(self, text: str, name: str, is_needed: Callable[[Path], object]) -> None:
+        self._name = name
+        self._pieces = split_tags(text)
+        self._tags = {_STAND_IN.format(i): tag for i, tag in enumerate(self._pieces[1::2])}
+        self._pieces[1::2] = self._tags
+        parsed = _parse("".join(self._pieces), name)
+        self.outline = _put_back(parsed, {k: "{{" + tag + "}}" for k, tag in self._tags.items()})
+        by_path = tags_by_path(self.outline)
+        self._needed = {tag for path, tags in by_path.items() if is_needed(path) for tag in tags}
+
+    def read(self, scope: Scope) -> Any:
+        """The data as Argo would read it."""
+        texts = {k: resolve(tag, scope, tag in self._needed) for k, tag in self._tags.items()}
+        pending = {k: text for k, text in texts.items() if is_unknown(text)}
+        pieces = list(self._pieces)
+        pieces[1::2] = [k if k in pending else text for k, text in texts.items()]
+        data = _parse(join(pieces), f"{self._name}, with its values put in,")
+        return _put_back(data, pending) if pending else data
+
+
+def _put_back(data: object, texts: Mapping[str, str]) -> Any:
+    """Plain data in which some stand-ins are replaced."""
+
+    def filled(leaf: object) -> object:
+        pieces = _STAND_INS.split(str(leaf))
+        if texts.keys().isdisjoint(pieces):
+            return leaf
+        return join(texts.get(piece, piece) for piece in pieces)
+
+    return map_leaves(filled, data)
+
+
+def _parse(text: str, name: str) -> object:
+    if not text.lstrip().startswith("{"):
+        return parse_document(text, name)
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ResourceError(f"{name} is not JSON: {error}", "Check the values") from None

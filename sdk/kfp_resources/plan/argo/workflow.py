@@ -1,28 +1,46 @@
-"""A workflow and its tasks, as the walker asks about them."""
+"""A workflow and its tasks, as the walker asks about them.
+
+The plan follows the lifted workflow, in which each step takes its operands and no guard is left.
+"""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from kfp_resources.package.retries import RETRIES_ANNOTATION
-from kfp_resources.plan.argo import control, faults, running
-from kfp_resources.plan.argo.guarded import guard_at
-from kfp_resources.plan.argo.guards import Refused
-from kfp_resources.plan.argo.objects import object_of
-from kfp_resources.plan.argo.pods import pods_of
+from kfp_resources.errors import ResourceError, quote
+from kfp_resources.files.documents import Number, plain_numbers, to_json
+from kfp_resources.package.argo import V2_MARK, lift
+from kfp_resources.package.argo_step import Step
+from kfp_resources.package.manifests import copied, dig, leaves
+from kfp_resources.plan.argo import running
+from kfp_resources.plan.argo.steps import PodStep, Refused, ResourceStep
 from kfp_resources.plan.argo.tags import ForeignResult, argument, substitute
 from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Problem
 from kfp_resources.plan.tasks import Call, Comparison, Pipeline, Round, Task
-from kfp_resources.plan.values import Json, Scope, Value, dig
+from kfp_resources.plan.values import Json, Scope, Value, is_unknown, settings_in
+from kfp_resources.sizes.formula import COMPARISONS
 from kfp_resources.sizes.text import Unknown
 
-_SIZED_FIELDS = (
-    *("podSpecPatch", "retryStrategy", "nodeSelector", "tolerations", "affinity", "resource"),
-    "timeout",
+_ITEM_TAG = re.compile(r"\{\{\s*(item(?:\.[^{}\s]+)?)\s*\}\}")
+_AS_KFP_WRITES = re.compile(r'"(.*)" (==|!=) "(.*)"|([^<>]*?) ([<>]=?) ([^<>]*)', re.DOTALL)
+_NUMBER = re.compile(r"\s*-?([0-9]+[.]?[0-9]*|[.][0-9]+)\s*")
+_KFP_PLACEHOLDER = re.compile(r"\{\{pipelineparam:[^{}]*\}\}")
+# Fields that Argo decodes as a quantity, an integer or a boolean before it replaces any tag.
+_TYPED_KEYS = frozenset(
+    [
+        *("sizeLimit", "divisor", "parallelism", "priority", "tolerationSeconds", "weight"),
+        *("containerPort", "hostPort", "runAsUser", "runAsGroup", "fsGroup", "defaultMode"),
+        *("initialDelaySeconds", "periodSeconds", "timeoutSeconds", "failureThreshold"),
+        *("successThreshold", "secondsAfterCompletion", "privileged", "readOnly", "runAsNonRoot"),
+    ]
 )
+# Maps whose keys are the user's own, and loop items, which may hold anything.
+_FREE_FORM = {"labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes", "dag"}
 
 
 class Workflow(Pipeline):
@@ -33,9 +51,19 @@ class Workflow(Pipeline):
     """
 
     def __init__(self, document: Json) -> None:
-        self.spec: Json = document["spec"]
-        self.templates = {template["name"]: template for template in self.spec["templates"]}
-        is_v2 = dig(document, "metadata", "annotations", "pipelines.kubeflow.org/v2_pipeline")
+        spec = copied(document["spec"])
+        parts = {"": {**spec, "templates": []}} | {each["name"]: each for each in spec["templates"]}
+        found = {step: next(_unreadable_tags(part), None) for step, part in parts.items()}
+        self.unreadable = {step: error for step, error in found.items() if error}
+        handler = spec.get("onExit")
+        self._unsupplied = list(_unsupplied_inputs(parts[handler], spec)) if handler else []
+        self.spec: Json = spec
+        graph, steps = lift(spec)
+        self.templates = graph.templates
+        self.steps: dict[str, PodStep | ResourceStep] = {}
+        for name, step in steps.items():
+            self._prepare(name, step)
+        is_v2 = dig(document, "metadata", "annotations", V2_MARK)
         self.mode = "v2-compatible" if is_v2 else "v1"
         self.parallelism = int(self.spec.get("parallelism") or 0)
         self.parameters: dict[str, Value] = {}
@@ -52,18 +80,25 @@ class Workflow(Pipeline):
         passed = [{"name": k, "value": f"{{{{workflow.parameters.{k}}}}}"} for k in self.parameters]
         arguments = {"parameters": passed, "artifacts": dig(self.spec, "arguments", "artifacts")}
         self.roots = [
-            _Task({"name": root, "template": root, "arguments": arguments}, {}, self)
+            _Task({"name": root, "template": root, "arguments": arguments}, self)
             for root in filter(None, (self.spec["entrypoint"], self.spec.get("onExit")))
         ]
-        parts = {"": {**self.spec, "templates": []}, **self.templates}
-        found = {step: next(faults.unreadable_tags(part), None) for step, part in parts.items()}
-        self.unreadable = {step: error for step, error in found.items() if error}
+
+    def _prepare(self, name: str, step: Step) -> None:
+        resource = step.template.get("resource")
+        if name in self.unreadable or (resource and resource.get("mergeStrategy") == "json"):
+            return
+        try:
+            if resource is not None:
+                self.steps[name] = ResourceStep(step)
+            elif step.main:
+                self.steps[name] = PodStep(step, self.spec)
+        except ResourceError as error:
+            self.unreadable[name] = error
 
     def faults(self) -> Iterator[Problem]:
         yield from (Problem.of(step, error) for step, error in self.unreadable.items())
-        if handler := self.spec.get("onExit"):
-            errors = faults.unsupplied_inputs(self.templates[handler], self.spec)
-            yield from (Problem.of(handler, error) for error in errors)
+        yield from (Problem.of(self.spec["onExit"], error) for error in self._unsupplied)
 
     def scope(self) -> Scope:
         # Argo also replaces the workflow's variables inside a parameter's value.
@@ -74,8 +109,8 @@ class Workflow(Pipeline):
 
 
 class _Task(Task):
-    def __init__(self, task: Json, caller: Json, workflow: Workflow) -> None:
-        self._task, self._caller, self._workflow = task, caller, workflow
+    def __init__(self, task: Json, workflow: Workflow) -> None:
+        self._task, self._workflow = task, workflow
         self.name: str = task["name"]
         self.step = self.callee = task["template"]
         self.waits_for = task.get("dependencies") or []
@@ -83,38 +118,41 @@ class _Task(Task):
         self.parallelism = int(self._template.get("parallelism") or 0)
         self._is_job = is_job_step(self._template.get("container") or {})
         self.takes_given_outputs = "dag" not in self._template
-        self.has_run_time_size = self._is_job or any(
-            "inputs.parameters" in str(self._template.get(field)) for field in _SIZED_FIELDS
+        self._planned = workflow.steps.get(self.callee)
+        self.has_run_time_size = self._is_job or bool(
+            self._planned and self._planned.has_run_time_size
         )
+        self._subtasks: list[_Task] | None = None
+        self._arguments = {
+            name: port["value"] if "value" in port else port.get("from") or port["raw"]["data"]
+            for name, port in _ports(task, "arguments")
+        }
+        self._inputs = list(_ports(self._template, "inputs"))
 
     def subtasks(self) -> list[_Task] | None:
-        if (dag := self._template.get("dag")) is None:
-            return None
-        return [_Task(task, self._template, self._workflow) for task in dag["tasks"]]
+        if self._subtasks is None and (dag := self._template.get("dag")) is not None:
+            self._subtasks = [_Task(task, self._workflow) for task in dag["tasks"]]
+        return self._subtasks
 
     def rounds(self, scope: Scope, needed: bool) -> list[Round] | None:
-        return control.rounds(self._task, scope, needed)
+        return _rounds(self._task, scope, needed)
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
-        return "when" not in self._task or control.decide(self._task["when"], scope, needed)
+        return "when" not in self._task or _decide(self._task["when"], scope, needed)
 
     def comparisons(self) -> list[Comparison]:
-        return control.comparisons(self._task.get("when", ""))
+        return _comparisons(self._task.get("when", ""))
 
     def inputs(self, scope: Scope) -> Scope:
-        passed = {}
-        for name, port in _ports(self._task, "arguments"):
-            text = port["value"] if "value" in port else port.get("from") or port["raw"]["data"]
-            guard = guard_at(self._caller, f"{self.name}.{port['name']}", text, scope)
-            passed[name] = guard or argument(text, scope)
+        passed = {name: argument(text, scope) for name, text in self._arguments.items()}
         inputs = dict(self._workflow.variables)
-        for name, port in _ports(self._template, "inputs"):
-            default = port.get("value", port.get("default", dig(port, "raw", "data")))
+        for name, port in self._inputs:
             if name in passed:
                 inputs[f"inputs.{name}"] = passed[name]
-            elif default is not None:
-                guard = guard_at(self._template, port["name"], default, self._workflow.variables)
-                inputs[f"inputs.{name}"] = guard or Value("constant", port["name"], str(default))
+                continue
+            default = port.get("value", port.get("default", dig(port, "raw", "data")))
+            if default is not None:
+                inputs[f"inputs.{name}"] = Value("constant", port["name"], str(default))
             elif "valueFrom" in port:  # Such as a ConfigMap.
                 inputs[f"inputs.{name}"] = Value("argument", port["name"])
             elif name.startswith("parameters."):
@@ -142,12 +180,10 @@ class _Task(Task):
             return
         made: list[Pod | Object] = []
         try:
-            if dig(self._template, "resource", "mergeStrategy") == "json":
-                yield Problem(self.step, "warning", "it applies a JSON patch, which is not shown")
+            if self._planned:
+                made += self._planned.create(call.inputs)
             elif "resource" in self._template:
-                made.append(object_of(self._template, call.inputs))
-            elif "container" in self._template or "script" in self._template:
-                made += pods_of(self._template, self._workflow.spec, call.inputs, self._reruns())
+                yield Problem(self.step, "warning", "it applies a JSON patch, which is not shown")
             elif "suspend" not in self._template:
                 message = "its kind of template is not one that KFP writes, so it is not shown"
                 yield Problem(self.step, "warning", message)
@@ -163,15 +199,14 @@ class _Task(Task):
                 message = f"{source.field}: unknown, as the plan cannot evaluate its expression"
                 yield Problem(self.step, "warning", message)
 
-    def _reruns(self) -> Json:
-        """The retry strategy of a DAG that is only there to retry this step, with its inputs."""
-        is_around = dig(self._caller, "metadata", "annotations", RETRIES_ANNOTATION) == self.step
-        return self._caller["retryStrategy"] if is_around else {}
-
     def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
         # A job step would create its job for real.
-        may_run = "container" in self._template and not self._is_job
-        return running.run(runner, self._template, inputs) if may_run else {}
+        if not self._planned or "container" not in self._template or self._is_job:
+            return {}
+        try:
+            return running.run(runner, self._template, self._planned.scope(inputs))
+        except Refused:  # `create` reports it.
+            return {}
 
 
 def _ports(owner: Json, side: str) -> Iterator[tuple[str, Json]]:
@@ -179,3 +214,118 @@ def _ports(owner: Json, side: str) -> Iterator[tuple[str, Json]]:
     for kind in ("parameters", "artifacts"):
         for port in dig(owner, side, kind) or []:
             yield f"{kind}.{port['name']}", port
+
+
+# Conditions and loops, as Argo reads them.
+
+
+def _decide(when: str, scope: Scope, needed: bool) -> bool | Unknown:
+    """Whether a task runs; or the condition as text, if that cannot be told yet."""
+    match = _AS_KFP_WRITES.fullmatch(when)
+    if not match:
+        return Unknown(substitute(when, scope))
+    parts = [part for part in match.groups() if part is not None]
+    left, comparison, right = substitute(parts, scope, needed)
+    shown = f"{left} {comparison} {right}"
+    if is_unknown([left, right]):
+        return Unknown(shown)
+    if match[2]:
+        if re.search("[\"']", left + right):
+            raise ResourceError(
+                f"Argo cannot read the condition {quote(shown)}", "Keep quotes out of its values"
+            )
+        return COMPARISONS[comparison](left, right)
+    if not (_NUMBER.fullmatch(left) and _NUMBER.fullmatch(right)):
+        raise ResourceError(
+            f"the condition {quote(shown)} does not compare two numbers",
+            "Use plain decimals, or compare text with == or !=",
+        )
+    return COMPARISONS[comparison](float(left), float(right))
+
+
+def _comparisons(when: str) -> list[Comparison]:
+    """A condition that compares a value with a literal; nothing for any other."""
+    if not (match := _AS_KFP_WRITES.fullmatch(when)):
+        return []
+    left, sign, right = (part for part in match.groups() if part is not None)
+    if "{{" in right or not (match[2] or _NUMBER.fullmatch(right)):
+        return []
+    return [Comparison(left, sign, right if match[2] else float(right))]
+
+
+def _rounds(task: Json, scope: Scope, needed: bool) -> list[Round] | None:
+    """The rounds of a task's loop; None if it has no loop."""
+    if task.get("withItems"):
+        return list(map(_round, substitute(task["withItems"], scope, needed)))
+    if not task.get("withParam"):
+        return None
+    text = substitute(task["withParam"], scope, needed)
+    if is_unknown(text):
+        names = _ITEM_TAG.findall(str(task))
+        return [Round(text, {name: Value("loop", name, text) for name in names})]
+    try:
+        items = json.loads(text, parse_float=Number, parse_constant=int)
+    except (ValueError, RecursionError):
+        items = None
+    if not isinstance(items, list):
+        raise ResourceError(
+            f"the loop runs over {quote(text)}, which is not a JSON list",
+            'Write one such as ["1Gi", "2Gi"], with double quotes',
+        )
+    return list(map(_round, items))
+
+
+def _round(item: object) -> Round:
+    texts = {"item": item if isinstance(item, str) else _json(item)}
+    for key, value in item.items() if isinstance(item, dict) else ():
+        text = _json(value)
+        # Argo strips a field's quotes but leaves its escapes.
+        texts[f"item.{key}"] = type(text)(text[1:-1]) if text[0] == '"' else text
+    variables = {name: Value("loop", name, text) for name, text in texts.items()}
+    return Round(item if is_unknown(item) else plain_numbers(item), variables)
+
+
+def _json(data: object) -> str:
+    return Unknown(to_json(data)) if is_unknown(data) else to_json(data)
+
+
+# Faults that do not depend on a run's values.
+
+
+def _unreadable_tags(part: Json) -> Iterator[ResourceError]:
+    """The tags that nothing would replace in a template, or in a spec without its templates."""
+    pod = {**part, "containers": [part.get("container") or {}, *(part.get("sidecars") or [])]}
+    if "entrypoint" not in part:
+        pod.pop("activeDeadlineSeconds", None)  # In a template it may be text.
+    for setting, path in settings_in(pod):
+        if path[0] != "nodeSelector" and "{{" in str(text := dig(pod, *path)):
+            yield _typed_field_error(setting.label, text)
+    for path, text in leaves(part):
+        if "{{" not in f"{path[-1]}{text}":
+            continue
+        label = ".".join(key for key in path if isinstance(key, str))
+        is_quantity = path[-3:-1] in (("resources", "limits"), ("resources", "requests"))
+        if (is_quantity or path[-1] in _TYPED_KEYS) and _FREE_FORM.isdisjoint(path):
+            if "{{" in str(text):
+                yield _typed_field_error(label, text)
+        elif match := _KFP_PLACEHOLDER.search(f"{path[-1]}{text}"):
+            problem = f"nothing would fill in the placeholder {quote(match[0])}"
+            yield CompilerFault(problem, "Write a literal here", field=label)
+
+
+def _unsupplied_inputs(exit_handler: Json, spec: Json) -> Iterator[ResourceError]:
+    """Argo validates an exit handler's inputs against the parameters' defaults alone."""
+    parameters = dig(spec, "arguments", "parameters") or []
+    without_default = {each["name"] for each in parameters if each.get("value") is None}
+    for port in dig(exit_handler, "inputs", "parameters") or []:
+        if port["name"] in without_default and not {"value", "default"} & port.keys():
+            yield CompilerFault(
+                f"KFP would refuse the package: the exit handler's input {port['name']} is not"
+                " supplied, as the parameter has no default",
+                "Give it a default",
+            )
+
+
+def _typed_field_error(label: str, text: object) -> ResourceError:
+    problem = f"Argo would refuse the whole workflow for the tag {quote(text)} here"
+    return CompilerFault(problem, "Write a literal", field=label)

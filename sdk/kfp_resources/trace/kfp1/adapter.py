@@ -5,23 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
+import kfp
 import kfp.compiler
 from kfp import components, dsl
+from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.packages import dump_yaml
+from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.pod.packing import DEFAULT_IMAGE
 from kfp_resources.pod.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.sizes.text import Text
-from kfp_resources.trace.kfp1 import private, vertex
+from kfp_resources.trace.kfp1 import private
 from kfp_resources.trace.kfp1.compiler import Compiler as Compiler
-from kfp_resources.trace.kfp1.job_step import job_op as job_op
-from kfp_resources.trace.kfp1.resources import keep_on_op
-from kfp_resources.trace.kfp1.scope import keep_from_stock_compiler, require_our_compiler
-from kfp_resources.trace.kfp1.values import PLACEHOLDER, ValueSource
+from kfp_resources.trace.kfp1.scope import (
+    LOCK,
+    VERTEX_REMEDY,
+    keep_from_stock_compiler,
+    require_our_compiler,
+)
+from kfp_resources.trace.kfp1.steps import leave_mark
+from kfp_resources.trace.kfp1.values import PLACEHOLDER, ValueSource, plain, sources
 from kfp_resources.trace.patches import swapped
 
 _MODES = {
@@ -29,11 +37,16 @@ _MODES = {
     "v2-compatible": dsl.PipelineExecutionMode.V2_COMPATIBLE,
 }
 _OF_A_STEP = ("shm", "on_oom", "expose", "gpu_type", "node_selector", "scales_with", "record")
+_UI_METADATA = "mlpipeline-ui-metadata"
+_DROPPED_FOR_VERTEX = (
+    *("node_selector", "tolerations", "affinity", "volumes", "sidecars", "init_containers"),
+    *("timeout", "num_retries", "backoff_duration", "backoff_factor", "backoff_max_duration"),
+)
 
 
 def install() -> None:
     kfp.compiler.Compiler = private.compiler_module.Compiler = Compiler
-    vertex.install()
+    _install_for_vertex()
 
 
 def step_name(task: object) -> str | None:
@@ -50,7 +63,7 @@ def step_name(task: object) -> str | None:
 def set_resources(task: Any, resources: Mark) -> None:
     if isinstance(task, private.ContainerOp):
         keep_from_stock_compiler(task, "set_resources")
-        keep_on_op(task, resources)
+        leave_mark(task, resources)
     else:
         require_our_compiler("set_resources")
         if given := next((x for x in _OF_A_STEP if _is_given(getattr(resources, x))), None):
@@ -77,9 +90,7 @@ def size_of(artifact: object, image: str | None) -> Any:
             "Pass the output of a step that writes the data, or have a step output its size",
             field="size_of",
         )
-    op = _size_of_component(image or DEFAULT_IMAGE)(artifact)
-    op.takes_helper_image = image is None
-    return op
+    return _size_of_component(image or DEFAULT_IMAGE)(artifact)
 
 
 @contextmanager
@@ -119,3 +130,57 @@ def _size_of_component(image: str) -> Any:
         "implementation": {"container": {"image": image, "command": command}},
     }
     return components.load_component_from_text(dump_yaml(component))
+
+
+def job_op(step: LauncherStep) -> Any:
+    """The op for a job's launcher."""
+    if kfp.COMPILING_FOR_V2:
+        require_our_compiler("job_op in v2-compatible mode", step.name)
+    paths = {name: f"/tmp/outputs/{name}/data" for name in step.outputs}
+    inputs = {ref: ref.name if ref.origin is None else ref.origin for ref in step.inputs}
+    # A component would have its long command repeated in an annotation. In v2-compatible mode it
+    # would also run under KFP's launcher, which does not pass on the signal to stop.
+    with LOCK, swapped([(*private.BARE_OP_WARNING, True)]):
+        op = dsl.ContainerOp(
+            name=step.name,
+            image=step.image,
+            command=step.command,
+            arguments=step.args(inputs, paths, dsl.RUN_ID_PLACEHOLDER, "{{pod.name}}"),
+            file_outputs={name: paths[name] for name in ("name", "state")},
+        )
+    for output in op.outputs.values():
+        output.param_type = "String"
+    if "ui-metadata" in paths:
+        op.output_artifact_paths[_UI_METADATA] = paths["ui-metadata"]
+    # Argo 3.4.17 to 3.6.7 give a wrong {{pod.name}} under default retries.
+    own_name = k8s.V1EnvVarSource(field_ref=k8s.V1ObjectFieldSelector(field_path="metadata.name"))
+    op.container.add_env_variable(k8s.V1EnvVar("KFP_POD_NAME", value_from=own_name))
+    op.set_caching_options(False)
+    op.execution_options.caching_strategy.max_cache_staleness = "P0D"
+    op.launches_job = True
+    return op
+
+
+def _install_for_vertex() -> None:
+    """Makes ``kfp.v2.compiler`` refuse the run-time sizes that it would drop. 1.8.24 lacks it."""
+    if not find_spec("kfp.v2"):
+        return
+    from kfp.v2 import compiler
+
+    class VertexCompiler(compiler.Compiler):  # type: ignore[misc]
+        def _sanitize_and_inject_artifact(self, pipeline: Any) -> None:
+            for op in pipeline.ops.values():
+                _refuse_run_time_sizes(op)
+            super()._sanitize_and_inject_artifact(pipeline)
+
+    if compiler.Compiler.__module__ != __name__:
+        compiler.Compiler = compiler.compiler.Compiler = VertexCompiler
+
+
+def _refuse_run_time_sizes(op: Any) -> None:
+    fields = {name: getattr(op, name, None) for name in _DROPPED_FOR_VERTEX}
+    fields["resources"] = getattr(getattr(op, "container", None), "resources", None)
+    for name, value in fields.items():
+        for source in sources(plain(value)):
+            problem = f"kfp.v2.compiler would drop the run-time value {source}"
+            raise ResourceError(problem, VERTEX_REMEDY, step=op.name, field=name.replace("_", " "))

@@ -13,34 +13,28 @@ from kfp import dsl
 
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.files.packages import check_suffix, dump_yaml, write_package
-from kfp_resources.package import retries
+from kfp_resources.package import passes
+from kfp_resources.package.argo import V2_MARK, ArgoPackage
 from kfp_resources.package.storage import warn_if_large
+from kfp_resources.pod import recorder
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.trace import compiler
 from kfp_resources.trace.kfp1 import (
+    groups,
     literals,
-    naming,
     private,
-    recording,
-    resources,
     scope,
     speedups,
     v2_compatible,
 )
-from kfp_resources.trace.kfp1.job_step import prepare_job
-from kfp_resources.trace.kfp1.steps import StepWriter
-from kfp_resources.trace.kfp1.tree import Tree
+from kfp_resources.trace.kfp1.steps import StepWriter, leave_mark, mark_of
 from kfp_resources.trace.kfp1.values import PLACEHOLDER, JsonObject, ValueSource, fill
-from kfp_resources.trace.kfp1.wiring import Wiring, pass_exit_parameters
+from kfp_resources.trace.kfp1.wiring import Tree, Wiring
 from kfp_resources.trace.patches import swapped
 
 _V1 = dsl.PipelineExecutionMode.V1_LEGACY
 _V2_COMPATIBLE = dsl.PipelineExecutionMode.V2_COMPATIBLE
-_V2_MARK = "pipelines.kubeflow.org/v2_pipeline"
 _COMPILED_AT = "pipelines.kubeflow.org/pipeline_compilation_time"
-# KFP 2.17 has Argo retry every template after an error, so a refused size would run its whole DAG
-# again. With this policy the DAG also keeps its own message, in place of "No more retries left".
-_NO_RETRY = {"limit": 0, "retryPolicy": "OnTransientError"}
 
 
 class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
@@ -57,8 +51,6 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         private.StockCompiler.__init__(self, _V1, self.options.launcher_image)
         self._v2 = mode == _V2_COMPATIBLE
         self._defaults: Mapping[str, str | None] = {}
-        self._has_run_time_size = False
-        self._outer_retries: dict[str, JsonObject] = {}
 
     def compile(
         self,
@@ -126,20 +118,18 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         params_list: Sequence[Any] | None = None,
         pipeline_conf: Any = None,
     ) -> JsonObject:
-        naming.check_parameter_names(inspect.signature(pipeline_func).parameters)
+        groups.check_parameter_names(inspect.signature(pipeline_func).parameters)
         parameters = [*(params_list or []), *self._own_parameters(pipeline_func, pipeline_name)]
         with scope.LOCK, scope.compiling(self._v2):
             workflow: JsonObject = super()._create_workflow(
                 pipeline_func, pipeline_name, pipeline_description, parameters, pipeline_conf
             )
-        for step, strategy in self._outer_retries.items():
-            taken = [template["name"] for template in workflow["spec"]["templates"]]
-            retries.nest(workflow["spec"], step, naming.beside(step, "retries", taken), strategy)
         metadata = workflow["metadata"]
         if self._v2:
-            metadata["annotations"][_V2_MARK] = metadata["labels"][_V2_MARK] = "true"
+            metadata["annotations"][V2_MARK] = metadata["labels"][V2_MARK] = "true"
         if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
             metadata["annotations"][_COMPILED_AT] = _time_of(epoch)
+        passes.transform(ArgoPackage(workflow), self.options)
         return workflow
 
     def _own_parameters(self, function: Callable[..., object], name: str | None) -> list[Any]:
@@ -158,7 +148,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
 
     def _sanitize_and_inject_artifact(self, pipeline: Any, pipeline_conf: Any = None) -> None:
         for op in pipeline.ops.values():
-            naming.check_port_names(op)
+            groups.check_port_names(op)
         super()._sanitize_and_inject_artifact(pipeline, pipeline_conf)
 
     def _create_pipeline_workflow(
@@ -176,12 +166,6 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         spec = workflow["spec"]
         if "nodeSelector" in spec:
             spec["nodeSelector"] = fill(spec["nodeSelector"], self._workflow_tag)
-        if "onExit" in spec:
-            pass_exit_parameters(spec)
-        if self._has_run_time_size:
-            for template in spec["templates"]:
-                if "dag" in template:
-                    template["retryStrategy"] = dict(_NO_RETRY)
         return workflow
 
     def _workflow_tag(self, source: ValueSource) -> str:
@@ -199,42 +183,25 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
             with blame(step=op.name):
                 for transformer in op_transformers or []:
                     transformer(op)
-        tree = Tree(pipeline, self._defaults, self._v2)
+        tree = Tree(pipeline, self._v2)
         wiring = Wiring(tree)
         components = speedups.ComponentAnnotations()
-        keys = resources.identities_of(ops) if self.options.record or self.options.sizes else {}
         templates = []
-        self._has_run_time_size, self._outer_retries = False, {}
         for op in ops:
             with blame(step=op.name):
-                asked = self._prepare(op, keys.get(op.name, ""), tree)
-                writer = StepWriter(op, tree, wiring, asked, self.options)
-                templates.append(writer.template(components))
-            self._has_run_time_size |= writer.has_run_time_size
-            if writer.outer_retries:
-                self._outer_retries[op.name] = writer.outer_retries
-        if self.options.sizes:
-            self.options.sizes.report_unused()
+                if "importer_spec" in vars(op):
+                    raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
+                if "launcher_ports" in vars(op):
+                    self._put_behind_launcher(op)
+                templates.append(StepWriter(op, tree, wiring).template(components))
         return wiring.dag_templates() + templates
 
-    def _prepare(self, op: Any, key: str, tree: Tree) -> Mark:
-        """Gives an op what the mode and the options add, and returns its main container's sizes."""
-        if "importer_spec" in vars(op):
-            raise ResourceError("dsl.importer cannot run on Argo", "Use KFP 2")
-        if not isinstance(op, private.ContainerOp):
-            return Mark()
-        options = self.options
-        prepare_job(op, tree, options, key)
-        if options.policy.helper_image and vars(op).get("takes_helper_image"):
-            op.container.image = options.policy.helper_image
-        asked = options.prepare(resources.of_op(op), step=key, image=op.container.image)
-        if asked.shm is not None:
-            resources.mount_shm(op, asked.shm)
-        if options.record:
-            recording.wrap(op, asked, key, tree)
-        if self._v2:
-            v2_compatible.wrap(op, options.launcher_image)
-        return asked
+    def _put_behind_launcher(self, op: Any) -> None:
+        # The package will not tell a step that has no command from one that has no arguments.
+        is_wanted = self.options.record and mark_of(op).record is not False
+        if is_wanted and not recorder.can_record(op.name, op.container.command):
+            leave_mark(op, Mark(record=False))
+        v2_compatible.wrap(op, self.options.launcher_image)
 
 
 def _time_of(epoch: str) -> str:

@@ -14,13 +14,11 @@ from typing import Any
 from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError, TypeMismatch
+from kfp_resources.package.argo_slots import PATCHED_INTEGERS
 from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.text import Text
 from kfp_resources.trace.kfp1 import private
 from kfp_resources.trace.kfp1.values import is_run_time, leaves, misplaced_formula, plain
-
-# Integers that may be run-time values all the same, because they move to the pod's patch.
-PATCHED_INTEGERS = {"tolerationSeconds": "toleration seconds", "weight": "affinity weight"}
 
 # The type of each of an op's attributes, as the Kubernetes client writes types.
 _OP_TYPES = {

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import kfp
 from kfp import dsl
@@ -14,24 +14,34 @@ from kubernetes.client import V1EnvVar
 
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.mark import Argument, gpu_name
+from kfp_resources.sizes.size import InputKind, argument
 from kfp_resources.trace import patches
 from kfp_resources.trace.kfp1 import (
+    groups,
     literals,
-    loops,
-    naming,
     private,
-    setters,
     speedups,
     v2_compatible,
-    vertex,
 )
-from kfp_resources.trace.kfp1.arguments import without_formulas
-from kfp_resources.trace.kfp1.data_passing import prune_data_passing
-from kfp_resources.trace.patches import swapped
+from kfp_resources.trace.kfp1.v2_compatible import type_name
+from kfp_resources.trace.kfp1.values import ValueSource, leaves, misplaced_formula, plain, sources
+from kfp_resources.trace.kfp1.wiring import prune_data_passing
+from kfp_resources.trace.patches import Swap, swapped
 
 # KFP keeps the pipeline that is being built in globals, and our swaps are process-wide too.
 LOCK = threading.RLock()
+VERTEX_REMEDY = "For Vertex AI or KFP 2, install kfp 2 and kfp2-resources"
 _stock_delete = dsl.ResourceOp.delete
+_KINDS: Mapping[str, InputKind] = {
+    "int": "integer",
+    "integer": "integer",
+    "float": "decimal",
+    "double": "decimal",
+}
+# Attributes of an op in which KFP does not look for run-time values.
+_UNSEARCHED = ("affinity", "timeout", "backoff_duration", "backoff_factor", "backoff_max_duration")
+_stock_volume_op = dsl.VolumeOp.__init__
 
 
 @contextmanager
@@ -39,7 +49,7 @@ def compiling(v2: bool) -> Iterator[None]:
     """Swaps in all that a subclass cannot override. Hold `LOCK` around it."""
     swaps = [
         (kfp, "COMPILING_FOR_V2", v2),
-        (dsl, "Pipeline", naming.Pipeline),
+        (dsl, "Pipeline", groups.Pipeline),
         # KFP sets this flag while it makes a task, and does not clear it after an error.
         (*private.BARE_OP_WARNING, getattr(*private.BARE_OP_WARNING)),
         (*private.TASK_CONSTRUCTOR, _create_task),
@@ -50,8 +60,8 @@ def compiling(v2: bool) -> Iterator[None]:
         (Formula, "__str__", literals.formula_as_text),
         (*private.GRAPH_ARGUMENT_TYPE, (dsl.PipelineParam, Formula)),
         *patches.swaps(dsl.PipelineParam),
-        *setters.swaps(),
-        *loops.swaps(),
+        *_setter_swaps(),
+        *groups.loop_swaps(),
         *speedups.swaps(),
     ]
     with swapped(swaps), literals.explaining_kfp_errors():
@@ -61,14 +71,14 @@ def compiling(v2: bool) -> Iterator[None]:
 def require_our_compiler(feature: str, step: str | None = None) -> None:
     """Refuses a feature that the stock compiler would drop or choke on."""
     pipeline = private.Pipeline.get_default_pipeline()
-    if pipeline is not None and not isinstance(pipeline, naming.Pipeline):
+    if pipeline is not None and not isinstance(pipeline, groups.Pipeline):
         raise _stock_compiler_error(feature, step)
 
 
 def keep_from_stock_compiler(op: Any, feature: str) -> None:
     """Like `require_our_compiler`, but also for an op transformer, which runs later."""
     require_our_compiler(feature, op.name)
-    if dsl.Pipeline is not naming.Pipeline:
+    if dsl.Pipeline is not groups.Pipeline:
         op.tripwire = _Tripwire(_stock_compiler_error(feature, op.name))
         op.attrs_with_pipelineparams = [*op.attrs_with_pipelineparams, "tripwire"]
 
@@ -87,7 +97,7 @@ class _Tripwire:
 def _stock_compiler_error(feature: str, step: str | None) -> ResourceError:
     remedy = "Compile with kfp_resources.Compiler, or call kfp_resources.install() first"
     if kfp.COMPILING_FOR_V2:
-        remedy += f". {vertex.REMEDY}"
+        remedy += f". {VERTEX_REMEDY}"
     return ResourceError(f"{feature} does not work under the stock KFP compiler", remedy, step=step)
 
 
@@ -117,3 +127,106 @@ def _set_env_variable(container: Any, name: str, value: str) -> Any:
     """KFP's version writes only to that KFP 2 spec, so the pod would not get the variable."""
     container.env = [variable for variable in container.env or [] if variable.name != name]
     return container.add_env_variable(V1EnvVar(name, value))
+
+
+class FormulaArgument(NamedTuple):
+    """A formula, and the input of a component that it is for."""
+
+    name: str
+    argument: Argument
+
+
+Formulas = dict[ValueSource, FormulaArgument]
+
+
+def without_formulas(component: Any, given: Mapping[str, Any]) -> tuple[dict[str, Any], Formulas]:
+    """A component's arguments as KFP takes them, and the formulas that some now stand for."""
+    arguments, formulas = dict(given), Formulas()
+    for port in (port for port in component.inputs or [] if port.name in given):
+        value, label = given[port.name], f"input {port.name}"
+        if isinstance(value, Formula):
+            kind = _KINDS.get(type_name(port.type), "string")
+            if (meant := argument(value, kind, label)).refs:
+                stand_in = dsl.PipelineParam(
+                    f"formula-{len(formulas)}", "kfp-resources", None, port.type
+                )
+                formulas[ValueSource.of(stand_in)] = FormulaArgument(
+                    port.name, Argument(value, kind)
+                )
+            arguments[port.name] = stand_in if meant.refs else meant.resolve()
+        elif inner := [leaf for leaf in leaves(plain(value)) if isinstance(leaf, Formula)]:
+            with blame(field=label):
+                raise misplaced_formula(inner[0])
+    return arguments, formulas
+
+
+def formulas_of(op: Any) -> Formulas:
+    formulas: Formulas = vars(op).get("formula_arguments", {})
+    return formulas
+
+
+def _setter_swaps() -> list[Swap]:
+    """KFP's setters, made to keep whatever they are given. Sizes are checked in the package."""
+    container = private.Container
+    request, limit = container.add_resource_request, container.add_resource_limit
+    disk = "ephemeral-storage"
+    return [
+        (container, "set_cpu_request", lambda self, cpu: request(self, "cpu", cpu)),
+        (container, "set_cpu_limit", lambda self, cpu: limit(self, "cpu", cpu)),
+        (container, "set_memory_request", lambda self, memory: request(self, "memory", memory)),
+        (container, "set_memory_limit", lambda self, memory: limit(self, "memory", memory)),
+        (container, "set_ephemeral_storage_request", lambda self, size: request(self, disk, size)),
+        (container, "set_ephemeral_storage_limit", lambda self, size: limit(self, disk, size)),
+        (container, "set_gpu_limit", _set_gpu_limit),
+        # KFP wraps each method that dir() finds on a container, again for every op, and its
+        # wrappers return the op in place of a run-time value. One __getattr__ replaces them.
+        (container, "__dir__", lambda self: ()),
+        (private.ContainerOp, "__getattr__", _container_method),
+        (private.BaseOp, "inputs", private.BaseOp.inputs.getter(_inputs)),
+        (dsl.VolumeOp, "__init__", _create_volume_op),
+    ]
+
+
+def _set_gpu_limit(container: Any, gpu: object, vendor: object = "nvidia") -> Any:
+    try:
+        return container.add_resource_limit(gpu_name(vendor), gpu)
+    except ResourceError as error:
+        ops = getattr(private.Pipeline.get_default_pipeline(), "ops", {}).values()
+        owners = (op.name for op in ops if getattr(op, "container", None) is container)
+        error.step = next(owners, None)
+        raise
+
+
+def _container_method(op: Any, name: str) -> Callable[..., Any]:
+    container = vars(op).get(private.CONTAINER)
+    hidden = name.startswith("_") or name in ("to_dict", "to_str")
+    if hidden or not callable(getattr(container, name, None)):
+        raise AttributeError(f"{type(op).__name__!r} object has no attribute {name!r}")
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        result = getattr(container, name)(*args, **kwargs)
+        return op if result is container else result
+
+    return method
+
+
+def _inputs(op: Any) -> list[Any]:
+    """The run-time values that an op uses now. KFP would keep its first answer for good."""
+    inputs = private.declared_inputs(op)
+    if op.attrs_with_pipelineparams:
+        found = {ValueSource.of(value): value for value in inputs}
+        fields = [getattr(op, name) for name in (*op.attrs_with_pipelineparams, *_UNSEARCHED)]
+        for source in sources(plain(fields)):
+            if source not in found:
+                found[source] = dsl.PipelineParam(source.name, source.step)
+        inputs[:] = found.values()
+    return inputs
+
+
+def _create_volume_op(
+    op: Any, resource_name: Any = None, size: Any = None, *a: Any, **k: Any
+) -> None:
+    # KFP checks the size by a grammar of its own, so it is shown one that passes.
+    _stock_volume_op(op, resource_name, None if size is None else "1Gi", *a, **k)
+    if size is not None:
+        op.k8s_resource.spec.resources.requests["storage"] = size

@@ -1,6 +1,6 @@
 """Spares KFP's compiler repeated work, without changing its output.
 
-So does the ``__getattr__`` in `setters`. docs/performance.md says what each saves.
+So does the ``__getattr__`` in `scope`. docs/performance.md says what each saves.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError, TypeMismatch, quote
 from kfp_resources.trace.kfp1 import private
-from kfp_resources.trace.kfp1.loops import LoopItem
+from kfp_resources.trace.kfp1.groups import LoopItem
 from kfp_resources.trace.kfp1.values import ValueSource
 
 DEFAULT_LAUNCHER_IMAGE = "gcr.io/ml-pipeline/kfp-launcher:1.8.7"
@@ -84,10 +84,8 @@ def adopt(op: Any, component: Any, given: Mapping[str, Any]) -> None:
 
 
 def wrap(op: Any, launcher_image: str | None) -> None:
-    """Puts the launcher in front of a task's command. Resource steps have no need of it."""
-    ports: _Ports | None = vars(op).get("launcher_ports")
-    if ports is None:
-        return
+    """Puts the launcher in front of the command of a task that `adopt` has seen."""
+    ports: _Ports = op.launcher_ports
     flags = {
         "mlmd_server_address": "$(METADATA_GRPC_SERVICE_HOST)",
         "mlmd_server_port": "$(METADATA_GRPC_SERVICE_PORT)",

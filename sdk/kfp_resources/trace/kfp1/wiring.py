@@ -6,16 +6,123 @@ value's source. Where KFP is right, the two give the same templates.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from kfp import dsl
 
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.sizes.formula import Formula
-from kfp_resources.trace.kfp1 import private
-from kfp_resources.trace.kfp1.loops import Loop, loop_of
-from kfp_resources.trace.kfp1.naming import group_name
-from kfp_resources.trace.kfp1.tree import Node, Tree, literal_values
+from kfp_resources.trace.kfp1 import private, v2_compatible
+from kfp_resources.trace.kfp1.groups import Loop, group_name, loop_of
 from kfp_resources.trace.kfp1.values import JsonObject, ValueSource, fill, fixed_value
+
+Node = Any  # One of KFP's ops or groups.
+# KFP drops a value that only a mark or an expression names. So a template has a plain tag for each
+# such value under this key, which is removed after KFP's pass.
+KEEP_INPUTS = "kfp-resources/keep"
+_TASK_OUTPUT = re.compile(r"\{\{tasks\.([^.]+)\.outputs\.(parameters|artifacts)\.([^.]+)\}\}")
+
+
+class Tree:
+    """Looks things up in a pipeline whose function has run."""
+
+    def __init__(self, pipeline: Any, v2: bool) -> None:
+        self.root: Node = pipeline.groups[0]
+        self.ops: Mapping[str, Node] = pipeline.ops
+        self.groups: list[Node] = []
+        self.parents: dict[Node, Node] = {}
+        self.v2 = v2
+        self._visit(self.root)
+        self._items = {item for loop in map(loop_of, self.groups) if loop for item in loop.fields}
+
+    def ancestors(self, node: Node) -> Iterator[Node]:
+        """The groups around a node, innermost first. An exit task has none."""
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def is_parameter(self, source: ValueSource) -> bool:
+        return not source.step and source not in self._items
+
+    def producer(self, source: ValueSource) -> Node | None:
+        """The step that has this output; None for a parameter or a loop item."""
+        if not source.step or source in self._items:
+            return None
+        if source.step not in self.ops:
+            raise ResourceError(f"{source} comes from a step that is not in this pipeline")
+        return self.ops[source.step]
+
+    def check_use(self, op: Node, source: ValueSource) -> None:
+        """Refuses a value that cannot reach a step."""
+        if op not in self.parents and not self.is_parameter(source):
+            raise ResourceError(
+                f"an exit task cannot use {source}, since it runs whether or not that exists",
+                "Use a pipeline parameter or a literal",
+            )
+        if source in self._items:
+            self.loop_for(op, source)
+
+    def check_size(self, op: Node, source: ValueSource) -> None:
+        """Refuses a value that is not one size for this step."""
+        self.check_use(op, source)
+        producer = self.producer(source)
+        if producer is None:
+            return
+        self._check_not_artifact(producer, source)
+        around = set(self.ancestors(op))
+        for group in self.ancestors(producer):
+            if group not in around and loop_of(group):
+                raise ResourceError(
+                    f"{source} is made inside a loop, so outside it there is no single value",
+                    "Move this step into the loop, or the producer out of it",
+                )
+            if group not in around and group.type == "condition":
+                raise ResourceError(
+                    f"{source} is made inside a Condition, so outside it there may be no value",
+                    "Move this step into the Condition, or the producer out of it",
+                )
+
+    def loop_for(self, node: Node, item: ValueSource) -> Node:
+        """The loop around a node that an item or an item's field belongs to."""
+        for group in (node, *self.ancestors(node)):
+            if (loop := loop_of(group)) and item in loop.fields:
+                return group
+        raise ResourceError(
+            f"the loop item {item} is used outside its loop", "Move the step into the loop"
+        )
+
+    def _visit(self, group: Node) -> None:
+        self.groups.append(group)
+        self.parents.update(dict.fromkeys((*group.ops, *group.groups), group))
+        for inner in group.groups:
+            self._visit(inner)
+
+    def _check_not_artifact(self, producer: Node, source: ValueSource) -> None:
+        if isinstance(producer, dsl.ResourceOp):
+            return
+        outputs = producer.outputs.values()
+        declared = next((each.param_type for each in outputs if each.name == source.name), None)
+        if self.v2:
+            is_artifact = not v2_compatible.is_parameter_type(declared)
+        else:
+            is_artifact = v2_compatible.type_name(declared) in v2_compatible.ARTIFACT_TYPES
+        if is_artifact:
+            why = f"has the type {declared}" if declared else "has no type in v2-compatible mode"
+            raise ResourceError(
+                f"{source} {why}, so it is an artifact and not a value",
+                "Declare it as String, Integer or Float, or measure it with size_of()",
+            )
+
+
+def check_field(loop: Loop, item: ValueSource) -> None:
+    """Refuses a field that an item of a literal loop does not have."""
+    key = loop.fields[item]
+    for each in () if key is None or isinstance(loop.over, ValueSource) else loop.over:
+        if not (isinstance(each, dict) and key in each):
+            raise ResourceError(f"the loop item {quote(each)} has no field {key!r}", "Add it")
 
 
 class Wiring:
@@ -40,7 +147,7 @@ class Wiring:
             inputs[source] = name = _unique(source.argo_name, self._input_names[node])
             self._input_names[node].add(name)
             if (loop := loop_of(node)) and source in loop.fields:
-                literal_values(loop, source)
+                check_field(loop, source)
                 key = loop.fields[source]
                 self._arguments[node][name] = f"{{{{item.{key}}}}}" if key else "{{item}}"
             elif node in self._tree.parents:
@@ -200,22 +307,6 @@ class Wiring:
         return task
 
 
-def pass_exit_parameters(spec: JsonObject) -> None:
-    """Puts the exit task in a DAG of its own if it takes a parameter that has no default.
-
-    Argo validates an exit template against the defaults, and would find that input missing.
-    """
-    templates = {template["name"]: template for template in spec["templates"]}
-    step = spec["onExit"]
-    inputs = templates[step].get("inputs", {}).get("parameters", [])
-    names = [each["name"] for each in inputs if "value" not in each]
-    if any({"name": name} in spec["arguments"]["parameters"] for name in names):
-        arguments = [{"name": name, "value": ValueSource("", name).workflow_tag} for name in names]
-        task = {"name": step, "template": step, "arguments": {"parameters": arguments}}
-        spec["onExit"] = _unique("on-exit", templates)
-        spec["templates"].append({"name": spec["onExit"], "dag": {"tasks": [task]}})
-
-
 def _rebinding(call: Node) -> dict[ValueSource, ValueSource]:
     """What a recursive call passes in place of each value that its graph was first given."""
     rebinding: dict[ValueSource, ValueSource] = {}
@@ -245,3 +336,34 @@ def _unique(name: str, taken: Collection[str]) -> str:
         number += 1
         candidate = f"{name}-{number}"
     return candidate
+
+
+def prune_data_passing(workflow: JsonObject) -> JsonObject:
+    """Runs the pass, and mends what it gets wrong."""
+    templates = workflow["spec"]["templates"]
+    declared = {t["name"]: t["outputs"].get("parameters", []) for t in templates if "outputs" in t}
+    pruned: JsonObject = private.prune_data_passing(workflow)
+    by_name = {template["name"]: template for template in pruned["spec"]["templates"]}
+
+    for template in by_name.values():
+        template.pop(KEEP_INPUTS, None)
+        if "dag" in template:
+            # The pass wrongly prunes the outputs that a group hands on.
+            outputs = template.get("outputs", {})
+            for output in [*outputs.get("parameters", []), *outputs.get("artifacts", [])]:
+                _restore(output.get("from") or output["valueFrom"]["parameter"], by_name, declared)
+    return pruned
+
+
+def _restore(tag: str, templates: JsonObject, declared: JsonObject) -> None:
+    """Makes sure that the output which a tag names exists, down to the step that makes it."""
+    [(name, kind, output_name)] = _TASK_OUTPUT.findall(tag)
+    outputs = templates[name].setdefault("outputs", {}).setdefault(kind, [])
+    if any(output["name"] == output_name for output in outputs):
+        return
+    output = next(each for each in declared[name] if each["name"] == output_name)
+    inner = output["valueFrom"].get("parameter", "").replace(".parameters.", f".{kind}.")
+    outputs.append(output if kind == "parameters" else {"name": output_name, "from": inner})
+    outputs.sort(key=lambda each: each["name"])
+    if inner:
+        _restore(inner, templates, declared)
