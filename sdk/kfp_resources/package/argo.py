@@ -110,7 +110,7 @@ class ArgoPackage:
             step = layout.step
             with blame(step=step.name):
                 for slot in layout.slots.values():
-                    for ref in slot.refs():  # Stock KFP can leave a value unwired.
+                    for ref in slot.refs:  # Stock KFP can leave a value unwired.
                         step.graph.wire(step.name, ref.name)
                     with blame(field=slot.label):
                         slot.check(step.known)
@@ -159,8 +159,10 @@ class ArgoPackage:
 
 
 def _order(owner: Json, keys: Sequence[str]) -> None:
-    for key in [*(key for key in keys if key in owner), *(k for k in owner if k not in keys)]:
-        owner[key] = owner.pop(key)
+    ordered = [key for key in keys if key in owner] + [key for key in owner if key not in keys]
+    if ordered != list(owner):
+        for key in ordered:
+            owner[key] = owner.pop(key)
 
 
 def _pass_exit_parameters(spec: Json) -> bool:
@@ -229,6 +231,8 @@ def _as_typed(value: object, size: Size) -> Any:
 
 def _respell_literals(step: Step) -> None:
     for container in step.containers:
+        if not (container.asked.requests or container.asked.limits):
+            continue
         mark, sections = container.asked, {}
         for section in SECTIONS:
             sizes = dict(sorted(getattr(mark, section).items(), key=_rank))
@@ -271,6 +275,8 @@ def _literal_sizes(container: StepContainer) -> dict[Place, object]:
     mark = container.given
     requests = {name: size for name, size in mark.requests.items() if _is_literal(size)}
     limits = {name: size for name, size in mark.limits.items() if _is_literal(size)}
+    if not requests and not limits:
+        return {}
     literals = replace(mark, requests=requests, limits=limits)
     checked = literals.sizes(container.name)
     return {

@@ -153,30 +153,26 @@ class Graph:
     def origin(self, template: str, name: str, kind: str = "parameters") -> Origin:
         """Follows an input up through the DAGs around its template."""
         is_conditional = False
-        while template not in self.roots and self.callers[template]:
-            template, task = self.callers[template][0]
+        for dag, task in self._calls_around(template):
             passed = port(task, "arguments", name, kind) or {}
             raw = (passed.get("raw") or {}).get("data")
             variable = variable_in(passed.get("value") or passed.get("from") or raw)
             if variable.partition(".")[0] == "item":
                 # A condition inside the loop may skip the items that would be refused.
-                return self._item(template, task, name, variable, is_conditional)
+                return self._item(dag, task, name, variable, is_conditional)
             if not variable.startswith("inputs."):
-                return self._origin_in(template, variable) if variable else Origin("", name)
+                return self._origin_in(dag, variable) if variable else Origin("", name)
             is_conditional = is_conditional or "when" in task
             _, kind, name = variable.split(".", 2)
-            if self.callers[template] and self.callers[template][0].task is task:
-                break  # Nothing but itself calls it.
         return self._origin_in(template, PARAMETER + name)
 
     def guard_of(self, template: str, name: str) -> tuple[str, Json | None, str, str]:
         """Where an input's guard is: the template, any task in it, the port's name and the text."""
-        while self.callers[template]:
-            template, task = self.callers[template][0]
+        for dag, task in self._calls_around(template):
             text = str((port(task, "arguments", name) or {}).get("value"))
             if not (variable := variable_in(text)):
-                return template, task, name, text
-            name = variable.removeprefix(INPUT)
+                return dag, task, name, text
+            template, name = dag, variable.removeprefix(INPUT)
         default = (port(self.templates[template], "inputs", name) or {}).get("value")
         return template, None, name, str(default)
 
@@ -222,6 +218,14 @@ class Graph:
                     _remove(task, "arguments", spare)
                     further_out[dag] |= spare
             inputs = further_out
+
+    def _calls_around(self, template: str) -> Iterator[Caller]:
+        """The call of a template, that of the DAG around it, and so on outwards."""
+        seen = set(self.roots)
+        while template not in seen and self.callers[template]:
+            seen.add(template)
+            yield self.callers[template][0]
+            template = self.callers[template][0].dag
 
     def _outermost_first(self) -> Iterable[str]:
         names = [root for root in self.roots if root in self.templates]

@@ -11,6 +11,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from kfp_resources.engines import argo, guards
 from kfp_resources.engines.guards import Guard, TagWriter
@@ -29,10 +30,10 @@ from kfp_resources.package.argo_graph import (
     variable_in,
 )
 from kfp_resources.package.argo_slots import Layout, Slot
-from kfp_resources.package.argo_step import ANNOTATION, StepContainer
+from kfp_resources.package.argo_step import ANNOTATION, NO_MARK, StepContainer
 from kfp_resources.package.model import Json
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.mark import PRODUCT_LABEL
+from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark
 
 _SLOT_TAG = re.compile(r'("?)\{\{(slots\.[0-9]+)\}\}("?)')
 _SIZES_ONLY = {"sizes", "requests", "limits"}
@@ -48,6 +49,8 @@ class Hoisting:
     def can_supply(self, template: str, inputs: Iterable[str]) -> bool:
         """Whether an expression outside a template can read what is passed for these inputs."""
         tasks = [caller.task for caller in self._graph.callers[template]] or [{}]
+        if template in self._graph.roots and tasks != [{}]:
+            return False  # The workflow starts it, and so does a task.
         return all(self._passed(template, task, name) for name in inputs for task in tasks)
 
     def supply(self, template: str, name: str, guard: Guard) -> None:
@@ -119,7 +122,7 @@ class Lowering:
         self._layout, self._step = layout, layout.step
         self._writer = TagWriter(len(self._step.given.arguments))
         self._tags: dict[Slot, str] = {}
-        self.operands = {ref.name for slot in layout.slots.values() for ref in slot.refs()}
+        self.operands = {ref.name for slot in layout.slots.values() for ref in slot.refs}
         self._can_guard = hoisting.can_supply(self._step.name, self.operands)
         self._guard = guard and self._can_guard
         for slot in layout.slots.values():
@@ -162,9 +165,12 @@ class Lowering:
 
     def _marks_of(self, container: StepContainer) -> Json:
         slots = self._layout.sized.get(container, ())
-        data = marks.dump(container.asked, container.given)
-        is_told = data.keys() <= _SIZES_ONLY and all(map(self._tells_itself, slots))
-        return {} if is_told else data
+        asked, given = container.asked, container.given
+        is_told = all(map(self._tells_itself, slots))
+        if is_told and asked is given and _has_only_sizes(asked):
+            return {}  # As for most steps, which is why this comes before any is written out.
+        data = marks.dump(asked, given)
+        return {} if is_told and data.keys() <= _SIZES_ONLY else data
 
     def _tells_itself(self, slot: Slot) -> bool:
         """Whether a slot's tag is enough to read its formula back from."""
@@ -180,7 +186,7 @@ class Lowering:
         is_count = self._layout.authored.get(slot) in self._step.counts
         if not (self._guard or slot.needs_guard or is_count):
             return slot.plain_text()
-        if slot.refs() and not self._can_guard:
+        if slot.refs and not self._can_guard:
             problem = "its value is passed in a way that a guard cannot read"
             raise ResourceError(problem, "Pass it as an input of a DAG around the step")
         return slot.write(self._writer)
@@ -205,9 +211,10 @@ class Lowering:
         patch = manifests.merged(_without_empty_containers(step.patch), ours)
         if not patch:
             return
-        if not ours and "{{" not in step.patch_text and patch == json.loads(step.patch_text):
-            step.template["podSpecPatch"] = step.patch_text
-            return
+        with suppress(ValueError):
+            if not ours and patch == json.loads(step.patch_text):  # Someone else's, and unchanged.
+                step.template["podSpecPatch"] = step.patch_text
+                return
         text = self._filled(guards.compact_json(patch))
         for marker, entries in further.items():
             # The spaces keep a dict's braces from being taken for the tag's.
@@ -279,6 +286,14 @@ class Lowering:
         if own and (reason := self._writer.reason()):  # A refused step is not tried again.
             own.setdefault("expression", tag(f"={reason} == ''"))
         return own
+
+
+def _has_only_sizes(mark: Mark) -> bool:
+    for name, value in vars(mark).items():
+        is_empty = isinstance(value, dict | tuple) and not value
+        if name not in _SIZES_ONLY and not is_empty and value is not getattr(NO_MARK, name):
+            return False
+    return True
 
 
 def _without_empty_containers(patch: Json) -> Json:

@@ -81,9 +81,10 @@ class Migration:
         manifest = str(dig(template, "resource", "manifest"))
         text = f"{template.get('podSpecPatch')}{template.get('retryStrategy')}{manifest}"
         old = _OldStep(template, self._graph, is_torchx="torchx.pytorch.org/" in manifest)
-        signs = (origins, old.is_torchx, "{{=map(" in text, _GROWTH.search(text), old.scales_with())
+        signs = (origins, old.is_torchx, "{{=map(" in text, _GROWTH.search(text), old.exposes())
         guard_inputs = [each["name"] for each in guard_ports(template, "inputs")]
-        if not any(signs) and not (self._has_notes and guard_inputs) and not old.exposes():
+        is_noted = self._has_notes and guard_inputs
+        if not any(signs) and not is_noted and old.scales_with() is None:
             return None
         for name in guard_inputs:
             old.add_guard(name, *self._guard(template["name"], name))
@@ -272,7 +273,9 @@ class _OldStep:
 
         patch = _GROWTH.sub(first_size, patch)
         if ladders:
-            self._mark = replace(self._mark, on_oom=_growth_of(ladders))
+            self._mark = replace(
+                self._mark, on_oom=_growth_of(ladders, self._mark.ceiling.get("memory"))
+            )
         return patch
 
     def _without_inline_guards(self, leaf: object) -> object:
@@ -348,18 +351,15 @@ def _with_additions(types: Mapping[str, Placement], text: str, kind: str) -> dic
     return found
 
 
-def _growth_of(ladders: list[list[int]]) -> Grow:
+def _growth_of(ladders: list[list[int]], ceiling: int | None) -> Grow:
     """The simplest growth that gives these sizes, in bytes."""
     retries, most = len(ladders[0]) - 1, max(ladder[-1] for ladder in ladders)
     ratio = max(ladder[1] / ladder[0] for ladder in ladders if ladder[0])
-    factors = [
-        round(ratio),
-        *(round(ratio, digits) for digits in range(1, 16)),
-        math.ceil(ratio),
-        2,
-    ]
-    for up_to in (None, most):
-        for factor in (each for each in factors if 1 < each <= MAX_FACTOR):
+    rounded = [round(ratio, digits) for digits in range(1, 16)]
+    # Where a bound has cut the second size short, the factor was larger than the ratio.
+    whole = [round(ratio), math.ceil(ratio), 2]
+    for up_to in (most,) if most == ceiling else (None, most):
+        for factor in (each for each in (*whole, *rounded) if 1 < each <= MAX_FACTOR):
             grow = Grow(factor, retries, up_to and f"{up_to}B")
             if all(grow.ladder(each[0], up_to or CEILING.most) == each for each in ladders):
                 return grow

@@ -8,7 +8,7 @@ plan all start from it, and each kind of `Slot` says what it means to all three.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -83,6 +83,7 @@ class Slot:
         """Whether a plain tag would not do, even with ``guard=False``."""
         return True
 
+    @cached_property
     def refs(self) -> list[Ref]:
         return list(self.formula.refs())
 
@@ -100,10 +101,11 @@ class Slot:
 
     def plain_text(self) -> str:
         """Its value with plain tags."""
-        return self.formula.text.fill({ref.name: tag(INPUT + ref.name) for ref in self.refs()})
+        return self.formula.text.fill({ref.name: tag(INPUT + ref.name) for ref in self.refs})
 
-    @property
+    @cached_property
     def is_as_given(self) -> bool:
+        """Whether it is text over whole values, with no arithmetic, unit or field of a dict."""
         is_one_value = self.formula.operator == VALUE and not self.formula.unit
         return is_one_value and not any(ref.path for ref in self.formula.refs())
 
@@ -148,6 +150,7 @@ class GrowingSlot(SizeSlot):
     def needs_guard(self) -> bool:
         return True
 
+    @cached_property
     def refs(self) -> list[Ref]:
         return [*self.formula.refs(), *(self.up_to.refs if self.up_to else ())]
 
@@ -156,7 +159,7 @@ class GrowingSlot(SizeSlot):
         size.check_known(known)
         if up_to:
             up_to.check_known(known)
-        if up_to and not self.refs() and size.amount() > up_to.amount():
+        if up_to and not self.refs and size.amount() > up_to.amount():
             problem = f"{up_to.resolve()} is below the {self.label}, {size.resolve()}"
             raise ResourceError(problem, "Raise up_to or start smaller", field=CEILING.label)
 
@@ -287,7 +290,8 @@ def spots(template: Json) -> Iterator[Spot]:
     yield from _retry_spots(template.get("retryStrategy") or {})
     for volume in template.get("volumes") or ():
         yield from _volume_spots(volume)
-    yield from _integer_spots([template.get("tolerations"), template.get("affinity")])
+    yield from _integer_spots(template.get("tolerations"))
+    yield from _integer_spots(template.get("affinity"))
     yield from _timeout_spots(template)
 
 
@@ -323,7 +327,7 @@ def _volume_spots(volume: Json) -> Iterator[Spot]:
 
 
 def _integer_spots(data: object) -> Iterator[Spot]:
-    for path, leaf in manifests.leaves(data):
+    for path, leaf in manifests.leaves(data) if data else ():
         if path[-1:] and path[-1] in PATCHED_INTEGERS and not isinstance(leaf, int | None):
             field = whole_field(PATCHED_INTEGERS[path[-1]])
             yield Spot.of(dig(data, *path[:-1]), path[-1], field, is_bare=True)
@@ -374,7 +378,7 @@ class Layout:
             self.authored[slot] = authored
         return tag(variable)
 
-    def _fill(self, found: Iterator[Spot], in_yaml: bool = False) -> list[Spot]:
+    def _fill(self, found: Iterable[Spot], in_yaml: bool = False) -> list[Spot]:
         """Gives each spot that has a run-time value a slot, and returns those."""
         filled = []
         for spot in list(found):
@@ -390,25 +394,25 @@ class Layout:
         return filled
 
     def _lay_out_manifest(self) -> None:
-        ceilings = {}
-        for container in self.step.containers:
-            for section in SECTIONS:
-                ceilings[id(dig(container.spec, "resources", section))] = container.given.ceiling
-
-        def bounded(spot: Spot) -> Spot:
-            most = ceilings.get(id(spot.holder), {}).get(spot.key)
-            assert isinstance(spot.accepts, Field)
-            return spot._replace(accepts=under_ceiling(spot.accepts, spot.key, most))
-
-        if self.step.manifest is not None:
-            found = manifest_spots(self.step.manifest, self.step.counts)
-            self._fill(map(bounded, found), in_yaml=True)
+        step = self.step
+        if step.manifest is None:
+            return
+        found = list(manifest_spots(step.manifest, step.counts))
+        for container in step.containers:
+            sections = [dig(container.spec, "resources", section) for section in SECTIONS]
+            for i, spot in enumerate(found):
+                if any(spot.holder is each for each in sections) and isinstance(
+                    spot.accepts, Field
+                ):
+                    most = container.given.ceiling.get(spot.key)
+                    found[i] = spot._replace(accepts=under_ceiling(spot.accepts, spot.key, most))
+        self._fill(found, in_yaml=True)
 
     def _lay_out_container(self, container: StepContainer) -> None:
         mark, first = container.given, len(self.slots)
         if mark.on_oom and "memory" not in {*mark.requests, *mark.limits}:
             raise ResourceError("there is no memory size to grow", "Set one", field="on_oom")
-        tags: dict[object, str] = {}
+        tags: dict[object, str] = {}  # By device, by place, and by resource and formula.
         patched: Json = {}
         for place, size in mark.items():
             resource, grows = place.resource, mark.on_oom and place.resource == "memory"
@@ -430,9 +434,10 @@ class Layout:
             entry = {"name": container.name, "resources": patched}
             self.patch.setdefault(container.pod_list, []).append(entry)
         gpus = mark.exposed(self.step.own.get("variables", ())).get(GPUS_VARIABLE)
-        for variable in container.variables() if gpus and gpus.place in tags else ():
-            if gpus and variable["name"] == GPUS_VARIABLE:
-                variable["value"] = tags[gpus.place]
+        if gpus and gpus.place in tags:  # The variable takes the very tag that the limit has.
+            for variable in container.variables():
+                if variable["name"] == GPUS_VARIABLE:
+                    variable["value"] = tags[gpus.place]
 
     def _lay_out_volume(self, volume: Json) -> None:
         """Moves an emptyDir's size limit, or what an ephemeral volume claims."""
@@ -486,7 +491,7 @@ class Layout:
                 key = self._add(TextSlot(name, "node selector key", LABEL_KEY), key)
             slot = TextSlot(formula, label, LABEL_VALUE)
             with blame(field=label):
-                value = self._add(slot, authored) if slot.refs() else slot.resolve({})
+                value = self._add(slot, authored) if slot.refs else slot.resolve({})
             self.patch.setdefault("nodeSelector", {})[key] = value
 
 

@@ -22,7 +22,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from kfp_resources.engines.guards import unescaped
@@ -40,12 +40,13 @@ from kfp_resources.package.model import Container, Json
 from kfp_resources.pod import recorder
 from kfp_resources.pod.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.formula import Formula, quantity
+from kfp_resources.sizes.formula import VALUE, Formula, quantity
 from kfp_resources.sizes.mark import Mark, Place, ResourceName, RunTimeDevice
 from kfp_resources.sizes.text import Ref, Text
 
 ANNOTATION = "kfp-resources/marks"
 V2_LAUNCHER = "/kfp-launcher/launch"
+NO_MARK = Mark()
 SECTIONS = ("limits", "requests")
 
 _GUARD_TAG = re.compile(r"\{\{inputs\.parameters\.(_[0-9]+)\}\}")
@@ -121,9 +122,12 @@ class Step:
 
     Attributes:
         containers: All that have marks. The first is `main`, if it has a pod of its own.
+        formulas: What each stand-in in the template is for.
+        own: As in the annotation.
         patch: What is left of its pod patch. None if that is no JSON, and so stays in the template.
         patch_text: That patch as it was.
         manifest: A resource step's manifest as data, if it may hold a size.
+        has_guards: Whether it took any guard's result.
         is_guarded: Whether values without arithmetic were checked too.
         is_escaped: Whether run-time text was kept from changing the manifest's structure.
         kill_retries: The strategy with which it grew.
@@ -157,7 +161,7 @@ class Step:
     @property
     def given(self) -> Mark:
         """The main container's mark."""
-        return self.main.given if self.main else Mark()
+        return self.main.given if self.main else NO_MARK
 
     def ref(self, name: str) -> Ref:
         """One of its inputs, labelled as the author knows it."""
@@ -178,6 +182,8 @@ class Step:
             return None
         if leaf in self.formulas:
             return self.formulas[leaf]
+        if match := INPUT_TAG.fullmatch(leaf):
+            return Formula(VALUE, text=Text((self.ref(match[1]),)))
         pieces = INPUT_TAG.split(leaf)
         if any("{{" in piece for piece in pieces[::2]):
             return None
@@ -239,7 +245,7 @@ class Step:
                 yield self._read_container(spec, str(number), "", stored.get(str(number), {}))
 
     def _read_container(self, spec: Json, key: str, pod_list: str, stored: Json) -> StepContainer:
-        asked, given = marks.load(stored, self._wired) if stored else (Mark(), Mark())
+        asked, given = marks.load(stored, self._wired) if stored else (NO_MARK, NO_MARK)
         container = StepContainer(self.name, spec, asked, given, key=key, pod_list=pod_list)
         for each in (self.patch or {}).get(pod_list) or ():
             if isinstance(each, dict) and each.get("name") == container.name:
@@ -253,9 +259,10 @@ class Step:
         now = Mark(found["requests"], found["limits"])
         if has_sizes:
             container.asked, container.given = marks.with_edits(asked, given, now)
+        elif stored:  # The trace leaves the sizes in the container.
+            container.asked, container.given = asked.updated(now), given.updated(now)
         else:
-            container.asked = replace(asked, requests=now.requests, limits=now.limits)
-            container.given = replace(given, requests=now.requests, limits=now.limits)
+            container.asked = container.given = now
         return container
 
     def _take_sizes(

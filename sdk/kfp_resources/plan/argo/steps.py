@@ -46,9 +46,9 @@ from kfp_resources.plan.values import (
     settings_in,
     unknown,
 )
-from kfp_resources.sizes.formula import VALUE
 from kfp_resources.sizes.kubernetes import Field, parse_quantity, whole_field
 from kfp_resources.sizes.mark import MAX_RETRIES, PRODUCT_LABEL
+from kfp_resources.sizes.text import Ref
 
 _RETRY_COUNT = Setting("retry count", whole_field("retry count"))
 _HOLDERS = {(), *((key,) for key in (*CONTAINER_LISTS, "resources", "limits", "requests"))}
@@ -87,11 +87,10 @@ class _Evaluator:
         self.slot = slot
         self._is_checked = step.is_guarded or slot.needs_guard
         self._memory_ceiling = step.given.ceiling.get("memory")
-        self._names = list(dict.fromkeys(ref.name for ref in slot.refs()))
+        self._names = list(dict.fromkeys(ref.name for ref in slot.refs))
         self._formula = slot.formula.with_refs(lambda ref: replace(ref, label=""))
-        self._own = list(dict.fromkeys(ref.name for ref in slot.formula.refs()))
-        is_one_value = slot.formula.operator == VALUE and len(slot.formula.text.parts) == 1
-        self._is_one_value = is_one_value and slot.is_as_given
+        parts = slot.formula.text.parts
+        self._is_one_value = slot.is_as_given and len(parts) == 1 and isinstance(parts[0], Ref)
         self._last: tuple[object, _Result] | None = None
 
     def evaluate(self, scope: Scope, attempt: int) -> _Result:
@@ -129,17 +128,15 @@ class _Evaluator:
 
     def _missing(self, error: ResourceError, texts: Mapping[str, str]) -> str | None:
         """The unknown value that stopped an evaluation. One in another branch does not count."""
-        pending = [ref for ref in self.slot.refs() if is_unknown(texts[ref.name])]
+        pending = [ref for ref in self.slot.refs if is_unknown(texts[ref.name])]
         return next(
             (texts[x.name] for x in pending if f"{x} has no value yet" in error.problem), None
         )
 
     def _written(self, operands: Scope) -> str:
-        if not self._own:
-            return ""
-        if self._is_one_value or not self._is_checked:
-            return ", ".join(dict.fromkeys(operands[name].origin for name in self._own))
-        return describe(self._formula, {name: operands[name] for name in self._own})
+        if self._is_one_value or not self._is_checked or not operands:
+            return ", ".join(dict.fromkeys(value.origin for value in operands.values()))
+        return describe(self._formula, operands)
 
     def _growth(self, size: str, attempt: int) -> list[str]:
         if not attempt or not isinstance(self.slot, GrowingSlot):
@@ -171,7 +168,7 @@ class PlannedStep:
         ]
         keys = ("podSpecPatch", "tolerations", "affinity", "resource")
         others = [step.patch, *map(template.get, keys)]
-        has_operands = any(slot.refs() for slot in self._layout.slots.values())
+        has_operands = any(slot.refs for slot in self._layout.slots.values())
         self.has_run_time_size = has_operands or "inputs.parameters" in str(others)
 
     def scope(self, inputs: Scope, attempt: int = 0) -> Scope:

@@ -1,4 +1,4 @@
-"""The compiler for KFP 1.8."""
+"""The compiler for KFP 1.8: KFP compiles the marked pipeline, and the passes do the rest."""
 
 from __future__ import annotations
 

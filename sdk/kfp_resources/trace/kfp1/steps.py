@@ -18,7 +18,7 @@ from kfp_resources.errors import ResourceError, blame
 from kfp_resources.package import manifests
 from kfp_resources.package.argo_graph import INPUT, tag
 from kfp_resources.package.argo_slots import spots
-from kfp_resources.package.argo_step import ANNOTATION, SECTIONS, stand_in
+from kfp_resources.package.argo_step import ANNOTATION, NO_MARK, SECTIONS, stand_in
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import VALUE, Formula, quantity
 from kfp_resources.sizes.mark import CEILING, SHM_PATH, Mark, Place, RunTimeDevice, resource_name
@@ -46,12 +46,11 @@ _SINGLE_FIELDS = {
     "backoff_duration": "backoff duration",
     "backoff_max_duration": "backoff max duration",
 }
-_NO_MARK = Mark()
 _PLAIN_TYPES = frozenset([type(None), bool, int, float, str, list, dict])
 
 
 def mark_of(op: Any) -> Mark:
-    mark: Mark = vars(op).get("mark", _NO_MARK)
+    mark: Mark = vars(op).get("mark", NO_MARK)
     return mark
 
 
@@ -110,7 +109,7 @@ class StepWriter:
         if "launches_job" in vars(self._op):
             for value in self._fields[private.CONTAINER]["args"]:
                 self._check_refs(value, None)
-        if self._mark is _NO_MARK and not self._arguments:
+        if self._mark is NO_MARK and not self._arguments:
             return
         mark = replace(self._mark, shm=None, arguments=dict(self._arguments.values()))
         labelled = {
@@ -212,6 +211,10 @@ class StepWriter:
         """What stands in the template for a value: itself, its plain tags or a stand-in."""
         if type(value) in (bool, int, float, str) and "{{" not in str(value) and not as_formula:
             return value
+        if isinstance(value, dsl.PipelineParam):  # The commonest size, by the shortest way.
+            with blame(field=label):
+                self._tree.check_size(self._op, ValueSource.of(value))
+            return tag(INPUT + self._operand(Ref(str(value), value)))
         formula = self._check_refs(value, label)
         parts = formula.text.parts
         is_as_given = formula.operator == VALUE and not formula.unit and formula.text.refs
