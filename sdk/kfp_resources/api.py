@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
 from kfp_resources.errors import blame
+from kfp_resources.files.policy import PolicySource, read_policy
+from kfp_resources.files.sizes import SizesSource, read_sizes
 from kfp_resources.jobs.model import BackendName, Duration, Job
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.sizes import formula, terms
@@ -190,10 +192,24 @@ def job_op(
     return adapter().job_op(step)
 
 
-def install() -> None:
+def install(
+    *, policy: PolicySource = None, sizes: SizesSource = None, record: bool | None = None
+) -> None:
     """Puts our compiler behind ``kfp.compiler.Compiler`` and KFP's client.
 
-    On KFP 2, call it before a pipeline is defined. KFP 2 runs the function when it is decorated,
-    and its own setters take any size only from this call on.
+    Args:
+        policy: That compiler's default, so that a site needs no change to each build script.
+        sizes: Likewise.
+        record: Likewise.
+
+    Raises:
+        ResourceError: If the policy or the sizes cannot be read.
+
+    Example::
+
+        kfp_resources.install(policy="/etc/site.yaml", record=True)
     """
-    adapter().install()
+    # Read now, so that a later change of folder cannot lose a file.
+    site = None if policy is None else read_policy(policy)
+    learnt = None if sizes is None else read_sizes(sizes)
+    adapter().install(adapter().Compiler.with_defaults(policy=site, sizes=learnt, record=record))

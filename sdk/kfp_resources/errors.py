@@ -14,6 +14,7 @@ class ResourceError(ValueError):
         remedy: What to do about it.
         step: The step at fault, where there is one.
         field: The field at fault, such as ``memory limit``.
+        file: The file of the pipeline at fault, and the line where that is known.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class ResourceError(ValueError):
         self.remedy = remedy
         self.step = step
         self.field = field
+        self.file: str | None = None
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.step and f"step '{self.step}'", self.field]))
@@ -88,6 +90,10 @@ class Stopped(BaseException):
 
 class LargeWorkflowWarning(UserWarning):
     """A workflow is near the size that Kubernetes can store, or past it."""
+
+
+class PackageWarning(UserWarning):
+    """A compiled package has a fault that only a change to its source can mend."""
 
 
 class NotRecordedWarning(UserWarning):

@@ -8,23 +8,28 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kfp_resources import errors
-from kfp_resources.errors import JobWarning, WrongCall, printable, quote
-from kfp_resources.files.policy import PolicySource, read_policy
+from kfp_resources.errors import JobWarning, ResourceError, WrongCall, printable, quote
+from kfp_resources.files.policy import PolicySource
 from kfp_resources.files.sizes import SizesSource
+from kfp_resources.package import passes
+from kfp_resources.package.formats import PackageFile, mode_name
+from kfp_resources.package.model import Options
 from kfp_resources.plan.given import as_texts
 from kfp_resources.plan.local import DEFAULT_TIMEOUT, LocalRunner
 from kfp_resources.plan.model import Plan, Problem
 from kfp_resources.plan.package import plan_package
 from kfp_resources.plan.report import as_html, as_table
-from kfp_resources.plan.review import policy_problems
+from kfp_resources.sizes.learnt import has_learnt_size
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.trace.compiler import read_options
 from kfp_resources.trace.installed import adapter
 from kfp_resources.trace.sources import PipelineSource
 
-_MODES = {"V1_LEGACY": "v1", "V2_COMPATIBLE": "v2-compatible"}
 _OUR_WARNINGS = tuple(
     each for each in vars(errors).values() if isinstance(each, type) and issubclass(each, Warning)
 )
@@ -48,6 +53,7 @@ def preview(
     mode: object = None,
     policy: PolicySource = None,
     sizes: SizesSource = None,
+    record: bool | None = None,
     run: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Plan:
@@ -61,8 +67,10 @@ def preview(
         parameters: The run's parameters. The others have their defaults.
         outputs: What steps will output, by ``"STEP.OUTPUT"``.
         mode: For KFP 1.8: ``"v1"`` (the default) or ``"v2-compatible"``, or KFP's own constant.
-        policy: As for `Compiler`. A package is checked against it.
-        sizes: As for `Compiler`. A package cannot take them.
+        policy: As for `Compiler`. If a package is given no other option, what breaks the policy in
+            it as it stands is a problem too.
+        sizes: As for `Compiler`.
+        record: As for `Compiler`.
         run: Whether to run the steps that sizes depend on, as local processes.
         timeout: The seconds that each of those may take.
 
@@ -73,49 +81,77 @@ def preview(
         ResourceError: If the pipeline does not compile, or has no such parameter or output.
     """
     texts = as_texts(parameters, "parameter"), as_texts(outputs, "output")
-    mode_name, site = _mode_name(mode), read_policy(policy)
-    source = pipeline_or_package
-    if isinstance(source, str | os.PathLike):
-        source = PipelineSource.parse(os.fspath(source)) or _package(Path(source), sizes)
-    elif not callable(source):
-        raise WrongCall(f"{quote(source)} is not a pipeline", "Give one, or a package's path")
-    is_source, problems = not isinstance(source, Path), list[Problem]()
-
+    target, mode = _target(pipeline_or_package), mode_name(mode)
+    options = read_options(policy, sizes, record)
+    problems: list[Problem] = []
     with tempfile.TemporaryDirectory(prefix="kfp-resources-") as folder:
-        package = Path(folder, "pipeline.yaml") if is_source else source
-        if is_source:
-            compiler = adapter().compiler_for(mode_name, True, None, policy=policy, sizes=sizes)
-            with _warnings_into(problems):
-                if isinstance(source, PipelineSource):
-                    source.compile(compiler, package)
-                else:
-                    compiler.forget_warnings(source)
-                    compiler.compile(source, str(package))
         runner = LocalRunner(Path(folder), timeout, _announce) if run else None
-        plan = plan_package(package, *texts, runner, mode_name, just_compiled=is_source)
 
-    problems += [*plan.problems, *policy_problems(plan, site, just_compiled=is_source)]
+        def plan_of(package: PackageFile, just_compiled: bool = True) -> Plan:
+            return plan_package(package, *texts, runner, options.policy, just_compiled)
+
+        if not isinstance(target, Path):
+            with _warnings_into(problems):
+                package = _compile(target, mode, options, Path(folder, "pipeline.yaml"))
+            plan = plan_of(package)
+        elif sizes is not None or record is not None:
+            package = PackageFile.read(target, mode)
+            with _warnings_into(problems):
+                package.transform(options)
+            plan = plan_of(package)
+        else:
+            plan = plan_of(PackageFile.read(target, mode), just_compiled=False)
+            with _warnings_into(problems):
+                policed = _under_policy(target, options, plan)
+            if policed:
+                problems += plan.problems
+                plan = plan_of(policed)
+
     shown = _ShownPlan(**vars(plan))
-    shown.problems = list(dict.fromkeys(problems))
-    if site.prices:
-        shown.hourly_cost = round(site.hourly_cost(shown.peak.at_least) or 0, 4)
+    shown.problems = list(dict.fromkeys([*problems, *plan.problems]))
+    if options.policy.prices:
+        shown.hourly_cost = round(options.policy.hourly_cost(shown.peak.at_least) or 0, 4)
     return shown
 
 
-def _mode_name(mode: object) -> str | None:
-    name = _MODES.get(getattr(mode, "name", ""), mode)
-    if name is not None and name not in _MODES.values():
-        raise WrongCall(f"{quote(mode)} is not a mode", "Use 'v1' or 'v2-compatible'")
-    return None if name is None else str(name)
+def _target(given: Any) -> Any:
+    """A package's path, the source of a pipeline, or the pipeline itself."""
+    if isinstance(given, str | os.PathLike):
+        return PipelineSource.parse(os.fspath(given)) or Path(given)
+    if not callable(given):
+        raise WrongCall(f"{quote(given)} is not a pipeline", "Give one, or a package's path")
+    return given
 
 
-def _package(path: Path, sizes: SizesSource) -> Path:
-    if not path.exists() or path.is_dir():
-        raise WrongCall(f"there is no file {path}")
-    if sizes is not None:
-        problem = f"{path} is compiled already, so it cannot take learnt sizes"
-        raise WrongCall(problem, "Give the pipeline's Python, or leave the sizes out")
-    return path
+def _compile(pipeline: Any, mode: str | None, options: Options, path: Path) -> PackageFile:
+    site = {"policy": options.policy, "sizes": options.sizes, "record": options.record}
+    compiler = adapter().compiler_for(mode, True, None, **site)
+    if isinstance(pipeline, PipelineSource):
+        pipeline.compile(compiler, path)
+    else:
+        compiler.compile(pipeline, str(path))
+    return replace(PackageFile.read(path), name="the compiled pipeline")
+
+
+def _under_policy(path: Path, options: Options, as_it_stands: Plan) -> PackageFile | None:
+    """A package as `compile` would write it with the policy; None if there is no more to show.
+
+    A package with learnt sizes stays as it is, since the passes would take those off.
+    """
+    if replace(options.policy, prices={}, record=False) == Policy():
+        return None
+    package = PackageFile.read(path)
+    try:
+        with package.reading():
+            opened = package.open()
+            if any(map(has_learnt_size, (each.given for each in opened.containers()))):
+                return None
+            passes.transform(opened, options)
+    except ResourceError as error:
+        if not as_it_stands.failed:
+            as_it_stands.problems.append(Problem.of(error.step or "", error))
+        return None
+    return None if package.documents == PackageFile.read(path).documents else package
 
 
 @contextmanager

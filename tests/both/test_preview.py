@@ -101,7 +101,6 @@ def test_a_step_in_a_loop_is_picked_by_its_item():
         (lambda path: preview(path, {"gibibytes": None}), "'gibibytes' is None"),
         (lambda path: preview(path, [8]), "Give a dict"),
         (lambda path: preview(path, mode="v3"), "'v3' is not a mode"),
-        (lambda path: preview(path, sizes={}), "is compiled already"),
         (lambda path: preview(7), "7 is not a pipeline"),
     ],
 )

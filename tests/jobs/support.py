@@ -11,9 +11,8 @@ from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.package.jobs import JobStep
-from kfp_resources.package.model import Call
+from kfp_resources.package.model import Call, Options
 from kfp_resources.package.passes import transform
-from kfp_resources.sizes.options import Options
 
 
 def run_time(name: str) -> str:

@@ -25,8 +25,8 @@ from kfp_resources.jobs.elastic.scaler import load_state
 from kfp_resources.jobs.invocation import INPUT_OPTION, Invocation
 from kfp_resources.jobs.step import INSTALLED_LAUNCHER, launcher_step
 from kfp_resources.package.jobs import JobStep
+from kfp_resources.package.model import Options
 from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, LearntStep
-from kfp_resources.sizes.options import Options
 from tests.jobs.support import job, role, run_time, transformed, under
 
 FIRST_RELEASE = Path(__file__).parents[2] / "test_data" / "released"

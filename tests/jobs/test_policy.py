@@ -11,8 +11,8 @@ from kfp_resources.jobs import Job
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.package.model import Options
 from kfp_resources.sizes.formula import dict_field
-from kfp_resources.sizes.options import Options
 from tests.jobs.support import expand, invocation, job, launched, pod_specs, role, run_time, under
 
 IS_BIG = quantity(run_time("n")) > 30

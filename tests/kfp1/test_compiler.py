@@ -12,8 +12,8 @@ import yaml
 from kfp import dsl
 
 from kfp_resources import Compiler, ResourceError, install, quantity, set_resources
+from kfp_resources.errors import LargeWorkflowWarning
 from kfp_resources.files.packages import read_package
-from kfp_resources.package.storage import LargeWorkflowWarning
 from tests.support import (
     MODES,
     ROOT,

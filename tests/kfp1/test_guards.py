@@ -5,7 +5,8 @@ from kfp import dsl
 
 from benchmarks import guards as benchmark
 from kfp_resources import quantity
-from kfp_resources.package.storage import LargeWorkflowWarning, stored_size
+from kfp_resources.errors import LargeWorkflowWarning
+from kfp_resources.package.formats import stored_size
 from tests.kfp1.choices import everywhere, sized
 from tests.support import both_modes, compiled, component, limits, planned, train
 

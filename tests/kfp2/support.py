@@ -11,9 +11,8 @@ import yaml
 from click.testing import CliRunner
 from kfp import dsl
 
-from kfp_resources import Compiler
+from kfp_resources import Compiler, preview
 from kfp_resources.cli import main
-from kfp_resources.plan.package import plan_package
 
 ROOT = Path(__file__).parents[2]
 SAMPLE_FOLDER = ROOT / "samples" / "kfp2"
@@ -68,7 +67,7 @@ def planned(pipeline, parameters=None, outputs=None, compiler=None):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pipeline.yaml")
         path.write_text(compile_text(pipeline, compiler))
-        return plan_package(path, parameters, outputs)
+        return preview(path, parameters, outputs)
 
 
 def resources(plan, step="train"):

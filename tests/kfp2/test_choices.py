@@ -80,9 +80,9 @@ def test_a_value_of_the_wrong_type_is_refused(installed):
         set_resources(train(), cpu=when(on, quantity(on) * 2, 1))
 
     with pytest.raises(ResourceError, match="n is not a dict, so it has no field 'cpu'"):
-        dsl.pipeline(field_of_a_number)
+        compiled(dsl.pipeline(field_of_a_number))
     with pytest.raises(ResourceError, match="on is a bool, not a size"):
-        dsl.pipeline(arithmetic_on_a_bool)
+        compiled(dsl.pipeline(arithmetic_on_a_bool))
 
 
 def test_an_unset_parameter_matters_only_in_the_branch_that_is_taken():
@@ -156,6 +156,6 @@ def test_a_formula_cannot_be_a_list_or_a_part_of_one():
         listed(sizes=[quantity(n) * 2])
 
     with pytest.raises(ResourceError, match=r"'listed', sizes: .* the input takes a List"):
-        dsl.pipeline(whole)
+        compiled(dsl.pipeline(whole))
     with pytest.raises(ResourceError, match=r"'listed', sizes: .* only be a whole argument"):
-        dsl.pipeline(part)
+        compiled(dsl.pipeline(part))

@@ -109,4 +109,4 @@ def test_an_inner_pipelines_claim_is_checked_against_its_argument(installed):
         inner(size="lots")
 
     with pytest.raises(ResourceError, match="claim size: 'lots' is not a quantity"):
-        dsl.pipeline(pipeline)
+        compiled(dsl.pipeline(pipeline))

@@ -1,17 +1,13 @@
 """The compiler, `install()`, and what they leave of KFP."""
 
-import contextlib
 import subprocess
 import sys
-import warnings
 
 import kfp
 import pytest
 from kfp import components, dsl, kubernetes
-from kfp.compiler import pipeline_spec_builder
 
-from kfp_resources import Compiler, ResourceError, quantity, set_resources
-from kfp_resources.plan.package import plan_package
+from kfp_resources import Compiler, ResourceError, preview, quantity, set_resources
 from tests.kfp2.support import (
     IS_OLDEST_KFP,
     STOCK_COMPILER,
@@ -124,23 +120,6 @@ def test_a_function_is_not_run_again_without_need():
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_the_next_pipeline_gets_stock_kfp(fails):
-    def ours():
-        set_resources(train(), cpu=1, gpu_vendor="amd" if fails else None)
-
-    def theirs():
-        train().set_memory_limit("1.5Gi")
-
-    with pytest.raises(ResourceError) if fails else contextlib.nullcontext():
-        dsl.pipeline(ours)
-
-    with pytest.raises(ValueError, match="Invalid memory string"):
-        dsl.pipeline(theirs)
-    literal_pipeline()
-    assert pipeline_spec_builder.create_pipeline_spec.__module__.startswith("kfp.")
-
-
 def test_importing_changes_nothing():
     program = """
 import sys, kfp, kfp.compiler, kfp.kubernetes
@@ -151,7 +130,8 @@ def state():
     return {(id(owner), k): id(v) for owner in owners for k, v in vars(owner).items()}
 
 before = state()
-from kfp_resources import *
+import kfp_resources
+from kfp_resources import Grow, Job, ResourceError
 assert before.items() <= state().items()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -202,7 +182,7 @@ def test_each_format_can_be_planned(name, options, tmp_path):
         set_resources(train(), gpu=n, shm=shm)
 
     Compiler().compile(pipeline, tmp_path / name, pipeline_parameters={"n": 3}, **options)
-    plan = plan_package(tmp_path / name)
+    plan = preview(tmp_path / name)
 
     assert limits(plan, GPU) == ["3"]
     assert ("volumes" in plan.pods[-1].spec) == bool(shm)
@@ -220,15 +200,12 @@ def test_a_dict_default_is_written_and_shown_in_one_order():
     assert list(planned(pipeline).pods[0].items[0]) == sorted(item)
 
 
-def test_a_loaded_pipeline_that_cannot_be_repaired_gets_a_warning():
+@pytest.mark.parametrize("first", [Compiler, STOCK_COMPILER])
+def test_a_loaded_pipeline_is_repaired_like_any_other(first):
     @dsl.pipeline
     def pipeline(n: int = 2):
         train().set_cpu_limit(n)
 
-    ours, stock = (compile_text(pipeline, each()) for each in (Compiler, STOCK_COMPILER))
+    loaded = components.load_component_from_text(compile_text(pipeline, first()))
 
-    with pytest.warns(UserWarning, match="loaded package"):
-        compile_text(components.load_component_from_text(stock))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        assert limits(planned(components.load_component_from_text(ours)), "cpu") == ["2"]
+    assert limits(planned(loaded), "cpu") == ["2"]

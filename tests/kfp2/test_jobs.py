@@ -69,7 +69,7 @@ def test_bad_values_are_refused_as_early_as_they_are_known():
         job_op(job(replicas=n))
 
     with pytest.raises(ResourceError, match=r"step 'fit'.*replicas.*negative"):
-        dsl.pipeline(bad)
+        compiled(dsl.pipeline(bad))
     assert "negative" in messages(planned(good, {"n": "-1"}))[0]
 
 

@@ -129,9 +129,7 @@ def test_the_sizing_step_needs_only_the_standard_library(given, status, said, tm
     step = ir["root"]["dag"]["tasks"]["sizes-for-train"]["inputs"]["parameters"]
     _, *command = ir["deploymentSpec"]["executors"]["exec-sizes-for-train"]["container"]["command"]
     call = {
-        "inputs": {
-            "parameterValues": {"order": step["order"]["runtimeValue"]["constant"], **given}
-        },
+        "inputs": {"parameterValues": {"mark": step["mark"]["runtimeValue"]["constant"], **given}},
         "outputs": {"parameters": {"cpu_limit": {}}, "outputFile": str(tmp_path / "a" / "b")},
     }
 

@@ -25,7 +25,7 @@ def test_only_the_name_and_the_pins_differ():
 
     assert extras[0] == extras[1]
     assert second == first | {"name": "kfp2-resources"}
-    assert all(pin.startswith(("kfp", "protobuf", "cel-")) for pin in pins[0] ^ pins[1])
+    assert all(pin.startswith(("kfp", "protobuf")) for pin in pins[0] ^ pins[1])
 
 
 def test_a_wheel_built_from_the_sdist_holds_the_whole_source(tmp_path):

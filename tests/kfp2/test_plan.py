@@ -1,12 +1,14 @@
 """The plan of IR from the stock compiler, and the commands."""
 
+import subprocess
+import sys
 import textwrap
 from typing import Optional
 
 import pytest
 from kfp import dsl, kubernetes
 
-from kfp_resources import quantity, set_resources
+from kfp_resources import preview, quantity, set_resources
 from kfp_resources.plan.report import as_table
 from tests.kfp2.support import (
     ROOT,
@@ -72,14 +74,24 @@ def test_a_dangling_input_in_a_branch_that_is_not_taken_is_a_warning():
     assert "dangling input" in messages(plan, "warning")[0]
 
 
-def test_an_overwritten_argument_is_a_warning():
-    @component
-    def fit(memory_limit: str):
-        print(memory_limit)
+def test_an_overwritten_argument_is_a_warning(tmp_path):
+    (tmp_path / "stock.py").write_text("""
+from kfp import compiler, dsl
 
-    plan = stock_plan(lambda text, **p: fit(memory_limit="mine").set_memory_limit(text))
+@dsl.container_component
+def fit(memory_limit: str):
+    return dsl.ContainerSpec("busybox", ["echo", memory_limit])
 
-    assert "its own argument memory_limit" in messages(plan, "warning")[0]
+@dsl.pipeline
+def pipeline(text: str = "1Gi"):
+    fit(memory_limit="mine").set_memory_limit(text)
+
+compiler.Compiler().compile(pipeline, "stock.yaml")
+""")
+    subprocess.run([sys.executable, "stock.py"], cwd=tmp_path, check=True)  # With no hook of ours.
+
+    for plan in (preview(tmp_path / "stock.yaml"), preview(tmp_path / "stock.yaml", record=True)):
+        assert "its own argument memory_limit" in messages(plan, "warning")[0]
 
 
 @pytest.mark.parametrize("text, remedy", [("4GB", "Write 4G"), ("512m", "512Mi"), ("Gi", "4Gi")])

@@ -3,7 +3,7 @@
 import pytest
 from kfp import dsl, kubernetes
 
-from kfp_resources.plan.package import plan_package
+from kfp_resources import preview
 from tests.kfp2.support import (
     STEPS,
     STOCK_COMPILER,
@@ -161,4 +161,4 @@ def test_compiling_is_advised_only_for_a_package_that_may_be_another_compilers(t
     path.write_text(compile_text(pipeline, STOCK_COMPILER()))
 
     assert "kfp_resources.Compiler" in cli("plan", path).stdout
-    assert "Compiler" not in messages(plan_package(path, just_compiled=True))[0]
+    assert not preview(path, record=False).problems

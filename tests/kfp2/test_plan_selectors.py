@@ -4,8 +4,7 @@ import pytest
 import yaml
 from kfp import dsl
 
-from kfp_resources import Compiler, lookup, quantity, set_resources, when
-from kfp_resources.plan.package import plan_package
+from kfp_resources import Compiler, lookup, preview, quantity, set_resources, when
 from tests.kfp2.support import (
     compiled,
     limits,
@@ -120,19 +119,21 @@ def test_a_few_bytes_with_a_unit_are_no_mistake():
     assert messages(planned(pipeline, {"memory": "100B"})) == []
 
 
-def test_the_value_comes_from_the_cel_and_not_from_its_comment(tmp_path):
+def test_a_selector_that_is_not_ours_is_unknown(tmp_path):
     @dsl.pipeline
     def pipeline(n: int = 2):
         set_resources(train(), cpu=(None, quantity(n) * 2))
 
     package = compiled(pipeline)
-    [source] = package["root"]["dag"]["tasks"]["train"]["inputs"]["parameters"].values()
-    comment = source["parameterExpressionSelector"].partition("\n")[0]
-    source["parameterExpressionSelector"] = f"{comment}\nstring_value + '00m'"
+    source = package["root"]["dag"]["tasks"]["train"]["inputs"]["parameters"][
+        "resources--cpu_limit"
+    ]
+    source["parameterExpressionSelector"] = "string_value + '00m'"
     path = tmp_path / "edited.yaml"
     path.write_text(yaml.safe_dump(package))
 
-    assert limits(plan_package(path), "cpu") == ["200m"]
+    [limit] = limits(preview(path), "cpu")
+    assert "not yet known" in limit
 
 
 def test_arithmetic_on_a_size_in_text_has_a_step_that_can_say_why_it_failed():

@@ -5,7 +5,16 @@ from typing import Optional
 import pytest
 from kfp import components, dsl, kubernetes
 
-from kfp_resources import Compiler, ResourceError, lookup, quantity, set_resources, size_of, when
+from kfp_resources import (
+    Compiler,
+    ResourceError,
+    lookup,
+    preview,
+    quantity,
+    set_resources,
+    size_of,
+    when,
+)
 from tests.kfp2.support import (
     STOCK_COMPILER,
     compile_text,
@@ -90,15 +99,15 @@ def test_a_pipeline_with_no_call_of_ours_a_component_and_a_loaded_package_get_th
     assert limits(planned(plain), "memory") == ["9000Gi"]
 
 
-def test_a_ceiling_cannot_be_put_on_a_loaded_run_time_size():
+def test_a_ceiling_holds_for_a_loaded_run_time_size():
     @dsl.pipeline
     def sized(memory: str = "1Gi"):
         set_resources(train(), memory=memory)
 
     loaded = components.load_component_from_text(compile_text(sized))
+    site = Compiler(policy={"ceiling": {"memory": "2Gi"}})
 
-    with pytest.raises(ResourceError, match=r"'train', memory .*ceiling cannot hold"):
-        compiled(loaded, Compiler(policy=POLICY))
+    assert limits(planned(loaded, {"memory": "9Gi"}, compiler=site), "memory") == ["2Gi"]
 
 
 @pytest.mark.skipif(not hasattr(kubernetes, "add_init_container"), reason="an old kfp-kubernetes")
@@ -148,12 +157,13 @@ def test_a_size_that_is_left_unset_gets_the_default():
 
 
 def test_a_default_that_kfp_2_has_no_place_for_is_warned_of():
-    with pytest.warns(UserWarning, match="no place for the policy's default ephemeral-storage"):
-        site = Compiler(policy={"defaults": {"ephemeral-storage": "1Gi"}})
+    pipeline = dsl.pipeline(lambda: train() and None, name="a")
 
-    assert resources(planned(dsl.pipeline(lambda: train() and None, name="a"), compiler=site)) == [
-        {}
-    ]
+    plan = preview(pipeline, policy={"defaults": {"cpu": 1}})
+    with pytest.warns(UserWarning, match="no place for the policy's default ephemeral-storage"):
+        other = preview(pipeline, policy={"defaults": {"cpu": 1, "ephemeral-storage": "1Gi"}})
+
+    assert resources(other) == resources(plan)
 
 
 @pytest.mark.parametrize("is_literal", [True, False])

@@ -4,7 +4,7 @@ import pytest
 from kfp import dsl
 
 from kfp_resources import Compiler, Grow, ResourceError, quantity, set_resources, size_of
-from tests.kfp2.support import compile_text, make_data, measure, train
+from tests.kfp2.support import compile_text, compiled, make_data, measure, train
 
 
 def refusal(body):
@@ -136,7 +136,7 @@ def test_two_loops_over_one_list():
             set_resources(train(), cpu=outer)
 
     with pytest.raises(ResourceError, match="cannot tell them apart"):
-        dsl.pipeline(pipeline)
+        compiled(dsl.pipeline(pipeline))
 
 
 def test_arithmetic_on_a_bare_value_points_to_quantity():

@@ -77,7 +77,7 @@ def test_one_grammar_for_literals_and_sizing_steps(resource):
         if meant is None:
             assert plan.failed, typed
             with pytest.raises(ResourceError):
-                dsl.pipeline(early)
+                compiled(dsl.pipeline(early))
         else:
             found = [*limits(plan, resource), *limits(planned(dsl.pipeline(early)), resource)]
             assert list(map(parse_quantity, found)) == [parse_quantity(meant)] * 2, typed

@@ -8,8 +8,8 @@ import warnings
 import pytest
 from kfp import dsl
 
-from kfp_resources import Compiler, quantity, set_resources
-from tests.kfp2.support import compile_text, limits, planned, train
+from kfp_resources import Compiler, ResourceError, preview, quantity, set_resources
+from tests.kfp2.support import STOCK_COMPILER, compile_text, compiled, limits, planned, train
 
 
 def kfp_attributes():
@@ -127,51 +127,155 @@ def test_an_early_decision_is_warned_of_once(function, is_installed, request):
     assert [each.filename for each in caught if "Python takes" in str(each.message)] == [__file__]
 
 
-def test_warnings_that_were_forgotten_come_again(installed):
-    with pytest.warns(UserWarning, match="Python takes"):
-        inner = dsl.pipeline(decides_after_our_call)
+def test_each_compile_warns_again():
+    inner = dsl.pipeline(decides_after_our_call)
 
     @dsl.pipeline
     def outer(n: int = 7):
         inner(n=n)
 
-    compiler = Compiler()
     for _ in range(2):
-        compiler.forget_warnings(outer)
         with pytest.warns(UserWarning, match="Python takes"):
-            compile_text(outer, compiler)
+            compile_text(outer)
 
 
-def test_groups_alone_are_no_reason_to_run_a_function_again():
-    calls = []
+def run_script(tmp_path, imports, body, ending):
+    (tmp_path / "flow.py").write_text(f"""
+{imports}
 
-    @dsl.pipeline
-    def pipeline(n: int = 2):
-        with dsl.If(n > 0), dsl.ParallelFor([1]):
-            calls.append(train())
+@dsl.container_component
+def work(note: str):
+    return dsl.ContainerSpec("busybox", ["echo", note])
 
-    compile_text(pipeline)
+@dsl.pipeline
+def pipeline(n: int = 4, config: dict = {{"memory": "4Gi"}}, text: str = "4Gi"):
+    {body}
 
-    assert len(calls) == 1
+{ending}
+""")
+    subprocess.run([sys.executable, "flow.py"], cwd=tmp_path, check=True)
+    return preview(tmp_path / "flow.yaml")
 
 
 @pytest.mark.parametrize(
-    "size", ['f"{n}Gi"', 'config["memory"]', 'when((n > 3) & (n < 9), "1Gi", "2Gi")']
+    "size", ['f"{n}Gi"', 'config["memory"]', 'when((n > 3) & (n < 9), "4Gi", "2Gi")']
 )
-def test_what_fails_before_install_names_the_way_round(size, tmp_path):
-    (tmp_path / "early.py").write_text(f"""
+def test_a_setter_takes_any_size_with_no_install(size, tmp_path):
+    imports = "from kfp_resources import Compiler, when\nfrom kfp import dsl"
+    body = f"work(note='a').set_memory_limit({size})"
+
+    plan = run_script(tmp_path, imports, body, "Compiler().compile(pipeline, 'flow.yaml')")
+
+    assert limits(plan, "memory", "work") == ["4Gi"]
+
+
+@pytest.mark.parametrize("compiler", ["compiler.Compiler", "kfp_resources.Compiler"])
+def test_our_first_name_may_be_used_inside_the_function(compiler, tmp_path):
+    imports = "import kfp_resources\nfrom kfp import compiler, dsl"
+    body = "kfp_resources.set_resources(work(note='a').set_cpu_limit(n), memory=config['memory'])"
+
+    plan = run_script(tmp_path, imports, body, f"{compiler}().compile(pipeline, 'flow.yaml')")
+
+    assert plan.step("work").limits == {"cpu": "4", "memory": "4Gi"}
+
+
+def test_a_pipeline_from_before_the_hook_is_sized_from_its_ir(tmp_path):
+    body = "with dsl.If(n > 0): work(note='a').set_cpu_limit(n).set_memory_limit(text)"
+    ending = "from kfp_resources import Compiler\nCompiler().compile(pipeline, 'flow.yaml')"
+
+    plan = run_script(tmp_path, "from kfp import dsl", body, ending)
+
+    assert plan.step("work").limits == {"cpu": "4", "memory": "4Gi"}
+
+
+OPTIONS = [{}, {"record": True}, {"policy": {"defaults": {"cpu": 1}}}]
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_a_function_runs_once(options):
+    made, regions = {}, iter(["eu", "us"])
+    for site in ("staging", "prod"):
+
+        @dsl.pipeline
+        def load(memory: str = "1Gi"):
+            train(note=site).set_memory_limit(memory)  # noqa: B023
+            for region in regions:
+                train(note=region)
+
+        made[site] = load
+
+    tasks = compiled(made["staging"], Compiler(**options))["root"]["dag"]["tasks"].values()
+
+    notes = [task["inputs"]["parameters"]["note"]["runtimeValue"]["constant"] for task in tasks]
+    assert notes == ["staging", "eu", "us"]
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_an_edit_to_the_spec_is_kept(options):
+    @dsl.pipeline
+    def pipeline(n: int = 2):
+        set_resources(train(), memory=quantity(n) * "1Gi", cpu=(None, 4))
+
+    container = pipeline.pipeline_spec.deployment_spec["executors"]["exec-train"]["container"]
+    container["image"], container["resources"]["resourceCpuLimit"] = "mirror/python:1", "3"
+
+    plan = planned(pipeline, compiler=Compiler(**options))
+
+    assert [pod.spec["containers"][0]["image"] for pod in plan.pods] == ["mirror/python:1"]
+    assert plan.step("train").limits == {"cpu": "3", "memory": "2Gi"}
+
+
+LIBRARY = """
 from kfp import dsl
-from kfp_resources import Compiler, when
+from kfp_resources import Grow, set_resources
 
 @dsl.container_component
 def work():
-    return dsl.ContainerSpec("busybox")
+    return dsl.ContainerSpec("busybox", ["true"])
 
 @dsl.pipeline
-def pipeline(n: int, config: dict):
-    work().set_memory_limit({size})
-""")
-    result = subprocess.run([sys.executable, tmp_path / "early.py"], capture_output=True, text=True)
+def for_vertex(region: str):
+    dsl.importer(f"https://{region}.example.com", dsl.Model)
 
-    assert result.returncode == 1
-    assert "call kfp_resources.install() before" in result.stderr.splitlines()[-1]
+@dsl.pipeline
+def with_a_bad_size():
+    set_resources(work(), memory="512m")
+
+@dsl.pipeline
+def stopped(n: int):
+    set_resources(work(), cpu=8 if n > 3 else n * 2, ephemeral_storage="1Gi")
+"""
+FLOW = """
+import library
+from kfp import dsl
+
+@dsl.pipeline
+def mine():
+    library.work().set_memory_limit("1Gi")
+
+@dsl.pipeline
+def calling():
+    library.stopped(n=1)
+"""
+
+
+def test_only_the_pipeline_being_compiled_is_refused(tmp_path):
+    (tmp_path / "library.py").write_text(LIBRARY)
+    (tmp_path / "flow.py").write_text(FLOW)
+
+    def compile_one(target):
+        command = [sys.executable, "-m", "kfp_resources", "compile", target, "-o", "out.yaml"]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return result.returncode, result.stderr
+
+    assert compile_one("flow.py:mine") == (0, "Wrote out.yaml\n")
+    for target in ("library:for_vertex", "library:with_a_bad_size", "flow.py:calling"):
+        status, said = compile_one(target)
+        assert (status, "library.py" in said) == (1, True), said
+
+
+def test_kfps_own_compiler_refuses_a_pipeline_whose_function_we_stopped():
+    pipeline = dsl.pipeline(lambda: set_resources(train(), ephemeral_storage="1Gi"), name="a")
+
+    with pytest.raises(ResourceError, match="no place for 1Gi"):
+        compile_text(pipeline, STOCK_COMPILER())

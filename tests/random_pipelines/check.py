@@ -18,6 +18,7 @@ from click.testing import CliRunner
 
 from kfp_resources import Compiler
 from kfp_resources.cli import main
+from tests.oracles.selectors import checking_selectors
 from tests.random_pipelines import generate, pods_in
 from tests.random_pipelines.structure import faults_in
 
@@ -26,10 +27,10 @@ WAYS = ["v1", "v2-compatible"] if KFP == 1 else ["command", "library"]
 
 
 def compile_case(case, way, folder):
-    """The path of a case's package. KFP 2's own setters need the command, which installs ours."""
+    """The path of a case's package."""
     source, package = folder / "random_pipeline.py", folder / "pipeline.yaml"
     source.write_text(case.source)
-    if way == "library" and not case.uses_setters:
+    if way == "library":
         Compiler().compile(runpy.run_path(str(source))["pipeline"], str(package))
         return package
     mode = ["--mode", way] if KFP == 1 else []
@@ -42,7 +43,8 @@ def faults_of(case, way, folder):
     package, parameters = compile_case(case, way, folder), folder / "parameters.json"
     yield from faults_in(next(yaml.load_all(package.read_text(), yaml.CSafeLoader)))
     parameters.write_text(json.dumps(case.parameters))
-    result = _command("plan", package, "--params-file", parameters, "--run", "--format", "json")
+    with checking_selectors():
+        result = _command("plan", package, "--params-file", parameters, "--run", "--format", "json")
     assert result.stdout, result.stderr
     plan = json.loads(result.stdout)
     yield from (f"plan: {each['step']}: {each['message']}" for each in plan["problems"])

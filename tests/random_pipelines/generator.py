@@ -35,7 +35,6 @@ class Case(NamedTuple):
     source: str
     parameters: dict
     pods: list
-    uses_setters: bool
 
 
 class Statement(NamedTuple):
@@ -110,7 +109,7 @@ class _Writer:
         ]
         parameters = {name: values[name] for name in given}
         pods = sorted(main.body.run(values))
-        return Case("\n\n".join(parts) + "\n", parameters, pods, self.uses_setters)
+        return Case("\n\n".join(parts) + "\n", parameters, pods)
 
     def chance(self, probability):
         return self.random.random() < probability

@@ -2,7 +2,6 @@
 
 import json
 import random
-import warnings
 
 import pytest
 from click.testing import CliRunner
@@ -13,7 +12,6 @@ from kfp_resources.files.sizes import read_sizes
 from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.mark import Grow, Mark, Place
 from kfp_resources.sizes.text import Ref, Text
-from kfp_resources.trace.identity import StepCall, identities
 from kfp_resources.usage.history import Attempt, add_to_history
 from kfp_resources.usage.learning import learn
 
@@ -161,17 +159,6 @@ def test_a_size_that_no_longer_fits_is_reported(memory, learnt, message):
     assert resources.sizes()[REQUEST].resolve() == "8Gi"
 
 
-def test_a_size_for_a_step_that_is_gone_is_reported():
-    entry = {"samples": 5, "memory": {"base": "1Gi"}}
-    sizes = read_sizes({"steps": {"index": entry, "gone": entry}})
-    sizes.apply(Mark(), "index")
-
-    with warnings.catch_warnings(record=True) as caught:
-        sizes.report_unused()
-
-    assert ["'gone'" in str(each.message) for each in caught] == [True]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -188,18 +175,3 @@ def test_a_mistake_in_the_file_is_named(text, message, tmp_path):
 
     with pytest.raises(ResourceError, match=f"sizes.yaml.*{message}"):
         read_sizes(tmp_path / "sizes.yaml")
-
-
-def test_a_step_keeps_its_identity_when_a_like_one_is_put_in_front():
-    def pipeline(*splits):
-        for number, split in enumerate(splits, 1):
-            suffix = f"-{number}" * (number > 1)
-            yield StepCall(f"load{suffix}", "Load", arguments={"split": split})
-            data = f"{{{{pipelineparam:op=load{suffix};name=data}}}}"
-            yield StepCall(f"fit{suffix}", "fit", arguments=["--data", data])
-
-    before, after = identities(pipeline("a", "b")), identities(pipeline("new", "a", "b"))
-
-    assert list(before.values()) == list(after.values())[2:]
-    assert len(set(after.values())) == 6
-    assert identities(pipeline("a")) == {"load": "load", "fit": "fit"}

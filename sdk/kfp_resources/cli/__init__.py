@@ -41,6 +41,8 @@ class _Commands(click.Group):
             except ResourceError as error:
                 message = "\n".join(map(printable, str(error).split("\n")))
                 click.echo(f"Error: {message}", err=True)
+                if error.file:
+                    click.echo(f"In {printable(error.file)}.", err=True)
                 ctx.exit(2 if isinstance(error, WrongCall) else 1)
 
 

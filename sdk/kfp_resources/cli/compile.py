@@ -8,10 +8,17 @@ from typing import Any
 
 import click
 
-from kfp_resources.cli.options import FILE_TO_WRITE, mode_option, policy_option, sizes_option
+from kfp_resources.cli.options import (
+    FILE_TO_WRITE,
+    mode_option,
+    policy_option,
+    record_option,
+    sizes_option,
+)
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.files.documents import parse_document, plain_numbers
 from kfp_resources.files.packages import JSON, check_suffix
+from kfp_resources.trace.compiler import compile_package, read_options
 from kfp_resources.trace.installed import adapter, is_kfp2
 from kfp_resources.trace.sources import PipelineSource
 
@@ -29,14 +36,14 @@ def _mapping(ctx: click.Context, option: click.Parameter, text: str | None) -> o
 
 
 @click.command("compile")
-@click.argument("target", metavar="FILE.py[:FUNCTION]|MODULE:FUNCTION")
+@click.argument("target", metavar="FILE.py[:FUNCTION]|MODULE:FUNCTION|PACKAGE")
 @click.option(
     "-o", "--output", required=True, type=FILE_TO_WRITE, help="The package: .yaml, .zip or .tar.gz."
 )
 @mode_option
 @policy_option
 @sizes_option
-@click.option("--record", is_flag=True, help="Have each step print what it used, for `usage`.")
+@record_option
 @click.option("--no-guard", is_flag=True, help="Pass run-time values on unchecked.")
 @click.option("--disable-type-check", is_flag=True, help="Do not check arguments' types.")
 @click.option("--launcher-image", metavar="IMAGE", help="KFP's launcher, for v2-compatible mode.")
@@ -73,31 +80,41 @@ def compile_command(
     mode: str | None,
     policy: Path | None,
     sizes: Path | None,
-    record: bool,
+    record: bool | None,
     no_guard: bool,
     disable_type_check: bool,
     launcher_image: str | None,
     sizing_steps: bool,
     **kfp2_flags: Any,
 ) -> None:
-    """Compile a pipeline into a package."""
-    source = PipelineSource.parse(target)
-    if source is None:
-        raise click.UsageError(f"{target} is not a .py file or MODULE:FUNCTION.")
+    """Compile a pipeline, or give a compiled package other options.
+
+    A package starts again from its author's sizes, so an option that is left out is taken off.
+    """
     if launcher_image and mode != "v2-compatible":
         raise click.UsageError("--launcher-image needs --mode v2-compatible.")
-    _check_output(output)
-    options = {"policy": policy, "sizes": sizes, "record": record, "sizing_steps": sizing_steps}
-    compiler = adapter().compiler_for(mode, not no_guard, launcher_image, **options)
-    with _kfp2_arguments({name: value for name, value in kfp2_flags.items() if value}) as arguments:
-        source.compile(compiler, output, type_check=not disable_type_check, **arguments)
+    source = PipelineSource.parse(target)
+    _check_output(output, may_be_json=output.suffix == JSON and (source is None or is_kfp2()))
+    options: dict[str, Any] = {"policy": policy, "sizes": sizes, "record": record}
+    options["sizing_steps"] = sizing_steps
+    flags = {name: value for name, value in kfp2_flags.items() if value}
+    if source is not None:
+        compiler = adapter().compiler_for(mode, not no_guard, launcher_image, **options)
+        with _kfp2_arguments(flags) as arguments:
+            source.compile(compiler, output, type_check=not disable_type_check, **arguments)
+    elif flags or launcher_image:
+        flag = next(iter(flags), "launcher_image").replace("_", "-")
+        raise click.UsageError(f"--{flag} needs a pipeline's source, and {target} is compiled.")
+    else:
+        compile_package(
+            Path(target), output, read_options(mode=mode, guard=not no_guard, **options)
+        )
     click.echo(f"Wrote {output}", err=True)
 
 
-def _check_output(output: Path) -> None:
-    also = [JSON] if output.suffix == JSON and is_kfp2() else []
+def _check_output(output: Path, may_be_json: bool) -> None:
     try:
-        check_suffix(output, *also)
+        check_suffix(output, *([JSON] if may_be_json else []))
     except ResourceError as error:
         raise click.UsageError(str(error)) from None
     if not output.parent.is_dir():
@@ -110,6 +127,6 @@ def _kfp2_arguments(flags: dict[str, Any]) -> AbstractContextManager[dict[str, A
     if not is_kfp2():
         flag = "--" + next(iter(flags)).replace("_", "-")
         raise WrongCall(f"{flag} belongs to KFP 2, and this is KFP 1.8", "Leave it out")
-    from kfp_resources.trace.kfp2.compile_flags import compile_arguments  # It imports kfp.
+    from kfp_resources.trace.kfp2.adapter import compile_arguments  # It imports kfp.
 
     return compile_arguments(**flags)

@@ -26,6 +26,11 @@ sizes_option = click.option(
     metavar="FILE",
     help="Learnt sizes, as `kfp-resources learn` writes them.",
 )
+record_option = click.option(
+    "--record/--no-record",
+    default=None,
+    help="Have each step print what it used, for `usage`.  [default: as the policy says]",
+)
 mode_option = click.option(
     "--mode",
     type=click.Choice(["v1", "v2-compatible"]),

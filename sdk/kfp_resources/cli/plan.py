@@ -10,14 +10,19 @@ from pathlib import Path
 
 import click
 
-from kfp_resources.cli.options import format_option, mode_option, policy_option, sizes_option
+from kfp_resources.cli.options import (
+    format_option,
+    mode_option,
+    policy_option,
+    record_option,
+    sizes_option,
+)
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.plan import report, saved
-from kfp_resources.plan import saved as diff
 from kfp_resources.plan.given import read_parameters
 from kfp_resources.plan.local import DEFAULT_TIMEOUT
 from kfp_resources.plan.model import Plan
-from kfp_resources.plan.review import strict_problems
+from kfp_resources.plan.package import strict_problems
 from kfp_resources.plan.values import Json
 from kfp_resources.planning import preview
 
@@ -62,6 +67,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
 )
 @policy_option
 @sizes_option
+@record_option
 @click.option(
     "--run", is_flag=True, help="Run the steps that sizes depend on, here, as local processes."
 )
@@ -94,6 +100,7 @@ def plan_command(
     outputs: dict[str, str],
     policy: Path | None,
     sizes: Path | None,
+    record: bool | None,
     run: bool,
     timeout: float | None,
     cluster: bool,
@@ -111,7 +118,7 @@ def plan_command(
         raise click.UsageError("--timeout needs --run.")
     try:
         from_files = {k: v for path in params_files for k, v in read_parameters(path).items()}
-        earlier = diff.read_saved(saved_file) if saved_file else None
+        earlier = saved.read_saved(saved_file) if saved_file else None
     except ResourceError as error:
         raise WrongCall(error.problem, error.remedy) from None
 
@@ -123,6 +130,7 @@ def plan_command(
             mode=mode,
             policy=policy,
             sizes=sizes,
+            record=record,
             run=run,
             timeout=timeout or DEFAULT_TIMEOUT,
         )
@@ -143,11 +151,11 @@ def _text(plan: Plan, layout: str, step: str | None, earlier: Json | None) -> st
     if earlier is None:
         is_json = layout == "json"
         return saved.as_json(saved.as_data(shown)) if is_json else report.as_table(shown, in_full)
-    changes = [c for c in diff.changes(earlier, saved.as_data(plan)) if step in (None, c.step)]
+    changes = [c for c in saved.changes(earlier, saved.as_data(plan)) if step in (None, c.step)]
     if layout == "json":
         return saved.as_json(saved.as_data(shown) | {"changes": [c._asdict() for c in changes]})
     problems = "\n".join(report.problem_lines(plan.problems, in_full))
-    return "\n\n".join(filter(None, [diff.changes_table(changes), problems]))
+    return "\n\n".join(filter(None, [saved.changes_table(changes), problems]))
 
 
 class _Signalled(BaseException):
@@ -162,7 +170,8 @@ def _unwinding_on_signals() -> Iterator[None]:
         raise _Signalled(number)
 
     # A signal that is ignored, as under nohup, stays so.
-    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    known = (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP"))
+    numbers = [n for n in known if signal.getsignal(n) == signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, unwind)
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import gc
 import gzip
 import io
 import os
@@ -12,6 +13,8 @@ import tarfile
 import uuid
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -196,3 +199,15 @@ def _choose(names: list[str], path: Path) -> str:
     if len(found) != 1:
         raise ResourceError(f"{path} holds {len(found)} YAML files", f"It needs one, {_MEMBER}")
     return found[0]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pauses the garbage collector. Nearly all of a package or a plan lives until it is done."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

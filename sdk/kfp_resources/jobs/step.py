@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice, product
@@ -25,7 +24,6 @@ from kfp_resources.pod import recorder
 from kfp_resources.pod.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import VALUE, Formula
-from kfp_resources.sizes.options import Options
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import Ref, Text, Unknown
 
@@ -57,45 +55,6 @@ class LauncherStep:
     def outputs(self) -> list[str]:
         """``name`` and ``state``, and for an elastic job ``ui-metadata``, which is for KFP's UI."""
         return ["name", "state", *["ui-metadata"] * ("elastic" in self.outline.data)]
-
-    def prepare(self, container: Any, options: Options, key: str = "") -> LauncherStep:
-        """Gives the roles and the launcher what a compile's options ask for.
-
-        Args:
-            container: The step's own, whose ``image`` and ``args`` are changed.
-            key: Its identity in a history, if that is not its name.
-
-        Returns:
-            The step as it now is, with the same inputs.
-        """
-        outline = copy.deepcopy(self.outline.data)
-        for role in outline["roles"]:
-            asked, _ = marks.load(role["sizes"][slots.MARK])
-            worker = role["template"]["spec"]["containers"][0]
-            name = f"{key or self.name}/{role['name']}"
-            image = worker["image"] if isinstance(worker["image"], str) else ""
-            with blame(step=self.name, role=role["name"]):
-                given = options.prepare(asked, name, image, can_grow=False)
-            role["sizes"][slots.MARK] = marks.dump(asked, given)
-            variables = [each["name"] for each in worker.get("env", [])]
-            is_wanted = options.record and asked.record is not False
-            if is_wanted and recorder.can_record(name, worker.get("command"), variables):
-                add_recorder(role, name)
-        container.args[container.args.index(JOB_OPTION) + 1] = as_argument(self.name, outline)
-        if options.policy.helper_image and container.image == DEFAULT_IMAGE:
-            container.image = options.policy.helper_image
-        prepared = copy.copy(self.outline)
-        prepared.data = outline
-        return replace(self, outline=prepared)
-
-    def check_known(self, known: Callable[[Ref], list[str]]) -> None:
-        """Refuses what is sure to fail with the values known before the run, and warns.
-
-        Args:
-            known: Gives a parameter's default or a literal loop's items, and otherwise nothing.
-        """
-        values = {name: known(ref) for ref, name in self.outline.inputs.items()}
-        check_known(self.name, backend_named(self.backend), self.outline.data, values)
 
     def args(
         self, inputs: Mapping[Ref, Any], outputs: Mapping[str, Any], run: Any, pod: Any = None

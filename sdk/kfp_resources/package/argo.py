@@ -34,10 +34,9 @@ from kfp_resources.package.argo_step import (
     set_or_remove,
 )
 from kfp_resources.package.jobs import JobStep
-from kfp_resources.package.model import Call, Container, Json
+from kfp_resources.package.model import Call, Container, Json, Options
 from kfp_resources.sizes.formula import Formula, quantity
 from kfp_resources.sizes.mark import GPUS_VARIABLE, Mark, Place, ResourceName
-from kfp_resources.sizes.options import Options
 from kfp_resources.sizes.size import Size, TextFormula
 
 V2_MARK = "pipelines.kubeflow.org/v2_pipeline"

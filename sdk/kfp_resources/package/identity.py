@@ -28,6 +28,7 @@ def identities(calls: Sequence[Call]) -> dict[str, list[str]]:
     """
     by_name = {call.name: call for call in calls}
     uses = Counter(_slug(call.component) for call in calls)
+    other_uses = Counter(call.other_component for call in calls if call.other_component)
     found: dict[str, list[str]] = {}
 
     def source(ref: Ref) -> str:
@@ -36,17 +37,18 @@ def identities(calls: Sequence[Call]) -> dict[str, list[str]]:
         producer = found[step][0] if step in found else step
         return re.sub("loop-item-param-[0-9]+", "item", producer + dot + port)
 
+    def among_others(call: Call, name: str) -> list[str]:
+        shown = _slug(call.display_name or "")
+        if shown not in ("", name, call.name) and not Text.of(call.display_name).refs:
+            return [f"{name}-{shown}"]
+        written = (_written(each, source) for each in (call.arguments, *call.other_spellings))
+        return [f"{name}-{hashlib.sha256(repr(each).encode()).hexdigest()[:6]}" for each in written]
+
     for call in _producers_first(by_name):
-        name, shown = _slug(call.component), _slug(call.display_name or "")
-        if uses[name] == 1:
-            found[call.name] = [name]
-        elif shown not in ("", name, call.name) and not Text.of(call.display_name).refs:
-            found[call.name] = [f"{name}-{shown}"]
-        else:
-            spellings = (call.arguments, *call.other_spellings)
-            written = (repr(_written(each, source)) for each in spellings)
-            digests = (hashlib.sha256(text.encode()).hexdigest()[:6] for text in written)
-            found[call.name] = [f"{name}-{digest}" for digest in digests]
+        name = _slug(call.component)
+        found[call.name] = [name] if uses[name] == 1 else among_others(call, name)
+        if other_uses[call.other_component] > uses[call.other_component]:
+            found[call.name] += among_others(call, call.other_component)
     return found
 
 

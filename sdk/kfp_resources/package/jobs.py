@@ -13,9 +13,8 @@ from kfp_resources.errors import JobWarning, blame
 from kfp_resources.jobs import step as launcher
 from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
 from kfp_resources.jobs.slots import MARK
-from kfp_resources.package.model import Container, Json
+from kfp_resources.package.model import Container, Json, Options
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.options import Options
 
 
 class Workers(Container):

@@ -6,10 +6,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from kfp_resources.sizes.learnt import LearntSizes
 from kfp_resources.sizes.mark import Mark
-from kfp_resources.sizes.options import Options
+from kfp_resources.sizes.policy import Policy
 
 Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a compile is to do beyond what KFP does. `Compiler` documents each."""
+
+    mode: object = None
+    launcher_image: str | None = None
+    guard: bool = True
+    policy: Policy = field(default_factory=Policy)
+    sizes: LearntSizes | None = None
+    record: bool = False
+    sizing_steps: bool = False
 
 
 @dataclass(eq=False)
@@ -57,6 +71,7 @@ class Call:
         arguments: Whatever it is called with, as plain data that may hold run-time values.
         other_spellings: What else `arguments` may have been in the source, such as 1.0 for 1.
         containers: Those to measure: the step's own, or its job's workers.
+        other_component: What else its component may have been called.
     """
 
     name: str
@@ -65,6 +80,7 @@ class Call:
     arguments: object = None
     other_spellings: Iterable[object] = ()
     containers: Sequence[Container] = field(default_factory=list)
+    other_component: str = ""
 
 
 class Package(Protocol):

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from kfp_resources.errors import blame
 from kfp_resources.package.identity import identities
-from kfp_resources.package.model import Package
+from kfp_resources.package.model import Options, Package
 from kfp_resources.pod import recorder
 from kfp_resources.pod.packing import DEFAULT_IMAGE
-from kfp_resources.sizes.options import Options
 
 
 def repair(package: Package, options: Options) -> None:

@@ -17,10 +17,10 @@ from tabulate import tabulate
 from wcwidth import wcswidth
 
 from kfp_resources.errors import printable, shortened
+from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.jobs import is_job_step
 from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source
 from kfp_resources.plan.values import Json, is_unknown, unknown
-from kfp_resources.plan.walker import collector_paused
 from kfp_resources.pod import size_of
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX
 from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals

@@ -5,7 +5,6 @@ On the way it gathers each step's pods, objects and problems, and a schedule of 
 
 from __future__ import annotations
 
-import gc
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError, blame
+from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner
@@ -72,18 +72,6 @@ class _Result(NamedTuple):
 
     outputs: Scope | None
     part: Part
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pauses the garbage collector, which would search a growing plan again and again in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Walker:

@@ -1,21 +1,22 @@
 """KFP 2's sizing step: it turns values of any type into the strings that the driver needs.
 
-It runs in a pod, so it uses the standard library and `sizing` alone. `plan` calls it too.
+It runs in a pod, so it uses the standard library and `sizes` alone. `plan` calls it too.
 """
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes import marks
+from kfp_resources.sizes.formula import VALUE, Formula, quantity
 from kfp_resources.sizes.grammar import BYTES, MEBIBYTE, WHOLE
 from kfp_resources.sizes.kubernetes import (
     DEFAULT_GPU,
@@ -28,23 +29,22 @@ from kfp_resources.sizes.kubernetes import (
     resource_field,
     under_ceiling,
 )
-from kfp_resources.sizes.mark import nodes_with
+from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark, Place, RunTimeDevice, nodes_with
 from kfp_resources.sizes.size import ExactNumber, InputKind, Size, TextFormula, argument
 from kfp_resources.sizes.text import Ref
 
-FORMULAS_INPUT = "order"  # The input that holds the `TaskFormulas`. Released packages fix the name.
+MARK_INPUT = "mark"  # The step's input that says what to work out.
 SIZING_STEP_PREFIX = "sizes-for-"
-NOTES_VARIABLE = "KFP_RESOURCES_NOTES"  # Tells the plan where a size came from, by key.
 NO_SIZE = "0"  # The driver cannot leave a size out, but Kubernetes reads this as none.
 REFUSED = "refused: "  # Starts each output of a deferred step that has met a bad value.
-COMMENT = "// "  # Starts the first line of a selector, which holds the `TaskFormulas`.
 
-# The keys of a task's formulas. Any other key is an argument of the task.
+# The keys of a task's formulas: one for each place that KFP 2 has.
 CPU_AND_MEMORY = {
     f"{resource}_{side}": (f"{side}s", resource)
     for resource in ("cpu", "memory")
     for side in ("request", "limit")
 }
+KEY_OF = {Place(*place): key for key, place in CPU_AND_MEMORY.items()}
 COUNT = "accelerator_count"
 TYPE = "accelerator_type"  # As KFP's setter takes it: any name, such as Vertex AI's.
 VENDOR = "gpu_vendor"  # In place of the type: nvidia, amd or a full resource name.
@@ -52,12 +52,14 @@ CLAIM = "claim_size"
 GPU_TYPE = "gpu_type"
 LABEL = "node selector "  # With a label's key after it.
 LABELS = "node_selector_json"  # A whole dict, to which the labels are added.
+ALL_LABELS = "*"  # The key of that dict in a mark's node selector.
 ARGUMENT = "argument_"  # With an input's name after it.
 QUANTITIES = (*CPU_AND_MEMORY, COUNT, CLAIM)
 # The two outputs that are made of several formulas.
 NODE_SELECTOR = "node_selector"
 TOLERATIONS = "tolerations"
 
+CLAIM_PLACE = Place("requests", "storage")
 CLAIM_FIELD = Field("claim size", BYTES, least_computed=MEBIBYTE)
 LABEL_REMEDY = "Use up to 63 letters, digits and -_. that start and end with a letter or digit"
 
@@ -68,84 +70,69 @@ _TEXT_LABELS = {TYPE: "accelerator type", VENDOR: "gpu vendor"}
 Values = Mapping[str, str | None]  # Each value's text. An unset parameter is None, or absent.
 
 
-@dataclass(frozen=True)
-class TaskFormulas:
-    """Everything that the run works out for one task, in a sizing step or in selectors.
+class MarkOutputs:
+    """What a mark comes to in the places that KFP 2 has. A selector or a sizing step gives each.
 
     An output is a key, a variable, `NODE_SELECTOR` or `TOLERATIONS`.
 
-    Attributes:
-        variables: For each variable that `expose` sets, the key of its size and the divisor.
-        ceilings: The policy's ceiling, by key.
-        kinds: For each argument that was given as a formula, the kind of its input.
-        gpu_types: The node selector and tolerations of each type that `GPU_TYPE` may name. With
-            none, it is a value of NVIDIA's label.
+    Args:
+        exposed: The variables of `expose` that the step does not set itself.
         defaults: The policy's size, by resource, for a parameter that is not set.
-        deferred: Whether the step runs even if the task is skipped, and so leaves failing to it.
+
+    Attributes:
+        formulas: The mark's formulas, by key.
+        variables: For each exposed variable, the key of its size and the divisor.
+        ceilings: The policy's ceiling, by key.
+        kinds: For each argument, the kind of its input.
     """
 
-    step: str
-    formulas: Mapping[str, Formula]
-    variables: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    ceilings: Mapping[str, int] = field(default_factory=dict)
-    kinds: Mapping[str, InputKind] = field(default_factory=dict)
-    gpu_types: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    defaults: Mapping[str, str] = field(default_factory=dict)
-    deferred: bool = False
-
-    @classmethod
-    def parse(cls, text: str) -> TaskFormulas:
-        data = json.loads(text)
-        formulas = {key: Formula.from_data(each) for key, each in data.pop("sizes").items()}
-        return cls(formulas=formulas, **data)
-
-    @classmethod
-    def of_selector(cls, selector: str) -> tuple[TaskFormulas, str] | None:
-        """What a selector of ours was made from, and its output. None for any other selector."""
-        output, _, formulas = selector.partition("\n")[0].removeprefix(COMMENT).partition(" ")
-        is_ours = selector.startswith(COMMENT) and formulas.startswith('{"step"')
-        return (cls.parse(formulas), output) if is_ours else None
-
-    def dump(self, name_of: Callable[[Ref], str] = lambda ref: ref.name) -> str:
-        """The reverse of `parse`. `name_of` gives the step's input for each run-time value."""
-        sizes = {key: formula.to_data(name_of) for key, formula in self.formulas.items()}
-        rest = {name: value for name, value in vars(self).items() if value and name != "formulas"}
-        return json.dumps({"step": self.step, "sizes": sizes, **rest})
-
-    def only(self, keys: Collection[str]) -> TaskFormulas:
-        """Some of the keys and variables."""
-
-        def kept(table: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in table.items() if key in keys}
-
-        tables = kept(self.formulas), kept(self.variables), kept(self.ceilings), kept(self.kinds)
-        return TaskFormulas(self.step, *tables, self.gpu_types if GPU_TYPE in keys else {})
+    def __init__(
+        self,
+        step: str,
+        mark: Mark,
+        exposed: Collection[str] = (),
+        defaults: Mapping[str, str] | None = None,
+    ) -> None:
+        self.step, self.gpu_types, self._defaults = step, mark.gpu_types, defaults or {}
+        self.formulas = _sizes(mark) | _placement(mark)
+        self.kinds: dict[str, InputKind] = {}
+        for name, (formula, kind) in sorted(mark.arguments.items()):
+            self.formulas[ARGUMENT + name], self.kinds[ARGUMENT + name] = formula, kind
+        self.ceilings = {key_of(at): mark.ceiling_of(at.resource) for at, _ in mark.items()}
+        self.variables = {
+            name: (key_of(place), divisor)
+            for name, (place, divisor) in mark.exposed().items()
+            if name in exposed
+        }
+        self._meanings: dict[str, Size | ExactNumber | TextFormula] = {}
 
     def meaning(self, key: str) -> Size | ExactNumber | TextFormula:
         """A formula in its place."""
-        formula, label = self.formulas[key], _TEXT_LABELS.get(key, key.removeprefix(ARGUMENT))
-        if key in self.kinds:
-            return argument(formula, self.kinds[key], label)
-        return self.size(key) or TextFormula(formula, label)
+        if key not in self._meanings:
+            formula, label = self.formulas[key], _TEXT_LABELS.get(key, key.removeprefix(ARGUMENT))
+            if key in self.kinds:
+                self._meanings[key] = argument(formula, self.kinds[key], label)
+            elif key in QUANTITIES:
+                self._meanings[key] = Size(formula, self._field(key))
+            else:
+                self._meanings[key] = TextFormula(formula, label)
+        return self._meanings[key]
 
-    def size(self, key: str) -> Size | None:
-        """A formula in its field, or None if it is none of the `QUANTITIES`."""
-        if key in CPU_AND_MEMORY:
-            section, resource = CPU_AND_MEMORY[key]
-            place = resource_field(resource, section)
-        elif key == COUNT:
-            device = self.formulas.get(TYPE)
-            resource = "" if device is None or any(device.refs()) else str(device.text)
-            place = resource_field(resource, "limits") if is_resource(resource) else _ANY_DEVICE
-        elif key == CLAIM:
-            resource, place = "storage", CLAIM_FIELD
-        else:
-            return None
-        return Size(self.formulas[key], under_ceiling(place, resource, self.ceilings.get(key)))
+    def with_formulas(self, formulas: Mapping[str, Formula]) -> MarkOutputs:
+        """A copy in which some keys have other formulas."""
+        changed = copy.copy(self)
+        changed.formulas = {**self.formulas, **formulas}
+        changed._meanings = {k: each for k, each in self._meanings.items() if k not in formulas}
+        return changed
+
+    def refs(self, keys: Iterable[str]) -> list[Ref]:
+        """The run-time values that some keys read."""
+        return list(dict.fromkeys(ref for key in keys for ref in self.meaning(key).refs))
 
     def is_f_string(self, key: str) -> bool:
-        """Whether a key is an argument that was no formula, and is only to be filled in."""
-        return key.startswith(ARGUMENT) and key not in self.kinds
+        """Whether a key is an argument that is only to be filled in, white space and all."""
+        formula = self.formulas[key]
+        return self.kinds.get(key) == "string" and len(formula.text.parts) > 1 and not formula.unit
 
     def sources(self, output: str) -> list[str]:
         """The keys of the formulas that an output is made of."""
@@ -176,10 +163,10 @@ class TaskFormulas:
         if output == TOLERATIONS:
             return json.dumps(nodes_with(self.resolve(GPU_TYPE, values), self.gpu_types)[1])
         formula, meaning = self.formulas[output], self.meaning(output)
-        unset = [ref.name for ref in formula.refs() if values.get(ref.name) is None]
+        unset = [ref.name for ref in meaning.refs if values.get(ref.name) is None]
         if unset and formula.operator == VALUE and output != CLAIM and output not in self.kinds:
             return self._if_unset(output, values)
-        given = {ref.name: values.get(ref.name) or "" for ref in formula.refs()}
+        given = {ref.name: values.get(ref.name) or "" for ref in meaning.refs}
         try:
             text = formula.text.fill(given) if self.is_f_string(output) else meaning.resolve(given)
         except ResourceError as error:
@@ -210,11 +197,23 @@ class TaskFormulas:
         if sizes.get(TYPE) == "" and sizes.get(COUNT, NO_SIZE) != NO_SIZE:
             yield empty_type(f"the count of {sizes[COUNT]}")
 
+    def _field(self, key: str) -> Field:
+        if key in CPU_AND_MEMORY:
+            section, resource = CPU_AND_MEMORY[key]
+            place = resource_field(resource, section)
+        elif key == COUNT:
+            device = self.formulas.get(TYPE)
+            resource = "" if device is None or any(device.refs()) else str(device.text)
+            place = resource_field(resource, "limits") if is_resource(resource) else _ANY_DEVICE
+        else:
+            resource, place = "storage", CLAIM_FIELD
+        return under_ceiling(place, resource, self.ceilings.get(key))
+
     def _if_unset(self, key: str, values: Values) -> str:
         if key not in QUANTITIES:
             return DEFAULT_GPU if key in (TYPE, VENDOR) else ""
         _, *limit = self.parts(key)  # With no request, Kubernetes takes the limit for it.
-        default = self.defaults.get(key.partition("_")[0], NO_SIZE)
+        default = self._defaults.get(key.partition("_")[0], NO_SIZE)
         return self.resolve(limit[0], values) if limit else default
 
     def _checked(self, key: str, text: str) -> str:
@@ -233,6 +232,54 @@ class TaskFormulas:
         name = texts.pop(GPU_TYPE, "")
         selector |= {key.removeprefix(LABEL): text for key, text in texts.items()}
         return {**selector, **nodes_with(name, self.gpu_types).node_selector}
+
+
+def key_of(place: Place) -> str:
+    """The key for a size of a mark. KFP 2 has room for one kind of device."""
+    return CLAIM if place == CLAIM_PLACE else KEY_OF.get(place, COUNT)
+
+
+def _sizes(mark: Mark) -> dict[str, Formula]:
+    by_key = {key_of(place): (place.resource, size) for place, size in mark.items()}
+    formulas = {key: quantity(by_key[key][1]) for key in QUANTITIES if key in by_key}
+    match by_key.get(COUNT):
+        case RunTimeDevice() as device, _:
+            formulas[TYPE if mark.any_device else VENDOR] = device.formula
+        case name, _:
+            formulas[TYPE] = quantity(name)
+    return formulas
+
+
+def _placement(mark: Mark) -> dict[str, Formula]:
+    formulas = {} if mark.gpu_type is None else {GPU_TYPE: quantity(mark.gpu_type)}
+    for label, value in mark.node_selector.items():
+        formula = quantity(value)
+        if label == PRODUCT_LABEL and GPU_TYPE not in formulas and any(formula.refs()):
+            formulas[GPU_TYPE] = formula  # Unlike a label, a type may be empty.
+        else:
+            formulas[LABELS if label == ALL_LABELS else LABEL + label] = formula
+    return formulas
+
+
+class Instructions(NamedTuple):
+    """What a sizing step is told.
+
+    Attributes:
+        keys: The formulas to work out and to check against each other.
+        is_deferred: Whether the step runs even if the task is skipped, and so leaves failing to it.
+    """
+
+    outputs: MarkOutputs
+    keys: Sequence[str]
+    is_deferred: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Instructions:
+        """Reads a mark, with what `package.ir_sizing` writes beside it."""
+        data = json.loads(text)
+        _, mark = marks.load(data)
+        outputs = MarkOutputs(data["step"], mark, data.get("exposed", ()), data.get("defaults"))
+        return cls(outputs, data["keys"], data.get("deferred", False))
 
 
 def empty_type(count: str, step: str | None = None) -> ResourceError:
@@ -264,11 +311,11 @@ def main() -> int:
     """Reads KFP's executor input, and writes its executor output."""
     call = json.loads(sys.argv[-1])
     given, wanted = call["inputs"]["parameterValues"], call["outputs"]["parameters"]
-    task = TaskFormulas.parse(given[FORMULAS_INPUT])
+    task, keys, is_deferred = Instructions.parse(given[MARK_INPUT])
     values = {name: as_text(value) for name, value in given.items() if value is not None}
     try:
         with blame(step=task.step):
-            sizes = {key: task.resolve(key, values) for key in task.formulas}
+            sizes = {key: task.resolve(key, values) for key in keys}
             for error in task.errors(sizes):
                 raise error
             outputs = {key: task.value(key, values) for key in wanted}
@@ -276,7 +323,7 @@ def main() -> int:
         print(error, file=sys.stderr)
         with suppress(OSError), Path("/dev/termination-log").open("r+") as file:
             file.write(str(error))  # Argo shows this as the step's message.
-        if not task.deferred:
+        if not is_deferred:
             return 1
         # The driver cannot parse this as a size, so the task gets no pod.
         blanks: dict[str, object] = {NODE_SELECTOR: {}, TOLERATIONS: []}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from kfp_resources.errors import LearntSizeWarning, blame
 from kfp_resources.sizes.formula import Formula, SizeValue, quantity
@@ -14,6 +14,7 @@ from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.terms import natural_grammar, when
 from kfp_resources.sizes.text import Text
 
+_NOTE = "learnt from"
 _MEMORY_LIMIT = Place("limits", "memory")
 
 
@@ -59,7 +60,7 @@ class LearntStep:
 
 @dataclass(frozen=True)
 class LearntSizes:
-    """A sizes file. `usage.sizes_file` reads and writes one.
+    """A sizes file. `files.sizes` reads and writes one.
 
     Attributes:
         limits: Whether memory limits go down too, with a retry at the author's own.
@@ -69,7 +70,6 @@ class LearntSizes:
     steps: Mapping[str, LearntStep]
     limits: bool = False
     name: str = "the learnt sizes"
-    _asked_for: set[str] = field(default_factory=set, compare=False, repr=False)
 
     def apply(
         self, resources: Mark, step: str, image: object = None, can_grow: bool = True
@@ -80,14 +80,13 @@ class LearntSizes:
             step: Its identity.
             can_grow: Whether it can be retried with more memory.
         """
-        self._asked_for.add(step)
         if (learnt := self.steps.get(step)) is None:
             return resources
         now = Text.of(image or "")
         if learnt.image and now.parts and not now.refs and str(now) != learnt.image:
             _warn(step, f"was measured on {learnt.image} and now runs {now}, so it keeps its sizes")
             return resources
-        note = f"learnt from {learnt.samples} samples"
+        note = f"{_NOTE} {learnt.samples} samples"
         if learnt.millicores:
             cpu = _at_most(quantity(format_millis(learnt.millicores)), resources, "cpu")
             resources = resources.with_size(Place("requests", "cpu"), cpu, note)
@@ -107,12 +106,9 @@ class LearntSizes:
             message = f"{self.name} has a size for '{step}', and the pipeline has no such step."
             warnings.warn(f"{message} Learn again, or remove it.", LearntSizeWarning, stacklevel=2)
 
-    def report_unused(self) -> None:
-        """Warns of each size that no step has asked for since the last call."""
-        for step in sorted(self.steps.keys() - self._asked_for):
-            message = f"{self.name} has a size for '{step}', and the pipeline has no such step."
-            warnings.warn(f"{message} Learn again, or remove it.", LearntSizeWarning, stacklevel=2)
-        self._asked_for.clear()
+
+def has_learnt_size(mark: Mark) -> bool:
+    return any(note.startswith(_NOTE) for note in mark.notes.values())
 
 
 def _memory(step: str, learnt: LearntStep, resources: Mark) -> Formula | None:

@@ -188,6 +188,7 @@ class Mark:
     Attributes:
         arguments: The formulas that the step takes as arguments, by input.
         any_gpu: Whether ``gpu`` came with no vendor, so that KFP 2's setter may name one.
+        any_device: Whether a run-time device came from that setter, which takes any name.
         tolerations: Those of a literal `gpu_type`. `Policy.apply` sets this and the next two.
         gpu_types: What a run-time `gpu_type` chooses from. Empty text chooses nothing.
         ceiling: The most that each resource may be, in bytes, millicores or pieces.
@@ -205,6 +206,7 @@ class Mark:
     on_oom: Grow | None = None
     expose: bool = False
     any_gpu: bool = False
+    any_device: bool = False
     gpu_type: TextOrChoice | None = None
     node_selector: Mapping[str, TextOrChoice] = dataclasses.field(default_factory=dict)
     scales_with: SizeValue | None = None
@@ -252,6 +254,14 @@ class Mark:
             raise ResourceError(problem, "Use a literal", field="record")
         return resources
 
+    @classmethod
+    def from_places(cls, sizes: Mapping[Place, SizeValue]) -> Mark:
+        """The mark that has these sizes and nothing else. It is the reverse of `items`."""
+        sections: dict[str, dict[ResourceName, SizeValue]] = {"requests": {}, "limits": {}}
+        for (section, resource), size in sizes.items():
+            sections[section][resource] = size
+        return cls(sections["requests"], sections["limits"])
+
     def refs(self) -> list[Ref]:
         """Each run-time value that it reads, once, and as a whole if it reads a field of one."""
         names = (name.formula for (_, name), _ in self.items() if isinstance(name, RunTimeDevice))
@@ -273,7 +283,7 @@ class Mark:
             old = getattr(self, name)
             if isinstance(new, Mapping):
                 merged[name] = {**old, **new}
-            elif name in ("expose", "any_gpu", "tolerations"):
+            elif name in ("expose", "any_gpu", "any_device", "tolerations"):
                 merged[name] = new or old
             else:
                 merged[name] = old if new is None else new

@@ -37,7 +37,7 @@ RefOf = Callable[[str], Ref]
 """The reverse."""
 
 _SINGLE_VALUES = ("shm", "gpu_type", "scales_with")
-_PLAIN_FIELDS = ("expose", "tolerations", "ceiling", "helper_image")
+_PLAIN_FIELDS = ("expose", "any_device", "tolerations", "ceiling", "helper_image")
 
 
 def _own_name(ref: Ref) -> str:
@@ -58,13 +58,13 @@ def load(data: Mapping[str, Any], ref_of: RefOf = Ref) -> tuple[Mark, Mark]:
     return asked, _load_mark(data["given"], ref_of) if "given" in data else asked
 
 
-def as_text(data: object) -> str:
+def as_text(data: object, sort_keys: bool = False) -> str:
     """JSON in which nothing is filled in on its way through a run.
 
     Argo would replace ``{{``, the kubelet ``$(`` and ``$$``, and kfp.local ``python3``. All of
     these can occur only inside a string, where an escape means the same.
     """
-    text = json.dumps(data, separators=(",", ":"))
+    text = json.dumps(data, separators=(",", ":"), sort_keys=sort_keys)
     return re.sub(r"\{(?=\{)|\$(?=[$(])|(?<=python)3", lambda m: f"\\u{ord(m[0]):04x}", text)
 
 
@@ -83,8 +83,8 @@ def with_edits(asked: Mark, given: Mark, found: Mark) -> tuple[Mark, Mark]:
     def edited(mark: Mark) -> Mark:
         sizes = {at: size for at, size in mark.items() if at not in removed} | edits
         notes = {at: note for at, note in mark.notes.items() if at not in {*edits, *removed}}
-        requests, limits = _sections(sizes)
-        return replace(mark, requests=requests, limits=limits, notes=notes)
+        kept = Mark.from_places(sizes)
+        return replace(mark, requests=kept.requests, limits=kept.limits, notes=notes)
 
     return edited(asked), edited(given)
 
@@ -131,7 +131,7 @@ def _dump_mark(mark: Mark, name_of: NameOf) -> Json:
             name: [dump_value(formula, name_of), kind]
             for name, (formula, kind) in mark.arguments.items()
         },
-        "gpu_types": dict(mark.gpu_types),
+        "gpu_types": list(mark.gpu_types.items()),
         "notes": [[at.section, key(at.resource), note] for at, note in mark.notes.items()],
         **{name: getattr(mark, name) for name in _PLAIN_FIELDS},
     }
@@ -170,7 +170,7 @@ def _load_mark(data: Mapping[str, Any], ref_of: RefOf) -> Mark:
             name: Argument(quantity(load_value(formula, ref_of)), kind)
             for name, (formula, kind) in data.get("arguments", {}).items()
         },
-        gpu_types={name: Placement(*each) for name, each in data.get("gpu_types", {}).items()},
+        gpu_types={name: Placement(*each) for name, each in data.get("gpu_types", [])},
         notes={Place(section, key(name)): note for section, name, note in data.get("notes", [])},
         **{name: load_value(data.get(name), ref_of) for name in _SINGLE_VALUES},
         **{name: data[name] for name in _PLAIN_FIELDS if name in data},
@@ -195,10 +195,3 @@ def _is_same(found: SizeValue, written: SizeValue | None, place: Place) -> bool:
         return parse_quantity(found) == parse_quantity(Size(written, place.field()).resolve())
     except ResourceError:
         return False
-
-
-def _sections(sizes: Mapping[Place, SizeValue]) -> list[dict[ResourceName, SizeValue]]:
-    return [
-        {place.resource: size for place, size in sizes.items() if place.section == section}
-        for section in ("requests", "limits")
-    ]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -25,7 +26,8 @@ class Adapter(Protocol):
 
     Compiler: type[compiler.Compiler]
 
-    def install(self) -> None: ...
+    def install(self, compiler_class: type[compiler.Compiler]) -> None:
+        """Puts a compiler in the place of KFP's."""
 
     def step_name(self, task: object) -> str | None:
         """What to call a task in an error. Refuses anything that cannot be sized."""
@@ -73,6 +75,13 @@ _KFP2 = _Edition("kfp2-resources", "kfp_resources.trace.kfp2", "kfp>=2.13,<3")
 def adapter() -> Adapter:
     """The adapter for the installed KFP. This is what first imports kfp."""
     return cast(Adapter, importlib.import_module(f"{_edition().package}.adapter"))
+
+
+def hook_kfp2() -> None:
+    """Hooks the pipeline decorator, if this is KFP 2. A wrong install is named later, on use."""
+    with suppress(metadata.PackageNotFoundError, ResourceError):
+        if "kfp" in sys.modules or _KFP2.fits(metadata.version("kfp")):
+            adapter()
 
 
 def is_kfp2() -> bool:

@@ -1,13 +1,18 @@
-"""Patches attributes of KFP until a block ends."""
+"""What both KFPs need patched, and the means to do it.
+
+KFP's run-time values have no value while a pipeline compiles. We give them Python's operators:
+``&``, ``|``, ``~`` and ``["field"]`` start a formula, arithmetic is refused, and a decision is
+warned of.
+"""
 
 from __future__ import annotations
 
 import importlib
 import sys
+import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 from kfp_resources.errors import EarlyDecisionWarning, ResourceError, TypeMismatch
@@ -17,6 +22,9 @@ from kfp_resources.trace.installed import required_kfp
 
 # An owner, the name of one of its attributes, and what stands there during a compile.
 Swap = tuple[Any, str, Any]
+
+# KFP keeps the pipeline that is being built in globals, and our swaps are process-wide too.
+LOCK = threading.RLock()
 
 _ABSENT = object()
 
@@ -62,16 +70,25 @@ _JOINS = {
 _LIBRARIES = sys.stdlib_module_names | {"kfp", "kfp_resources", "kubernetes", "torchx", "yaml"}
 
 
-def swaps(run_time_class: Any, warned: set[tuple[str, int]] | None = None) -> list[Swap]:
-    """The methods to give KFP's class of run-time values while a pipeline function runs.
+def swaps(run_time_class: Any, report: Callable[[str, int, str], None] | None = None) -> list[Swap]:
+    """The methods to give KFP's class of run-time values.
 
     Args:
-        warned: The files and lines that have had their warning. KFP 2 may run a function twice.
+        report: Takes the file, the line and the message of each decision. By default it is warned
+            of at once, and only once for each line.
     """
-    places = set() if warned is None else warned
+    warned: set[tuple[str, int]] = set()
+
+    def warn(file: str, line: int, message: str) -> None:
+        if (file, line) not in warned:
+            warned.add((file, line))
+            warnings.warn_explicit(message, EarlyDecisionWarning, file, line)
 
     def decide(tested: object) -> bool:
-        _warn_of_decision(tested, sys._getframe(1), places)
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            file, line = caller.f_code.co_filename, caller.f_lineno
+            (report or warn)(file, line, f"{file}, line {line}: {_of_a_decision(tested)}")
         return True  # As in stock KFP.
 
     comparison_class = type(run_time_class.__gt__(None, None))
@@ -96,19 +113,12 @@ def _refuse_arithmetic(value: object, other: object = None) -> Any:
     )
 
 
-def _warn_of_decision(tested: object, caller: FrameType, warned: set[tuple[str, int]]) -> None:
-    place = caller.f_code.co_filename, caller.f_lineno
-    package = caller.f_globals.get("__name__", "").partition(".")[0]
-    if package not in _LIBRARIES and place not in warned:
-        warned.add(place)
-        warnings.warn(
-            f"{place[0]}, line {place[1]}: Python takes"
-            f" {_describe(tested)} to be true while compiling, whatever the run's value is."
-            " Choose a size with when(condition, a, b) or lookup(key, table), bound one with"
-            " quantity(value).clamp(low, high), or branch with KFP's dsl.Condition or dsl.If.",
-            EarlyDecisionWarning,
-            stacklevel=3,
-        )
+def _of_a_decision(tested: object) -> str:
+    return (
+        f"Python takes {_describe(tested)} to be true while compiling, whatever the run's value is."
+        " Choose a size with when(condition, a, b) or lookup(key, table), bound one with"
+        " quantity(value).clamp(low, high), or branch with KFP's dsl.Condition or dsl.If."
+    )
 
 
 def _describe(tested: object) -> str:

@@ -89,6 +89,7 @@ class PipelineSource:
         except ResourceError as error:
             if not error.step:
                 error.field = ", ".join(filter(None, [self._line_of(error), error.field]))
+                error.file = None
             raise
         except (Exception, SystemExit) as error:
             what = error.msg if isinstance(error, SyntaxError) else error

@@ -23,14 +23,13 @@ from kfp_resources.sizes.text import Text
 from kfp_resources.trace.kfp1 import private
 from kfp_resources.trace.kfp1.compiler import Compiler as Compiler
 from kfp_resources.trace.kfp1.scope import (
-    LOCK,
     VERTEX_REMEDY,
     keep_from_stock_compiler,
     require_our_compiler,
 )
 from kfp_resources.trace.kfp1.steps import leave_mark
 from kfp_resources.trace.kfp1.values import PLACEHOLDER, ValueSource, plain, sources
-from kfp_resources.trace.patches import swapped
+from kfp_resources.trace.patches import LOCK, swapped
 
 _MODES = {
     "v1": dsl.PipelineExecutionMode.V1_LEGACY,
@@ -44,8 +43,8 @@ _DROPPED_FOR_VERTEX = (
 )
 
 
-def install() -> None:
-    kfp.compiler.Compiler = private.compiler_module.Compiler = Compiler
+def install(compiler_class: type) -> None:
+    kfp.compiler.Compiler = private.compiler_module.Compiler = compiler_class
     _install_for_vertex()
 
 

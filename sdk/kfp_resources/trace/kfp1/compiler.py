@@ -12,10 +12,10 @@ import kfp
 from kfp import dsl
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.files.packages import check_suffix, dump_yaml, write_package
+from kfp_resources.files.packages import check_suffix, collector_paused, write_package
 from kfp_resources.package import passes
 from kfp_resources.package.argo import V2_MARK, ArgoPackage
-from kfp_resources.package.storage import warn_if_large
+from kfp_resources.package.formats import PackageFile
 from kfp_resources.pod import recorder
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.trace import compiler
@@ -30,7 +30,7 @@ from kfp_resources.trace.kfp1 import (
 from kfp_resources.trace.kfp1.steps import StepWriter, leave_mark, mark_of
 from kfp_resources.trace.kfp1.values import PLACEHOLDER, JsonObject, ValueSource, fill
 from kfp_resources.trace.kfp1.wiring import Tree, Wiring
-from kfp_resources.trace.patches import swapped
+from kfp_resources.trace.patches import LOCK, swapped
 
 _V1 = dsl.PipelineExecutionMode.V1_LEGACY
 _V2_COMPATIBLE = dsl.PipelineExecutionMode.V2_COMPATIBLE
@@ -52,30 +52,19 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
         self._v2 = mode == _V2_COMPATIBLE
         self._defaults: Mapping[str, str | None] = {}
 
-    def compile(
+    def _compile_pipeline(
         self,
-        pipeline_func: Callable[..., object],
+        pipeline: Callable[..., object],
         package_path: str | os.PathLike[str],
         type_check: bool = True,
         pipeline_conf: Any = None,
     ) -> None:
-        """Writes a pipeline as a package. If that fails, a package already there is untouched.
-
-        Args:
-            pipeline_func: A function decorated with ``@dsl.pipeline``.
-            package_path: Ends in .yaml, .yml, .zip, .tar.gz or .tgz.
-            type_check: Whether to check the types of components' arguments.
-            pipeline_conf: A ``dsl.PipelineConf`` that replaces the pipeline's own.
-
-        Raises:
-            ResourceError: For a size that is wrong, or that cannot reach its step.
-        """
         if package_path is not None:
             check_suffix(package_path)
         type_checking = swapped([(kfp, "TYPE_CHECK", type_check)])
-        with scope.LOCK, type_checking, speedups.garbage_collector_paused():
+        with LOCK, type_checking, collector_paused():
             self._create_and_write_workflow(
-                pipeline_func, pipeline_conf=pipeline_conf, package_path=package_path
+                pipeline, pipeline_conf=pipeline_conf, package_path=package_path
             )
 
     def _create_and_write_workflow(
@@ -96,7 +85,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
     def _write_workflow(
         workflow: JsonObject, package_path: str | os.PathLike[str] | None = None
     ) -> str | None:
-        text = dump_yaml(workflow)
+        text = PackageFile("the compiled pipeline", [workflow]).workflow_as_yaml()
         if left := PLACEHOLDER.search(text):
             steps = (t["name"] for t in workflow["spec"]["templates"] if left[0] in str(t))
             raise ResourceError(
@@ -104,7 +93,6 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
                 "Use a literal there",
                 step=next(steps, None),
             )
-        warn_if_large(workflow, len(text))
         if package_path is None:
             return text
         write_package(text.encode(), package_path)
@@ -120,7 +108,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
     ) -> JsonObject:
         groups.check_parameter_names(inspect.signature(pipeline_func).parameters)
         parameters = [*(params_list or []), *self._own_parameters(pipeline_func, pipeline_name)]
-        with scope.LOCK, scope.compiling(self._v2):
+        with LOCK, scope.compiling(self._v2):
             workflow: JsonObject = super()._create_workflow(
                 pipeline_func, pipeline_name, pipeline_description, parameters, pipeline_conf
             )

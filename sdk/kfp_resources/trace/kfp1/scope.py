@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,8 +28,6 @@ from kfp_resources.trace.kfp1.values import ValueSource, leaves, misplaced_formu
 from kfp_resources.trace.kfp1.wiring import prune_data_passing
 from kfp_resources.trace.patches import Swap, swapped
 
-# KFP keeps the pipeline that is being built in globals, and our swaps are process-wide too.
-LOCK = threading.RLock()
 VERTEX_REMEDY = "For Vertex AI or KFP 2, install kfp 2 and kfp2-resources"
 _stock_delete = dsl.ResourceOp.delete
 _KINDS: Mapping[str, InputKind] = {

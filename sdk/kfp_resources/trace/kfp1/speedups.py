@@ -5,11 +5,9 @@ So does the ``__getattr__`` in `scope`. docs/performance.md says what each saves
 
 from __future__ import annotations
 
-import gc
 import inspect
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -18,18 +16,6 @@ from kubernetes import client as k8s
 
 from kfp_resources.trace.kfp1 import private
 from kfp_resources.trace.patches import Swap
-
-
-@contextmanager
-def garbage_collector_paused() -> Iterator[None]:
-    """Nearly all that a compile makes lives to its end, so collecting would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def swaps() -> Iterator[Swap]:

@@ -2,23 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import kfp
+from kfp import components, dsl
+from kfp.compiler import compiler_utils
+
 from kfp_resources.errors import ResourceError, WrongCall
+from kfp_resources.files.packages import JSON, check_suffix
 from kfp_resources.jobs.step import LauncherStep
+from kfp_resources.package.formats import PackageFile
+from kfp_resources.package.ir_graph import parameter
+from kfp_resources.package.ir_sizing import runnable_locally
 from kfp_resources.pod.packing import DEFAULT_IMAGE
 from kfp_resources.pod.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.sizes.text import Text
-from kfp_resources.trace.kfp2 import private, programs, tracing, volumes
-from kfp_resources.trace.kfp2.compiler import Compiler as Compiler
-from kfp_resources.trace.kfp2.compiler import install as install
-from kfp_resources.trace.kfp2.job_step import add_job_step
-from kfp_resources.trace.kfp2.task import Task
-from kfp_resources.trace.patches import swapped
+from kfp_resources.trace import compiler
+from kfp_resources.trace.kfp2 import hooks, private, setters
+from kfp_resources.trace.kfp2.marking import job_inputs
+from kfp_resources.trace.patches import LOCK, swapped
+
+_UI_METADATA = "mlpipeline_ui_metadata"  # KFP's UI draws the artifact of this name.
+
+hooks.hook()
+
+
+class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
+    __doc__ = compiler.Compiler.__doc__
+
+    def _set_up(self) -> None:
+        for name in ("mode", "launcher_image"):
+            if getattr(self.options, name) is not None:
+                raise ResourceError(f"{name} belongs to KFP 1.8, and this is KFP 2", "Leave it out")
+
+    def _compile_pipeline(
+        self, pipeline: Any, package_path: str | os.PathLike[str], *args: Any, **kwargs: Any
+    ) -> None:
+        check_suffix(package_path, JSON)
+        documents: list[Any] = []
+
+        def keep(*positional: Any, **named: Any) -> None:
+            documents.extend(named.get("documents") or positional[0])
+
+        # KFP writes its header, and we get the documents before its slow writer of YAML does.
+        swaps = [
+            (private.builder, "yaml", SimpleNamespace(dump_all=keep)),
+            private.in_place_of(private.header_comment, _header_comment),
+        ]
+        with LOCK, swapped(swaps), tempfile.TemporaryDirectory() as folder:
+            header = Path(folder, "pipeline.yaml")
+            pipeline = hooks.as_traced(pipeline)
+            private.StockCompiler.compile(self, pipeline, str(header), *args, **kwargs)
+            comments = header.read_text()
+        package = PackageFile("the compiled pipeline", documents, comments, has_source=True)
+        package.transform(self.options)
+        package.write(package_path)
+
+
+def install(compiler_class: type[compiler.Compiler]) -> None:
+    kfp.compiler.Compiler = private.compiler_module.Compiler = compiler_class
+    hooks.settings.repairs_all = True
 
 
 def step_name(task: Any) -> str:
@@ -30,8 +82,8 @@ def step_name(task: Any) -> str:
     return str(task.name)
 
 
-def set_resources(task: Any, resources: Mark) -> None:
-    if not tracing.take_over() or not isinstance(task, Task):
+def set_resources(task: Any, mark: Mark) -> None:
+    if private.Pipeline.get_default_pipeline() is None:
         raise ResourceError(
             "set_resources is called outside the task's pipeline",
             "Call it in the @dsl.pipeline function",
@@ -41,37 +93,45 @@ def set_resources(task: Any, resources: Mark) -> None:
             "set_resources takes a task with a container, not a pipeline or an importer",
             "Pass the size to the inner pipeline as an argument, and set it there",
         )
-    task.add_resources(resources)
-    if resources.shm is not None:
-        volumes.mount_shm(task, resources.shm)
+    setters.set_resources(task, mark)
 
 
 def operand(value: Any, caller: str) -> object:
-    tracing.take_over()
     return value.output if isinstance(value, private.PipelineTask) else value
 
 
 def size_of(artifact: Any, image: str | None) -> Any:
-    tracing.take_over()
     if not isinstance(artifact, private.ArtifactChannel) or artifact.is_artifact_list:
         raise ResourceError(
             f"{Text.of(artifact)} is not a single artifact",
             "Pass an output such as a Dataset or a Model",
             field="size_of",
         )
-    task = _size_of_component(image or DEFAULT_IMAGE)(artifact=artifact)
-    task.has_default_image = image in (None, DEFAULT_IMAGE)
-    return task
+    return _size_of_component(image or DEFAULT_IMAGE)(artifact=artifact)
 
 
 def job_op(step: LauncherStep) -> Any:
-    if not tracing.take_over():
+    if private.Pipeline.get_default_pipeline() is None:
         raise ResourceError(
             "job_op is called outside a pipeline",
             "Call it in a @dsl.pipeline function, or use `kfp-resources job submit`",
             step=step.name,
         )
-    return add_job_step(step)
+    outputs = {"name": "String", "state": "String"}
+    paths = {name: _output_file(name) for name in outputs}
+    if "ui-metadata" in step.outputs:
+        outputs[_UI_METADATA] = "Artifact"
+        paths["ui-metadata"] = f"{{{{$.outputs.artifacts['{_UI_METADATA}'].path}}}}"
+    names = job_inputs(step)
+    args = step.args({ref: parameter(name) for ref, name in names.items()}, paths, parameter("run"))
+
+    # The driver fills in the run's ID only where it is an argument. `marking` sets the others.
+    arguments = {"run": dsl.PIPELINE_JOB_ID_PLACEHOLDER, **dict.fromkeys(names.values(), "")}
+    inputs = dict.fromkeys(arguments, "String")
+    component = _component(step.name, step.image, step.command, args, inputs, outputs)
+    task = component(**arguments).set_caching_options(False)
+    setters.extras_of(task).job = step
+    return task
 
 
 @contextmanager
@@ -91,7 +151,7 @@ def collect_pipelines() -> Iterator[list[Any]]:
         return stock_call(pipeline, *args, **kwargs)
 
     graph = private.GraphComponent
-    with tracing.taking_over_all(), swapped([(graph, "__init__", init), (graph, "__call__", call)]):
+    with swapped([(graph, "__init__", init), (graph, "__call__", call)]):
         yield pipelines
 
 
@@ -103,8 +163,63 @@ def compiler_for(
     return Compiler(launcher_image=launcher_image, guard=guard, **options)
 
 
+@contextmanager
+def compile_arguments(
+    *,
+    pipeline_parameters: dict[str, object] | None = None,
+    disable_execution_caching_by_default: bool = False,
+    kubernetes_manifest_format: bool = False,
+    **manifest: object,
+) -> Iterator[dict[str, Any]]:
+    """Gives the arguments for ``compile``. Load the pipeline inside the block too."""
+    arguments: dict[str, Any] = {"pipeline_parameters": pipeline_parameters}
+    if kubernetes_manifest_format:
+        if not hasattr(compiler_utils, "KubernetesManifestOptions"):
+            raise WrongCall(f"kfp {kfp.__version__} writes no Kubernetes manifests", "Upgrade kfp")
+        arguments["kubernetes_manifest_format"] = True
+        options = compiler_utils.KubernetesManifestOptions(**manifest)
+        arguments["kubernetes_manifest_options"] = options
+    else:
+        for name, value in manifest.items():
+            if name not in ("pipeline_name", "pipeline_display_name"):
+                raise WrongCall(f"--{name.replace('_', '-')} needs --kubernetes-manifest-format")
+            arguments[name] = value
+    no_caching = (private.Pipeline, "get_execution_caching_default", staticmethod(lambda: False))
+    with swapped([no_caching] if disable_execution_caching_by_default else []):
+        yield arguments
+
+
+def _header_comment(spec: dict[str, Any], *rest: Any) -> Any:
+    """KFP shows a dict default's keys in protobuf's order, which differs between processes."""
+    root = json.loads(json.dumps(spec["root"], sort_keys=True))
+    return private.header_comment({**spec, "root": root}, *rest)
+
+
 @cache
 def _size_of_component(image: str) -> Any:
-    args = [programs.artifact_path("inputs", "artifact"), programs.output_file("bytes")]
-    ports = {"inputs": {"artifact": "Artifact"}, "outputs": {"bytes": "Integer"}}
-    return programs.component("Size of", image, SIZE_OF_COMMAND, args, **ports)
+    args = ["{{$.inputs.artifacts['artifact'].path}}", _output_file("bytes")]
+    inputs, outputs = {"artifact": "Artifact"}, {"bytes": "Integer"}
+    return _component("Size of", image, SIZE_OF_COMMAND, args, inputs, outputs)
+
+
+def _output_file(name: str) -> str:
+    return f"{{{{$.outputs.parameters['{name}'].output_file}}}}"
+
+
+def _component(
+    name: str,
+    image: str,
+    command: Sequence[str],
+    args: Sequence[str],
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+) -> Any:
+    """A component that runs a Python command. `inputs` and `outputs` give each one's type."""
+    container = {"image": image, "command": runnable_locally(command), "args": list(args)}
+    spec = {
+        "name": name,
+        "inputs": [{"name": port, "type": kind} for port, kind in inputs.items()],
+        "outputs": [{"name": port, "type": kind} for port, kind in outputs.items()],
+        "implementation": {"container": container},
+    }
+    return components.load_component_from_text(json.dumps(spec))

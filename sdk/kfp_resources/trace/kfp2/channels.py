@@ -3,53 +3,48 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from kfp import dsl
 
-from kfp_resources.errors import ResourceError, quote
-from kfp_resources.pod.sizing_step import as_text
+from kfp_resources.errors import ResourceError
+from kfp_resources.package.ir_graph import FIELD_DELIMITER
 from kfp_resources.sizes.text import Ref
 from kfp_resources.trace.kfp2 import private
+from kfp_resources.trace.patches import Swap
 
-_TYPES = private.pb.ParameterType
 _PLACEHOLDER = re.compile(r"\{\{channel:task=(?P<task>[^;]*);name=(?P<name>[^;]*);")
-_PYTHON_TYPES = {
-    _TYPES.STRING: str,
-    _TYPES.NUMBER_INTEGER: int,
-    _TYPES.NUMBER_DOUBLE: float,
-    _TYPES.BOOLEAN: bool,
-}
-_NOT_SIZES = {_TYPES.BOOLEAN: "a bool", _TYPES.LIST: "a list", _TYPES.STRUCT: "a dict"}
+# KFP keeps data of its own under these names, which hides a loop item's fields of the same names.
+_KFP_ATTRIBUTES = frozenset(["name", "value", "task", "pipeline", "pattern", "full_name"])
 
 
-class Operand(NamedTuple):
-    """What is known of a run-time value, once KFP's own objects are gone.
-
-    Attributes:
-        type: The type to declare for it.
-        holds: The Python types that it may have; none if that is not known.
-        field: Its key, if it is a field of a loop item.
-    """
-
-    type: Any
-    is_optional: bool
-    holds: frozenset[type]
-    field: str
+def swaps() -> list[Swap]:
+    """Makes ``item.name`` and ``item.value`` fields like any other, for all but KFP and us."""
+    return [(private.LoopItem, "__getattribute__", _get), (private.LoopItem, "__setattr__", _set)]
 
 
-def groups_around(task: Any) -> Iterator[Any]:
+def _get(item: Any, key: str) -> Any:
+    if key in _KFP_ATTRIBUTES:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if caller.partition(".")[0] not in ("kfp", "kfp_resources"):
+            return private.LoopField(item, key)
+    return object.__getattribute__(item, key)
+
+
+def _set(item: Any, key: str, value: object) -> None:
+    """KFP would write a literal item's fields over its own data."""
+    if not (key in _KFP_ATTRIBUTES and isinstance(value, private.LoopField)):
+        object.__setattr__(item, key, value)
+
+
+def _groups_around(task: Any) -> Iterator[Any]:
     """Innermost first, and without the pipeline itself. An exit task has none."""
     group = None if private.is_exit_task(task) else task.parent_task_group
     while group and not group.is_root:
         yield group
         group = group.parent_task_group
-
-
-def loops_in(pipeline: Any) -> list[Any]:
-    return [g for g in private.all_groups(pipeline.groups[0]) if isinstance(g, dsl.ParallelFor)]
 
 
 def item_of(channel: Any) -> Any:
@@ -60,7 +55,7 @@ def item_of(channel: Any) -> Any:
 
 
 def give(task: Any, name: str, channel: Any) -> None:
-    """Makes a channel an input of a task. `wiring` brings it through the groups around it."""
+    """Makes a channel an input of a task. The repairs bring it through the groups around it."""
     task.inputs[name] = channel
     # KFP takes the output of a OneOf or a Collected out of its group only if it is listed here.
     if channel.task_name and not any(each is channel for each in task.channel_inputs):
@@ -77,7 +72,8 @@ class Channels:
     def __init__(self, pipeline: Any, parameters: Mapping[str, Any]) -> None:
         self._tasks = pipeline.tasks
         self._parameters = parameters
-        items = [loop.loop_argument for loop in loops_in(pipeline)]
+        groups = private.all_groups(pipeline.groups[0])
+        items = [each.loop_argument for each in groups if isinstance(each, dsl.ParallelFor)]
         self._items = {(item.task_name or "", item.name): item for item in items}
 
     def find(self, ref: Ref, task: Any) -> Any:
@@ -99,22 +95,6 @@ class Channels:
             self._check_reach(ref, channel, task)
         return channel
 
-    def find_size(self, ref: Ref, task: Any, may_be_bool: bool = False) -> Any:
-        """Like `find`, but also refuses a type that cannot go into a size."""
-        channel = self.find(ref, task)
-        kind = self.type_of(channel)
-        if ref.path and kind not in (_TYPES.STRUCT, _TYPES.STRING):
-            problem = f"{replace(ref, path=())} is not a dict, so it has no field {ref.path[0]!r}"
-            raise ResourceError(problem, "Declare it as a dict")
-        if not ref.path and kind in _NOT_SIZES and not (may_be_bool and kind == _TYPES.BOOLEAN):
-            remedy = "Use a str, an int, a float or a field of a dict, or choose with when()"
-            raise ResourceError(f"{ref} is {_NOT_SIZES[kind]}, not a size", remedy)
-        return channel
-
-    def operand(self, channel: Any) -> Operand:
-        field = channel.subvar_name if isinstance(channel, private.LoopField) else ""
-        return Operand(self.type_of(channel), self.may_be_unset(channel), _holds(channel), field)
-
     def is_parameter(self, channel: Any) -> bool:
         return not channel.task_name and item_of(channel) is None
 
@@ -122,38 +102,11 @@ class Channels:
         declared = self._parameters.get(channel.name) if self.is_parameter(channel) else None
         return declared is not None and declared.optional and declared.default is None
 
-    def type_of(self, channel: Any) -> Any:
-        """The type to declare for a channel. A loop item is a string, since KFP only guesses."""
-        is_item = item_of(channel) is not None
-        return _TYPES.STRING if is_item else private.parameter_type(channel.channel_type)
-
-    def is_text(self, channel: Any) -> bool:
-        """Whether a channel is sure to hold a string."""
-        return _holds(channel) == {str} and not self.may_be_unset(channel)
-
-    def known_values(self, channel: Any, task: Any) -> list[str]:
-        """A channel's values as far as they are known: a default, or a literal loop's items."""
-        if item_of(channel) is None:
-            declared = self._parameters.get(channel.name) if self.is_parameter(channel) else None
-            default = None if declared is None else declared.default
-            return [] if default in (None, "") else [as_text(default)]
-        for group in groups_around(task):
-            if group.group_type == "condition":  # The condition may skip the items that are bad.
-                break
-            if _loops_over(group, channel):
-                return self.literal_items(channel)
-        return []
-
-    def literal_items(self, channel: Any) -> list[str]:
-        """What a loop item, or a field of it, is in each round of a literal loop."""
-        is_literal = item_of(channel) is not None and channel.is_with_items_loop_argument
-        return list(map(as_text, _literal_items(channel))) if is_literal else []
-
     def _named(self, ref: Ref) -> Any:
         """The channel for a placeholder in an f-string."""
         match = _PLACEHOLDER.match(ref.name)
         task, name = match.groups() if match else ("", "")
-        whole, _, field = name.rpartition(private.FIELD_DELIMITER)
+        whole, _, field = name.rpartition(FIELD_DELIMITER)
         if (task, name) in self._items:
             return self._items[task, name]
         if (task, whole) in self._items:
@@ -169,8 +122,8 @@ class Channels:
             raise _not_of_this_pipeline(ref)
         if channel.task_name == task.name:
             raise ResourceError(f"{ref} is the step's own output", "Use an earlier step's")
-        around = list(groups_around(task))
-        for group in groups_around(self._tasks[channel.task_name]):
+        around = list(_groups_around(task))
+        for group in _groups_around(self._tasks[channel.task_name]):
             if group not in around:
                 kind = type(group).__name__
                 raise ResourceError(
@@ -179,22 +132,12 @@ class Channels:
                 )
 
 
-def _holds(channel: Any) -> frozenset[type]:
-    if item_of(channel) is None:
-        known = _PYTHON_TYPES.get(private.parameter_type(channel.channel_type))
-    elif channel.is_with_items_loop_argument:
-        return frozenset(map(type, _literal_items(channel)))
-    else:  # KFP says "String" where it does not know.
-        known = {each.__name__: each for each in _PYTHON_TYPES.values()}.get(channel.channel_type)
-    return frozenset([known] if known else [])
-
-
 def _not_of_this_pipeline(ref: Ref) -> ResourceError:
     return ResourceError(f"{ref} is not a value of this pipeline", "Pass it in as a parameter")
 
 
 def _check_loop(ref: Ref, channel: Any, task: Any) -> None:
-    loops = sum(_loops_over(group, channel) for group in groups_around(task))
+    loops = sum(_loops_over(group, channel) for group in _groups_around(task))
     if not loops:
         raise ResourceError(
             f"the loop item {ref} is used outside its loop", "Move the step into the loop"
@@ -209,14 +152,3 @@ def _check_loop(ref: Ref, channel: Any, task: Any) -> None:
 def _loops_over(group: Any, channel: Any) -> bool:
     is_loop = isinstance(group, dsl.ParallelFor)
     return is_loop and group.loop_argument.full_name == item_of(channel).full_name
-
-
-def _literal_items(channel: Any) -> list[Any]:
-    items: list[Any] = channel.items_or_pipeline_channel
-    if not isinstance(channel, private.LoopField):
-        return items
-    key = channel.subvar_name
-    for each in items:
-        if not (isinstance(each, dict) and key in each):
-            raise ResourceError(f"the loop item {quote(each)} has no field {key!r}", "Add it")
-    return [each[key] for each in items]

@@ -15,7 +15,7 @@ compiler_module = find("compiler.compiler")
 builder = find("compiler.pipeline_spec_builder")
 
 StockCompiler = find("compiler.compiler", "Compiler")
-Pipeline = find("dsl.pipeline_context", "Pipeline", "add_task", "_default_pipeline")
+Pipeline = find("dsl.pipeline_context", "Pipeline", "get_default_pipeline")
 GraphComponent = find("dsl.graph_component", "GraphComponent")
 PipelineTask = find(
     "dsl.pipeline_task",
@@ -25,24 +25,20 @@ PipelineTask = find(
     "_validate_memory_request_limit",
     "_ensure_container_spec_exists",
 )
-TasksGroup = find("dsl.tasks_group", "TasksGroup")
 ResourceSpec = find("dsl.structures", "ResourceSpec")
 Channel = find("dsl.pipeline_channel", "PipelineChannel")
 ArtifactChannel = find("dsl.pipeline_channel", "PipelineArtifactChannel")
 OneOf = find("dsl.pipeline_channel", "OneOfMixin")
 LoopItem = find("dsl.for_loop", "LoopParameterArgument")
-LoopField = find("dsl.for_loop", "LoopArgumentVariable", "SUBVAR_NAME_DELIMITER")
+LoopField = find("dsl.for_loop", "LoopArgumentVariable")
+InvalidTopology = find("compiler.compiler_utils", "InvalidTopologyException")
+TaskState = find("dsl.pipeline_task", "TaskState")
 
 create_channel = find("dsl.pipeline_channel", "create_pipeline_channel")
 parameter_type = find("dsl.types.type_utils", "get_parameter_type")
 is_parameter_type = find("dsl.types.type_utils", "is_parameter_type")
 all_groups = find("compiler.compiler_utils", "get_all_groups")
-unique_name = partial(find("dsl.utils", "make_name_unique_by_adding_index"), delimiter="-")
 component_name = find("dsl.utils", "sanitize_component_name")
-_input_name = find("compiler.compiler_utils", "additional_input_name_for_pipeline_channel")
-CHANNEL_PREFIX: str = _input_name("")  # Starts the name of each value that a group hands down.
-FIELD_DELIMITER: str = LoopField.SUBVAR_NAME_DELIMITER
-EXECUTOR_MODULE: str = find("dsl.component_factory", "EXECUTOR_MODULE")
 
 # The builder's functions that we stand in for while a pipeline is built or written.
 _builder_function = partial(find, "compiler.pipeline_spec_builder")
@@ -50,14 +46,12 @@ create_pipeline_spec = _builder_function("create_pipeline_spec")
 build_task = _builder_function("build_task_spec_for_task")
 build_platform_spec = _builder_function("platform_config_to_platform_spec")
 merge_inner_pipeline = _builder_function("merge_deployment_spec_and_component_spec")
-write_file = _builder_function("write_pipeline_spec_to_file")
 header_comment = _builder_function("extract_comments_from_pipeline_spec")
 
 # Older releases look a group's component up by its first name, also after renaming it.
 _build_group = _builder_function("build_spec_by_group")
 CAN_RENAME_GROUPS = "group_name_to_component_name" in signature(_build_group).parameters
 task_spec = attrgetter("_task_spec")
-CURRENT_PIPELINE = Pipeline, "_default_pipeline"
 
 
 def in_place_of(function: Any, replacement: object) -> Swap:
@@ -67,8 +61,3 @@ def in_place_of(function: Any, replacement: object) -> Swap:
 
 def is_exit_task(task: Any) -> bool:
     return bool(getattr(task, "is_exit_handler", False))
-
-
-def require_container(task: Any) -> None:
-    if task.container_spec is None:  # KFP's check reads the whole stack, which is slow.
-        task._ensure_container_spec_exists()

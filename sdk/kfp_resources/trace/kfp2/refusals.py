@@ -1,8 +1,8 @@
 """Refuses a run-time value where KFP 2 has room for a literal alone, and names the way round.
 
-KFP either raises on such a value or keeps it. `explain` reads the first kind from the traceback,
+KFP either raises on such a value or keeps it. `explaining` reads the first kind from the traceback,
 so it needs no wrapper around KFP's functions, however they were imported. The checks find the
-second kind in the tasks and groups, and last of all in the package.
+second kind in the tasks and groups.
 """
 
 from __future__ import annotations
@@ -10,28 +10,93 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from types import FrameType
 from typing import Any
 
-from google.protobuf import json_format
 from kfp import dsl
 
 from kfp_resources.errors import ResourceError, blame
+from kfp_resources.package.ir_graph import CREATE_CLAIM, DELETE_CLAIM
 from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.text import Text
-from kfp_resources.trace.kfp2 import private, remedies
+from kfp_resources.trace.kfp2 import private
 
 Keys = tuple[str, ...]
 
+_JOB = "run the step with job_op"
+_CLAIM = "Make a claim with kubernetes.CreatePVC, whose size may be a run-time value, and mount_pvc"
+_AS_JSON = "Pass a parameter or an output that holds the whole dict to kubernetes.{}_json"
+_BRANCH = "Use a literal. To choose at run time, put a copy of the step in each branch of a dsl.If"
 
-def explain(error: BaseException) -> None:
-    """Raises our error in place of one from a pipeline function, if we know its cause."""
-    if isinstance(error, AttributeError) and isinstance(error.obj, private.PipelineTask):
-        _refuse_kfp1_setter(error.obj.name, error.name or "")
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").startswith("kfp."):
-            _explain_call(frame, error)
+# Each remedy, and KFP's names for the functions, arguments and settings that it is for.
+_WAYS_ROUND = {
+    "Pass a list in which each name is a literal or one whole parameter or output": (
+        "secret_names imagePullSecret"
+    ),
+    "Pass one whole parameter or output, and put the text together in an earlier step": (
+        "pvc_name constant secret_name secretName config_map_name configMapName artifact_uri"
+    ),
+    "Call set_resources(task, node_selector={key: value}), or pass a value that holds the whole"
+    " dict to kubernetes.add_node_selector_json": (
+        "add_node_selector node_selector_json nodeSelector"
+    ),
+    _AS_JSON.format("add_toleration"): "add_toleration toleration_json tolerations",
+    _AS_JSON.format("add_node_affinity"): "add_node_affinity node_affinity_json nodeAffinity",
+    _AS_JSON.format("add_resource_claim"): (
+        "add_resource_claim resource_claim_json podResourceClaims"
+    ),
+    f"{_CLAIM}, or use a literal": "add_ephemeral_volume genericEphemeralVolume",
+    f"Use a literal for the largest size you need, or {_JOB}": "empty_dir_mount emptyDirMounts",
+    f"Use a literal, or {_JOB}, whose queue, labels and retries may be run-time values": (
+        "add_pod_label add_pod_annotation podMetadata set_retry"
+    ),
+    "Use a literal, or pass the time as an argument and have the step stop itself": "set_timeout",
+    "Pass the value to the component as an argument": "set_env_variable command",
+    "Use a literal": "set_display_name display_name",
+    "Use a literal, or loop over batches that an earlier step makes": "parallelism",
+    "Loop over one parameter or output that holds the whole list": "items",
+    "Compare with a literal, or with one whole parameter or output": "condition",
+}
+_REMEDY_FOR = {name: remedy for remedy, names in _WAYS_ROUND.items() for name in names.split()}
+
+_IN_KUBERNETES = "Call kubernetes.{}(task, ...), from kfp-kubernetes"
+_STORAGE = f"{_CLAIM}, or {_JOB}, whose Role takes ephemeral_storage"
+_VOLUMES = _IN_KUBERNETES.format("mount_pvc") + ", or empty_dir_mount"
+_SAME_NAME = (
+    "add_init_container add_pod_annotation add_pod_label add_toleration set_image_pull_policy"
+    " set_security_context set_timeout"
+)
+
+_FOR_KFP1_SETTERS = {
+    "set_ephemeral_storage_request": _STORAGE,
+    "set_ephemeral_storage_limit": _STORAGE,
+    "set_gpu_limit": "Call set_resources(task, gpu=..., gpu_vendor=...)",
+    "add_resource_request": "Call set_resources(task, requests={...})",
+    "add_resource_limit": "Call set_resources(task, limits={...})",
+    "container": "Call the setter on the task itself, or use set_resources",
+    "add_env_variable": "Call set_env_variable(name, value)",
+    "add_sidecar": f"Put it in a Role of its own, and {_JOB}",
+    "add_node_selector_constraint": _IN_KUBERNETES.format("add_node_selector"),
+    "add_affinity": _IN_KUBERNETES.format("add_node_affinity"),
+    **dict.fromkeys(["add_volume", "add_volume_mount", "add_pvolumes"], _VOLUMES),
+    **{name: _IN_KUBERNETES.format(name) for name in _SAME_NAME.split()},
+}
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    """Raises our error in place of one from a pipeline's function, if we know its cause."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, AttributeError) and isinstance(error.obj, private.PipelineTask):
+            _refuse_kfp1_setter(error.obj.name, error.name or "")
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if frame.f_globals.get("__name__", "").startswith("kfp."):
+                _explain_call(frame, error)
+        raise
 
 
 def check_task(task: Any) -> None:
@@ -48,6 +113,10 @@ def check_task(task: Any) -> None:
     if importer := task.importer_spec:
         kept |= vars(importer) | {"artifact_uri": _unless_whole(importer.artifact_uri)}
     check_literal(kept)
+    if container and container.image in (CREATE_CLAIM, DELETE_CLAIM):
+        for name, value in task.inputs.items():
+            if not isinstance(value, private.Channel | Formula | str):
+                check_literal(value, name, remedy="Pass one parameter or output that holds it all")
 
 
 def check_arguments(step: str, arguments: Mapping[str, object]) -> None:
@@ -71,11 +140,6 @@ def check_groups(pipeline: Any) -> None:
             check_literal(value, name, f"dsl.{type(group).__name__}")
 
 
-def check_package(spec: Any, platform: Any) -> None:
-    """Refuses an f-string that is left anywhere, as in a pipeline loaded from YAML."""
-    check_literal([json_format.MessageToDict(spec), json_format.MessageToDict(platform)])
-
-
 def check_literal(value: object, *names: str, remedy: str = "") -> None:
     """Refuses a run-time value, an f-string or a formula, also inside a list or a dict.
 
@@ -88,7 +152,7 @@ def check_literal(value: object, *names: str, remedy: str = "") -> None:
         else:
             problem = f"{Text.of(found)} is a run-time value, and KFP 2 has no place for one here"
         field = " of ".join(names) or ".".join(keys)
-        raise ResourceError(problem, remedy or remedies.way_round(*names, *keys), field=field)
+        raise ResourceError(problem, remedy or _way_round(*names, *keys), field=field)
 
 
 def _explain_call(frame: FrameType, error: BaseException) -> None:
@@ -119,7 +183,7 @@ def _unless_whole(value: object) -> object:
 
 
 def _refuse_kfp1_setter(step: str, name: str) -> None:
-    if remedy := remedies.FOR_KFP1_SETTERS.get(name):
+    if remedy := _FOR_KFP1_SETTERS.get(name):
         problem = "this form belongs to KFP 1.8, and KFP 2's tasks do not have it"
         raise ResourceError(problem, remedy, step=step, field=name)
 
@@ -138,3 +202,8 @@ def _run_time_values(value: object, keys: Keys = ()) -> Iterator[tuple[Keys, obj
             yield from _run_time_values(each, keys)
     elif is_dataclass(value):
         yield from _run_time_values(vars(value), keys)
+
+
+def _way_round(*names: str) -> str:
+    """What to do in place of giving a run-time value, for the first of KFP's names that has one."""
+    return next((_REMEDY_FOR[name] for name in names if name in _REMEDY_FOR), _BRANCH)

@@ -1,0 +1,296 @@
+"""A task of KFP 2 with its marks: how they are read from the IR, and stored in it again.
+
+The marks are JSON in the task's input `MARK`, with these further keys:
+
+    operands   The source of each run-time value, as an input of the task would have it.
+    texts      The operands that are items of a ``List[str]``, which the IR does not tell.
+    exposed    The variables that `expose` has set.
+    init       The marks of the init containers that the policy has changed, by name.
+    caching    The task's own caching options, where a sizing step has turned them off.
+
+While the passes run, each operand is an input of the task, so that the repairs connect it. A
+pipeline that has just been traced comes in that form.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from kfp_resources.errors import ResourceError
+from kfp_resources.package import ir_container
+from kfp_resources.package.ir_graph import (
+    CHANNEL_PREFIX,
+    CREATE_CLAIM,
+    FIELD_DELIMITER,
+    INPUT_PREFIX,
+    MARK,
+    PARAMETER,
+    Node,
+    Origin,
+    at,
+    constant,
+    constant_in,
+    known_values,
+    made,
+    origin,
+    parameter,
+    selected_field,
+    take,
+)
+from kfp_resources.package.ir_repairs import INTERFACE_VARIABLE, run_after, value_name
+from kfp_resources.package.model import Container, Json
+from kfp_resources.pod import recorder, size_of
+from kfp_resources.pod.sizing_step import (
+    COUNT,
+    KEY_OF,
+    MARK_INPUT,
+    NO_SIZE,
+    TYPE,
+)
+from kfp_resources.sizes import marks
+from kfp_resources.sizes.formula import Formula, quantity
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU, device_resource
+from kfp_resources.sizes.mark import Argument, Mark, Place, RunTimeDevice
+from kfp_resources.sizes.text import Ref, Text
+
+OPERAND_PREFIX = INPUT_PREFIX + "operand-"
+IMAGE_INPUT = INPUT_PREFIX + "image"
+SIZE_INPUT = "size"  # Of ``CreatePVC``.
+
+_ONLY_SIZES = {"sizes", "requests", "limits"}
+
+
+def operand_name(shown: str, taken: Mapping[str, object]) -> str:
+    """A name for a value that reads well in an error, and that any placeholder can hold."""
+    name = re.sub(r"\W+", "_", shown.rpartition(FIELD_DELIMITER)[2])
+    while name == MARK_INPUT or name in taken:
+        name += "_"
+    return name
+
+
+def stored_mark(task: Mapping[str, Any]) -> Json:
+    """The data in a task's `MARK`; empty if it has none."""
+    data: Json = json.loads(constant_in(at(task, "inputs", "parameters", MARK)) or "{}")
+    return data
+
+
+def mark_of_sizes(sizes: Mapping[str, Any]) -> Mark:
+    """The mark for sizes by their keys. A count with no type is of NVIDIA's GPUs."""
+    places = {place: sizes[key] for place, key in KEY_OF.items() if key in sizes}
+    device = quantity(sizes.get(TYPE, DEFAULT_GPU))
+    is_run_time = any(device.refs())
+    if COUNT in sizes or TYPE in sizes:
+        name = RunTimeDevice(device) if is_run_time else device_resource(str(device))
+        places[Place("limits", name)] = sizes.get(COUNT, NO_SIZE)
+    return replace(Mark.from_places(places), any_device=is_run_time)
+
+
+class InitContainer(Container):
+    """An init container, which is among a task's Kubernetes settings and has only literals."""
+
+    def __init__(self, step: str, spec: Json, stored: Json | None) -> None:
+        sizes = copy.deepcopy(at(spec, "resources"))
+        found = Mark(sizes.get("requests", {}), sizes.get("limits", {}))
+        asked, given = marks.with_edits(*marks.load(stored), found) if stored else (found, found)
+        super().__init__(step, spec, asked, given)
+
+    def write(self) -> Json | None:
+        """Writes its sizes. Returns its marks if they have to be stored."""
+        for side in ("requests", "limits"):
+            take(self.spec, "resources", side)
+        for (side, resource), size in self.given.sizes(self.spec["name"]).items():
+            sizes = self.spec.setdefault("resources", {}).setdefault(side, {})
+            sizes[resource] = ir_container.spell(size)
+        data = marks.dump(self.asked, self.given)
+        return data if "given" in data else None
+
+
+class Step(Container):
+    """A task that can have a mark: a container, a claim or a call of an inner pipeline.
+
+    Reading it takes out of the task all that an earlier compile has written.
+
+    Attributes:
+        extras: What is stored beside its marks.
+    """
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self._operands: dict[str, None] = {}
+        stored = stored_mark(node.task)
+        asked, given = marks.load(stored)
+        super().__init__(node.name, node.container, asked, given)
+        self.extras: Json = {key: stored[key] for key in stored.keys() & {"texts"}}
+        self._take_off_recorder_and_variables(stored)
+        if "operands" in stored:
+            self._undo_lowering(stored)
+        elif not stored:
+            self.asked = self.given = self._read_stock_sizes()
+        node.take_input(MARK)
+        for port in node.inputs():
+            if port.startswith(OPERAND_PREFIX):
+                self._operands[port.removeprefix(OPERAND_PREFIX)] = None
+        self.is_helper = any(size_of.COMMAND[-1] in str(word) for word in self.command())
+        self.init_containers = [
+            InitContainer(node.name, each, at(stored, "init").get(each["name"]))
+            for each in node.settings.get("initContainers", ())
+        ]
+
+    @property
+    def is_claim(self) -> bool:
+        return self.spec.get("image") == CREATE_CLAIM
+
+    def source_of(self, operand: str) -> Json:
+        return at(self.node.inputs(), OPERAND_PREFIX + operand)
+
+    def origin_of(self, operand: str) -> Origin:
+        return origin(self.node, self.source_of(operand))
+
+    def known(self, ref: Ref) -> list[str]:
+        return known_values(self.node, self.source_of(ref.name))
+
+    def formula_of(self, text: str) -> Formula:
+        """An f-string as KFP writes it. Each input that it names becomes an operand."""
+        parts: list[str | Ref] = []
+        for i, piece in enumerate(PARAMETER.split(text)):
+            if i % 2 and piece not in self.node.inputs():
+                problem = f"the driver would fail on a dangling input: nothing supplies {piece}"
+                raise ResourceError(problem, "Compile it again from its source")
+            if piece:
+                parts.append(self.operand_for(self.node.inputs()[piece]) if i % 2 else piece)
+        return quantity(Text(tuple(parts)))
+
+    def operand_for(self, source: Json) -> Ref | str:
+        """Makes a value an operand of the step, unless it is a literal."""
+        if "runtimeValue" in source:
+            return str(constant_in(source))
+        for name in self._operands:
+            if self.source_of(name) == source:
+                return Ref(name)
+        shown = selected_field(source) or value_name(source).removeprefix(CHANNEL_PREFIX)
+        name = operand_name(shown, self._operands)
+        self._operands[name] = None
+        self.node.set_input(OPERAND_PREFIX + name, copy.deepcopy(source))
+        if (producer := at(source, "taskOutputParameter").get("producerTask")) is not None:
+            run_after(self.node, producer)
+        return Ref(name)
+
+    def fill_in(self, port: str) -> None:
+        """Has the run fill in an argument that is an f-string, where the driver would not."""
+        text = constant_in(self.node.inputs()[port])
+        if isinstance(text, str) and PARAMETER.search(text) and port not in self.asked.arguments:
+            self.update(Mark(arguments={port: Argument(self.formula_of(text), "string")}))
+            self.node.set_input(port, constant(""))
+            self.drop_unread_inputs(PARAMETER.findall(text))
+
+    def update(self, mark: Mark) -> None:
+        """Adds to the author's mark. Only a repair may, since nothing has been given yet."""
+        self.asked = self.given = self.asked.updated(mark)
+
+    def drop_unread_inputs(self, ports: list[str]) -> None:
+        """Takes out the inputs that KFP added for an f-string, unless something else reads them."""
+        added = {port for port in ports if port.startswith(CHANNEL_PREFIX)}
+        others = {key: value for key, value in self.spec.items() if key != "resources"}
+        readers = str([self.node.inputs(), others, self.node.settings]) if added else ""
+        for port in added:
+            if parameter(port) not in readers.replace("\\'", "'"):
+                self.node.take_input(port)
+
+    def record(self) -> None:
+        ports: list[str] = []
+
+        def placeholder(ref: Ref) -> str:
+            if self.origin_of(ref.name).may_be_unset:  # The driver would fail the step.
+                raise ResourceError(f"{ref} may be left unset", "Give it a default")
+            ports.append(f"{INPUT_PREFIX}input-{len(ports)}")
+            self.node.set_input(ports[-1], copy.deepcopy(self.source_of(ref.name)))
+            return parameter(ports[-1])
+
+        # The driver keeps the image and the requests with the run, so the recorder needs neither.
+        scales_with = self.given.scales_with
+        words = recorder.prefix(
+            self.identity, scales_with=scales_with, text_of=placeholder, has_requests=False
+        )
+        self.spec["command"] = [*words, *self.spec["command"]]
+
+    def take_operands(self) -> dict[str, Json]:
+        return {name: self.node.take_input(OPERAND_PREFIX + name) for name in self._operands}
+
+    def store(self, operands: Mapping[str, Json]) -> None:
+        """Stores the marks, unless the container's own literals say all that they do."""
+        data = marks.dump(self.asked, self.given) | self.extras
+        changed = {each.spec["name"]: each.write() for each in self.init_containers}
+        if init := {name: each for name, each in changed.items() if each}:
+            data["init"] = init
+        if operands or not data.keys() <= _ONLY_SIZES:
+            text = marks.as_text(data | {"operands": operands}, sort_keys=True)
+            self.node.set_input(MARK, constant(text))
+
+    def _read_stock_sizes(self) -> Mark:
+        """The mark of a task that has none stored. KFP passes a run-time size as an f-string."""
+        texts = ir_container.read_sizes(self.spec)
+        sizes: dict[str, object] = dict(texts)
+        for key, text in texts.items():
+            if PARAMETER.search(text):
+                sizes[key] = self.formula_of(text)
+                if key not in self.node.declared():  # Else it has overwritten that argument.
+                    self.node.take_input(key)
+        if ports := PARAMETER.findall(" ".join(texts.values())):
+            self.drop_unread_inputs(ports)
+        return mark_of_sizes(sizes)
+
+    def _take_off_recorder_and_variables(self, stored: Json) -> None:
+        exposed = stored.get("exposed", ())
+        ir_container.remove_variables(self.spec, {INTERFACE_VARIABLE, *exposed})
+        if command := self.spec.get("command"):
+            command = recorder.unwrapped(command)
+            assignments = {parameter(INPUT_PREFIX + name) for name in exposed}
+            if assignments.intersection(command):
+                command = [word for word in command[1:] if word not in assignments]
+            self.spec["command"] = command
+
+    def _undo_lowering(self, stored: Json) -> None:
+        node = self.node
+        while node.dag.is_enclosure:
+            node.leave_enclosure()
+        for port in list(node.inputs()):
+            if port.startswith(INPUT_PREFIX):
+                node.take_input(port)
+        for name, source in stored["operands"].items():
+            node.set_input(OPERAND_PREFIX + name, source)
+        for port in [*self.asked.arguments, *([SIZE_INPUT] if self.is_claim else [])]:
+            node.set_input(port, constant(""))
+        if "caching" in stored:
+            node.task["cachingOptions"] = stored["caching"]
+        if node.has_pod:
+            take(node.task, "triggerPolicy", "condition")  # Only we put one on a container.
+            self._keep_edits()
+        if self.asked.node_selector or self.asked.gpu_type is not None:
+            self._take_off_placement()
+
+    def _keep_edits(self) -> None:
+        texts = ir_container.read_sizes(self.spec)
+        run_time = {key for key, text in texts.items() if PARAMETER.search(text)}
+        if run_time & {COUNT, TYPE} or TYPE not in texts:
+            run_time |= {COUNT, TYPE}
+        found = mark_of_sizes({key: texts[key] for key in texts.keys() - run_time})
+        self.asked, self.given = marks.with_edits(self.asked, self.given, found)
+
+    def _take_off_placement(self) -> None:
+        graph, settings = self.node.graph, self.node.settings
+        path = graph.settings_path(self.node.label)
+        labels = at(settings, "nodeSelector", "labels")
+        written = {key: str(value) for key, value in self.given.node_selector.items()}
+        if edits := {key: value for key, value in labels.items() if written.get(key) != value}:
+            self.asked = self.asked.updated(Mark(node_selector=edits))
+        take(graph.platform, *path, "nodeSelector")
+        own = take(graph.platform, *path, "tolerations") or []
+        has_own_source = any(each.tolerations for each in self.given.gpu_types.values())
+        added = len(self.given.tolerations) + has_own_source
+        if kept := own[: len(own) - added]:  # Ours are the last.
+            made(graph.platform, *path)["tolerations"] = kept

@@ -1,0 +1,197 @@
+"""A pipeline from KFP 2 and its tasks, as the open-source backend runs them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from kfp_resources.errors import ResourceError, quote
+from kfp_resources.package.ir_graph import CREATE_CLAIM, PARAMETER, SELECTOR, Graph, Node, at
+from kfp_resources.plan import ir_checks, ir_pods, ir_running
+from kfp_resources.plan.checks import check
+from kfp_resources.plan.ir_marks import SizingStep, TaskMark
+from kfp_resources.plan.ir_values import (
+    Inputs,
+    TypedValue,
+    find_input,
+    find_output,
+    inputs_of,
+    typed,
+)
+from kfp_resources.plan.jobs import is_job_step, job_objects
+from kfp_resources.plan.local import LocalRunner
+from kfp_resources.plan.model import Object, Pod, Problem
+from kfp_resources.plan.tasks import Call, Comparison, NotRunnable, Pipeline, Round, Task
+from kfp_resources.plan.values import Scope, Value, is_unknown
+from kfp_resources.sizes.text import Unknown
+
+
+class IrPipeline(Pipeline):
+    """A `Pipeline` from KFP 2."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._root = graph.root
+        declared = self._root.declared()
+        self.parameters = {name: TypedValue.default(name, each) for name, each in declared.items()}
+        self.roots = [_IrTask(self._root)]
+
+    def faults(self) -> Iterator[Problem]:
+        return ir_checks.shared_containers(self._root)
+
+    def scope(self) -> Scope:
+        artifacts = {name: TypedValue("artifact", name) for name in self._root.declared("Artifact")}
+        return {**self.parameters, **artifacts}
+
+
+class _IrTask(Task):
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.name = self.step = node.name
+        self.callee = node.component_name
+        if node.label and node.label not in node.graph.executors:
+            raise ResourceError(f"the package has no executor {node.label}", "Compile it again")
+        self.loop_parallelism = int(at(node.task, "iteratorPolicy").get("parallelismLimit", 0))
+        # On a container it is the compiler's own check, which `ir_pods` makes too.
+        self._condition = "" if node.has_pod else node.condition
+        self._is_claim = node.container.get("image") == CREATE_CLAIM
+        self._is_job = is_job_step(node.container)
+        self._sizing_step = SizingStep(node) if node.is_sizing_step else None
+
+        sources = [*node.inputs().values(), *node.inputs("Artifact").values()]
+        outputs = (x.get("taskOutputParameter") or x.get("taskOutputArtifact") for x in sources)
+        self.waits_for = sorted(node.waits.union(each["producerTask"] for each in outputs if each))
+        self.takes_given_outputs = node.parent is not None and not self._sizing_step
+        has_placeholder = bool(PARAMETER.search(json.dumps(node.container.get("resources"))))
+        self.has_run_time_size = self._is_claim or self._is_job or has_placeholder
+        self._subtasks = [_IrTask(each) for each in node.children.values()] if node.is_dag else None
+
+    @cached_property
+    def _mark(self) -> TaskMark:
+        return TaskMark(self._node)
+
+    @cached_property
+    def _unfilled(self) -> list[Problem]:
+        return list(ir_checks.unfilled_placeholders(self._node))
+
+    def subtasks(self) -> list[_IrTask] | None:
+        return self._subtasks
+
+    def rounds(self, scope: Scope, needed: bool) -> list[Round] | None:
+        if not (loop := self._node.loop):
+            return None
+        port, source = loop["itemInput"], loop["items"]
+        inputs = inputs_of(self._node, scope, self._mark.select)
+        name = source.get("inputParameter") or source.get("inputArtifact")
+        text = source.get("raw") or find_input(inputs, name).read(needed)
+        if is_unknown(text):
+            return [Round(text, {port: TypedValue("loop", "item")})]
+        if not text.lstrip().startswith("["):
+            raise ResourceError(f"{quote(text)} is not a list to loop over", "Give a JSON list")
+        return [
+            Round(item, {port: TypedValue.of("loop", "item", item)}) for item in json.loads(text)
+        ]
+
+    def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
+        return not self._condition or ir_checks.decide(self._condition, self.inputs(scope), needed)
+
+    def comparisons(self) -> list[Comparison]:
+        return ir_checks.comparisons(self._condition)
+
+    def faults_if_skipped(self) -> Iterable[Problem]:
+        return ir_checks.dangling_inputs(self._node)
+
+    def inputs(self, scope: Scope) -> Inputs:
+        node = self._node
+        if node.parent is None:
+            return typed(scope)
+        inputs = inputs_of(node, scope, self._mark.select)
+        # A step reports each of its refusals, and a DAG hands on those that are not its own.
+        for port, source in node.inputs().items() if self._subtasks is not None else ():
+            if SELECTOR in source and (refusal := inputs[port].refusal):
+                raise refusal
+        if port := node.loop.get("itemInput", ""):
+            # The driver takes a loop's list out of the inputs of each round.
+            inputs.pop(node.loop["items"].get("inputParameter"), None)
+            inputs[port] = typed(scope)[port].as_declared(at(node.declared(), port))
+        return inputs
+
+    def unknown_outputs(self) -> dict[str, Value]:
+        outputs: dict[str, Value] = {}
+        for port in self._node.declared("Artifact", "output"):
+            outputs[port] = TypedValue("artifact", f"{self.step}.{port}")
+        for port, declared in self._node.declared("Parameter", "output").items():
+            value = TypedValue("output", f"{self.step}.{port}", type=declared["parameterType"])
+            value.has_failed = bool(self._sizing_step)  # Until it has been worked out.
+            outputs[port] = value
+        return outputs
+
+    def dag_outputs(self, scope: Scope, skipped: set[str]) -> Scope:
+        handed_on = at(self._node.component, "dag", "outputs")
+        selectors = {
+            k: v.get("artifactSelectors", []) for k, v in at(handed_on, "artifacts").items()
+        }
+        for port, each in at(handed_on, "parameters").items():
+            choices = at(each, "valueFromOneof").get("parameterSelectors")
+            selectors[port] = choices or [each["valueFromParameter"]]
+        outputs = {}
+        for port, choices in selectors.items():
+            live = [each for each in choices if each["producerSubtask"] not in skipped]
+            if len(live) == 1:
+                key = live[0].get("outputParameterKey") or live[0]["outputArtifactKey"]
+                outputs[port] = find_output(scope, live[0]["producerSubtask"], key)
+        return outputs
+
+    def loop_outputs(self, rounds: list[Scope]) -> Scope:
+        return {
+            port: _collected(value.name, [typed(each)[port] for each in rounds if port in each])
+            for port, value in self.unknown_outputs().items()
+        }
+
+    def create(self, call: Call) -> Iterator[Pod | Object | Problem]:
+        node, inputs = self._node, typed(call.inputs)
+        if refusals := [value.refusal for value in inputs.values() if value.refusal]:
+            yield from (Problem.of(self.step, refusal) for refusal in refusals)
+            return
+        if self._is_claim:
+            yield ir_pods.claim_of(self.step, inputs)
+        if not node.has_pod:
+            return
+        yield from ir_checks.argument_faults(node, inputs)
+        if self._unfilled:
+            yield from self._unfilled
+            return
+        pod = ir_pods.pod_of(node, self._mark.notes, inputs, call.scope)
+        if ir_pods.passes_sizes_on(node.component):
+            yield from check(pod)  # While it still has the sizes.
+            pod.spec["containers"][0]["resources"] = {}
+            for source in pod.sources:
+                source.origin += ", for its TaskConfig"
+        yield pod
+        if self._sizing_step:
+            yield from self._sizing_step.work_out(inputs, call.outputs)
+        elif self._is_job:
+            yield from job_objects(
+                self.step, node.container, lambda w: inputs[PARAMETER.findall(w)[0]], call.items
+            )
+
+    def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
+        if "importer" in at(self._node.graph.executors, self._node.label):
+            raise NotRunnable(
+                "an imported artifact cannot be fetched or measured locally",
+                "Give the outputs of the steps that read it with --set-output",
+            )
+        # A job step would create its job for real.
+        if not self._node.has_pod or self._sizing_step or self._is_job:
+            return {}
+        return ir_running.run(runner, self._node, typed(inputs))
+
+
+def _collected(name: str, values: list[TypedValue]) -> TypedValue:
+    """The list that ``dsl.Collected`` makes of one output of each round."""
+
+    def gather(needed: bool) -> str | None:
+        items = [value.data(needed) for value in values]
+        return None if is_unknown(items) else json.dumps(items)
+
+    return TypedValue("output", name, gather(False), produce=lambda: gather(True), type="LIST")

@@ -1,1 +1,0 @@
-"""How KFP 2's open-source backend reads the IR."""

@@ -1,0 +1,178 @@
+"""Evaluates the marks in KFP 2's IR, where a run would have a selector or a sizing step do it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from kfp_resources.errors import ResourceError
+from kfp_resources.package.ir_graph import Node, constant_in, selected_field
+from kfp_resources.package.ir_step import stored_mark
+from kfp_resources.plan.ir_values import STRING, Inputs, TypedValue
+from kfp_resources.plan.model import Problem
+from kfp_resources.plan.values import Value, describe, is_unknown
+from kfp_resources.pod.sizing_step import (
+    LABEL,
+    MARK_INPUT,
+    NODE_SELECTOR,
+    QUANTITIES,
+    TOLERATIONS,
+    Instructions,
+    MarkOutputs,
+    key_of,
+)
+from kfp_resources.sizes import marks
+from kfp_resources.sizes.formula import VALUE
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Ref
+
+
+class _Explained:
+    """Says where each output of a mark comes from, in the names that the user knows."""
+
+    def __init__(self, outputs: MarkOutputs) -> None:
+        self._outputs = outputs
+        self._renamed: dict[tuple[str, ...], MarkOutputs] = {}  # A loop asks for each item.
+
+    def _without_text(self, output: str, operands: Inputs) -> TypedValue:
+        """An output with its type and origin, named after a value that it waits for."""
+        keys = self._outputs.sources(output)
+        values = {ref: _value_of(ref, operands) for ref in self._outputs.refs(keys)}
+        origins = {key: self._origin(key, values) for key in keys}
+        labels = {k.removeprefix(LABEL): origins.pop(k) for k in keys if k.startswith(LABEL)}
+        is_json = output in (NODE_SELECTOR, TOLERATIONS)
+        is_number = self._outputs.kinds.get(output, "string") != "string"
+        return TypedValue(
+            "output",
+            next((value.name for value in values.values() if value.text is None), output),
+            type="" if is_json or is_number else STRING,
+            has_failed=any(value.has_failed for value in operands.values()),
+            is_checked=output in QUANTITIES,
+            derivation="; ".join(origins.values() or labels.values()),
+            label_origins=labels,
+        )
+
+    def _origin(self, key: str, values: dict[Ref, TypedValue]) -> str:
+        """Such as ``parameter memory``, or ``when(n > 3, 8, 1), with n=5; n > 3 is true``."""
+        used = {values[ref].name: values[ref] for ref in self._outputs.refs([key])}
+        names = (key, *used)
+        if names not in self._renamed:
+            formula = self._outputs.formulas[key].with_refs(lambda ref: Ref(values[ref].name))
+            self._renamed[names] = self._outputs.with_formulas({key: formula})
+        meaning = self._renamed[names].meaning(key)
+        formula = meaning.formula
+        if formula.operator == VALUE and not formula.unit and len(formula.text.parts) <= 1:
+            phrases = [next((value.origin for value in used.values()), "literal")]
+        else:
+            phrases = [describe(formula, used)]
+        texts = {name: value.text for name, value in used.items() if value.text is not None}
+        with suppress(ResourceError):  # A value is unknown, or is refused where it is used.
+            phrases += meaning.branches(texts)
+        return "; ".join(phrases)
+
+
+class TaskMark(_Explained):
+    """The mark of a task, or of the one task inside an enclosure.
+
+    Attributes:
+        notes: Where a size came from if its author did not write it, by key.
+    """
+
+    def __init__(self, node: Node) -> None:
+        while node.is_enclosure:
+            node = node.children[node.name]
+        stored = stored_mark(node.task)
+        _, mark = marks.load(stored)
+        outputs = MarkOutputs(node.name, mark, stored.get("exposed", ()))
+        # A selector takes a loop's whole item, of which an operand may be one field.
+        fields = {k: selected_field(each) for k, each in stored.get("operands", {}).items()}
+
+        def in_item(ref: Ref) -> Ref:
+            field = fields.get(ref.name)
+            return Ref("item", path=(field, *ref.path)) if field else ref
+
+        formulas = {key: each.with_refs(in_item) for key, each in outputs.formulas.items()}
+        super().__init__(outputs.with_formulas(formulas))
+        self.notes = {key_of(place): note for place, note in mark.notes.items()}
+
+    def select(self, value: TypedValue, output: str) -> TypedValue:
+        """What the selector for an output makes of its one value."""
+        if value.is_unset:
+            problem = f"the driver cannot work out a size from the optional {value.origin}"
+            raise ResourceError(problem, "Give it a value or a default")
+        text = value.read(needed=True)
+        names = [ref.name for ref in self._outputs.refs(self._outputs.sources(output))]
+        result = self._without_text(output, dict.fromkeys(names, value))
+        result.refusal = value.refusal
+        if not is_unknown(text):
+            try:
+                result.text = self._spelled(output, dict.fromkeys(names, text), value)
+            except ResourceError as error:
+                result.refusal = error
+        return result
+
+    def _spelled(self, output: str, texts: dict[str, str], value: TypedValue) -> str:
+        """A selector keeps the spelling only of a size that has come to it whole, and as text."""
+        size = self._outputs.meaning(output) if output in QUANTITIES else None
+        if isinstance(size, Size):
+            is_whole = size.is_whole and len(size.formula.text.parts) == 1
+            if not is_whole or not (value.type == STRING or size.refs[0].path):
+                return size.field.format(size.amount(texts))
+        return self._outputs.resolve(output, texts)
+
+
+class SizingStep(_Explained):
+    """What a sizing step would output. It goes through the code that the step runs."""
+
+    def __init__(self, node: Node) -> None:
+        instructions = Instructions.parse(constant_in(node.inputs()[MARK_INPUT]))
+        outputs, self._keys, self._is_deferred = instructions
+        super().__init__(outputs)
+
+    def work_out(self, inputs: Inputs, outputs: dict[str, Value]) -> list[Problem]:
+        """Fills in the outputs as far as the inputs are known, and says why the step would fail."""
+        texts = {k: None if v.is_unset else v.read(needed=True) for k, v in inputs.items()}
+        results, errors = {}, []
+        for key in dict.fromkeys([*self._keys, *outputs]):
+            result = results[key] = self._without_text(key, inputs)
+            try:
+                if missing := self._missing(key, inputs):
+                    result.name = missing[0]
+                else:
+                    result.text = self._outputs.resolve(key, texts)
+            except ResourceError as error:
+                errors.append(error)
+        known = {key: each.text for key, each in results.items() if each.text is not None}
+        errors += self._outputs.errors(known)
+        for result in results.values():
+            if errors and self._is_deferred:  # The task may be skipped, and then nothing fails.
+                result.refusal = errors[0]
+            else:
+                result.has_failed |= bool(errors)
+        outputs |= results
+        if self._is_deferred:
+            return []
+        return [Problem.of(self._outputs.step, error) for error in errors]
+
+    def _missing(self, output: str, inputs: Inputs) -> list[str]:
+        """The names of the unknown values that an output needs."""
+
+        def used(keys: Sequence[str]) -> list[TypedValue]:
+            return [inputs[ref.name] for ref in self._outputs.refs(keys) if ref.name in inputs]
+
+        values = used(self._outputs.sources(output))
+        if any(value.is_unset for value in values):  # Only then does a request take its limit.
+            values = used(self._outputs.parts(output))
+        return [value.name for value in values if value.text is None]
+
+
+def _value_of(ref: Ref, operands: Inputs) -> TypedValue:
+    """An operand, or the field of it that a formula reads."""
+    value = operands[ref.name]
+    if not ref.path:
+        return value
+    text = None
+    with suppress(ResourceError):
+        text = None if value.text is None else ref.read({ref.name: value.text})
+    return replace(value, name=".".join([value.name, *ref.path]), text=text)

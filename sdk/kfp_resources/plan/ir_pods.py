@@ -1,0 +1,286 @@
+"""The pod that the driver would make of a container task, and the claim of ``CreatePVC``."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.package.ir_container import read_sizes
+from kfp_resources.package.ir_graph import PARAMETER, Node
+from kfp_resources.plan.ir_values import STRING, Inputs, TypedValue, dangling, find
+from kfp_resources.plan.model import CompilerFault, Object, Pod, Source
+from kfp_resources.plan.tasks import Stopped
+from kfp_resources.plan.values import (
+    TIMEOUT,
+    Json,
+    Scope,
+    Setting,
+    dig,
+    is_unknown,
+    join,
+    present,
+    resource_setting,
+    volume_settings,
+)
+from kfp_resources.pod.sizing_step import (
+    COUNT,
+    CPU_AND_MEMORY,
+    TYPE,
+    empty_type,
+    is_resource,
+    key_of,
+)
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU, Field, parse_quantity, resource_field
+from kfp_resources.sizes.mark import Place
+from kfp_resources.sizes.text import Unknown
+
+_RANDOM_NAME = "00000000-0000-0000-0000-000000000000"
+_NO_ACCELERATOR = "drop it, and start the pod with no accelerator"
+
+
+class _CheckedSize(Source):
+    """A size from a selector or a sizing step. A few bare bytes are meant as such here."""
+
+
+def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -> Pod:
+    """The pod, less KFP's launcher.
+
+    Args:
+        notes: Where a size came from if its author did not write it, by key.
+        scope: The DAG around the task, from which kfp-kubernetes' settings read their values.
+    """
+    resources: dict[str, dict[str, str]] = {}
+    container, settings, sources = node.container, node.settings, []
+    for section, resource, source in _sizes(read_sizes(container), inputs):
+        resources.setdefault(section, {})[resource] = source.value
+        if note := notes.get(key_of(Place(section, resource))):
+            source.origin = note if source.origin == "literal" else f"{source.origin}; {note}"
+        sources.append(source)
+    if not PARAMETER.fullmatch(container["image"]):
+        _read(Setting("image"), container["image"], inputs)  # Refuses text around a placeholder.
+    main = present(
+        name="main",
+        image=fill(container["image"], inputs),
+        command=command_line(container.get("command", []), inputs),
+        args=command_line(container.get("args", []), inputs),
+        env=[{"name": v["name"], "value": v.get("value", "")} for v in container.get("env", [])],
+    )
+    main["resources"] = resources
+    pod = Pod(node.name, {"containers": [main], "restartPolicy": "Never"}, sources=sources)
+    pod.labels = dig(settings, "podMetadata", "labels") or {}
+    pod.annotations = dig(settings, "podMetadata", "annotations") or {}
+    for mount, kind in _volumes(settings):
+        volume = {"name": mount["volumeName"], **kind}
+        pod.spec.setdefault("volumes", []).append(volume)
+        place = {"name": mount["volumeName"], "mountPath": mount["mountPath"]}
+        main.setdefault("volumeMounts", []).append(place)
+        for setting, path in volume_settings(volume):
+            size = Source(setting, dig(volume, *path))
+            sources.append(_checked(size) if "ephemeral" in volume else size)
+    _add_placement(pod, settings, scope)
+    return pod
+
+
+def claim_of(step: str, inputs: Inputs) -> Object:
+    """The PersistentVolumeClaim that the driver would create."""
+    size = _source(resource_setting("storage", "requests"), inputs["size"])
+    size.origin = "literal" if inputs["size"].kind == "argument" else size.origin
+    given = {port: value.data() for port, value in inputs.items() if not value.is_unset}
+    name = given.get("pvc_name") or join([_RANDOM_NAME, given.get("pvc_name_suffix", "")])
+    storage_class = given.get("storage_class_name", "standard")
+    spec = _claim_spec(given.get("access_modes"), _checked(size).value, storage_class)
+    manifest = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
+    return Object(step, {**manifest, "spec": spec}, sources=[size])
+
+
+def passes_sizes_on(component: Json) -> bool:
+    """Whether a component takes its sizes as a ``dsl.TaskConfig`` and not for its own pod."""
+    passed = component.get("taskConfigPassthroughs", [])
+    return any(each.get("field") == "RESOURCES" and not each.get("applyToTask") for each in passed)
+
+
+def command_line(words: list[str], inputs: Inputs) -> list[str]:
+    """A command's words with its parameters filled in, as far as they are known."""
+    return [fill(word, inputs) for word in chosen_words(words, inputs)]
+
+
+def fill(text: str, inputs: Inputs) -> str:
+    """Text with its parameters filled in, as far as they are known."""
+    if "{{$." not in text:
+        return text
+    filled = PARAMETER.sub(lambda m: inputs[m[1]].read() if m[1] in inputs else m[0], text)
+    used = [inputs[port].read() for port in PARAMETER.findall(text) if port in inputs]
+    return Unknown(filled) if is_unknown(used) else filled
+
+
+def chosen_words(word: Any, inputs: Inputs) -> list[str]:
+    """Resolves ``IfPresentPlaceholder`` and ``ConcatPlaceholder``."""
+    if isinstance(word, list):
+        return [part for each in word for part in chosen_words(each, inputs)]
+    if isinstance(word, str):
+        is_choice = word.startswith(('{"IfPresent":', '{"Concat":'))
+        return chosen_words(json.loads(word), inputs) if is_choice else [word]
+    if "Concat" in word:
+        return ["".join(chosen_words(word["Concat"], inputs))]
+    choice = word["IfPresent"]
+    is_present = choice["InputName"] in inputs and not inputs[choice["InputName"]].is_unset
+    return chosen_words(choice.get("Then" if is_present else "Else", []), inputs)
+
+
+def _sizes(texts: Mapping[str, str], inputs: Inputs) -> Iterator[tuple[str, str, Source]]:
+    """The section, the resource and the source of each size, given its text by key."""
+    for key, (section, resource) in CPU_AND_MEMORY.items():
+        if key in texts:
+            source = _read(resource_setting(resource, section), texts[key], inputs)
+            yield section, resource, _checked(source)
+    if count := texts.get(COUNT):
+        text = texts.get(TYPE, "")
+        kind = _read(Setting("accelerator type"), text, inputs, _NO_ACCELERATOR).value
+        setting = resource_setting(kind or "accelerator", "limits")
+        source = _read(setting, count, inputs, _NO_ACCELERATOR)
+        if kind:
+            field = resource_field(kind if is_resource(kind) else DEFAULT_GPU, "limits")
+            yield "limits", kind, _checked(source, field)
+        elif source.value not in ("", "0") and not is_unknown(source.value):
+            if PARAMETER.search(text):  # The run's value is at fault, and not the compiler.
+                raise empty_type(f"the count of {source.value}")
+            raise CompilerFault(
+                f"the count {source.value} has no accelerator type, so the driver would"
+                f" {_NO_ACCELERATOR}",
+                "Give it one with set_accelerator_type",
+                field=source.field,
+            )
+
+
+def _read(setting: Setting, text: str, inputs: Inputs, outcome: str = "") -> Source:
+    """A field as the driver reads it; `outcome` is what it does with an empty one."""
+    if not (match := PARAMETER.search(text)):
+        return Source(setting, text)
+    with blame(field=setting.label):
+        if match[1] not in inputs:
+            raise dangling(match[1])
+        source = _source(setting, inputs[match[1]], outcome)
+        if match[0] != text:
+            shown = quote(text.replace(match[0], f"{{{inputs[match[1]].name}}}"))
+            problem = f"the driver would drop the text around {shown}"
+            raise CompilerFault(problem, "Pass the whole text as one value")
+        return source
+
+
+def _source(setting: Setting, value: TypedValue, outcome: str = "") -> Source:
+    if value.has_failed:
+        raise Stopped
+    if value.type != STRING:
+        raise CompilerFault(
+            f"{value.origin} is not a string, so the driver would read it as empty and"
+            f" {outcome or 'fail to parse it'}",
+            "Pass a string; in an inner pipeline, declare the type that is passed",
+            field=setting.label,
+        )
+    kind = _CheckedSize if value.is_checked else Source
+    return kind(setting, value.read(needed=True), value.origin)
+
+
+def _checked(size: Source, field: Field | None = None) -> Source:
+    """Refuses what the driver cannot parse, and what it would parse as something else."""
+    if isinstance(size, _CheckedSize):
+        return size
+    field = field or size.setting.accepts
+    if field is not None and not is_unknown(size.value) and (fault := _fault(size.value, field)):
+        origin = "" if size.origin == "literal" else f" (from {size.origin})"
+        raise ResourceError(fault.problem + origin, fault.remedy, field=size.field)
+    return size
+
+
+@lru_cache(maxsize=1024)  # A loop asks for each item.
+def _fault(text: str, field: Field) -> ResourceError | None:
+    amount = parse_quantity(text) if text == text.strip() else None
+    if amount == 0 and any(map(str.isdigit, text)):
+        return None  # The checks of the finished pod or claim say what a zero means.
+    try:
+        meant = field.format(field.read(text))
+    except ResourceError as error:
+        return error
+    if amount is None:
+        return ResourceError(f"KFP 2's driver cannot parse {quote(text)}", f"Write {meant}")
+    return None
+
+
+def _volumes(settings: Json) -> Iterator[tuple[Json, Json]]:
+    """Each mount of a volume that has a size, and that volume as Kubernetes writes it."""
+    for mount in settings.get("emptyDirMounts", []):
+        empty_dir = present(medium=mount.get("medium"), sizeLimit=mount.get("sizeLimit"))
+        yield mount, {"emptyDir": empty_dir}
+    for mount in settings.get("genericEphemeralVolume", []):
+        name = None if mount.get("defaultStorageClass") else mount.get("storageClassName", "")
+        spec = _claim_spec(mount.get("accessModes"), mount.get("size", ""), name)
+        yield mount, {"ephemeral": {"volumeClaimTemplate": {"spec": spec}}}
+
+
+def _claim_spec(access_modes: object, size: str, storage_class: str | None) -> Json:
+    spec = {"accessModes": access_modes, "resources": {"requests": {"storage": size}}}
+    return spec if storage_class is None else {**spec, "storageClassName": storage_class}
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def _add_placement(pod: Pod, settings: Json, scope: Scope) -> None:
+    """Adds the node selector, tolerations, node affinity and timeout to a pod."""
+
+    def given(holder: Json, key: str, label: str) -> tuple[Any, TypedValue]:
+        """A setting that is a whole JSON value, and its source. Empty if it is not known."""
+        value = find(scope, holder[key])
+        if value.refusal:
+            raise value.refusal
+        if value.has_failed:
+            raise Stopped
+        data = {} if value.is_unset else value.data(needed=True)
+        if is_unknown(data):
+            pod.sources.append(Source(Setting(label), str(data), value.origin))
+        return {} if is_unknown(data) else data, value
+
+    selector = settings.get("nodeSelector", {})
+    labels, origin, origins = selector.get("labels", {}), "literal", {}
+    if "nodeSelectorJson" in selector:
+        labels, whole = given(selector, "nodeSelectorJson", "node selector")
+        origin, origins = (
+            "literal" if whole.kind == "argument" else whole.origin,
+            whole.label_origins,
+        )
+    for key, text in labels.items():
+        pod.sources.append(
+            Source(Setting(f"node selector {key}"), str(text), origins.get(key, origin))
+        )
+
+    tolerations: list[Json] = []
+    for each in settings.get("tolerations", []):
+        data = given(each, "tolerationJson", "toleration")[0] if "tolerationJson" in each else each
+        tolerations += map(_with_seconds, filter(None, data if isinstance(data, list) else [data]))
+
+    required, preferred = [], []
+    for term in settings.get("nodeAffinity", []):
+        if "nodeAffinityJson" in term:
+            data = given(term, "nodeAffinityJson", "affinity")[0]
+            required += data.get(_REQUIRED, {}).get("nodeSelectorTerms", [])
+            preferred += data.get(_PREFERRED, [])
+        elif "weight" in term:
+            matches = {key: value for key, value in term.items() if key != "weight"}
+            preferred.append({"weight": int(term["weight"]), "preference": matches})
+        else:
+            required.append(term)
+    affinity = present(**{_REQUIRED: present(nodeSelectorTerms=required), _PREFERRED: preferred})
+
+    if seconds := int(settings.get("activeDeadlineSeconds", 0)):
+        pod.sources.append(Source(TIMEOUT, str(seconds)))
+    pod.spec |= present(nodeSelector=labels, tolerations=tolerations)
+    pod.spec |= present(affinity=present(nodeAffinity=affinity), activeDeadlineSeconds=seconds)
+
+
+def _with_seconds(toleration: Json) -> Json:
+    """Protocol buffers write a 64-bit integer as a string."""
+    return {k: int(v) if k == "tolerationSeconds" else v for k, v in toleration.items()}
