@@ -147,3 +147,25 @@ def test_random_choices_are_exact(only):
             results.append(None)
         assert results[-1] == limit, (seed, checked.formula)
     assert 0 < results.count(None) < 100
+
+
+def test_a_flag_and_a_key_are_not_amounts():
+    formula = when(flag, lookup(model, {"8b": x}), 1) * when(n > 3, 2, 1)
+
+    assert {ref.name for ref in size(formula).amount_refs} == {"n", "x"}
+    assert {ref.name for ref in TextFormula(when(n > 3, card, "l4"), "type").amount_refs} == {"n"}
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [(n, set()), (when(flag, n, x), set()), (n * "1Gi", set()), (n * "1Gi" + x, {"x"})],
+    ids=str,
+)
+def test_only_arithmetic_on_a_size_computes_with_bytes(formula, expected):
+    assert {ref.name for ref in size(formula, "memory").computed_byte_refs} == expected
+
+
+def test_the_limit_on_parts_counts_a_formula_as_it_is_written():
+    table = lookup(n, {key: x.clamp() for key in range(300)})
+
+    assert size(table).resolve({"n": "299", "x": "2"}) == "2"

@@ -1,32 +1,36 @@
-"""The part of the expr language that every Argo from 3.2 to 4.0 reads alike."""
+"""Formulas in the expr language, as every Argo from 3.2 to 4.0 reads it.
+
+An expression must not fail, since it could then give no reason of ours. So each kind of
+result has a value that says "none", which a guard turns into a message:
+
+- An amount is a number of bytes, millicores or pieces, or -1.
+- A fraction is ``[top, bottom, has_unit]``, or ``[0.0, 0.0, false]``.
+- A condition is 1 or 0, or -1.
+- Text is a string, or one with U+FFFF in it.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.sizes import grammar
-from kfp_resources.sizes.grammar import MEBIBYTE, Grammar
+from kfp_resources.sizes.formula import (
+    CLAMP,
+    COMPARISONS,
+    FLAG,
+    RATIO,
+    ROUND_UP,
+    SAME_TEXT,
+    WHEN,
+    Formula,
+)
+from kfp_resources.sizes.grammar import MEBIBYTE, Amount, Grammar
 from kfp_resources.sizes.kubernetes import EXACT_BELOW, Field
 from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.terms import (
-    Amount,
-    Branch,
-    Choice,
-    Comparison,
-    Condition,
-    Flag,
-    Literal,
-    Lookup,
-    Operand,
-    Operation,
-    SameText,
-    Term,
-    TextTerm,
-)
 from kfp_resources.sizes.text import Ref, Text
 
 Variable = Callable[[Ref], str]
@@ -36,6 +40,9 @@ _MAX_NODES = 10_000  # What expr 1.17 (Argo 3.6 and later) compiles at most.
 _NODE = re.compile(r"'[^']*'|\$[0-9]|[0-9][-+.e0-9]*|\w+|[-+*/%<>=!&|]+|[#.?:({\[]")
 _NODES_OF_A_VARIABLE = 9
 _SPACE = re.compile(r"('[^']*'| (?:matches|in|contains|endsWith) )| ")
+
+
+# Syntax.
 
 
 class Chain(NamedTuple):
@@ -121,8 +128,9 @@ def number(value: float) -> str:
     return short if abs(value) >= 1000 and float(short) == value else repr(float(value))
 
 
-# An expression must not fail, so text that has no value holds this character, which no text has.
-_NO_TEXT = "\uffff"
+# Text.
+
+_NO_TEXT = "\uffff"  # A character that no text has.
 
 
 def trimmed(text: Text, variable: Variable) -> str:
@@ -158,123 +166,7 @@ def _text_of(ref: Ref, variable: Variable) -> str:
     return str(found.then("sprig.kindIs('string', #) ? # : toJson(#)"))
 
 
-NO_VALUE = "[0.0, 0.0, false]"
-
-
-class _Parts(NamedTuple):
-    """How a body reads one of its arguments."""
-
-    top: str
-    bottom: str
-    has_unit: str
-
-    @classmethod
-    def at(cls, place: str) -> _Parts:
-        return cls(f"{place}[0]", f"{place}[1]", f"{place}[2]")
-
-    @classmethod
-    def of(cls, amount: Amount) -> _Parts:
-        value = amount.value
-        small = max(abs(value.numerator), value.denominator) < EXACT_BELOW
-        top, bottom = (value.numerator, value.denominator) if small else (float(value), 1)
-        return cls(number(top), number(bottom), str(amount.has_unit).lower())
-
-    @property
-    def value(self) -> str:
-        return self.top if self.bottom == "1.0" else f"{self.top} / {self.bottom}"
-
-
-def apply(operator: str, arguments: Sequence[Chain | Amount]) -> Chain:
-    """An operation on run-time values and literals. The literals are written into its body."""
-    chains = [argument for argument in arguments if isinstance(argument, Chain)]
-    places = iter(["#"] if len(chains) == 1 else [f"#[{i}]" for i in range(len(chains))])
-    parts = [_Parts.at(next(places)) if isinstance(a, Chain) else _Parts.of(a) for a in arguments]
-    start = chains[0] if len(chains) == 1 else Chain(f"[{', '.join(map(str, chains))}]")
-    return start.then(_BODIES[operator](*parts))
-
-
-def literal(amount: Amount) -> str:
-    return f"[{', '.join(_Parts.of(amount))}]"
-
-
-def ceiling(top: str, bottom: str) -> Chain:
-    """Rounds a fraction up. Past 2**53 it carries rounding error, which must not add a step."""
-    slack = f"#[0] < {number(EXACT_BELOW)} ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)"
-    return Chain(f"[{top}, {bottom}]").then(f"sprig.ceil(#[0] / #[1] - ({slack}))")
-
-
-def times(a: str, b: str) -> str:
-    return a if b == "1.0" else b if a == "1.0" else f"{a} * {b}"
-
-
-def _either(*parts: _Parts) -> str:
-    units = [part.has_unit for part in parts if part.has_unit != "false"]
-    return "true" if "true" in units else " || ".join(units) or "false"
-
-
-def _unless(fault: str, result: str) -> str:
-    return f"{fault} ? {NO_VALUE} : {result}"
-
-
-def _sum(sign: str) -> Callable[[_Parts, _Parts], str]:
-    def body(a: _Parts, b: _Parts) -> str:
-        top = f"{times(a.top, b.bottom)} {sign} {times(b.top, a.bottom)}"
-        return f"[{top}, {times(a.bottom, b.bottom)}, {_either(a, b)}]"
-
-    return body
-
-
-def _multiply(a: _Parts, b: _Parts) -> str:
-    product = f"[{times(a.top, b.top)}, {times(a.bottom, b.bottom)}, {_either(a, b)}]"
-    if "false" in (a.has_unit, b.has_unit):
-        return product
-    return _unless(f"{a.has_unit} && {b.has_unit}", product)
-
-
-def _divide(a: _Parts, b: _Parts) -> str:
-    has_unit = f"{a.has_unit} && !{b.has_unit}"
-    quotient = f"[{times(a.top, b.bottom)}, {times(a.bottom, b.top)}, {has_unit}]"
-    return _unless(f"{b.top} == 0.0", quotient) if "#" in b.top else quotient
-
-
-def _ratio(a: _Parts, b: _Parts) -> str:
-    return _unless(f"{a.has_unit} && !{b.has_unit}", f"({_divide(a, b)})")
-
-
-def _clamp(x: _Parts, low: _Parts, high: _Parts) -> str:
-    below, above, within = (
-        f"[{p.top}, {p.bottom}, {_either(x, low, high)}]" for p in (low, high, x)
-    )
-    chosen = f"{x.value} < {low.value} ? {below} : ({x.value} > {high.value} ? {above} : {within})"
-    if "#" not in low.top + high.top:
-        return chosen
-    return _unless(f"!({low.value} <= {high.value})", f"({chosen})")
-
-
-def _round_up(x: _Parts, step: _Parts) -> str:
-    steps = ceiling(times(x.top, step.bottom), times(x.bottom, step.top))
-    rounded = f"[{times(str(steps), step.top)}, {step.bottom}, {_either(x, step)}]"
-    return _unless(f"!({step.value} > 0.0)", rounded) if "#" in step.top else rounded
-
-
-_BODIES: Mapping[str, Callable[..., str]] = {
-    "+": _sum("+"),
-    "-": _sum("-"),
-    "*": _multiply,
-    "/": _divide,
-    "ratio": _ratio,
-    "clamp": _clamp,
-    "round_up": _round_up,
-    # This one gives a plain number, whose sign is the answer. It is NaN if a side has no value.
-    "compare": lambda a, b: f"{a.value} - {b.value}",
-}
-
-
-_HAS_UNIT = "# matches '[A-z]$'"
-# A unit's factor is 1000 or 1024 to the power of its first letter's place among the prefixes.
-# Argo 3.4.7 to 3.4.16 cannot find len() inside a call of sprig's, so the places are written out.
-_PLACE = "sprig.regexFind('(?i).[_' + sprig.regexFind('[A-z]*$', #) + ']', '1k2m3g4t5p6e0_')"
-_BYTE_FACTOR = f"(# matches '[iI]' ? 1024 : 1e3) ** asInt(sprig.trunc(1, {_PLACE}))"
+# Sizes, held to the rules of their field.
 
 
 @lru_cache(maxsize=256)
@@ -302,7 +194,7 @@ def in_range(field: Field, amount: str) -> str:
 def computed_amount(size: Size, variable: Variable) -> Chain:
     """A formula's result in bytes, millicores or pieces, or -1 where `Size.amount` would raise."""
     field = size.field
-    steps = ceiling(times("#[0]", number(field.steps_per_unit)), "#[1]")
+    steps = _ceiling(_times("#[0]", number(field.steps_per_unit)), "#[1]")
     least = max(field.least, field.least_computed)
     allowed = f"# >= {number(least)} && # <= {number(field.most_computed)}"
     return fraction(size.term, variable).then(
@@ -326,63 +218,186 @@ def spelled(field: Field, amount: str = "#") -> str:
     return f"{digits} + 'm'" if field.grammar is grammar.CORES else digits
 
 
-def fraction(term: Term, variable: Variable) -> Chain:
-    """A formula's exact result, as `fractions` holds one."""
-    if isinstance(term, Operand):
-        return _operand_fraction(term, variable)
-    if isinstance(term, Literal):
-        return Chain(literal(term.amount))
-    if isinstance(term, Operation):
-        return _apply(term.operator, term.arguments, variable)
-    return _chosen(term, lambda each: str(fraction(each, variable)), NO_VALUE, variable)
+# Terms.
 
 
-def text(term: TextTerm, variable: Variable) -> Chain:
-    """The text that a formula gives. `texts.has_no_value` tells where it gives none."""
-    if isinstance(term, Text):
-        return Chain(trimmed(term, variable))
-    return _chosen(term, lambda each: str(text(each, variable)), no_text(), variable)
+def fraction(term: Formula, variable: Variable) -> Chain:
+    """A term's exact result."""
+    if term.amount is not None:
+        return Chain(f"[{', '.join(_Parts.of(term.amount))}]")
+    if term.grammar is not None:
+        return _read_fraction(trimmed(term.text, variable), term.grammar, term.unit)
+    if term.branches:
+        return _chosen(term, fraction, _NO_FRACTION, variable)
+    return _apply(_BODIES[term.operator], term.given, variable)
 
 
-def _apply(operator: str, arguments: tuple[Term, ...], variable: Variable) -> Chain:
-    given = [x.amount if isinstance(x, Literal) else fraction(x, variable) for x in arguments]
-    return apply(operator, given)
+def text(term: Formula, variable: Variable) -> Chain:
+    """The text that a term gives. `has_no_value` tells where it gives none."""
+    if term.branches:
+        return _chosen(term, text, no_text(), variable)
+    return Chain(trimmed(term.text, variable))
 
 
 def _chosen(
-    term: Choice[Branch] | Lookup[Branch],
-    write: Callable[[Branch], str],
-    no_value: str,
-    variable: Variable,
+    choice: Formula, write: Callable[[Formula, Variable], Chain], no_value: str, variable: Variable
 ) -> Chain:
-    if isinstance(term, Choice):
-        then, otherwise = map(write, term.branches)
+    if choice.operator == WHEN:
+        then, otherwise = (write(branch, variable) for branch in choice.branches)
         body = f"# > 0 ? {then} : # == 0 ? {otherwise} : {no_value}"
-        return _answer(term.condition, variable).then(body)
-    rows = [f"# == {string(key)} ? {write(branch)}" for key, branch in term.table.items()]
-    if may_have_no_value(term.key):
+        return _condition(choice.given[0], variable).then(body)
+    rows = [f"# == {string(key)} ? {write(row, variable)}" for key, row in choice.table.items()]
+    if may_have_no_value(choice.key):
         rows.append(f"{has_no_value('#')} ? {no_value}")
-    rows.append(no_value if term.default is None else write(term.default))
-    return Chain(trimmed(term.key, variable)).then(" : ".join(rows))
+    rows.append(no_value if choice.default is None else str(write(choice.default, variable)))
+    return Chain(trimmed(choice.key, variable)).then(" : ".join(rows))
 
 
-def _answer(condition: Condition, variable: Variable) -> Chain:
-    if isinstance(condition, Comparison):
-        gap = _apply("compare", (condition.left, condition.right), variable)
-        return gap.then(f"# != # ? -1 : # {condition.operator} 0.0 ? 1 : 0")  # NaN is not itself.
-    if isinstance(condition, Flag):
-        typed = Chain(f"sprig.lower({trimmed(condition.text, variable)})")
+def _condition(test: Formula, variable: Variable) -> Chain:
+    if test.operator in COMPARISONS:
+        # The gap is NaN, which is not equal to itself, if a side has no value.
+        gap = _apply(lambda a, b: f"{a.value} - {b.value}", test.given, variable)
+        return gap.then(f"# != # ? -1 : # {test.operator} 0.0 ? 1 : 0")
+    if test.operator == FLAG:
+        typed = Chain(f"sprig.lower({trimmed(test.key, variable)})")
         return typed.then("# == 'true' ? 1 : # == 'false' ? 0 : -1")
-    if isinstance(condition, SameText):
-        sides, body = (condition.left, condition.right), "#[0] == #[1] ? 1 : 0"
-        if may_have_no_value(*sides):
+    if test.operator == SAME_TEXT:
+        left, right = (side.text for side in test.given)
+        body = "#[0] == #[1] ? 1 : 0"
+        if may_have_no_value(left, right):
             body = f"{has_no_value('(#[0] + #[1])')} ? -1 : {body}"
-        return Chain(f"[{', '.join(trimmed(side, variable) for side in sides)}]").then(body)
-    first, *others = (_answer(each, variable) for each in condition.conditions)
-    if condition.operator == "~":
+        return Chain(f"[{trimmed(left, variable)}, {trimmed(right, variable)}]").then(body)
+    first = _condition(test.given[0], variable)
+    if test.operator == "~":
         return first.then("# < 0 ? -1 : 1 - #")
-    undecided = int(condition.operator == "&")
-    return first.then(*(f"# == {undecided} ? {other} : #" for other in others))
+    undecided = 1 if test.operator == "&" else 0
+    return first.then(f"# == {undecided} ? {_condition(test.given[1], variable)} : #")
+
+
+def _apply(body: Callable[..., str], arguments: list[Formula], variable: Variable) -> Chain:
+    """An operation. Its run-time arguments are passed to the body, and literals written into it."""
+    chains = [fraction(each, variable) for each in arguments if each.amount is None]
+    if len(chains) == 1:
+        start, places = chains[0], ["#"]
+    else:
+        start = Chain(f"[{', '.join(map(str, chains))}]")
+        places = [f"#[{i}]" for i in range(len(chains))]
+    parts = [_Parts.of(x.amount) if x.amount else _Parts.at(places.pop(0)) for x in arguments]
+    return start.then(body(*parts))
+
+
+# Arithmetic on fractions.
+
+_NO_FRACTION = "[0.0, 0.0, false]"
+
+
+class _Parts(NamedTuple):
+    """How a body reads one of its arguments."""
+
+    top: str
+    bottom: str
+    has_unit: str
+
+    @classmethod
+    def at(cls, place: str) -> _Parts:
+        return cls(f"{place}[0]", f"{place}[1]", f"{place}[2]")
+
+    @classmethod
+    def of(cls, amount: Amount) -> _Parts:
+        value = amount.value
+        small = max(abs(value.numerator), value.denominator) < EXACT_BELOW
+        top, bottom = (value.numerator, value.denominator) if small else (float(value), 1)
+        return cls(number(top), number(bottom), str(amount.has_unit).lower())
+
+    @property
+    def value(self) -> str:
+        return self.top if self.bottom == "1.0" else f"{self.top} / {self.bottom}"
+
+
+def _ceiling(top: str, bottom: str) -> Chain:
+    """Rounds a fraction up. Past 2**53 it carries rounding error, which must not add a step."""
+    slack = f"#[0] < {number(EXACT_BELOW)} ? 0.0 : sprig.minf(#[0] / #[1] * 2e-15, 0.4)"
+    return Chain(f"[{top}, {bottom}]").then(f"sprig.ceil(#[0] / #[1] - ({slack}))")
+
+
+def _times(a: str, b: str) -> str:
+    return a if b == "1.0" else b if a == "1.0" else f"{a} * {b}"
+
+
+def _either(*parts: _Parts) -> str:
+    units = [part.has_unit for part in parts if part.has_unit != "false"]
+    return "true" if "true" in units else " || ".join(units) or "false"
+
+
+def _unless(fault: str, result: str) -> str:
+    return f"{fault} ? {_NO_FRACTION} : {result}"
+
+
+def _sum(sign: str) -> Callable[[_Parts, _Parts], str]:
+    def body(a: _Parts, b: _Parts) -> str:
+        top = f"{_times(a.top, b.bottom)} {sign} {_times(b.top, a.bottom)}"
+        return f"[{top}, {_times(a.bottom, b.bottom)}, {_either(a, b)}]"
+
+    return body
+
+
+def _multiply(a: _Parts, b: _Parts) -> str:
+    product = f"[{_times(a.top, b.top)}, {_times(a.bottom, b.bottom)}, {_either(a, b)}]"
+    if "false" in (a.has_unit, b.has_unit):
+        return product
+    return _unless(f"{a.has_unit} && {b.has_unit}", product)
+
+
+def _divide(a: _Parts, b: _Parts) -> str:
+    has_unit = f"{a.has_unit} && !{b.has_unit}"
+    quotient = f"[{_times(a.top, b.bottom)}, {_times(a.bottom, b.top)}, {has_unit}]"
+    return _unless(f"{b.top} == 0.0", quotient) if "#" in b.top else quotient
+
+
+def _ratio(a: _Parts, b: _Parts) -> str:
+    return _unless(f"{a.has_unit} && !{b.has_unit}", f"({_divide(a, b)})")
+
+
+def _clamp(x: _Parts, low: _Parts, high: _Parts) -> str:
+    below, above, within = (
+        f"[{p.top}, {p.bottom}, {_either(x, low, high)}]" for p in (low, high, x)
+    )
+    chosen = f"{x.value} < {low.value} ? {below} : ({x.value} > {high.value} ? {above} : {within})"
+    if "#" not in low.top + high.top:
+        return chosen
+    return _unless(f"!({low.value} <= {high.value})", f"({chosen})")
+
+
+def _round_up(x: _Parts, step: _Parts) -> str:
+    steps = _ceiling(_times(x.top, step.bottom), _times(x.bottom, step.top))
+    rounded = f"[{_times(str(steps), step.top)}, {step.bottom}, {_either(x, step)}]"
+    return _unless(f"!({step.value} > 0.0)", rounded) if "#" in step.top else rounded
+
+
+_BODIES: Mapping[str, Callable[..., str]] = {
+    "+": _sum("+"),
+    "-": _sum("-"),
+    "*": _multiply,
+    "/": _divide,
+    RATIO: _ratio,
+    CLAMP: _clamp,
+    ROUND_UP: _round_up,
+}
+
+
+# Quantities as they are typed. In each of these, ``#`` is the text.
+
+_HAS_UNIT = "# matches '[A-z]$'"
+_UNIT = "sprig.regexFind('[A-z]*$', #)"
+
+# A byte unit is 1000 or 1024 to a power, which its first letter tells. expr has no table that is
+# cheap to parse, so this one is text, "1k2m3g4t5p6e0_", in which each power stands before its
+# letter. For Gi the pattern is ".[_Gi]", which finds "3g": Gi gives 3. B or no unit finds "0_".
+# Argo 3.4.7 to 3.4.16 cannot find len() inside a call of sprig's, or a position would do.
+_POWERS = {prefix.lower(): power for power, prefix in enumerate(grammar.DECIMAL, 1)} | {"_": 0}
+_POWER_TABLE = "".join(f"{power}{letter}" for letter, power in _POWERS.items())
+_TABLE_ENTRY = f"sprig.regexFind('(?i).[_' + {_UNIT} + ']', '{_POWER_TABLE}')"
+_BYTE_FACTOR = f"(# matches '[iI]' ? 1024 : 1e3) ** asInt(sprig.trunc(1, {_TABLE_ENTRY}))"
 
 
 def _is_quantity(spellings: Grammar) -> str:
@@ -402,18 +417,18 @@ def _value(spellings: Grammar, default_unit: str) -> str:
     return f"sprig.mulf(sprig.regexFind('.*[0-9]', #), {factor})"
 
 
-def _operand_fraction(operand: Operand, variable: Variable) -> Chain:
-    typed = trimmed(operand.text, variable)
-    if not operand.grammar.byte_units:
+def _read_fraction(typed: str, spellings: Grammar, default_unit: str) -> Chain:
+    """A quantity as its digits over a power of ten, so that 0.1 is one tenth."""
+    if not spellings.byte_units:
         has_unit = "false"
-    elif grammar.is_byte_unit(operand.unit):
+    elif grammar.is_byte_unit(default_unit):
         has_unit = "true"
     else:
-        has_unit = f"{typed} matches '[A-Za-ln-z]$'"
+        has_unit = f"{typed} matches '[A-Za-ln-z]$'"  # Any letter but m, which is milli.
     decimals = "len(sprig.regexReplaceAll('^[^.]*[.]?', toJson(#), ''))"
     usable = f"#[0] >= 0.0 && #[0] < {number(grammar.TOO_LARGE)}"
     return Chain(typed).then(
-        f"{_is_quantity(operand.grammar)} ? {_value(operand.grammar, operand.unit)} : -1.0",
+        f"{_is_quantity(spellings)} ? {_value(spellings, default_unit)} : -1.0",
         f"[#, 10.0 ** {decimals}]",
-        f"{usable} ? [sprig.mulf(#[0], #[1]), #[1], {has_unit}] : {NO_VALUE}",
+        f"{usable} ? [sprig.mulf(#[0], #[1]), #[1], {has_unit}] : {_NO_FRACTION}",
     )

@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 from kfp_resources.engines import argo
 from kfp_resources.engines.argo import Chain, Variable, string
 from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.kubernetes import Field
 from kfp_resources.sizes.mark import CEILING, Grow
 from kfp_resources.sizes.size import ExactNumber, Size, TextFormula
-from kfp_resources.sizes.terms import Lookup, Term, TextTerm, nodes
+from kfp_resources.sizes.terms import nodes
 from kfp_resources.sizes.text import Ref
 
 INVALID = "invalid "
@@ -132,11 +133,11 @@ class Builder:
         )
         return str(amount.then(f"[{good}, {allowed} ? '' : {reason}]"))
 
-    def _reason(self, label: str, term: Term | TextTerm, otherwise: str) -> str:
+    def _reason(self, label: str, term: Formula, otherwise: str) -> str:
         """Blames a key that is not in its table, if there is one."""
         rows = []
         for node in nodes(term):
-            if isinstance(node, Lookup) and node.default is None:
+            if node.table and node.default is None:
                 key = argo.trimmed(node.key, self._variable)
                 reason = _quoting_reason(label, key, f"use one of {', '.join(node.table)}")
                 rows.append(f"!({key} in {argo.strings(node.table)}) ? {reason}")

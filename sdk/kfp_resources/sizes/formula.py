@@ -1,4 +1,7 @@
-"""Formulas as users write them. `terms` gives them a meaning once their field is known."""
+"""The formula tree: how users build it, how it is shown, and how it is stored.
+
+`terms` checks and evaluates a formula once its place is known.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from operator import eq, ge, gt, le, lt, ne
 from typing import Any, NoReturn
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizes import grammar
+from kfp_resources.sizes.grammar import ANY, Amount, Dimension, Grammar
 from kfp_resources.sizes.text import Ref, RunTimeValue, Text, TextValue, comparison_parts
 
 MAX_DEPTH = 200
@@ -17,6 +20,7 @@ MAX_PARTS = 1000
 VALUE = "value"
 CLAMP = "clamp"
 ROUND_UP = "round_up"
+RATIO = "ratio"  # In a term, a division whose two sides may both turn out to be sizes.
 WHEN = "when"  # Its arguments are the condition and the two branches.
 LOOKUP = "lookup"  # Its arguments are the key, the default, and then each key and value in turn.
 SAME_TEXT = "is"
@@ -25,6 +29,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], bool]]
 COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, "&", "|", "~")
 
+_NO_TEXT = Text(())
 _PRECEDENCE = {**dict.fromkeys((*COMPARISONS, SAME_TEXT), -2), "|": -1, "&": 0}
 _PRECEDENCE |= {"+": 1, "-": 1, "*": 2, "/": 2}
 
@@ -36,27 +41,72 @@ class Formula:
     ``&``, ``|`` and ``~`` join conditions.
     """
 
-    __slots__ = ("_depth", "_parts", "arguments", "operator", "text", "unit")
+    # What `terms` finds out. The first is a cache, and the rest are set only in a term.
+    dimension: Dimension | None = None
+    grammar: Grammar | None = None  # How a run-time value is read as an amount.
+    amount: Amount | None = None  # What a literal part comes to.
+    label: str = ""  # The condition or the key of a choice, as it was written.
 
     def __init__(
         self,
         operator: str,
         arguments: tuple[Formula | None, ...] = (),
-        text: Text | None = None,
+        text: Text = _NO_TEXT,
         unit: str = "",
     ) -> None:
-        self.operator = operator
-        self.arguments = arguments  # None stands for a bound or a default that was not given.
-        self.text = text or Text(())
-        self.unit = unit
-        self._depth: int = 1 + max((argument._depth for argument in self.given), default=0)
-        self._parts: int = 1 + sum(argument._parts for argument in self.given)
+        self._link(operator, arguments, text, unit)
         if self._depth > MAX_DEPTH or self._parts > MAX_PARTS:
             raise ResourceError(
                 f"the formula is too large: the limits are a depth of {MAX_DEPTH}"
                 f" and {MAX_PARTS} parts",
                 "Work the size out in a step of its own",
             )
+
+    def _link(
+        self, operator: str, arguments: tuple[Formula | None, ...], text: Text, unit: str
+    ) -> None:
+        """A formula never changes, so all that is asked of it often is worked out here."""
+        self.operator, self.text, self.unit = operator, text, unit
+        self.arguments = arguments  # None stands for a bound or a default that was not given.
+        self.given: list[Formula] = [each for each in arguments if each is not None]
+        self._refs: tuple[Ref, ...] = text.refs
+        self._depth: int = 1
+        self._parts: int = 1
+        for argument in self.given:
+            self._refs += argument._refs
+            self._depth = max(self._depth, argument._depth + 1)
+            self._parts += argument._parts
+        self.branches: list[Formula] = []  # What a `when` or a `lookup` chooses from.
+        self.table: dict[str, Formula] = {}
+        self.default: Formula | None = None
+        if operator == WHEN:
+            self.branches = self.given[1:]
+        elif operator == LOOKUP:
+            self.branches = [each for each in arguments[1::2] if each is not None]
+            self.default = arguments[1]
+            cells = [cell for cell in arguments[2:] if cell is not None]
+            for key, value in zip(cells[::2], cells[1::2], strict=True):
+                self.table[str(key.text)] = value
+
+    @staticmethod
+    def term(
+        operator: str,
+        arguments: tuple[Formula | None, ...] = (),
+        *,
+        amount: Amount | None = None,
+        label: str = "",
+    ) -> Formula:
+        """A typed part. It has no limit on size, since typing may add parts to what was written."""
+        term = Formula.__new__(Formula)
+        term._link(operator, arguments, _NO_TEXT, "")
+        term.amount, term.label = amount, label
+        return term
+
+    def read_by(self, grammar: Grammar) -> Formula:
+        """This single value as a term."""
+        term = Formula(VALUE, text=self.text, unit=self.unit)
+        term.grammar = grammar
+        return term
 
     def clamp(self, low: SizeValue | None = None, high: SizeValue | None = None) -> Formula:
         """Keeps the result between two bounds. Either may be left out."""
@@ -168,9 +218,8 @@ class Formula:
             return f"when({', '.join(each.describe(show) for each in self.given)})"
         if self.operator == LOOKUP:
             rows = ", ".join(f"{key}: {each.describe(show)}" for key, each in self.table.items())
-            key, default = self.given[0], self.arguments[1]
-            rest = "" if default is None else f", default={default.describe(show)}"
-            return f"lookup({key.describe(show)}, {{{rows}}}{rest})"
+            rest = "" if self.default is None else f", default={self.default.describe(show)}"
+            return f"lookup({self.given[0].describe(show)}, {{{rows}}}{rest})"
         precedence = _PRECEDENCE.get(self.operator, 3)
         shown = []
         for i, argument in enumerate(self.arguments):
@@ -185,28 +234,18 @@ class Formula:
         return f"{shown[0]}.{self.operator}({', '.join(shown[1:])})"
 
     @property
-    def given(self) -> list[Formula]:
-        """Its arguments, less those that were left out."""
-        return [argument for argument in self.arguments if argument is not None]
+    def key(self) -> Text:
+        """The text that a lookup or a flag reads."""
+        return self.given[0].text
 
     @property
-    def table(self) -> dict[str, Formula]:
-        """The rows of a lookup."""
-        cells = [cell for cell in self.arguments[2:] if cell is not None]
-        return {str(key.text): value for key, value in zip(cells[::2], cells[1::2], strict=True)}
-
-    @property
-    def branches(self) -> list[Formula]:
-        """What a `when` or a `lookup` chooses from. Any other formula has none."""
-        if self.operator == LOOKUP:
-            return [each for each in self.arguments[1::2] if each is not None]
-        return self.given[1:] if self.operator == WHEN else []
+    def has_refs(self) -> bool:
+        """Whether anything in it is known only at run time."""
+        return bool(self._refs)
 
     def refs(self) -> Iterator[Ref]:
         """Every run-time value in it, repeats included."""
-        yield from self.text.refs
-        for argument in self.given:
-            yield from argument.refs()
+        return iter(self._refs)
 
     def with_refs(self, change: Callable[[Ref], Ref]) -> Formula:
         """The same formula over other run-time values."""
@@ -232,8 +271,6 @@ class Formula:
 
 class DictField(Formula):
     """A field of a run-time dict, as in ``config["gpus"]``. It compares as a parameter does."""
-
-    __slots__ = ()
 
     def __getitem__(self, key: str) -> DictField:
         return dict_field(self.text, key)
@@ -343,7 +380,7 @@ def is_plain(formula: Formula) -> bool:
 def is_text(formula: Formula) -> bool:
     """Whether it may come to a literal that is no quantity, such as ``h100``."""
     literals = (x.text for x in outcomes(formula) if x.operator == VALUE and not x.text.refs)
-    return not all(grammar.ANY.accepts(str(text)) for text in literals)
+    return not all(ANY.accepts(str(text)) for text in literals)
 
 
 def require_text(formula: Formula) -> Formula:

@@ -1,12 +1,14 @@
-"""Quantities as people type them. Argo's guards are generated from the same tables."""
+"""Quantities as people type them. Argo's guards and the CEL are written from the same tables."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizes.text import WHITE_SPACE
@@ -29,6 +31,22 @@ BYTE_FACTORS: Mapping[str, int] = {"": 1} | {
 MILLI = "m"
 # A lone "m" is milli in Kubernetes, so it never passes for mega.
 _BYTE_UNITS = "[kKMgGtTpPeE]?[bB]?|[kKmMgGtTpPeE][iI][bB]?|m[bB]"
+
+
+class Amount(NamedTuple):
+    """An exact number, and whether a byte unit went into it."""
+
+    value: Fraction
+    has_unit: bool = False
+
+
+class Dimension(Enum):
+    """What an amount measures, from the most definite to the least."""
+
+    BYTES = "bytes"
+    CORES = "cores"
+    NUMBER = "a plain number"
+    OPEN = "open"  # Whatever its place needs.
 
 
 @dataclass(frozen=True)
@@ -67,7 +85,7 @@ class Grammar:
         if not match:
             raise self._explain(typed)
         unit = match["unit"] or default_unit
-        amount = _as_double(_as_double(match["number"]) * _as_double(unit_factor(unit)))
+        amount = _scaled(match["number"], unit)
         if amount >= TOO_LARGE:
             raise ResourceError(f"{quote(typed)} is too large", f"Write {self.example}")
         return amount, unit
@@ -111,24 +129,42 @@ def is_byte_unit(unit: str) -> bool:
     return bool(unit and re.fullmatch(_BYTE_UNITS, unit))
 
 
+def unit_dimension(unit: str) -> Dimension:
+    if not unit:
+        return Dimension.OPEN
+    if unit == MILLI:
+        return Dimension.CORES
+    if not is_byte_unit(unit):
+        raise ResourceError(f"{quote(unit)} is not a unit", "Use one such as Gi, MB, B or m")
+    return Dimension.BYTES
+
+
 def format_bytes(amount: int) -> str:
     """The shortest exact spelling.
 
     >>> format_bytes(1536 * 2**20), format_bytes(4 * 10**9)
     ('1536Mi', '4G')
     """
-    exact = (
-        f"{amount // factor}{unit}"
-        for unit, factor in (BINARY | DECIMAL).items()
-        if amount and amount % factor == 0
-    )
-    return min([*exact, str(amount)], key=len)
+    spellings = []
+    for unit, factor in (BINARY | DECIMAL).items():
+        if amount and amount % factor == 0:
+            spellings.append(f"{amount // factor}{unit}")
+    return min([*spellings, str(amount)], key=len)
 
 
 def format_millis(millis: int) -> str:
     return f"{millis}m" if millis % 1000 else str(millis // 1000)
 
 
+@lru_cache(maxsize=1024)
+def _scaled(number: str, unit: str) -> Fraction:
+    amount = _as_double(number)
+    return _as_double(amount * _as_double(unit_factor(unit))) if unit else amount
+
+
 def _as_double(number: str | float | Fraction) -> Fraction:
     """Keeps the digits that a double keeps, since that is all that Argo can read."""
-    return Fraction(repr(float(number)))
+    double = float(number)
+    if double < 1e15 and double.is_integer():
+        return Fraction(int(double))  # The same, without parsing any text.
+    return Fraction(repr(double))

@@ -1,10 +1,14 @@
-"""Kubernetes' rules for the names of resources and labels."""
+"""Kubernetes' rules for resources, and the fields that a size can go into.
+
+In order: the names of resources and labels; quantities as the API server reads them; what a pod
+counts for; what the server refuses; and `Field`, which holds a size to the rules of its place.
+"""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -231,7 +235,7 @@ def _value_error(resource: str, value: object) -> ResourceError | None:
     return None
 
 
-EXACT_BELOW = 2**53  # Argo computes in doubles, which hold every whole number below this.
+EXACT_BELOW = 2**53  # The engines compute in doubles, which hold every whole number below this.
 _LARGEST_INT32 = 2**31 - 1
 
 _BYTE_RESOURCES = re.compile("memory|storage|ephemeral-storage|hugepages-.*")
@@ -291,19 +295,19 @@ class Field:
         if self.whole and amount.denominator != 1:
             raise ResourceError(f"{quote(typed)} is not whole", f"Write {self.grammar.example}")
         steps = math.ceil(float(amount * self.steps_per_unit))
-        return self._within(steps, self.most, quote(typed))
+        return self._within(steps, self.most, lambda: quote(typed))
 
-    def round_up(self, amount: Fraction, formula: str) -> int:
-        """The amount that a formula's exact result means."""
+    def round_up(self, amount: Fraction, show: Callable[[], str]) -> int:
+        """The amount that a formula's exact result means. `show` spells the formula, for errors."""
         if amount < 0:
-            raise ResourceError(f"{formula} is negative", "Give it a floor with .clamp(low, high)")
+            raise ResourceError(f"{show()} is negative", "Give it a floor with .clamp(low, high)")
         steps = math.ceil(amount * self.steps_per_unit)
         if 0 < steps < self.least_computed:
             raise ResourceError(
-                f"{formula} comes to only {steps} bytes",
+                f"{show()} comes to only {steps} bytes",
                 "Say what a bare number means, as in quantity(n, unit='Gi'), or clamp the result",
             )
-        return self._within(steps, self.most_computed, formula)
+        return self._within(steps, self.most_computed, show)
 
     def format(self, steps: int) -> str:
         """Spells an amount as Kubernetes does."""
@@ -313,17 +317,17 @@ class Field:
             return format_bytes(steps)
         return format_millis(steps) if self.grammar is CORES else str(steps)
 
-    def _within(self, steps: int, most: int, shown: str) -> int:
+    def _within(self, steps: int, most: int, show: Callable[[], str]) -> int:
         if steps > most:
             remedy = f"Keep it to {self.format(most)} or less"
-            raise ResourceError(f"{shown} {self.refusal}", remedy)
+            raise ResourceError(f"{show()} {self.refusal}", remedy)
         if steps == 0 and self.least and not self.whole:
             raise ResourceError(
-                f"{shown} is zero, which Kubernetes reads as no limit",
+                f"{show()} is zero, which Kubernetes reads as no limit",
                 f"Write {self.grammar.example}, or leave the limit out",
             )
         if steps < self.least:
-            raise ResourceError(f"{shown} is too small", f"Use {self.format(self.least)} or more")
+            raise ResourceError(f"{show()} is too small", f"Use {self.format(self.least)} or more")
         return steps
 
 

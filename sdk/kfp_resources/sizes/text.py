@@ -82,6 +82,11 @@ class Text:
     """Literal pieces and references in order, as an f-string has them."""
 
     parts: tuple[str | Ref, ...]
+    refs: tuple[Ref, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        refs = [part for part in self.parts if isinstance(part, Ref)]
+        object.__setattr__(self, "refs", tuple(refs))
 
     @classmethod
     def of(cls, value: object) -> Text:
@@ -90,11 +95,18 @@ class Text:
             return value
         # KFP 2's values have their placeholder as a property; str() fails on a dsl.OneOf.
         is_channel = isinstance(getattr(type(value), "pattern", None), property)
-        pieces = _PLACEHOLDER.split(cast(RunTimeValue, value).pattern if is_channel else str(value))
-        origin = None if isinstance(value, str) or pieces[::2] != ["", ""] else value
-        return cls(
-            tuple(Ref(piece, origin) if i % 2 else piece for i, piece in enumerate(pieces) if piece)
-        )
+        text = cast(RunTimeValue, value).pattern if is_channel else str(value)
+        pieces = _PLACEHOLDER.split(text)  # Literal pieces and placeholders take turns.
+        if len(pieces) == 1:
+            return cls((pieces[0],) if text else ())
+        is_kfp_object = not isinstance(value, str) and pieces[::2] == ["", ""]
+        parts: list[str | Ref] = []
+        for i, piece in enumerate(pieces):
+            if i % 2:
+                parts.append(Ref(piece, value if is_kfp_object else None))
+            elif piece:
+                parts.append(piece)
+        return cls(tuple(parts))
 
     @classmethod
     def from_data(cls, data: list[Any]) -> Text:
@@ -105,14 +117,11 @@ class Text:
         """Data for JSON: a string for each literal piece, ``[name, *path]`` for a reference."""
         return [p if isinstance(p, str) else [name_of(p), *p.path] for p in self.parts]
 
-    @property
-    def refs(self) -> tuple[Ref, ...]:
-        return tuple(part for part in self.parts if isinstance(part, Ref))
-
     def fill(self, values: Mapping[str, str], *, trim: bool = False) -> str:
         """Puts in each reference's value; with `trim`, less the white space around it."""
         space = WHITE_SPACE if trim else ""
-        return "".join(p if isinstance(p, str) else p.read(values).strip(space) for p in self.parts)
+        pieces = [p if isinstance(p, str) else p.read(values).strip(space) for p in self.parts]
+        return "".join(pieces)
 
     def trimmed(self, values: Mapping[str, str]) -> str:
         """The text without the white space around each value and around the whole."""
