@@ -23,28 +23,22 @@ components:
                 componentInputParameter: pipelinechannel--model
               processes:
                 componentInputParameter: pipelinechannel--model
-                parameterExpressionSelector: '// argument_processes {"step": "fine-tune",
-                  "sizes": {"argument_processes": ["when", ["is", ["value", [["model"]],
-                  ""], ["value", ["70b"], ""]], ["value", ["8"], ""], ["value", ["1"],
-                  ""]]}, "kinds": {"argument_processes": "integer"}}
+                parameterExpressionSelector: '// mark:argument_processes
 
                   double(((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b''
                   + ''\\E[\\s\\v\\x85\\pZ]*$'') ? (''8'') : ''1'')))'
               resources--accelerator_count:
                 componentInputParameter: pipelinechannel--model
-                parameterExpressionSelector: '// accelerator_count {"step": "fine-tune",
-                  "sizes": {"accelerator_count": ["when", ["is", ["value", [["model"]],
-                  ""], ["value", ["70b"], ""]], ["value", ["8"], ""], ["value", ["1"],
-                  ""]], "accelerator_type": ["value", ["nvidia.com/gpu"], ""]}}
+                parameterExpressionSelector: '// mark:accelerator_count
 
                   ((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b'' + ''\\E[\\s\\v\\x85\\pZ]*$'')
                   ? (''8'') : ''1''))'
+              resources--mark:
+                runtimeValue:
+                  constant: '{"arguments":{"processes":[["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],"integer"]},"given":{"arguments":{"processes":[["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],"integer"]},"gpu_type":["lookup",["value",[["model"]],""],null,["value",["8b"],""],["value",["l4"],""],["value",["70b"],""],["value",["h100"],""]],"gpu_types":[["l4",[{"nvidia.com/gpu.product":"l4"},[]]],["h100",[{"nvidia.com/gpu.product":"h100"},[]]]],"limits":{"nvidia.com/gpu":["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]]},"sizes":{"memory":["*",["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],["value",["32Gi"],""]]}},"gpu_type":["lookup",["value",[["model"]],""],null,["value",["8b"],""],["value",["l4"],""],["value",["70b"],""],["value",["h100"],""]],"limits":{"nvidia.com/gpu":["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]]},"operands":{"model":{"componentInputParameter":"model"}},"sizes":{"memory":["*",["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],["value",["32Gi"],""]]}}'
               resources--memory_limit:
                 componentInputParameter: pipelinechannel--model
-                parameterExpressionSelector: '// memory_limit {"step": "fine-tune",
-                  "sizes": {"memory_limit": ["*", ["when", ["is", ["value", [["model"]],
-                  ""], ["value", ["70b"], ""]], ["value", ["8"], ""], ["value", ["1"],
-                  ""]], ["value", ["32Gi"], ""]]}}
+                parameterExpressionSelector: '// mark:memory_limit
 
                   [''step \''fine-tune\'', memory limit: when(model == 70b, 8, 1)
                   * 32Gi with model=\'''' + string_value + ''\''''].map(why, [34359738368.0
@@ -99,11 +93,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -114,10 +107,9 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef fine_tune(model: str, processes: int) -> str:\n    print(f\"\
-          tuning the {model} model in {processes} processes\")\n    return f\"{model}-tuned\"\
-          \n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef fine_tune(model: str, processes: int) -> str:\n    print(f\"tuning
+          the {model} model in {processes} processes\")\n    return f\"{model}-tuned\"\n\n"
         image: python:3.12-slim
         resources:
           accelerator:
@@ -136,11 +128,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -151,8 +142,8 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef publish(name: str):\n    print(f\"publishing {name}\")\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef publish(name: str):\n    print(f\"publishing {name}\")\n\n"
         image: python:3.12-slim
 pipelineInfo:
   name: fine-tune
@@ -168,11 +159,7 @@ root:
               componentInputParameter: model
             resources--node_selector:
               componentInputParameter: model
-              parameterExpressionSelector: '// node_selector {"step": "fine-tune",
-                "sizes": {"gpu_type": ["lookup", ["value", [["model"]], ""], null,
-                ["value", ["8b"], ""], ["value", ["l4"], ""], ["value", ["70b"], ""],
-                ["value", ["h100"], ""]]}, "gpu_types": {"l4": [{"nvidia.com/gpu.product":
-                "l4"}, []], "h100": [{"nvidia.com/gpu.product": "h100"}, []]}}
+              parameterExpressionSelector: '// mark:node_selector
 
                 parseJson(''{'' + {'''': '''', ''l4'': ''"nvidia.com/gpu.product":
                 "l4"'', ''h100'': ''"nvidia.com/gpu.product": "h100"''}[[''step \''fine-tune\'',

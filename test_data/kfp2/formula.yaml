@@ -47,11 +47,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -62,10 +61,9 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef download(mebibytes: int, data: dsl.Output[dsl.Dataset]):\n  \
-          \  with open(data.path, \"wb\") as file:\n        file.truncate(mebibytes\
-          \ * 2**20)\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef download(mebibytes: int, data: dsl.Output[dsl.Dataset]):\n    with
+          open(data.path, \"wb\") as file:\n        file.truncate(mebibytes * 2**20)\n\n"
         image: python:3.12-slim
     exec-index:
       container:
@@ -86,11 +84,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''resources--RAYON_NUM_THREADS'']}}'
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -101,10 +98,9 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef index(data: dsl.Input[dsl.Dataset]):\n    import os\n\n    print(f\"\
-          {os.environ['OMP_NUM_THREADS']} threads, {os.environ['KFP_RESOURCES_MEMORY']}\
-          \ bytes\")\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef index(data: dsl.Input[dsl.Dataset]):\n    import os\n\n    print(f\"{os.environ['OMP_NUM_THREADS']}
+          threads, {os.environ['KFP_RESOURCES_MEMORY']} bytes\")\n\n"
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
@@ -119,13 +115,12 @@ deploymentSpec:
         command:
         - python3
         - -c
-        - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\n\
-          import os, sys\n\nartifact, output = sys.argv[1:]\nif os.path.isdir(artifact):\n\
-          \    paths = (os.path.join(top, name) for top, _, names in os.walk(artifact)\
-          \ for name in names)\n    size = sum(os.path.getsize(path) for path in paths\
-          \ if os.path.isfile(path))\nelse:\n    size = os.path.getsize(artifact)\n\
-          os.makedirs(os.path.dirname(output), exist_ok=True)\nwith open(output, \"\
-          w\") as file:\n    file.write(str(size))\n"
+        - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\nimport
+          os, sys\n\nartifact, output = sys.argv[1:]\nif os.path.isdir(artifact):\n
+          \   paths = (os.path.join(top, name) for top, _, names in os.walk(artifact)
+          for name in names)\n    size = sum(os.path.getsize(path) for path in paths
+          if os.path.isfile(path))\nelse:\n    size = os.path.getsize(artifact)\nos.makedirs(os.path.dirname(output),
+          exist_ok=True)\nwith open(output, \"w\") as file:\n    file.write(str(size))\n"
         image: python:3.12-slim
 pipelineInfo:
   name: formula
@@ -159,10 +154,7 @@ root:
                 producerTask: download
           parameters:
             resources--KFP_RESOURCES_CPU:
-              parameterExpressionSelector: '// KFP_RESOURCES_CPU {"step": "index",
-                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
-                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
-                ["8"], ""]]}, "variables": {"KFP_RESOURCES_CPU": ["cpu_limit", "1"]}}
+              parameterExpressionSelector: '// mark:KFP_RESOURCES_CPU
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -178,12 +170,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--KFP_RESOURCES_MEMORY:
-              parameterExpressionSelector: '// KFP_RESOURCES_MEMORY {"step": "index",
-                "sizes": {"memory_limit": ["clamp", ["round_up", ["+", ["*", ["value",
-                [["size_of_bytes"]], ""], ["value", ["3"], ""]], ["value", ["100Mi"],
-                ""]], ["value", ["64Mi"], ""]], ["value", ["128Mi"], ""], ["value",
-                ["64Gi"], ""]]}, "variables": {"KFP_RESOURCES_MEMORY": ["memory_limit",
-                "1"]}}
+              parameterExpressionSelector: '// mark:KFP_RESOURCES_MEMORY
 
                 [''step \''index\'', memory limit: (size_of_bytes * 3 + 100Mi).round_up(64Mi).clamp(128Mi,
                 6... with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -200,11 +187,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--KFP_RESOURCES_MILLICPU:
-              parameterExpressionSelector: '// KFP_RESOURCES_MILLICPU {"step": "index",
-                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
-                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
-                ["8"], ""]]}, "variables": {"KFP_RESOURCES_MILLICPU": ["cpu_limit",
-                "1m"]}}
+              parameterExpressionSelector: '// mark:KFP_RESOURCES_MILLICPU
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -219,10 +202,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--MKL_NUM_THREADS:
-              parameterExpressionSelector: '// MKL_NUM_THREADS {"step": "index", "sizes":
-                {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]], ""],
-                ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value", ["8"],
-                ""]]}, "variables": {"MKL_NUM_THREADS": ["cpu_limit", "1"]}}
+              parameterExpressionSelector: '// mark:MKL_NUM_THREADS
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -238,10 +218,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--NUMEXPR_NUM_THREADS:
-              parameterExpressionSelector: '// NUMEXPR_NUM_THREADS {"step": "index",
-                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
-                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
-                ["8"], ""]]}, "variables": {"NUMEXPR_NUM_THREADS": ["cpu_limit", "1"]}}
+              parameterExpressionSelector: '// mark:NUMEXPR_NUM_THREADS
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -257,10 +234,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--OMP_NUM_THREADS:
-              parameterExpressionSelector: '// OMP_NUM_THREADS {"step": "index", "sizes":
-                {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]], ""],
-                ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value", ["8"],
-                ""]]}, "variables": {"OMP_NUM_THREADS": ["cpu_limit", "1"]}}
+              parameterExpressionSelector: '// mark:OMP_NUM_THREADS
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -276,11 +250,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--OPENBLAS_NUM_THREADS:
-              parameterExpressionSelector: '// OPENBLAS_NUM_THREADS {"step": "index",
-                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
-                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
-                ["8"], ""]]}, "variables": {"OPENBLAS_NUM_THREADS": ["cpu_limit",
-                "1"]}}
+              parameterExpressionSelector: '// mark:OPENBLAS_NUM_THREADS
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -296,10 +266,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--RAYON_NUM_THREADS:
-              parameterExpressionSelector: '// RAYON_NUM_THREADS {"step": "index",
-                "sizes": {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]],
-                ""], ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value",
-                ["8"], ""]]}, "variables": {"RAYON_NUM_THREADS": ["cpu_limit", "1"]}}
+              parameterExpressionSelector: '// mark:RAYON_NUM_THREADS
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -315,10 +282,7 @@ root:
                 outputParameterKey: bytes
                 producerTask: size-of
             resources--cpu_limit:
-              parameterExpressionSelector: '// cpu_limit {"step": "index", "sizes":
-                {"cpu_limit": ["clamp", ["/", ["value", [["size_of_bytes"]], ""],
-                ["value", ["100Mi"], ""]], ["value", ["100m"], ""], ["value", ["8"],
-                ""]]}}
+              parameterExpressionSelector: '// mark:cpu_limit
 
                 [''step \''index\'', cpu limit: (size_of_bytes / 100Mi).clamp(100m,
                 8) with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,
@@ -332,11 +296,11 @@ root:
               taskOutputParameter:
                 outputParameterKey: bytes
                 producerTask: size-of
+            resources--mark:
+              runtimeValue:
+                constant: '{"expose":true,"exposed":["KFP_RESOURCES_CPU","KFP_RESOURCES_MILLICPU","KFP_RESOURCES_MEMORY","OMP_NUM_THREADS","MKL_NUM_THREADS","OPENBLAS_NUM_THREADS","NUMEXPR_NUM_THREADS","RAYON_NUM_THREADS"],"operands":{"size_of_bytes":{"taskOutputParameter":{"outputParameterKey":"bytes","producerTask":"size-of"}}},"sizes":{"cpu":["clamp",["/",["value",[["size_of_bytes"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]],"memory":["clamp",["round_up",["+",["*",["value",[["size_of_bytes"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]}}'
             resources--memory_limit:
-              parameterExpressionSelector: '// memory_limit {"step": "index", "sizes":
-                {"memory_limit": ["clamp", ["round_up", ["+", ["*", ["value", [["size_of_bytes"]],
-                ""], ["value", ["3"], ""]], ["value", ["100Mi"], ""]], ["value", ["64Mi"],
-                ""]], ["value", ["128Mi"], ""], ["value", ["64Gi"], ""]]}}
+              parameterExpressionSelector: '// mark:memory_limit
 
                 [''step \''index\'', memory limit: (size_of_bytes * 3 + 100Mi).round_up(64Mi).clamp(128Mi,
                 6... with size_of_bytes=\'''' + string_value + ''\''''].map(why, [double(string_value)].map(x,

@@ -26,8 +26,7 @@ components:
                 componentInputParameter: pipelinechannel--gpus
               resources--accelerator_count:
                 componentInputParameter: pipelinechannel--gpus
-                parameterExpressionSelector: '// accelerator_count {"step": "train",
-                  "sizes": {"accelerator_count": ["value", [["gpus"]], ""]}}
+                parameterExpressionSelector: '// mark:accelerator_count
 
                   [''step \''train\'', gpu limit: \'''' + string_value + ''\''''].map(why,
                   [double(string_value)].map(x, x < 0.0 ? {}[why + '' is negative'']
@@ -36,8 +35,7 @@ components:
                   < x ? 1 : 0)).map(n, string(n))[0])[0]'
               resources--gpu_vendor:
                 componentInputParameter: pipelinechannel--vendor
-                parameterExpressionSelector: '// gpu_vendor {"step": "train", "sizes":
-                  {"gpu_vendor": ["value", [["vendor"]], ""]}}
+                parameterExpressionSelector: '// mark:gpu_vendor
 
                   [((string_value.matches(''[^!-~]'') && string_value.matches(''^[\\s\\v\\x85\\pZ]*[-\\w./]{0,72}[\\s\\v\\x85\\pZ]*$'')
                   ? [[0,9,18,27,36,45,54,63].map(r, [0,1,2,3,4,5,6,7,8].map(i, r +
@@ -50,11 +48,12 @@ components:
                   ? text : {}[''step \''train\'', gpu vendor: \'''' + text + ''\''
                   is not a GPU vendor. Write nvidia, amd or a full resource name such
                   as gpu.intel.com/i915.''])[0]'
+              resources--mark:
+                runtimeValue:
+                  constant: '{"limits":{"[\"vendor\"]":["gpus"]},"operands":{"gpus":{"componentInputParameter":"pipelinechannel--gpus"},"vendor":{"componentInputParameter":"pipelinechannel--vendor"}},"sizes":{"memory":["*",["value",[["gpus"]],""],["value",["16Gi"],""]]}}'
               resources--memory_limit:
                 componentInputParameter: pipelinechannel--gpus
-                parameterExpressionSelector: '// memory_limit {"step": "train", "sizes":
-                  {"memory_limit": ["*", ["value", [["gpus"]], ""], ["value", ["16Gi"],
-                  ""]]}}
+                parameterExpressionSelector: '// mark:memory_limit
 
                   [''step \''train\'', memory limit: gpus * 16Gi with gpus=\'''' +
                   string_value + ''\''''].map(why, [double(string_value)].map(x, x
@@ -171,11 +170,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -186,9 +184,9 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef archive(status: dsl.PipelineTaskFinalStatus):\n    print(f\"\
-          archiving a run that ended as {status.state}\")\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef archive(status: dsl.PipelineTaskFinalStatus):\n    print(f\"archiving
+          a run that ended as {status.state}\")\n\n"
         image: python:3.12-slim
         resources:
           resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
@@ -203,11 +201,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -218,8 +215,8 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef train(gpus: int):\n    print(f\"training on {gpus} GPUs\")\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef train(gpus: int):\n    print(f\"training on {gpus} GPUs\")\n\n"
         image: python:3.12-slim
         resources:
           accelerator:
@@ -237,11 +234,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -252,8 +248,8 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef train(gpus: int):\n    print(f\"training on {gpus} GPUs\")\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef train(gpus: int):\n    print(f\"training on {gpus} GPUs\")\n\n"
         image: python:3.12-slim
         resources:
           cpuLimit: 4.0
@@ -278,10 +274,12 @@ root:
         - exit-handler-1
         inputs:
           parameters:
+            resources--mark:
+              runtimeValue:
+                constant: '{"operands":{"archive_gibibytes":{"componentInputParameter":"archive_gibibytes"}},"sizes":{"memory":["value",[["archive_gibibytes"],"Gi"],""]}}'
             resources--memory_limit:
               componentInputParameter: archive_gibibytes
-              parameterExpressionSelector: '// memory_limit {"step": "archive", "sizes":
-                {"memory_limit": ["value", [["archive_gibibytes"], "Gi"], ""]}}
+              parameterExpressionSelector: '// mark:memory_limit
 
                 [''step \''archive\'', memory limit: {archive_gibibytes}Gi with archive_gibibytes=\''''
                 + string_value + ''\''''].map(why, [double(string_value)].map(x, x

@@ -33,11 +33,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -48,11 +47,11 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef measure(rows: int) -> NamedTuple(\"Sizes\", [(\"cpu\", str),\
-          \ (\"memory\", str)]):\n    mebibytes = 256 + rows * 2048 // 2**20  # Two\
-          \ KiB a row, and room for Python itself.\n    return (\"2\" if rows > 1_000_000\
-          \ else \"500m\"), f\"{mebibytes}Mi\"\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef measure(rows: int) -> NamedTuple(\"Sizes\", [(\"cpu\", str), (\"memory\",
+          str)]):\n    mebibytes = 256 + rows * 2048 // 2**20  # Two KiB a row, and
+          room for Python itself.\n    return (\"2\" if rows > 1_000_000 else \"500m\"),
+          f\"{mebibytes}Mi\"\n\n"
         image: python:3.12-slim
     exec-train:
       container:
@@ -64,11 +63,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -79,8 +77,8 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef train(rows: int):\n    print(f\"training on {rows} rows\")\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef train(rows: int):\n    print(f\"training on {rows} rows\")\n\n"
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
@@ -113,8 +111,7 @@ root:
         inputs:
           parameters:
             resources--cpu_limit:
-              parameterExpressionSelector: '// cpu_limit {"step": "train", "sizes":
-                {"cpu_limit": ["value", [["measure_cpu"]], ""]}}
+              parameterExpressionSelector: '// mark:cpu_limit
 
                 [''step \''train\'', cpu limit: \'''' + string_value + ''\''''].map(why,
                 [(string_value.matches(''m[^!-~]*$'') ? 0.001 : 1.0) * 1000.0].map(v1,
@@ -133,9 +130,11 @@ root:
               taskOutputParameter:
                 outputParameterKey: cpu
                 producerTask: measure
+            resources--mark:
+              runtimeValue:
+                constant: '{"operands":{"measure_cpu":{"taskOutputParameter":{"outputParameterKey":"cpu","producerTask":"measure"}},"measure_memory":{"taskOutputParameter":{"outputParameterKey":"memory","producerTask":"measure"}}},"sizes":{"cpu":["measure_cpu"],"memory":["measure_memory"]}}'
             resources--memory_limit:
-              parameterExpressionSelector: '// memory_limit {"step": "train", "sizes":
-                {"memory_limit": ["value", [["measure_memory"]], ""]}}
+              parameterExpressionSelector: '// mark:memory_limit
 
                 [''step \''train\'', memory limit: \'''' + string_value + ''\''''].map(why,
                 [((string_value.matches(''[iI]'') ? [1.0, 1024.0, 1048576.0, 1073741824.0,

@@ -13,8 +13,7 @@ components:
             parameters:
               resources--cpu_limit:
                 componentInputParameter: pipelinechannel--list-shards-Output-loop-item
-                parameterExpressionSelector: '// cpu_limit {"step": "process", "sizes":
-                  {"cpu_limit": ["value", [["item", "cpu"]], ""]}}
+                parameterExpressionSelector: '// mark:cpu_limit
 
                   [''step \''process\'', cpu limit: item[\''cpu\''] with item=\''''
                   + string_value + ''\''''].map(why, [({}[why + '' has no value for
@@ -32,11 +31,12 @@ components:
                   : int(x * v2) + (double(int(x * v2)) / v2 < x ? 1 : 0)].map(n, double(n)
                   / v2 == x && v1.matches(''^[0-9.]+m?$'') ? v1 : n % 1000 == 0 ?
                   string(n / 1000) : string(n) + ''m'')[0])[0])[0])[0])[0]'
+              resources--mark:
+                runtimeValue:
+                  constant: '{"operands":{"cpu":{"componentInputParameter":"pipelinechannel--list-shards-Output-loop-item","parameterExpressionSelector":"parseJson(string_value)[\"cpu\"]"},"mebibytes":{"componentInputParameter":"pipelinechannel--list-shards-Output-loop-item","parameterExpressionSelector":"parseJson(string_value)[\"mebibytes\"]"}},"sizes":{"cpu":["cpu"],"memory":["value",[["mebibytes"],"Mi"],""]}}'
               resources--memory_limit:
                 componentInputParameter: pipelinechannel--list-shards-Output-loop-item
-                parameterExpressionSelector: '// memory_limit {"step": "process",
-                  "sizes": {"memory_limit": ["value", [["item", "mebibytes"], "Mi"],
-                  ""]}}
+                parameterExpressionSelector: '// mark:memory_limit
 
                   [''step \''process\'', memory limit: {item[\''mebibytes\'']}Mi with
                   item=\'''' + string_value + ''\''''].map(why, [({}[why + '' has
@@ -91,11 +91,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -106,10 +105,10 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef list_shards() -> list:\n    return [\n        {\"id\": \"small\"\
-          , \"cpu\": \"250m\", \"mebibytes\": 128},\n        {\"id\": \"large\", \"\
-          cpu\": 1, \"mebibytes\": 1024},\n    ]\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef list_shards() -> list:\n    return [\n        {\"id\": \"small\",
+          \"cpu\": \"250m\", \"mebibytes\": 128},\n        {\"id\": \"large\", \"cpu\":
+          1, \"mebibytes\": 1024},\n    ]\n\n"
         image: python:3.12-slim
     exec-process:
       container:
@@ -121,11 +120,10 @@ deploymentSpec:
         command:
         - sh
         - -c
-        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||\
-          \ python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1\
-          \ python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION'\
-          \ '--no-deps' 'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"\
-          $0\" \"$@\"\n"
+        - "\nif ! [ -x \"$(command -v pip)\" ]; then\n    python3 -m ensurepip ||
+          python3 -m ensurepip --user || apt-get install python3-pip\nfi\n\nPIP_DISABLE_PIP_VERSION_CHECK=1
+          python3 -m pip install --quiet --no-warn-script-location 'kfp==KFP_VERSION' '--no-deps'
+          'typing-extensions>=3.7.4,<5; python_version<\"3.9\"' && \"$0\" \"$@\"\n"
         - sh
         - -ec
         - 'program_path=$(mktemp -d)
@@ -136,8 +134,8 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef process(shard: str):\n    print(f\"processing {shard}\")\n\n"
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
+          *\n\ndef process(shard: str):\n    print(f\"processing {shard}\")\n\n"
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'

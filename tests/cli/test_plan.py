@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 import pytest
-import yaml
 from kfp import dsl
 
 from kfp_resources import quantity, size_of
@@ -198,18 +197,6 @@ def test_a_foreign_expression_is_unknown(package):
 
     assert result.exit_code == 0
     assert "warning: step 'train', memory limit: unknown" in result.stdout
-
-
-def test_a_foreign_expression_in_the_part_that_we_know_is_evaluated(package):
-    path = package(two_sizes, guard=False)
-    foreign = "{{=inputs.parameters['memory'] == 'big' ? '8Gi' : '1Gi'}}"
-    text = json.dumps(yaml.safe_load(path.read_text()))
-    path.write_text(text.replace('\\"{{inputs.parameters.memory}}\\"', f'\\"{foreign}\\"'))
-
-    result = cli("plan", path, "-p", "memory=big")
-
-    assert result.exit_code == 0
-    assert "8Gi" in result.stdout
 
 
 def test_recursion_ends(package):
