@@ -11,8 +11,9 @@ from kfp_resources import Elastic, Job, ResourceError, quantity
 from kfp_resources.errors import JobWarning
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.blueprint import Blueprint
-from kfp_resources.jobs.step import check_known, launcher_step
+from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.package.jobs import JobStep
 from kfp_resources.sizes.formula import dict_field
 from tests.jobs.support import invocation, job, launched, pod_specs, role, run_time
 
@@ -123,9 +124,7 @@ def test_torchrun_warnings(command, settings, backend, words):
 
 def test_compile_warns_of_a_default():
     step = launcher_step(job(command=["torchrun", "--nproc-per-node", HALF, "t.py"]))
-    names = step.outline.inputs.values()
+    launcher = {"args": step.args(dict.fromkeys(step.inputs, "<n>"), {}, "run")}
 
     with pytest.warns(JobWarning, match=r"step 'train', role 'worker': torchrun gets .* 3\.5"):
-        check_known(
-            step.name, backend_named("job"), step.outline.data, {name: ["7"] for name in names}
-        )
+        JobStep.of(step.name, launcher).check({"<n>": ["7"]}.get)

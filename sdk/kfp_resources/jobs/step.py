@@ -1,42 +1,33 @@
-"""The container of a job step, for any version of KFP."""
+"""The container of a job step, for any version of KFP.
+
+It holds only the author's job. `package.jobs` gives that the options of a compile.
+"""
 
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice, product
 from typing import Any
 
-from kfp_resources.errors import JobWarning, ResourceError, blame, quote
-from kfp_resources.jobs import slots
+from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs.backends import backend_named
-from kfp_resources.jobs.backends.base import Backend
-from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
 from kfp_resources.jobs.model import Duration, Job
 from kfp_resources.jobs.outline import Outline
-from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.kube.api import Data
-from kfp_resources.pod import recorder
 from kfp_resources.pod.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.formula import VALUE, Formula
-from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.text import Ref, Text, Unknown
+from kfp_resources.sizes.text import Ref
 
 INSTALLED_LAUNCHER = ["python3", "-m", "kfp_resources.jobs.launcher"]
-
-_MOST_COMBINATIONS = 1000
 
 
 @dataclass(frozen=True)
 class LauncherStep:
     """What a pipeline needs in order to run a job. The container needs no variables or volumes."""
 
-    job: Job
     outline: Outline
     backend: str
     image: str
@@ -99,7 +90,7 @@ def launcher_step(
             raise ResourceError(f"{quote(image)} is not an image", "Name one", field="image")
     as_argument(outline.step, outline.data)  # Refuses one that is too long.
     command = packed_launcher(backend, outline.data) if embed_code else list(INSTALLED_LAUNCHER)
-    return LauncherStep(job, outline, backend, DEFAULT_IMAGE if image is None else image, command)
+    return LauncherStep(outline, backend, DEFAULT_IMAGE if image is None else image, command)
 
 
 def is_launcher(container: Mapping[str, Any]) -> bool:
@@ -140,71 +131,3 @@ def as_argument(step: str, outline: Data) -> str:
             step=step,
         )
     return text
-
-
-def add_recorder(role: Data, identity: str) -> None:
-    """Puts the recorder in front of a role's command."""
-    container = role["template"]["spec"]["containers"][0]
-    if isinstance(image := container["image"], str):
-        words = recorder.prefix(identity, image=image, is_worker=True)
-    else:
-        words = _prefix_for_run_time_image(identity, role["name"], image)
-    container["command"] = [*words, *container["command"]]
-    container["env"] = [*container.get("env", []), *recorder.request_variables()]
-
-
-def _prefix_for_run_time_image(identity: str, role: str, image: Data) -> list[Any]:
-    """The recorder's words, of which the last is a slot that holds the image."""
-    formula = Formula.from_data(image[slots.SLOT][2])
-    if formula.operator != VALUE:  # A choice cannot be part of a text, so it is not reported.
-        return recorder.prefix(identity, is_worker=True)
-    *words, labels = recorder.prefix(identity, image="\0", is_worker=True)
-    before, after = labels.split("\0")
-    text = Formula(VALUE, text=Text((before, *formula.text.parts, after)))
-    slot = ["argument", f"role '{role}', command", text.to_data(lambda ref: ref.name)]
-    return [*words, {slots.SLOT: slot}]
-
-
-def remove_recorder(container: Data) -> None:
-    """The reverse of `add_recorder`, for a role's container."""
-    command = container.get("command", [])
-    if (own := recorder.unwrapped(command)) == command:
-        return
-    container["command"] = own
-    container["env"] = [v for v in container["env"] if v not in recorder.request_variables()]
-    if not container["env"]:
-        del container["env"]
-
-
-def check_known(step: str, backend: Backend, outline: Data, known: Mapping[str, list[str]]) -> None:
-    """Refuses what is sure to fail with the values known before the run, and warns.
-
-    Args:
-        known: The values that each input is known to take, if any.
-    """
-
-    def check(kind: str, label: str, formula: Formula) -> Unknown:
-        with slots.within(label):
-            _check_field(kind, formula, known)
-        return Unknown(label)
-
-    certain = {name: values[0] for name, values in known.items() if len(values) == 1}
-    with blame(step=step):
-        slots.replace_slots(outline, check)
-        job = Blueprint.before_the_run(outline, certain)
-        backend.render(job.attempts()[0], slug(step))
-    for warning in command_warnings(backend, job):
-        warnings.warn(f"step '{step}', {warning}", JobWarning, stacklevel=2)
-
-
-def _check_field(kind: str, formula: Formula, known: Mapping[str, list[str]]) -> None:
-    if field := slots.size_field(kind):
-        Size(formula, field).check_known(lambda ref: known[ref.name])
-        return
-    names = list(dict.fromkeys(ref.name for ref in formula.refs()))
-    for row in islice(product(*(known[name] for name in names)), _MOST_COMBINATIONS):
-        try:
-            slots.read(kind, formula, dict(zip(names, row, strict=True)))
-        except ResourceError as error:
-            error.problem += f" (from {', '.join(names)})"
-            raise

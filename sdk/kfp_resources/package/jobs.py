@@ -7,14 +7,25 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import islice, product
+from typing import Any
 
-from kfp_resources.errors import JobWarning, blame
+from kfp_resources.errors import JobWarning, ResourceError, blame
+from kfp_resources.jobs import slots
 from kfp_resources.jobs import step as launcher
+from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
-from kfp_resources.jobs.slots import MARK
+from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.package.model import Container, Json, Options
+from kfp_resources.pod import recorder
 from kfp_resources.sizes import marks
+from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.text import Text, Unknown
+
+_MOST_COMBINATIONS = 1000  # Of the known values that one field reads.
 
 
 class Workers(Container):
@@ -23,17 +34,43 @@ class Workers(Container):
     def __init__(self, step: str, role: Json) -> None:
         self._role = role
         self._container = role["template"]["spec"]["containers"][0]
-        launcher.remove_recorder(self._container)
+        self._remove_recorder()
         # An image that the run chooses cannot be compared with the one that a size was learnt on.
         image = self._container["image"]
         spec = self._container | {"image": image if isinstance(image, str) else ""}
-        super().__init__(step, spec, *marks.load(role["sizes"][MARK]), role=role["name"])
+        super().__init__(step, spec, *marks.load(role["sizes"][slots.MARK]), role=role["name"])
 
     def record(self) -> None:
-        launcher.add_recorder(self._role, self.identity)
+        container = self._container
+        container["command"] = [*self._recorder_words(), *container["command"]]
+        container["env"] = [*container.get("env", []), *recorder.request_variables()]
 
     def store_marks(self) -> None:
-        self._role["sizes"][MARK] = marks.dump(self.asked, self.given)
+        self._role["sizes"][slots.MARK] = marks.dump(self.asked, self.given)
+
+    def _recorder_words(self) -> list[Any]:
+        image = self._container["image"]
+        if isinstance(image, str):
+            return recorder.prefix(self.identity, image=image, is_worker=True)
+        formula = Formula.from_data(image[slots.SLOT][2])
+        if formula.operator != VALUE:  # A choice cannot be part of a text, so it is not reported.
+            return recorder.prefix(self.identity, is_worker=True)
+        # The last word names the image, so it becomes a slot too.
+        *words, labels = recorder.prefix(self.identity, image="\0", is_worker=True)
+        before, after = labels.split("\0")
+        text = Formula(VALUE, text=Text((before, *formula.text.parts, after)))
+        slot = ["argument", f"role '{self.role}', command", text.to_data(lambda ref: ref.name)]
+        return [*words, {slots.SLOT: slot}]
+
+    def _remove_recorder(self) -> None:
+        container = self._container
+        command = container.get("command", [])
+        if (own := recorder.unwrapped(command)) == command:
+            return
+        container["command"] = own
+        container["env"] = [v for v in container["env"] if v not in recorder.request_variables()]
+        if not container["env"]:
+            del container["env"]
 
 
 class JobStep:
@@ -64,7 +101,14 @@ class JobStep:
                 parameter's default or a literal loop's items, and otherwise nothing.
         """
         values = {name: known(word) for name, word in self._call.inputs.items()}
-        launcher.check_known(self._step, self._call.backend, self._outline(), values)
+        certain = {name: each[0] for name, each in values.items() if len(each) == 1}
+        backend, outline = self._call.backend, self._outline()
+        with blame(step=self._step):
+            slots.replace_slots(outline, partial(_check_field, values))
+            job = Blueprint.before_the_run(outline, certain)
+            backend.render(job.attempts()[0], slug(self._step))
+        for warning in command_warnings(backend, job):
+            warnings.warn(f"step '{self._step}', {warning}", JobWarning, stacklevel=2)
 
     def lower(self, options: Options) -> None:
         """Writes the job back with both marks of each role, and a launcher that reads them."""
@@ -88,3 +132,19 @@ class JobStep:
         # Through JSON, so that it is exactly what the launcher will read.
         outline: Json = json.loads(json.dumps(self._call.outline))
         return outline
+
+
+def _check_field(known: Mapping[str, list[str]], kind: str, label: str, formula: Formula) -> str:
+    """Reads one run-time field with each of the values that its inputs are known to take."""
+    with slots.within(label):
+        if field := slots.size_field(kind):
+            Size(formula, field).check_known(lambda ref: known[ref.name])
+            return Unknown(label)
+        names = list(dict.fromkeys(ref.name for ref in formula.refs()))
+        for row in islice(product(*(known[name] for name in names)), _MOST_COMBINATIONS):
+            try:
+                slots.read(kind, formula, dict(zip(names, row, strict=True)))
+            except ResourceError as error:
+                error.problem += f" (from {', '.join(names)})"
+                raise
+    return Unknown(label)
