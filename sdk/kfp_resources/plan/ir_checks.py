@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.ir_graph import PARAMETER, Node, constant_in
+from kfp_resources.package.manifests import leaves
 from kfp_resources.plan.ir_pods import chosen_words
 from kfp_resources.plan.ir_values import Inputs, dangling, find_input
 from kfp_resources.plan.model import CompilerFault, Problem
 from kfp_resources.plan.tasks import Comparison
-from kfp_resources.plan.values import Scope, is_unknown, leaves
+from kfp_resources.plan.values import Scope, is_unknown
 from kfp_resources.pod.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
 from kfp_resources.sizes.formula import COMPARISONS
 from kfp_resources.sizes.text import Unknown

@@ -169,15 +169,6 @@ def containers(spec: Json) -> list[dict[str, Any]]:
     return [*(spec.get("containers") or ()), *(spec.get("initContainers") or ())]
 
 
-def leaves(data: object, path: Path = ()) -> Iterator[tuple[Path, object]]:
-    """Each value in plain data that is no list or mapping, with the path to it."""
-    if isinstance(data, dict | list):
-        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from leaves(item, (*path, key))
-    else:
-        yield path, data
-
-
 def present(**fields: object) -> dict[str, Any]:
     """The fields that are not empty."""
     return {key: value for key, value in fields.items() if value}

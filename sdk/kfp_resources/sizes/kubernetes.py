@@ -96,6 +96,7 @@ def resource_name_problem(name: str) -> str | None:
 
 _FRACTIONS = {suffix: Fraction(1, 1000**i) for i, suffix in enumerate(["", "m", "u", "n"])}
 _SUFFIXES: dict[str, int | Fraction] = {**_FRACTIONS, **BINARY, **DECIMAL}
+_WHOLE_UNITS = {"": 1, **BINARY, **DECIMAL}
 _QUANTITY = re.compile(
     r"([-+]?)([0-9]{0,40})(?:[.]([0-9]{0,40}))?(?:[eE]([-+]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))"
 )
@@ -113,7 +114,7 @@ def parse_quantity(value: object) -> Fraction | None:
     return Fraction(0) if value is None else _parse_quantity(str(value).strip(" "))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**16)
 def _parse_quantity(text: str) -> Fraction | None:
     match = _QUANTITY.fullmatch(text)
     if not text or not match:
@@ -121,6 +122,9 @@ def _parse_quantity(text: str) -> Fraction | None:
     sign, whole, fraction, exponent, suffix = match.groups()
     if not whole and not fraction and (suffix in ("Pi", "Ei") or int(exponent or 0) < -9):
         return None  # These leave the server's fast path, and its other parser wants digits.
+    if text == whole + (suffix or "") and (unit := _WHOLE_UNITS.get(suffix)):
+        amount = Fraction(int(whole or 0) * unit)  # As most are. It spares a plan much arithmetic.
+        return min(amount, Fraction(_LARGEST_BINARY)) if suffix in BINARY else amount
     amount = Fraction(f"0{whole}.{fraction or 0}")
     amount *= Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix]
     if suffix in BINARY:
