@@ -101,6 +101,9 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
           *\n\ndef index(data: dsl.Input[dsl.Dataset]):\n    import os\n\n    print(f\"{os.environ['OMP_NUM_THREADS']}
           threads, {os.environ['KFP_RESOURCES_MEMORY']} bytes\")\n\n"
+        env:
+        - name: KFP_RESOURCES_MARK
+          value: '{"expose":true,"exposed":["KFP_RESOURCES_CPU","KFP_RESOURCES_MILLICPU","KFP_RESOURCES_MEMORY","OMP_NUM_THREADS","MKL_NUM_THREADS","OPENBLAS_NUM_THREADS","NUMEXPR_NUM_THREADS","RAYON_NUM_THREADS"],"operands":{"size_of_bytes":{"taskOutputParameter":{"outputParameterKey":"bytes","producerTask":"size-of"}}},"sizes":{"cpu":["clamp",["/",["value",[["size_of_bytes"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]],"memory":["clamp",["round_up",["+",["*",["value",[["size_of_bytes"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]}}'
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
@@ -296,9 +299,6 @@ root:
               taskOutputParameter:
                 outputParameterKey: bytes
                 producerTask: size-of
-            resources--mark:
-              runtimeValue:
-                constant: '{"expose":true,"exposed":["KFP_RESOURCES_CPU","KFP_RESOURCES_MILLICPU","KFP_RESOURCES_MEMORY","OMP_NUM_THREADS","MKL_NUM_THREADS","OPENBLAS_NUM_THREADS","NUMEXPR_NUM_THREADS","RAYON_NUM_THREADS"],"operands":{"size_of_bytes":{"taskOutputParameter":{"outputParameterKey":"bytes","producerTask":"size-of"}}},"sizes":{"cpu":["clamp",["/",["value",[["size_of_bytes"]],""],["value",["100Mi"],""]],["value",["100m"],""],["value",["8"],""]],"memory":["clamp",["round_up",["+",["*",["value",[["size_of_bytes"]],""],["value",["3"],""]],["value",["100Mi"],""]],["value",["64Mi"],""]],["value",["128Mi"],""],["value",["64Gi"],""]]}}'
             resources--memory_limit:
               parameterExpressionSelector: '// mark:memory_limit
 

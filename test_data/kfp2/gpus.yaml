@@ -48,9 +48,6 @@ components:
                   ? text : {}[''step \''train\'', gpu vendor: \'''' + text + ''\''
                   is not a GPU vendor. Write nvidia, amd or a full resource name such
                   as gpu.intel.com/i915.''])[0]'
-              resources--mark:
-                runtimeValue:
-                  constant: '{"limits":{"[\"vendor\"]":["gpus"]},"operands":{"gpus":{"componentInputParameter":"pipelinechannel--gpus"},"vendor":{"componentInputParameter":"pipelinechannel--vendor"}},"sizes":{"memory":["*",["value",[["gpus"]],""],["value",["16Gi"],""]]}}'
               resources--memory_limit:
                 componentInputParameter: pipelinechannel--gpus
                 parameterExpressionSelector: '// mark:memory_limit
@@ -187,6 +184,9 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
           *\n\ndef archive(status: dsl.PipelineTaskFinalStatus):\n    print(f\"archiving
           a run that ended as {status.state}\")\n\n"
+        env:
+        - name: KFP_RESOURCES_MARK
+          value: '{"operands":{"archive_gibibytes":{"componentInputParameter":"archive_gibibytes"}},"sizes":{"memory":["value",[["archive_gibibytes"],"Gi"],""]}}'
         image: python:3.12-slim
         resources:
           resourceMemoryLimit: '{{$.inputs.parameters[''resources--memory_limit'']}}'
@@ -217,6 +217,9 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
           *\n\ndef train(gpus: int):\n    print(f\"training on {gpus} GPUs\")\n\n"
+        env:
+        - name: KFP_RESOURCES_MARK
+          value: '{"limits":{"[\"vendor\"]":["gpus"]},"operands":{"gpus":{"componentInputParameter":"pipelinechannel--gpus"},"vendor":{"componentInputParameter":"pipelinechannel--vendor"}},"sizes":{"memory":["*",["value",[["gpus"]],""],["value",["16Gi"],""]]}}'
         image: python:3.12-slim
         resources:
           accelerator:
@@ -274,9 +277,6 @@ root:
         - exit-handler-1
         inputs:
           parameters:
-            resources--mark:
-              runtimeValue:
-                constant: '{"operands":{"archive_gibibytes":{"componentInputParameter":"archive_gibibytes"}},"sizes":{"memory":["value",[["archive_gibibytes"],"Gi"],""]}}'
             resources--memory_limit:
               componentInputParameter: archive_gibibytes
               parameterExpressionSelector: '// mark:memory_limit

@@ -79,6 +79,9 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
           *\n\ndef train(rows: int):\n    print(f\"training on {rows} rows\")\n\n"
+        env:
+        - name: KFP_RESOURCES_MARK
+          value: '{"operands":{"measure_cpu":{"taskOutputParameter":{"outputParameterKey":"cpu","producerTask":"measure"}},"measure_memory":{"taskOutputParameter":{"outputParameterKey":"memory","producerTask":"measure"}}},"sizes":{"cpu":["measure_cpu"],"memory":["measure_memory"]}}'
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'
@@ -130,9 +133,6 @@ root:
               taskOutputParameter:
                 outputParameterKey: cpu
                 producerTask: measure
-            resources--mark:
-              runtimeValue:
-                constant: '{"operands":{"measure_cpu":{"taskOutputParameter":{"outputParameterKey":"cpu","producerTask":"measure"}},"measure_memory":{"taskOutputParameter":{"outputParameterKey":"memory","producerTask":"measure"}}},"sizes":{"cpu":["measure_cpu"],"memory":["measure_memory"]}}'
             resources--memory_limit:
               parameterExpressionSelector: '// mark:memory_limit
 

@@ -31,9 +31,6 @@ components:
                   : int(x * v2) + (double(int(x * v2)) / v2 < x ? 1 : 0)].map(n, double(n)
                   / v2 == x && v1.matches(''^[0-9.]+m?$'') ? v1 : n % 1000 == 0 ?
                   string(n / 1000) : string(n) + ''m'')[0])[0])[0])[0])[0]'
-              resources--mark:
-                runtimeValue:
-                  constant: '{"operands":{"cpu":{"componentInputParameter":"pipelinechannel--list-shards-Output-loop-item","parameterExpressionSelector":"parseJson(string_value)[\"cpu\"]"},"mebibytes":{"componentInputParameter":"pipelinechannel--list-shards-Output-loop-item","parameterExpressionSelector":"parseJson(string_value)[\"mebibytes\"]"}},"sizes":{"cpu":["cpu"],"memory":["value",[["mebibytes"],"Mi"],""]}}'
               resources--memory_limit:
                 componentInputParameter: pipelinechannel--list-shards-Output-loop-item
                 parameterExpressionSelector: '// mark:memory_limit
@@ -136,6 +133,9 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
           *\n\ndef process(shard: str):\n    print(f\"processing {shard}\")\n\n"
+        env:
+        - name: KFP_RESOURCES_MARK
+          value: '{"operands":{"cpu":{"componentInputParameter":"pipelinechannel--list-shards-Output-loop-item","parameterExpressionSelector":"parseJson(string_value)[\"cpu\"]"},"mebibytes":{"componentInputParameter":"pipelinechannel--list-shards-Output-loop-item","parameterExpressionSelector":"parseJson(string_value)[\"mebibytes\"]"}},"sizes":{"cpu":["cpu"],"memory":["value",[["mebibytes"],"Mi"],""]}}'
         image: python:3.12-slim
         resources:
           resourceCpuLimit: '{{$.inputs.parameters[''resources--cpu_limit'']}}'

@@ -2,13 +2,13 @@
 
 import json
 import re
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from kfp_resources.cli import main
+from kfp_resources.sizes.kubernetes import pod_totals
 
 RELEASED = Path(__file__).parents[2] / "test_data" / "released"
 PARAMETER_FILE = ["--params-file", RELEASED / "parameters.yaml"]
@@ -32,7 +32,7 @@ KFP2_PACKAGES = {
     "kfp2/runtime_resource_request.yaml": [],
     "kfp2/distributed_job.tar.gz": [*PARAMETER_FILE, "--set-output", "count-workers.Output=3"],
 }
-PACKAGES = KFP1_PACKAGES if version("kfp").startswith("1.") else KFP2_PACKAGES
+PACKAGES = KFP1_PACKAGES | KFP2_PACKAGES
 # The release's plan missed that this package fails behind KFP's backend.
 NEW_ERRORS = {"kfp2/gpus.zip": ["sizes-for-train"]}
 BACKENDS = ["job", "jobset", "volcano", "pytorchjob"]
@@ -88,3 +88,17 @@ def test_a_job_file_gives_the_same_objects(backend):
     now = printed("job", "render", RELEASED / "job.yaml", "--backend", backend)
 
     assert without_new_keys(now, then) == then
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_keeps_its_sizes_when_it_is_compiled_again(package, tmp_path):
+    def sizes(pods):
+        steps = (pod for pod in pods if not pod["step"].startswith("sizes-for-"))
+        return [(pod["step"], pod_totals(pod["spec"], "limits")) for pod in steps]
+
+    again = tmp_path / "again.yaml"
+    words = ["compile", str(RELEASED / package), "-o", str(again), "--record"]
+    assert CliRunner().invoke(main, words, catch_exceptions=False).exit_code == 0
+
+    then = json.loads(plan_file(package).read_text())
+    assert sizes(printed("plan", again, *PACKAGES[package])["pods"]) == sizes(then["pods"])

@@ -9,14 +9,20 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import Entry
 from kfp_resources.sizes import kubernetes
 from kfp_resources.sizes.kubernetes import Field, resource_field
-from kfp_resources.sizes.mark import Placement
-from kfp_resources.sizes.policy import Policy
+from kfp_resources.sizes.mark import CEILING, Grow, Placement, check_growth
+from kfp_resources.sizes.policy import HOURLY_COST, Card, Policy
 from kfp_resources.sizes.size import Size
 
 POLICY_VARIABLE = "KFP_RESOURCES_POLICY"
 
 PolicySource = Policy | str | os.PathLike[str] | Mapping[str, object] | None
 
+_KEYS = (
+    *("defaults", "ceiling", "helper_image", "gpu_types", "prices"),
+    *("record", "on_oom", "budget"),
+)
+_GPU_TYPE = ("node_selector", "tolerations", "memory", "price")
+_PRICE = "a price such as 0.03, with a point and no currency"
 _TOLERATION = {
     "key": (kubernetes.LABEL_KEY, "a label's name"),
     "operator": ("Equal|Exists", "Equal or Exists"),
@@ -39,7 +45,7 @@ def read_policy(source: PolicySource = None) -> Policy:
 
 
 def _policy(entry: Entry) -> Policy:
-    keys = entry.record(("defaults", "ceiling", "helper_image", "gpu_types", "prices", "record"))
+    keys = entry.record(_KEYS)
     ceiling = keys["ceiling"].each(lambda each: _size(each).amount())
     return Policy(
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
@@ -50,6 +56,9 @@ def _policy(entry: Entry) -> Policy:
         gpu_types=keys["gpu_types"].each(_placement),
         prices=keys["prices"].each(_price),
         record=keys["record"].flag(),
+        on_oom=keys["on_oom"].optional(_growth),
+        budget=keys["budget"].each(_budget),
+        cards=keys["gpu_types"].each(_card),
     )
 
 
@@ -62,8 +71,44 @@ def _default(entry: Entry, ceiling: Mapping[str, int]) -> str:
     return size.resolve()
 
 
-def _size(entry: Entry) -> Size:
-    field, text = _resource(entry), entry.text(".*", "a size")
+def _growth(entry: Entry) -> Grow:
+    keys, usual = entry.record(("factor", "retries", "up_to", "exit_codes")), Grow()
+    factor = keys["factor"].optional(lambda each: each.number("a number such as 2"))
+    retries = keys["retries"].optional(_whole)
+    growth = Grow(
+        factor=usual.factor if factor is None else factor,
+        retries=usual.retries if retries is None else retries,
+        up_to=keys["up_to"].optional(lambda each: _size(each, CEILING).resolve()),
+        exit_codes=[_whole(each) for each in keys["exit_codes"].items()],
+    )
+    try:
+        check_growth(growth)
+    except ResourceError as error:
+        raise entry.error(error.problem, error.remedy) from None
+    return growth
+
+
+def _whole(entry: Entry) -> int:
+    return int(entry.text("[0-9]{1,9}", "a whole number"))
+
+
+def _budget(entry: Entry) -> float:
+    if entry.path[-1] == HOURLY_COST:
+        return entry.number(_PRICE)
+    size = _size(entry)
+    return size.amount() / size.field.steps_per_unit
+
+
+def _card(entry: Entry) -> Card:
+    keys, memory = entry.record(_GPU_TYPE), resource_field("memory", "limits")
+    return Card(
+        keys["memory"].optional(lambda each: _size(each, memory).amount()),
+        keys["price"].optional(lambda each: each.number(_PRICE)),
+    )
+
+
+def _size(entry: Entry, field: Field | None = None) -> Size:
+    field, text = field or _resource(entry), entry.text(".*", "a size")
     try:
         return Size(text, field)
     except ResourceError as error:
@@ -78,13 +123,13 @@ def _resource(entry: Entry) -> Field:
 
 def _price(entry: Entry) -> float:
     _resource(entry)
-    return entry.number("a price such as 0.03, with a point and no currency")
+    return entry.number(_PRICE)
 
 
 def _placement(entry: Entry) -> Placement:
     if not kubernetes.is_label_value(entry.path[-1]) or not entry.path[-1]:
         raise entry.error("this cannot name a GPU type", "Use letters, digits, '.', '-' or '_'")
-    keys = entry.record(("node_selector", "tolerations"))
+    keys = entry.record(_GPU_TYPE)
     tolerations = tuple(_toleration(each) for each in keys["tolerations"].items())
     return Placement(keys["node_selector"].each(_label), tolerations)
 

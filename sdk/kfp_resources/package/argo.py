@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame
-from kfp_resources.package import argo_migration, argo_retries, manifests
+from kfp_resources.package import argo_migration, argo_retries, manifests, recording
 from kfp_resources.package.argo_calls import calls_of
 from kfp_resources.package.argo_graph import (
     PARAMETER,
@@ -74,6 +74,7 @@ class ArgoPackage:
 
     def __init__(self, document: Json) -> None:
         self._spec: Json = document["spec"].get("workflowSpec") or document["spec"]
+        self.name = _pipeline_name(document)
         self._is_v2 = V2_MARK in annotations_of(document)
         self._graph, self._steps = lift(self._spec)
         self._jobs: dict[str, JobStep] = {}
@@ -155,6 +156,13 @@ class ArgoPackage:
                     _furnish(step, step.main)
                 layouts.append(Layout(step))
         return layouts
+
+
+def _pipeline_name(document: Json) -> str:
+    described = annotations_of(document).get("pipelines.kubeflow.org/pipeline_spec", "{}")
+    metadata = document.get("metadata") or {}
+    own = metadata.get("name") or metadata.get("generateName", "").removesuffix("-")
+    return str(json.loads(described).get("name") or own)
 
 
 def _order(owner: Json, keys: Sequence[str]) -> None:
@@ -331,7 +339,7 @@ def _furnish(step: Step, main: StepContainer) -> None:
 
 def _unfurnish(step: Step, main: StepContainer) -> None:
     mark, template = main.given, step.template
-    main.stop_recording()
+    recording.take_off_container(main)
     if mark.expose and "variables" in step.own:
         ours = mark.exposed(step.own["variables"])
         main.set_variables([each for each in main.variables() if each["name"] not in ours])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kfp_resources.engines.guards import unescaped
@@ -17,10 +17,12 @@ from kfp_resources.package.argo_graph import GUARD_INPUT, Origin, annotations_of
 from kfp_resources.package.argo_step import Step, StepContainer
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.manifests import dig
-from kfp_resources.package.model import Call, Json
+from kfp_resources.package.model import Call, Json, Number
+from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.text import Ref, Text
 
 _KFP = "pipelines.kubeflow.org/"
+_NUMBER_TYPES = ("int", "integer", "float", "double")
 _INPUT_TAG = re.compile(r"\{\{=?inputs\.parameters\.([-\w]+)\}\}")
 _PARAMETER_TAG = re.compile(r"\{\{workflow\.parameters\.([-\w]+)\}\}")
 
@@ -38,6 +40,7 @@ def calls_of(steps: Mapping[str, Step], jobs: Mapping[str, JobStep]) -> list[Cal
             call.containers, call.arguments = job.roles, reader.job_arguments(step, step.main, job)
         else:
             call.containers, call.arguments = [step.main], reader.arguments(step, step.main)
+            step.main.numbers = dict(reader.numbers(step))
         calls.append(call)
     return calls
 
@@ -65,6 +68,21 @@ class _Reader:
         if _KFP + "component_ref" in annotations or _KFP + "component_spec" in annotations:
             by_value = json.loads(annotations.get(_KFP + "arguments.parameters", "{}"))
         return [self._with_refs(step, by_value), self._files(step)]
+
+    def numbers(self, step: Step) -> Iterator[tuple[str, Number]]:
+        """Each int or float input that it takes by value."""
+        types = {x["name"]: x.get("type") for x in self._component_spec(step).get("inputs") or ()}
+        for name, each in _runtime_info(step).get("inputParameters", {}).items():
+            types[name] = each.get("type")
+        passed = json.loads(annotations_of(step.template).get(_KFP + "arguments.parameters", "{}"))
+        for name, word in passed.items():
+            if str(types.get(name)).lower() not in _NUMBER_TYPES:
+                continue
+            port = "".join(_INPUT_TAG.findall(word))
+            argument = step.given.arguments.get(port)
+            value = argument.formula if argument else step.formula_in(word)
+            if value is not None or "{{" not in word:
+                yield name, Number(word, quantity(word) if value is None else value)
 
     def job_arguments(self, step: Step, main: StepContainer, job: JobStep) -> object:
         """What no option changes of a job: its values, and what its roles run."""

@@ -69,11 +69,13 @@ class StepContainer(Container):
     """A container of a step's pod, or of its manifest.
 
     Attributes:
+        template: Its step's.
         key: Its key in the annotation.
         pod_list: The list that it is in, in a PodSpec. It is empty for one in a manifest.
         patched: Its ``resources`` in the step's patch, where someone has put a literal.
     """
 
+    template: Json = field(default_factory=dict)
     key: str = "main"
     pod_list: str = "containers"
     patched: Json = field(default_factory=dict)
@@ -85,21 +87,8 @@ class StepContainer(Container):
     def command(self) -> list[Any]:
         return list(self.spec.get(self._command_key) or ())
 
-    def record(self) -> None:
-        words = recorder.prefix(
-            self.identity,
-            image=str(self.spec.get("image", "")),
-            scales_with=self.given.scales_with,
-            text_of=lambda ref: tag(INPUT + ref.name),
-        )
-        self.spec[self._command_key] = [*words, *self.command()]
-        self.set_variables([*self.variables(), *recorder.request_variables()])
-
-    def stop_recording(self) -> None:
-        if (own := recorder.unwrapped(self.command())) != self.command():
-            self.spec[self._command_key] = own
-            ours = recorder.request_variables()
-            self.set_variables([each for each in self.variables() if each not in ours])
+    def set_command(self, words: list[Any]) -> None:
+        self.spec[self._command_key] = words
 
     def variables(self) -> list[Json]:
         return list(self.spec.get("env") or ())
@@ -246,7 +235,9 @@ class Step:
 
     def _read_container(self, spec: Json, key: str, pod_list: str, stored: Json) -> StepContainer:
         asked, given = marks.load(stored, self._wired) if stored else (NO_MARK, NO_MARK)
-        container = StepContainer(self.name, spec, asked, given, key=key, pod_list=pod_list)
+        container = StepContainer(
+            self.name, spec, asked, given, template=self.template, key=key, pod_list=pod_list
+        )
         for each in (self.patch or {}).get(pod_list) or ():
             if isinstance(each, dict) and each.get("name") == container.name:
                 resources = each.get("resources")

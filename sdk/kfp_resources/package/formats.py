@@ -29,7 +29,7 @@ from kfp_resources.files.packages import (
 from kfp_resources.package import passes
 from kfp_resources.package.argo import V2_MARK, ArgoPackage
 from kfp_resources.package.ir import IrPackage, is_ir
-from kfp_resources.package.ir_graph import MARK, at
+from kfp_resources.package.ir_graph import MARK, MARK_VARIABLE, at
 from kfp_resources.package.model import Json, Options, Package
 from kfp_resources.pod import recorder
 
@@ -249,7 +249,7 @@ def _ir_as_yaml(documents: list[Any]) -> str:
     # The dumper in C is several times faster, and folds long lines differently from KFP's. So a
     # package with nothing of ours in it goes through KFP's, and stays the same byte for byte.
     content = json.dumps(documents)
-    is_ours = MARK in content or recorder.MARKER in content
+    is_ours = any(each in content for each in (MARK, MARK_VARIABLE, recorder.MARKER))
     return yaml.dump_all(documents, Dumper=_FastDumper if is_ours else _Dumper, sort_keys=True)
 
 

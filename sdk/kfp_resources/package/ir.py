@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from kfp_resources.errors import PackageWarning, ResourceError, blame
-from kfp_resources.package import ir_container, ir_repairs
+from kfp_resources.package import ir_container, ir_repairs, recording
 from kfp_resources.package.ir_graph import (
     CHANNEL_PREFIX,
     CREATE_CLAIM,
@@ -25,6 +25,7 @@ from kfp_resources.package.ir_graph import (
     at,
     constant,
     constant_in,
+    is_passed_on,
     known_values,
     origin,
     parameter,
@@ -85,9 +86,14 @@ class IrPackage:
         for node in self._graph.root.below():
             if node.container or (node.is_dag and not node.is_group):
                 with blame(step=node.name):
+                    recording.take_off_task(node)
                     step = self._steps[node] = Step(node)
                 if job := JobStep.of(node.name, node.container):
                     self._jobs[node], step.is_helper = job, True
+
+    @property
+    def name(self) -> str:
+        return str(at(self._graph.spec, "pipelineInfo").get("name", ""))
 
     def repair(self) -> None:
         ir_repairs.connect_inputs(self._graph)
@@ -158,14 +164,16 @@ class IrPackage:
                 step.fill_in(port)
         for ref in step.asked.refs():  # Each may come from an f-string passed to an inner pipeline.
             value = step.origin_of(ref.name)
-            while (passed := passed_for(value)) and "runtimeValue" not in passed:
+            while is_passed_on(passed := passed_for(value)):
                 value = origin(value.node, passed)
-            if passed:
+            if "runtimeValue" in passed:
                 self._steps[value.node].fill_in(value.label)
 
     def _call(self, node: Node, siblings: Mapping[str, Node]) -> Call:
         step = self._steps.get(node)
         containers = [step] if step and node.has_pod else []
+        for each in containers:
+            each.numbers = dict(each.number_inputs())
         arguments = _arguments(node, step)
         return Call(
             node.name,

@@ -20,6 +20,7 @@ CHANNEL_PREFIX = "pipelinechannel--"  # Starts the name of each value that a gro
 FIELD_DELIMITER = "-subvar-"  # Between a loop item's name and that of its field.
 INPUT_PREFIX = "resources--"  # Starts our own inputs. No argument can have such a name.
 MARK = INPUT_PREFIX + "mark"
+MARK_VARIABLE = "KFP_RESOURCES_MARK"
 ENCLOSURE_PREFIX = "comp-around-"
 SELECTOR = "parameterExpressionSelector"
 # Starts each selector of ours, with the output that it works out, so that `plan` can evaluate the
@@ -353,6 +354,11 @@ def origin(node: Node, source: Mapping[str, Any], kind: Kind = "Parameter") -> O
     return found
 
 
+def is_passed_on(source: Mapping[str, Any]) -> bool:
+    """Whether a source is an input or an output, and so no literal and no task's final status."""
+    return any(key.startswith(("componentInput", "taskOutput")) for key in source)
+
+
 def passed_for(value: Origin) -> Json:
     """The source of the argument that an inner pipeline was passed for a parameter, if any."""
     return at(value.node.inputs(), value.label) if value.kind == "parameter" else {}
@@ -395,6 +401,6 @@ def _handed_to(dag: Node, name: str, kind: Kind) -> Origin:
         if items := dag.inputs(kind).get(at(dag.loop, "items").get(f"input{kind}", "")):
             label = origin(dag, items, kind).label + "-loop-item"
         return Origin("item", dag, label, declared)
-    if dag.is_group and name in dag.inputs(kind) and "runtimeValue" not in dag.inputs(kind)[name]:
+    if dag.is_group and is_passed_on(at(dag.inputs(kind), name)):
         return origin(dag, dag.inputs(kind)[name], kind)
     return Origin("parameter", dag, name, declared)

@@ -66,6 +66,8 @@ _KIND_OF_ITEMS: dict[frozenset[type], cel.Kind] = {
     frozenset([bool]): "bool",
 }
 
+_TOLD = INPUT_PREFIX + "told"
+
 
 class Route(Enum):
     """How a run-time value gets to the driver."""
@@ -291,9 +293,11 @@ class Lowering:
         # KFP 2's variables are literals, and it has no downward API for sizes.
         if assignments := [texts[name] for name in wanted.variables if name in texts]:
             container["command"] = _told(container["command"], assignments)
-        for name in wanted.variables:
-            if name not in texts and (number := wanted.number(name, {})):
-                container.setdefault("env", []).append({"name": name, "value": str(number)})
+        told = {name: wanted.number(name, {}) for name in wanted.variables if name not in texts}
+        for name in filter(told.get, told):
+            container.setdefault("env", []).append({"name": name, "value": str(told[name])})
+        if told:  # KFP's cache key leaves variables out, and a step may act on what it is told.
+            self._node.set_input(_TOLD, constant(" ".join(map(str, told.values()))))
         if wanted.variables:
             self._step.extras["exposed"] = list(wanted.variables)
 

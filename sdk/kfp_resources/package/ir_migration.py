@@ -14,8 +14,10 @@ from urllib.parse import unquote
 
 from kfp_resources.package import ir_container
 from kfp_resources.package.ir_graph import (
+    ENCLOSURE_PREFIX,
     INPUT_PREFIX,
     MARK,
+    MARK_VARIABLE,
     OUR_SELECTOR,
     PARAMETER,
     SELECTOR,
@@ -23,10 +25,13 @@ from kfp_resources.package.ir_graph import (
     Node,
     constant,
     constant_in,
+    is_passed_on,
+    made,
     origin,
     parameter,
     passed_for,
     selected_field,
+    take,
 )
 from kfp_resources.package.ir_repairs import value_name
 from kfp_resources.package.ir_step import SIZE_INPUT, mark_of_sizes, operand_name
@@ -39,6 +44,7 @@ from kfp_resources.sizes.kubernetes import DEFAULT_GPU
 from kfp_resources.sizes.mark import Argument, Mark, Placement
 from kfp_resources.sizes.text import Ref, Text
 
+_FIRST_ENCLOSURES = "comp-sized-"
 _ORDER = "order"
 _NOTES = "KFP_RESOURCES_NOTES"
 _SELECTOR = re.compile(r'// (\S+) (\{"step".*)\n')
@@ -49,14 +55,17 @@ _BARE_NUMBER = re.compile(r"(\w+)=\{\{\$\.inputs\.parameters\['resources--(\w+)'
 
 def migrate(graph: Graph) -> None:
     nodes = graph.root.below()
+    for node in nodes:
+        if node.component_name.startswith(_FIRST_ENCLOSURES) and node.name in node.children:
+            _rename_enclosure(node)
     steps = [
         x for x in nodes if x.name.startswith(keys.SIZING_STEP_PREFIX) and _ORDER in x.inputs()
     ]
     orders = {node: json.loads(constant_in(node.inputs()[_ORDER])) for node in steps}
-    has_marks = any(MARK in node.inputs() for node in nodes)
+    has_marks = any(map(_has_mark, nodes))
     was_recorded = not has_marks and any(map(_labels_of_recorder, nodes))
     for node in nodes:
-        if MARK not in node.inputs() and node not in orders and not node.is_group:
+        if not _has_mark(node) and node not in orders and not node.is_group:
             # A step with a command that was passed over had record=False, or runs a job.
             is_left_out = was_recorded and node.has_pod and not _labels_of_recorder(node)
             _Task(node, orders).write_mark(record=False if is_left_out else None)
@@ -67,6 +76,27 @@ def migrate(graph: Graph) -> None:
         node.take_input(_ORDER)
         node.set_input(keys.MARK_INPUT, constant(json.dumps(instructions | marks.dump(mark))))
         node.declared()[keys.MARK_INPUT] = node.declared().pop(_ORDER)
+
+
+def _has_mark(node: Node) -> bool:
+    return MARK in node.inputs() or MARK_VARIABLE in ir_container.variables(node.container)
+
+
+def _rename_enclosure(dag: Node) -> None:
+    """The earliest DAGs around an exit task had other names, for themselves and their inputs."""
+    dag.graph.components.pop(dag.component_name)
+    dag.task["componentRef"] = dag.graph.add_component(ENCLOSURE_PREFIX + dag.name, dag.component)
+    dag.component_name = dag.task["componentRef"]["name"]
+    names: dict[str, str] = {}
+    for task in dag.children.values():
+        for port, source in task.inputs().items():
+            if passed := dag.inputs().get(old := source.get("componentInputParameter", "")):
+                names[old] = port if "taskFinalStatus" in passed else value_name(passed)
+                source["componentInputParameter"] = names[old]
+    for old, new in names.items():
+        dag.set_input(new, dag.take_input(old))
+        declared = take(dag.component, "inputDefinitions", "parameters", old)
+        made(dag.component, "inputDefinitions", "parameters")[new] = declared
 
 
 def _labels_of_recorder(node: Node) -> str:
@@ -146,9 +176,9 @@ class _Task:
             self._add(
                 order, {ref.name: whole for x in _formulas(order).values() for ref in x.refs()}
             )
-        elif self._orders and source.keys() & {"taskOutputParameter", "componentInputParameter"}:
+        elif self._orders and is_passed_on(source):
             value, pipelines = origin(reader, source), list[Node]()
-            while (passed := passed_for(value)) and "runtimeValue" not in passed:
+            while is_passed_on(passed := passed_for(value)):
                 pipelines.insert(0, value.node)  # The step may have left an inner pipeline.
                 value = origin(value.node, passed)
             if (step := value.node) in self._orders:

@@ -1,6 +1,7 @@
 """A task of KFP 2 with its marks: how they are read from the IR, and stored in it again.
 
-The marks are JSON in the task's input `MARK`, with these further keys:
+The marks are JSON in the container's `MARK_VARIABLE`, which KFP's cache key leaves out. A task with
+no pod has them in its input `MARK`, and so does one that has just been traced. Their further keys:
 
     operands   The source of each run-time value, as an input of the task would have it.
     texts      The operands that are items of a ``List[str]``, which the IR does not tell.
@@ -17,7 +18,7 @@ from __future__ import annotations
 import copy
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -29,12 +30,14 @@ from kfp_resources.package.ir_graph import (
     FIELD_DELIMITER,
     INPUT_PREFIX,
     MARK,
+    MARK_VARIABLE,
     PARAMETER,
     Node,
     Origin,
     at,
     constant,
     constant_in,
+    is_passed_on,
     known_values,
     made,
     origin,
@@ -43,14 +46,15 @@ from kfp_resources.package.ir_graph import (
     take,
 )
 from kfp_resources.package.ir_repairs import INTERFACE_VARIABLE, run_after, value_name
-from kfp_resources.package.model import Container, Json
-from kfp_resources.pod import recorder, size_of
+from kfp_resources.package.model import Container, Json, Number
+from kfp_resources.pod import size_of
 from kfp_resources.pod.sizing_step import (
     COUNT,
     KEY_OF,
     MARK_INPUT,
     NO_SIZE,
     TYPE,
+    as_text,
 )
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import Formula, quantity
@@ -62,6 +66,7 @@ OPERAND_PREFIX = INPUT_PREFIX + "operand-"
 IMAGE_INPUT = INPUT_PREFIX + "image"
 SIZE_INPUT = "size"  # Of ``CreatePVC``.
 
+_NUMBER_TYPES = ("NUMBER_INTEGER", "NUMBER_DOUBLE")
 _ONLY_SIZES = {"sizes", "requests", "limits"}
 
 
@@ -73,9 +78,10 @@ def operand_name(shown: str, taken: Mapping[str, object]) -> str:
     return name
 
 
-def stored_mark(task: Mapping[str, Any]) -> Json:
-    """The data in a task's `MARK`; empty if it has none."""
-    data: Json = json.loads(constant_in(at(task, "inputs", "parameters", MARK)) or "{}")
+def stored_mark(node: Node) -> Json:
+    """The data of a task's marks; empty if it has none."""
+    text = constant_in(at(node.inputs(), MARK))
+    data: Json = json.loads(text or ir_container.variables(node.container).get(MARK_VARIABLE, "{}"))
     return data
 
 
@@ -122,11 +128,11 @@ class Step(Container):
     def __init__(self, node: Node) -> None:
         self.node = node
         self._operands: dict[str, None] = {}
-        stored = stored_mark(node.task)
+        stored = stored_mark(node)
         asked, given = marks.load(stored)
         super().__init__(node.name, node.container, asked, given)
         self.extras: Json = {key: stored[key] for key in stored.keys() & {"texts"}}
-        self._take_off_recorder_and_variables(stored)
+        self._take_off_variables(stored)
         if "operands" in stored:
             self._undo_lowering(stored)
         elif not stored:
@@ -201,25 +207,24 @@ class Step(Container):
             if parameter(port) not in readers.replace("\\'", "'"):
                 self.node.take_input(port)
 
-    def record(self) -> None:
-        ports: list[str] = []
-
-        def placeholder(ref: Ref) -> str:
-            if self.origin_of(ref.name).may_be_unset:  # The driver would fail the step.
-                raise ResourceError(f"{ref} may be left unset", "Give it a default")
-            ports.append(f"{INPUT_PREFIX}input-{len(ports)}")
-            self.node.set_input(ports[-1], copy.deepcopy(self.source_of(ref.name)))
-            return parameter(ports[-1])
-
-        # The driver keeps the image and the requests with the run, so the recorder needs neither.
-        scales_with = self.given.scales_with
-        words = recorder.prefix(
-            self.identity, scales_with=scales_with, text_of=placeholder, has_requests=False
-        )
-        self.spec["command"] = [*words, *self.spec["command"]]
+    def number_inputs(self) -> Iterator[tuple[str, Number]]:
+        """Each int or float input that is sure to have a value."""
+        for port, declared in sorted(self.node.declared().items()):
+            if declared.get("parameterType") not in _NUMBER_TYPES:
+                continue
+            source = self.node.inputs().get(port) or constant(declared.get("defaultValue"))
+            if port in self.asked.arguments:
+                yield port, Number(parameter(port), self.asked.arguments[port].formula)
+            elif isinstance(literal := constant_in(source), int | float):
+                yield port, Number(as_text(literal), quantity(as_text(literal)))
+            elif is_passed_on(source) and not origin(self.node, source).may_be_unset:
+                yield port, Number(parameter(port), quantity(Text((self.operand_for(source),))))
 
     def take_operands(self) -> dict[str, Json]:
-        return {name: self.node.take_input(OPERAND_PREFIX + name) for name in self._operands}
+        """Takes the operands off the task, and returns those that a mark reads."""
+        sources = {name: self.node.take_input(OPERAND_PREFIX + name) for name in self._operands}
+        read = {ref.name for mark in (self.asked, self.given) for ref in mark.refs()}
+        return {name: source for name, source in sources.items() if name in read}
 
     def store(self, operands: Mapping[str, Json]) -> None:
         """Stores the marks, unless the container's own literals say all that they do."""
@@ -229,7 +234,10 @@ class Step(Container):
             data["init"] = init
         if operands or not data.keys() <= _ONLY_SIZES:
             text = marks.as_text(data | {"operands": operands}, sort_keys=True)
-            self.node.set_input(MARK, constant(text))
+            if self.node.has_pod:
+                self.spec.setdefault("env", []).append({"name": MARK_VARIABLE, "value": text})
+            else:
+                self.node.set_input(MARK, constant(text))
 
     def _read_stock_sizes(self) -> Mark:
         """The mark of a task that has none stored. KFP passes a run-time size as an f-string."""
@@ -244,11 +252,10 @@ class Step(Container):
             self.drop_unread_inputs(ports)
         return mark_of_sizes(sizes)
 
-    def _take_off_recorder_and_variables(self, stored: Json) -> None:
+    def _take_off_variables(self, stored: Json) -> None:
         exposed = stored.get("exposed", ())
-        ir_container.remove_variables(self.spec, {INTERFACE_VARIABLE, *exposed})
+        ir_container.remove_variables(self.spec, {INTERFACE_VARIABLE, MARK_VARIABLE, *exposed})
         if command := self.spec.get("command"):
-            command = recorder.unwrapped(command)
             assignments = {parameter(INPUT_PREFIX + name) for name in exposed}
             if assignments.intersection(command):
                 command = [word for word in command[1:] if word not in assignments]
@@ -261,8 +268,8 @@ class Step(Container):
         for port in list(node.inputs()):
             if port.startswith(INPUT_PREFIX):
                 node.take_input(port)
-        for name, source in stored["operands"].items():
-            node.set_input(OPERAND_PREFIX + name, source)
+        for ref in self.asked.refs():
+            node.set_input(OPERAND_PREFIX + ref.name, stored["operands"][ref.name])
         for port in [*self.asked.arguments, *([SIZE_INPUT] if self.is_claim else [])]:
             node.set_input(port, constant(""))
         if "caching" in stored:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.learnt import LearntSizes
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.sizes.policy import Policy
@@ -26,6 +27,18 @@ class Options:
     sizing_steps: bool = False
 
 
+class Number(NamedTuple):
+    """An int or float input of a step.
+
+    Attributes:
+        word: What stands for it in the step's command: its placeholder, or the literal.
+        value: The same for a mark.
+    """
+
+    word: str
+    value: Formula
+
+
 @dataclass(eq=False)
 class Container:
     """A container that a run would start: a step's own, a sidecar, or the workers of a job's role.
@@ -40,6 +53,7 @@ class Container:
         is_helper: Whether it runs a program of ours, for which the policy may name an image.
         identity: What histories and sizes files call it; empty if it is not measured.
         former_identities: What an older history may call it, where the package leaves doubt.
+        numbers: Its int and float inputs by name, if it has an identity.
     """
 
     step: str
@@ -51,14 +65,11 @@ class Container:
     is_helper: bool = False
     identity: str = ""
     former_identities: Sequence[str] = ()
+    numbers: Mapping[str, Number] = field(default_factory=dict)
 
     def command(self) -> Sequence[object]:
         """The step's own command, without any launcher of KFP's in front of it."""
         return list(self.spec.get("command") or ())
-
-    def record(self) -> None:
-        """Puts the recorder in front of that command."""
-        raise NotImplementedError
 
 
 @dataclass(eq=False)
@@ -88,6 +99,10 @@ class Package(Protocol):
 
     It edits the documents that it was read from.
     """
+
+    @property
+    def name(self) -> str:
+        """The pipeline's name, as its runs have it."""
 
     def repair(self) -> None:
         """Mends what KFP's compiler leaves broken, and leaves a sound pipeline as it is."""

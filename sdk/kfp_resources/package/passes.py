@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kfp_resources.errors import blame
+from kfp_resources.package import learnt, recording
 from kfp_resources.package.identity import identities
 from kfp_resources.package.model import Options, Package
-from kfp_resources.pod import recorder
 from kfp_resources.pod.packing import DEFAULT_IMAGE
 
 
@@ -37,35 +37,37 @@ def identify(package: Package, options: Options) -> None:
                 container.identity, *container.former_identities = names
 
 
+def apply_defaults(package: Package, options: Options) -> None:
+    """Gives each container the site's default sizes and growth, where it has none of its own.
+
+    Before: ``{limits: {memory: 8Gi}}``
+    After:  ``{limits: {memory: 8Gi, cpu: 250m}, requests: {cpu: 250m}, on_oom: Grow(2, 2)}``
+    """
+    for container in package.containers():
+        can_grow = container.can_grow and not container.is_helper
+        container.given = options.policy.with_defaults(container.given, can_grow)
+
+
 def apply_learnt_sizes(package: Package, options: Options) -> None:
     """Gives each step the size that was learnt for its identity.
 
     Before: ``{requests: {memory: 64Gi}, limits: {memory: 64Gi}}``
     After:  ``{requests: {memory: 3Gi}, limits: {memory: 64Gi}}``
     """
-    if not (sizes := options.sizes):
-        return
-    used = set()
-    for container in package.containers():
-        names = (container.identity, *container.former_identities)
-        if name := next((name for name in names if name in sizes.steps), None):
-            used.add(name)
-            with blame(step=container.step):
-                image = container.spec.get("image")
-                container.given = sizes.apply(container.given, name, image, container.can_grow)
-    sizes.warn_of_unused(used)
+    if options.sizes:
+        learnt.apply(options.sizes, package)
 
 
 def apply_policy(package: Package, options: Options) -> None:
-    """Gives each container the site's defaults, its ceiling and the nodes of its GPU type.
+    """Gives each container the site's ceiling and the nodes of its GPU type.
 
     Before: ``{limits: {memory: 900Gi}, gpu_type: l4}``
-    After:  ``{limits: {memory: 512Gi, cpu: 250m}, node_selector: {example.com/card: l4}, ...}``
+    After:  ``{limits: {memory: 512Gi}, node_selector: {example.com/card: l4}, ...}``
     """
     policy = options.policy
     for container in package.containers():
         with blame(step=container.step, role=container.role):
-            container.given = policy.apply(container.given)
+            container.given = policy.bound(container.given)
         if policy.helper_image and container.is_helper and container.spec["image"] == DEFAULT_IMAGE:
             container.spec["image"] = policy.helper_image
             container.given = replace(container.given, helper_image=policy.helper_image)
@@ -80,13 +82,8 @@ def record(package: Package, options: Options) -> None:
     if not options.record:
         return
     for container in package.containers():
-        if not container.identity or container.given.record is False:
-            continue
-        name = container.identity if container.role else container.step
-        variables = [each["name"] for each in container.spec.get("env") or ()]
-        if recorder.can_record(name, container.command(), variables):
-            with blame(step=container.step, field="scales_with"):
-                container.record()
+        if container.identity and container.given.record is not False:
+            recording.record(container)
 
 
 def check(package: Package, options: Options) -> None:
@@ -107,7 +104,7 @@ def lower(package: Package, options: Options) -> None:
     package.lower(options)
 
 
-PASSES = (repair, identify, apply_learnt_sizes, apply_policy, record, check, lower)
+PASSES = (repair, identify, apply_defaults, apply_learnt_sizes, apply_policy, record, check, lower)
 
 
 def transform(package: Package, options: Options) -> None:

@@ -82,7 +82,7 @@ class TaskMark(_Explained):
     def __init__(self, node: Node) -> None:
         while node.is_enclosure:
             node = node.children[node.name]
-        stored = stored_mark(node.task)
+        stored = stored_mark(node)
         _, mark = marks.load(stored)
         outputs = MarkOutputs(node.name, mark, stored.get("exposed", ()))
         # A selector takes a loop's whole item, of which an operand may be one field.

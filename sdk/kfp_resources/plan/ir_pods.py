@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.package.ir_container import read_sizes
-from kfp_resources.package.ir_graph import PARAMETER, Node
+from kfp_resources.package.ir_container import read_sizes, variables
+from kfp_resources.package.ir_graph import MARK_VARIABLE, PARAMETER, Node
 from kfp_resources.plan.ir_values import STRING, Inputs, TypedValue, dangling, find
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Source
 from kfp_resources.plan.tasks import Stopped
@@ -61,12 +61,13 @@ def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -
         sources.append(source)
     if not PARAMETER.fullmatch(container["image"]):
         _read(Setting("image"), container["image"], inputs)  # Refuses text around a placeholder.
+    env = variables(container).items()
     main = present(
         name="main",
         image=fill(container["image"], inputs),
         command=command_line(container.get("command", []), inputs),
         args=command_line(container.get("args", []), inputs),
-        env=[{"name": v["name"], "value": v.get("value", "")} for v in container.get("env", [])],
+        env=[{"name": name, "value": value} for name, value in env if name != MARK_VARIABLE],
     )
     main["resources"] = resources
     pod = Pod(node.name, {"containers": [main], "restartPolicy": "Never"}, sources=sources)

@@ -71,6 +71,7 @@ class Grow:
         factor: What each retry multiplies the memory request and limit by.
         retries: How many retries may follow the first attempt.
         up_to: The most that any attempt gets: a literal, a run-time value or a formula.
+        exit_codes: Further exit codes with which the program says that it needs more memory.
 
     >>> Grow(factor=1.5, retries=2).multipliers()
     [1.0, 1.5, 2.25]
@@ -79,6 +80,7 @@ class Grow:
     factor: float = 2
     retries: int = 3
     up_to: SizeValue | None = None
+    exit_codes: Sequence[int] = ()
 
     def multipliers(self) -> list[float]:
         """What the first attempt's memory is multiplied by in each attempt."""
@@ -106,6 +108,13 @@ def check_growth(on_oom: object) -> None:
     if not isinstance(on_oom, Grow):
         raise ResourceError(f"{quote(on_oom)} is no policy", "Use Grow()", field="on_oom")
     on_oom.multipliers()  # Checks its factor and count.
+    codes = on_oom.exit_codes
+    if not isinstance(codes, list | tuple) or not all(
+        type(x) is int and 0 < x < 256 for x in codes
+    ):
+        problem = f"{quote(codes)} is not a list of exit codes"
+        remedy = "Write literal whole numbers from 1 to 255, such as [247]"
+        raise ResourceError(problem, remedy, field="on_oom exit_codes")
 
 
 SHM_PATH = "/dev/shm"
@@ -193,6 +202,7 @@ class Mark:
         gpu_types: What a run-time `gpu_type` chooses from. Empty text chooses nothing.
         ceiling: The most that each resource may be, in bytes, millicores or pieces.
         helper_image: The image that the policy gives a step of our own.
+        full_limit: The memory limit that a learnt size has lowered, if one has.
         notes: For the plan, where a size came from if its author did not write it.
 
     >>> asked = Mark.of(cpu=("1", None), gpu=2, gpu_vendor="amd")
@@ -216,6 +226,7 @@ class Mark:
     gpu_types: Mapping[str, Placement] = dataclasses.field(default_factory=dict)
     ceiling: Mapping[str, int] = dataclasses.field(default_factory=dict)
     helper_image: str | None = None
+    full_limit: SizeValue | None = None
     notes: Mapping[Place, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -271,7 +282,8 @@ class Mark:
             *names,
             *self.node_selector.values(),
             *(argument.formula for argument in self.arguments.values()),
-            *(self.shm, self.gpu_type, self.scales_with, self.on_oom and self.on_oom.up_to),
+            *(self.shm, self.gpu_type, self.scales_with, self.full_limit),
+            self.on_oom and self.on_oom.up_to,
         ]
         found = (ref for value in values if value is not None for ref in quantity(value).refs())
         return list({ref.name: replace(ref, path=()) for ref in found}.values())

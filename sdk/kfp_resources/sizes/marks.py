@@ -36,7 +36,7 @@ NameOf = Callable[[Ref], str]
 RefOf = Callable[[str], Ref]
 """The reverse."""
 
-_SINGLE_VALUES = ("shm", "gpu_type", "scales_with")
+_SINGLE_VALUES = ("shm", "gpu_type", "scales_with", "full_limit")
 _PLAIN_FIELDS = ("expose", "any_device", "tolerations", "ceiling", "helper_image")
 
 
@@ -141,7 +141,7 @@ def _dump_mark(mark: Mark, name_of: NameOf) -> Json:
             data[name] = dump_value(value, name_of)
     if grow := mark.on_oom:
         up_to = None if grow.up_to is None else dump_value(grow.up_to, name_of)
-        data["on_oom"] = [grow.factor, grow.retries, up_to]
+        data["on_oom"] = [grow.factor, grow.retries, up_to, *grow.exit_codes]
     if mark.record is False:
         data["record"] = False
     return data
@@ -158,8 +158,8 @@ def _load_mark(data: Mapping[str, Any], ref_of: RefOf) -> Mark:
 
     on_oom = None
     if "on_oom" in data:
-        factor, retries, up_to = data["on_oom"]
-        on_oom = Grow(factor, retries, load_value(up_to, ref_of))
+        factor, retries, up_to, *exit_codes = data["on_oom"]
+        on_oom = Grow(factor, retries, load_value(up_to, ref_of), exit_codes)
     return Mark(
         requests=each("sizes", "requests"),
         limits=each("sizes", "limits"),

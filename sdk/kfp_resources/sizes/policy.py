@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.sizes.formula import SizeValue, outcomes, quantity
@@ -13,6 +13,7 @@ from kfp_resources.sizes.grammar import BYTES
 from kfp_resources.sizes.kubernetes import parse_quantity, resource_field
 from kfp_resources.sizes.mark import (
     PRODUCT_LABEL,
+    Grow,
     Mark,
     Place,
     Placement,
@@ -22,7 +23,15 @@ from kfp_resources.sizes.mark import (
 )
 from kfp_resources.sizes.size import Size, TextFormula
 
+HOURLY_COST = "hourly_cost"
 _SECTIONS = ("requests", "limits")
+
+
+class Card(NamedTuple):
+    """One GPU of a type: its bytes of memory and the price of an hour, if the policy has them."""
+
+    memory: int | None = None
+    price: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,9 @@ class Policy:
         gpu_types: Where each named kind of GPU is.
         prices: An hour of a core, of a Gi or of a device.
         record: Whether to record every pipeline, unless a compile says otherwise.
+        on_oom: The growth of each step that has a memory limit and no growth of its own.
+        budget: The most for a run's peak, in cores, bytes or devices, and under `HOURLY_COST`.
+        cards: What is known of one device of each named kind of GPU.
 
     >>> policy = Policy(defaults={"cpu": "250m"}, ceiling={"memory": 2**30})
     >>> policy.apply(Mark.of(memory="9000Ti")).limits
@@ -48,11 +60,29 @@ class Policy:
     gpu_types: Mapping[str, Placement] = field(default_factory=dict)
     prices: Mapping[str, float] = field(default_factory=dict)
     record: bool = False
+    on_oom: Grow | None = None
+    budget: Mapping[str, float] = field(default_factory=dict)
+    cards: Mapping[str, Card] = field(default_factory=dict)
 
     def apply(self, resources: Mark) -> Mark:
         """What a container gets of what it asks for."""
-        if self.defaults:
-            resources = self._with_defaults(resources)
+        return self.bound(self.with_defaults(resources))
+
+    def with_defaults(self, resources: Mark, can_grow: bool = False) -> Mark:
+        """A container's mark, with the defaults for what it leaves out."""
+        asked = {*resources.requests, *resources.limits}
+        added: dict[ResourceName, SizeValue] = {
+            name: size for name, size in self.defaults.items() if name not in asked
+        }
+        if added:
+            notes = {Place(side, name): "policy default" for name in added for side in _SECTIONS}
+            resources = resources.updated(Mark(added, added, notes=notes))
+        if self.on_oom and can_grow and "memory" in resources.limits and not resources.on_oom:
+            resources = replace(resources, on_oom=self.on_oom)
+        return resources
+
+    def bound(self, resources: Mark) -> Mark:
+        """A container's mark under the ceiling, and on the nodes of its GPU type."""
         if self.ceiling:
             resources = self._under_ceiling(resources)
         return resources if resources.gpu_type is None else self._placed(resources)
@@ -94,14 +124,6 @@ class Policy:
             r: 2**30 if resource_field(r, "limits").grammar is BYTES else 1 for r in self.prices
         }
         return sum(price * float(totals.get(r, 0)) / units[r] for r, price in self.prices.items())
-
-    def _with_defaults(self, resources: Mark) -> Mark:
-        asked = {*resources.requests, *resources.limits}
-        added: dict[ResourceName, SizeValue] = {
-            name: size for name, size in self.defaults.items() if name not in asked
-        }
-        notes = {Place(section, name): "policy default" for name in added for section in _SECTIONS}
-        return resources.updated(Mark(added, added, notes=notes))
 
     def _under_ceiling(self, resources: Mark) -> Mark:
         resources = replace(resources, ceiling=self.ceiling)
