@@ -62,7 +62,7 @@ def set_resources(
         shm: The size of /dev/shm, whose contents count as memory. KFP 2 takes only a literal.
         requests: Requests for other resources, by name. KFP 2 has room for one kind of device.
         limits: Limits for other resources, by name.
-        on_oom: How to retry with more memory after an out-of-memory kill. Not on KFP 2.
+        on_oom: How to retry with more memory after an out-of-memory kill.
         expose: Whether to tell the step its size in environment variables, and to set
             ``OMP_NUM_THREADS`` and its like to match.
         scales_with: The run-time number, such as the input's size, that a learnt size may follow.

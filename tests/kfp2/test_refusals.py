@@ -20,7 +20,10 @@ def refusal(body):
 @pytest.mark.parametrize(
     "sizes, words",
     [
-        (lambda **p: {"memory": "1Gi", "on_oom": Grow()}, ["on_oom", "cannot grow", "job_op"]),
+        (
+            lambda **p: {"memory": "1Gi", "on_oom": Grow(up_to=make_data().output)},
+            ["on_oom up_to", "make-data.data", "size_of"],
+        ),
         (lambda **p: {"ephemeral_storage": "9Gi"}, ["ephemeral_storage", "9Gi", "job_op"]),
         (lambda **p: {"limits": {"ephemeral-storage": "9Gi"}}, ["ephemeral_storage", "job_op"]),
         (lambda **p: {"gpu": 1, "limits": {"rdma/hca": 1}}, ["rdma/hca", "nvidia.com", "job_op"]),

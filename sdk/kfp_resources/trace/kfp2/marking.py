@@ -23,7 +23,7 @@ from kfp_resources.package.ir_step import IMAGE_INPUT, OPERAND_PREFIX, operand_n
 from kfp_resources.pod.sizing_step import ALL_LABELS, COUNT, TYPE, is_resource, key_of
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import quantity
-from kfp_resources.sizes.mark import Mark, Place, RunTimeDevice
+from kfp_resources.sizes.mark import CEILING, Mark, Place, RunTimeDevice
 from kfp_resources.sizes.text import Ref, Text
 from kfp_resources.trace.kfp2 import private, refusals, setters
 from kfp_resources.trace.kfp2.channels import Channels, give, item_of
@@ -228,6 +228,7 @@ def _field_reading(ref: Ref, mark: Mark) -> str | None:
         **{f"node selector {key}": value for key, value in mark.node_selector.items()},
         "gpu_type": mark.gpu_type,
         "scales_with": mark.scales_with,
+        CEILING.label: mark.on_oom and mark.on_oom.up_to,
     }
     reading = (k for k, x in parts.items() if ref.name in (r.name for r in quantity(x).refs()))
     return next(reading, None)

@@ -72,13 +72,6 @@ def swaps() -> list[Swap]:
 
 def set_resources(task: Any, mark: Mark) -> None:
     """Keeps what `set_resources` was given, and refuses what KFP 2 has no place for."""
-    if mark.on_oom:
-        raise ResourceError(
-            "KFP 2 sizes a pod once and retries it at that size, so memory cannot grow",
-            "Run it as a job, with job_op(Job(..., on_oom=Grow())), whose launcher submits it"
-            " again with more",
-            field="on_oom",
-        )
     for place, value in mark.items():
         if place in KEY_OF:
             setattr(_record(task), KEY_OF[place], value)
