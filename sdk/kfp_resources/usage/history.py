@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -27,7 +27,13 @@ class Attempt:
     Attributes:
         step: The step's identity, which is the same in every run.
         memory_peak: The most that it needed. Unless it succeeded, this is only a lower bound.
+            None where the step was not recorded.
         input: The value of its ``scales_with``.
+        gpu_seconds: Device-seconds in which a GPU was busy. None is not measured, and not idle.
+        gpus_used: How many of its devices were ever busy.
+        scales_with: A short digest of the formula behind ``input``.
+        growth: "off" where the policy asked for growth and it could not be set up.
+        numbers: Its int and float inputs, which are the columns ``input.NAME``.
     """
 
     step: str
@@ -46,6 +52,14 @@ class Attempt:
     cpu_seconds: float | None = None
     cpu_request: float | None = None
     gpu_memory_peak: int | None = None
+    gpu_request: int | None = None
+    gpu_type: str = ""
+    gpu_seconds: float | None = None
+    gpus_used: int | None = None
+    cpu_throttled_seconds: float | None = None
+    scales_with: str = ""
+    growth: str = ""
+    numbers: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -53,11 +67,14 @@ class Attempt:
         return self.run, self.step, self.attempt, self.worker
 
 
-COLUMNS = [field.name for field in fields(Attempt)]
+COLUMNS = [each.name for each in fields(Attempt) if each.name != "numbers"]
 
 _REQUIRED = ("step", "memory_peak")
 _BYTES = ("memory_peak", "memory_request", "memory_limit", "gpu_memory_peak")
-_NUMBERS = (*_BYTES, "seconds", "input", "cpu_seconds", "cpu_request")
+_WHOLE = (*_BYTES, "gpu_request", "gpus_used")
+_SECONDS = ("seconds", "cpu_seconds", "gpu_seconds", "cpu_throttled_seconds")
+_NUMBERS = (*_WHOLE, *_SECONDS, "input", "cpu_request")
+_INPUT = "input."
 _STATES: dict[str, State] = {state: state for state in get_args(State)}
 _STATES |= dict.fromkeys(["", "success", "completed"], "succeeded")
 _STATES |= {"oomkilled": "oom", "killed": "oom", "error": "failed"}
@@ -93,12 +110,14 @@ def add_to_history(path: Path, attempts: Iterable[Attempt]) -> int:
         known = {attempt.key for attempt in _attempts(table, path)}
         added = {attempt.key: attempt for attempt in attempts if attempt.key not in known}
         names = list(map(_column, table.header))
-        missing = [name for name in COLUMNS if name not in names]
+        inputs = sorted({_INPUT + name for each in added.values() for name in each.numbers})
+        missing = [name for name in (*COLUMNS, *inputs) if name not in names]
         text = io.StringIO()
         writer = csv.writer(text, delimiter=table.delimiter, lineterminator="\n")
         writer.writerow([*table.header, *missing])
         writer.writerows([*row, *[""] * len(missing)] for _, row in table.rows)
-        for values in map(asdict, added.values()):
+        for each in added.values():
+            values = vars(each) | {_INPUT + name: x for name, x in each.numbers.items()}
             writer.writerow([_cell(values.get(name)) for name in (*names, *missing)])
         if added or is_new:
             write_whole(text.getvalue().encode(), path)
@@ -144,6 +163,7 @@ def _attempts(table: _Table, path: Path) -> Iterator[Attempt]:
         if names.count(name) > 1:
             raise ResourceError(f"{path} has the column {name} twice", "Keep one")
     places = {name: names.index(name) for name in COLUMNS if name in names}
+    places |= {name: i for i, name in enumerate(names) if name.startswith(_INPUT)}
     for line, row in table.rows:
         try:
             if "".join(row[len(names) :]).strip():
@@ -162,9 +182,12 @@ def _attempts(table: _Table, path: Path) -> Iterator[Attempt]:
 
 
 def _attempt(cells: Mapping[str, str], delimiter: str) -> Attempt:
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"numbers": {}}
     for name, cell in cells.items():
-        if name in _NUMBERS:
+        if name.startswith(_INPUT):
+            if cell:
+                values["numbers"][name.removeprefix(_INPUT)] = _number(cell, name, delimiter)
+        elif name in _NUMBERS:
             values[name] = _number(cell, name, delimiter) if cell else None
         elif cell.startswith("'") and _FORMULA.match(cell):
             values[name] = cell[1:]  # `_cell` has added the apostrophe.
@@ -192,14 +215,17 @@ def _number(cell: str, column: str, delimiter: str) -> float:
         number = math.nan
     # Bytes are whole, so 1.024 has a separator for thousands or lacks its unit.
     is_grouped_once = column in _BYTES and number < 1000 and not number.is_integer()
-    if not 0 <= number < 2**63 or is_grouped_once:
+    fits = math.isfinite(number) if column.startswith(_INPUT) else 0 <= number < 2**63
+    if not fits or is_grouped_once:
         unit = " of bytes" if column in _BYTES else ""
         remedy = f"Write a plain number{unit}, with no unit and no separator for thousands"
         raise ResourceError(f"{quote(cell)} is not a number that fits here", remedy, field=column)
-    return round(number) if column in _BYTES else number
+    return round(number) if column in _WHOLE else number
 
 
 def _column(title: str) -> str:
+    if title.strip().lower().startswith(_INPUT):  # An input's name stays as it is spelt.
+        return _INPUT + title.strip()[len(_INPUT) :]
     return re.sub(r"[\s-]+", "_", title.strip().lower())
 
 
