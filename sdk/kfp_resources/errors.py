@@ -104,6 +104,10 @@ class LearntSizeWarning(UserWarning):
     """A learnt size does not fit the pipeline as it is now."""
 
 
+class CeilingWarning(UserWarning):
+    """The policy's ceiling has lowered a size that its author wrote."""
+
+
 class JobWarning(UserWarning):
     """A job will run, but probably not as it was meant."""
 

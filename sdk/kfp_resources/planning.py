@@ -22,7 +22,7 @@ from kfp_resources.package.model import Options
 from kfp_resources.plan.given import as_texts
 from kfp_resources.plan.local import DEFAULT_TIMEOUT, LocalRunner
 from kfp_resources.plan.model import Plan, Problem
-from kfp_resources.plan.package import plan_package
+from kfp_resources.plan.package import budget_problems, hourly_cost, plan_package
 from kfp_resources.plan.report import as_html, as_table
 from kfp_resources.sizes.learnt import has_learnt_size
 from kfp_resources.sizes.policy import Policy
@@ -108,9 +108,9 @@ def preview(
                 plan = plan_of(policed)
 
     shown = _ShownPlan(**vars(plan))
-    shown.problems = list(dict.fromkeys([*problems, *plan.problems]))
-    if options.policy.prices:
-        shown.hourly_cost = round(options.policy.hourly_cost(shown.peak.at_least) or 0, 4)
+    shown.hourly_cost = hourly_cost(shown, options.policy)
+    problems += [*plan.problems, *budget_problems(shown, options.policy)]
+    shown.problems = list(dict.fromkeys(problems))
     return shown
 
 
@@ -138,7 +138,7 @@ def _under_policy(path: Path, options: Options, as_it_stands: Plan) -> PackageFi
 
     A package with learnt sizes stays as it is, since the passes would take those off.
     """
-    if replace(options.policy, prices={}, record=False) == Policy():
+    if replace(options.policy, prices={}, record=False, budget={}) == Policy():
         return None
     package = PackageFile.read(path)
     try:

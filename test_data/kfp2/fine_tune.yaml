@@ -3,63 +3,6 @@
 # Inputs:
 #    model: str [Default: '8b']
 components:
-  comp-around-fine-tune:
-    dag:
-      outputs:
-        parameters:
-          Output:
-            valueFromParameter:
-              outputParameterKey: Output
-              producerSubtask: fine-tune
-      tasks:
-        fine-tune:
-          cachingOptions:
-            enableCache: true
-          componentRef:
-            name: comp-fine-tune
-          inputs:
-            parameters:
-              model:
-                componentInputParameter: pipelinechannel--model
-              processes:
-                componentInputParameter: pipelinechannel--model
-                parameterExpressionSelector: '// mark:argument_processes
-
-                  double(((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b''
-                  + ''\\E[\\s\\v\\x85\\pZ]*$'') ? (''8'') : ''1'')))'
-              resources--accelerator_count:
-                componentInputParameter: pipelinechannel--model
-                parameterExpressionSelector: '// mark:accelerator_count
-
-                  ((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b'' + ''\\E[\\s\\v\\x85\\pZ]*$'')
-                  ? (''8'') : ''1''))'
-              resources--memory_limit:
-                componentInputParameter: pipelinechannel--model
-                parameterExpressionSelector: '// mark:memory_limit
-
-                  [''step \''fine-tune\'', memory limit: when(model == 70b, 8, 1)
-                  * 32Gi with model=\'''' + string_value + ''\''''].map(why, [34359738368.0
-                  * (string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b'' + ''\\E[\\s\\v\\x85\\pZ]*$'')
-                  ? (8.0) : 1.0)].map(x, x > 9007199254740991.0 ? {}[why + '' is too
-                  large''] : x <= 1048575.0 ? {}[why + '' is below 1Mi''] : int(x)
-                  + (double(int(x)) < x ? 1 : 0)).map(n, ([[1099511627776, ''Ti''],
-                  [1073741824, ''Gi''], [1048576, ''Mi''], [1000000000, ''G''], [1000000,
-                  ''M''], [1024, ''Ki''], [1000, ''k'']].map(u, n > 0 && n % u[0]
-                  == 0, string(n / u[0]) + u[1]) + [string(n)])[0])[0])[0]'
-              resources--node_selector:
-                componentInputParameter: resources--node_selector
-          taskInfo:
-            name: fine-tune
-    inputDefinitions:
-      parameters:
-        pipelinechannel--model:
-          parameterType: STRING
-        resources--node_selector:
-          parameterType: STRUCT
-    outputDefinitions:
-      parameters:
-        Output:
-          parameterType: STRING
   comp-fine-tune:
     executorLabel: exec-fine-tune
     inputDefinitions:
@@ -78,6 +21,18 @@ components:
       parameters:
         name:
           parameterType: STRING
+  comp-sizes-for-fine-tune:
+    executorLabel: exec-sizes-for-fine-tune
+    inputDefinitions:
+      parameters:
+        mark:
+          parameterType: STRING
+        model:
+          parameterType: STRING
+    outputDefinitions:
+      parameters:
+        node_selector:
+          parameterType: STRUCT
 deploymentSpec:
   executors:
     exec-fine-tune:
@@ -145,32 +100,75 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import
           *\n\ndef publish(name: str):\n    print(f\"publishing {name}\")\n\n"
         image: python:3.12-slim
+    exec-sizes-for-fine-tune:
+      container:
+        args:
+        - '{{$}}'
+        command:
+        - python3
+        - -c
+        - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\nimport
+          base64, bz2, sys, types\nif sys.version_info < (3, 10): sys.exit(\"The launcher
+          needs Python 3.10 or later\")\nparts = bz2.decompress(base64.b64decode(sys.argv.pop(1))).decode().split(\"\\0\")\nfor
+          name, source in zip(parts[::2], parts[1::2]):\n    module = sys.modules[name]
+          = types.ModuleType(name)\n    exec(compile(\"from __future__ import annotations\"
+          + source, name, \"exec\"), vars(module))\nsys.exit(module.main())\n"
+        - PACKED_CODE
+        image: python:3.12-slim
+        resources:
+          cpuLimit: 0.5
+          cpuRequest: 0.05
+          memoryLimit: 0.268435456
+          memoryRequest: 0.134217728
+          resourceCpuLimit: 500m
+          resourceCpuRequest: 50m
+          resourceMemoryLimit: 256Mi
+          resourceMemoryRequest: 128Mi
 pipelineInfo:
   name: fine-tune
 root:
   dag:
     tasks:
       fine-tune:
+        cachingOptions:
+          enableCache: true
         componentRef:
-          name: comp-around-fine-tune
+          name: comp-fine-tune
+        dependentTasks:
+        - sizes-for-fine-tune
         inputs:
           parameters:
-            pipelinechannel--model:
+            model:
               componentInputParameter: model
-            resources--node_selector:
+            processes:
               componentInputParameter: model
-              parameterExpressionSelector: '// mark:node_selector
+              parameterExpressionSelector: '// mark:argument_processes
 
-                parseJson(''{'' + {'''': '''', ''l4'': ''"nvidia.com/gpu.product":
-                "l4"'', ''h100'': ''"nvidia.com/gpu.product": "h100"''}[[''step \''fine-tune\'',
-                gpu_type: lookup(model, {8b: l4, 70b: h100}) with model=\'''' + string_value
-                + ''\''''].map(why, [[''8b'', ''70b''].filter(k, string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q''
-                + k + ''\\E[\\s\\v\\x85\\pZ]*$''))].map(k, size(k) == 0 ? ({}[why
-                + '' is not in the table. Use one of 8b, 70b'']) : {''8b'': ''l4'',
-                ''70b'': ''h100''}[k[0]])[0]).map(text, text in ['''', ''l4'', ''h100'']
-                ? text : {}[''step \''fine-tune\'', gpu_type: \'''' + text + ''\''
-                is not one of the policy\''s GPU types. Use one of l4, h100.''])[0]]
-                + ''}'')'
+                double(((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b''
+                + ''\\E[\\s\\v\\x85\\pZ]*$'') ? (''8'') : ''1'')))'
+            resources--accelerator_count:
+              componentInputParameter: model
+              parameterExpressionSelector: '// mark:accelerator_count
+
+                ((string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b'' + ''\\E[\\s\\v\\x85\\pZ]*$'')
+                ? (''8'') : ''1''))'
+            resources--memory_limit:
+              componentInputParameter: model
+              parameterExpressionSelector: '// mark:memory_limit
+
+                [''step \''fine-tune\'', memory limit: when(model == 70b, 8, 1) *
+                32Gi with model=\'''' + string_value + ''\''''].map(why, [34359738368.0
+                * (string_value.matches(''^[\\s\\v\\x85\\pZ]*\\Q'' + ''70b'' + ''\\E[\\s\\v\\x85\\pZ]*$'')
+                ? (8.0) : 1.0)].map(x, x > 9007199254740991.0 ? {}[why + '' is too
+                large''] : x <= 1048575.0 ? {}[why + '' is below 1Mi''] : int(x) +
+                (double(int(x)) < x ? 1 : 0)).map(n, ([[1099511627776, ''Ti''], [1073741824,
+                ''Gi''], [1048576, ''Mi''], [1000000000, ''G''], [1000000, ''M''],
+                [1024, ''Ki''], [1000, ''k'']].map(u, n > 0 && n % u[0] == 0, string(n
+                / u[0]) + u[1]) + [string(n)])[0])[0])[0]'
+            resources--node_selector:
+              taskOutputParameter:
+                outputParameterKey: node_selector
+                producerTask: sizes-for-fine-tune
         taskInfo:
           name: fine-tune
       publish:
@@ -188,6 +186,20 @@ root:
                 producerTask: fine-tune
         taskInfo:
           name: publish
+      sizes-for-fine-tune:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-sizes-for-fine-tune
+        inputs:
+          parameters:
+            mark:
+              runtimeValue:
+                constant: '{"arguments":{"processes":[["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],"integer"]},"gpu_type":["lookup",["value",[["model"]],""],null,["value",["8b"],""],["value",["l4"],""],["value",["70b"],""],["value",["h100"],""]],"gpu_types":[["l4",[{"nvidia.com/gpu.product":"l4"},[]]],["h100",[{"nvidia.com/gpu.product":"h100"},[]]]],"keys":["accelerator_type","gpu_type"],"limits":{"nvidia.com/gpu":["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]]},"sizes":{"memory":["*",["when",["is",["value",[["model"]],""],["value",["70b"],""]],["value",["8"],""],["value",["1"],""]],["value",["32Gi"],""]]},"step":"fine-tune"}'
+            model:
+              componentInputParameter: model
+        taskInfo:
+          name: sizes-for-fine-tune
   inputDefinitions:
     parameters:
       model:
@@ -204,4 +216,6 @@ platforms:
         exec-fine-tune:
           nodeSelector:
             nodeSelectorJson:
-              componentInputParameter: resources--node_selector
+              taskOutputParameter:
+                outputParameterKey: node_selector
+                producerTask: sizes-for-fine-tune

@@ -240,7 +240,8 @@ def test_a_package_is_held_against_a_policy(plan, tmp_path):
 def test_a_pipeline_is_compiled_under_a_policy():
     found = preview(tune, policy={"ceiling": {"cpu": 1}})
 
-    assert (found.step("train-model").limits["cpu"], found.problems) == (1, [])
+    assert found.step("train-model").limits["cpu"] == 1
+    assert ["lowered from 2" in each.message for each in found.problems] == [True]
 
 
 def test_diff(plan, tmp_path):

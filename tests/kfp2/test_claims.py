@@ -33,12 +33,12 @@ def test_a_literal_is_respelt(typed, written):
     assert inputs(pipeline)["size"] == {"runtimeValue": {"constant": written}}
 
 
-def test_a_whole_string_goes_straight_to_the_driver():
+def test_a_whole_string_is_checked_on_its_way_to_the_driver():
     @dsl.pipeline
     def pipeline(size: str = "10Gi"):
         claim(size)
 
-    assert inputs(pipeline)["size"] == {"componentInputParameter": "size"}
+    assert inputs(pipeline)["size"]["taskOutputParameter"]["outputParameterKey"] == "claim_size"
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_runtime_resource_request(sized, capsys):
     load_sample("runtime_resource_request")(rows=5)
 
     assert "training on 5 rows" in capsys.readouterr().out
-    assert sized() == []
+    assert [each["memory_limit"] for each in sized()] == ["256Mi"]
 
 
 @has_groups

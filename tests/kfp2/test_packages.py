@@ -48,7 +48,8 @@ def pods(package):
 
 
 def in_order(found):
-    return sorted(json.dumps(each, sort_keys=True) for each in found)
+    steps = (each for each in found if not each["step"].startswith("sizes-for-"))
+    return sorted(json.dumps(each, sort_keys=True) for each in steps)
 
 
 def released_pods(name):

@@ -48,7 +48,7 @@ def test_origins_show_the_branch_the_ceiling_and_the_policy(plan_of):
             memory=quantity(billions) * "2Gi",
             gpu_type=lookup(model, {"8b": "l4", "70b": "h100"}),
             node_selector={"zone": "a"},
-        )
+        ).set_caching_options(False)
 
     [found] = sources(plan_of(pipeline, policy=POLICY))
 

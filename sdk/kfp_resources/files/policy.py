@@ -47,7 +47,7 @@ def read_policy(source: PolicySource = None) -> Policy:
 def _policy(entry: Entry) -> Policy:
     keys = entry.record(_KEYS)
     ceiling = keys["ceiling"].each(lambda each: _size(each).amount())
-    return Policy(
+    policy = Policy(
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
         ceiling=ceiling,
         helper_image=keys["helper_image"].optional(
@@ -60,6 +60,10 @@ def _policy(entry: Entry) -> Policy:
         budget=keys["budget"].each(_budget),
         cards=keys["gpu_types"].each(_card),
     )
+    has_prices = policy.prices or any(card.price is not None for card in policy.cards.values())
+    if HOURLY_COST in policy.budget and not has_prices:
+        raise keys["budget"].error(f"{HOURLY_COST} needs prices to work a cost out", "Add them")
+    return policy
 
 
 def _default(entry: Entry, ceiling: Mapping[str, int]) -> str:

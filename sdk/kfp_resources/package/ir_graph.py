@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.model import Json
 from kfp_resources.pod.sizing_step import MARK_INPUT, SIZING_STEP_PREFIX, as_text
+from kfp_resources.sizes.kubernetes import VERTEX_ACCELERATOR
 
 Kind = Literal["Parameter", "Artifact"]
 KINDS: tuple[Kind, ...] = ("Parameter", "Artifact")
@@ -30,6 +31,7 @@ PARAMETER = re.compile(r"\{\{\$\.inputs\.parameters\['(.+?)'\]\}\}")
 # Images that stand for something which the driver does itself, with no pod.
 CREATE_CLAIM, DELETE_CLAIM = "argostub/createpvc", "argostub/deletepvc"
 
+_VERTEX_IMAGE = re.compile("/(google-cloud-pipeline-components|vertex-ai(-restricted)?/)")
 _GROUP = re.compile("(condition|condition-branches|for-loop|exit-handler)-[0-9]+")
 _FIELD_SELECTOR = re.compile(r'parseJson\(string_value\)\["(.*)"\]')
 
@@ -113,6 +115,19 @@ class Graph:
         self.components: Json = spec.setdefault("components", {})
         self.executors = made(spec, "deploymentSpec", "executors")
         self.root = Node(self, "", {}, None)
+
+    @cached_property
+    def is_for_vertex(self) -> bool:
+        """Whether it shows a sign of being for Vertex AI, which has a backend of its own."""
+        for executor in self.executors.values():
+            container = at(executor, "container")
+            device = at(container, "resources", "accelerator")
+            kind = device.get("resourceType") or device.get("type", "")
+            if _VERTEX_IMAGE.search(container.get("image", "")) or VERTEX_ACCELERATOR.fullmatch(
+                kind
+            ):
+                return True
+        return False
 
     def settings_path(self, label: str) -> tuple[str, ...]:
         return "platforms", "kubernetes", "deploymentSpec", "executors", label

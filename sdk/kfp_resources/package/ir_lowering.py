@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 from kfp_resources.engines import cel
 from kfp_resources.errors import ResourceError, blame
-from kfp_resources.package import ir_container, ir_selectors
+from kfp_resources.package import ir_container, ir_repairs, ir_selectors
 from kfp_resources.package.ir_graph import (
     CHANNEL_PREFIX,
     INPUT_PREFIX,
@@ -41,7 +41,6 @@ from kfp_resources.pod.sizing_step import (
     TYPE,
     VENDOR,
     MarkOutputs,
-    as_text,
     with_unit,
 )
 from kfp_resources.sizes.formula import outcomes
@@ -89,6 +88,8 @@ class Lowering:
         self._literals: dict[str, str] = {}
         self._selectors: dict[str, Json] = {}
         self._check()
+        if self._use_selectors and not self._node.graph.is_for_vertex:  # That has no such driver.
+            ir_repairs.check_types(self._node)
 
     def write(self, sizing_steps: SizingSteps) -> None:
         step, wanted = self._step, self._wanted
@@ -182,25 +183,20 @@ class Lowering:
         return outputs + [name for name, (key, _) in wanted.variables.items() if key in outputs]
 
     def _route(self, output: str) -> Route:
-        needs_no_rewriting = self._needs_no_rewriting(output)
-        if needs_no_rewriting and not self._guard:
+        if not self._guard and self._needs_no_rewriting(output):
             return Route.DIRECT
-        if self._use_selectors and self._has_selector(output):
-            return Route.SELECTOR
-        return Route.DIRECT if needs_no_rewriting else Route.STEP
+        return Route.SELECTOR if self._use_selectors and self._has_selector(output) else Route.STEP
 
     def _routes(self, outputs: list[str]) -> dict[str, Route]:
         """Each output's own route, unless it has to go along with another."""
         routes = {output: self._route(output) for output in outputs}
-        if self._guard:
-            # Without selectors, a step that is needed anyway may as well check them all.
-            for group in _PAIRS if self._use_selectors else [outputs]:
-                if any(routes.get(output) is Route.STEP for output in group):
-                    routes |= {output: Route.STEP for output in group if output in routes}
+        for pair in _PAIRS if self._guard else ():
+            if any(routes.get(output) is Route.STEP for output in pair):
+                routes |= {output: Route.STEP for output in pair if output in routes}
         # A selector for a setting needs a DAG around the task, which not every task can have.
         placed = [output for output in PLACEMENT_TYPES if output in routes]
         has_one_already = self._node.always_runs and Route.STEP in routes.values()
-        if placed and (has_one_already or self._may_read_unset()):
+        if placed and (has_one_already or self._is_cached_by_the_run() or self._may_read_unset()):
             routes |= dict.fromkeys(placed, Route.STEP)
         return routes
 
@@ -221,7 +217,7 @@ class Lowering:
         return kind
 
     def _needs_no_rewriting(self, key: str) -> bool:
-        """Whether a formula is one whole string that the driver can parse, as far as is known."""
+        """Whether a formula is one whole string, which the driver can take as it is."""
         wanted = self._wanted
         if key not in (*ir_container.KEYS, CLAIM) or wanted.ceilings.get(key) is not None:
             return False
@@ -229,13 +225,13 @@ class Lowering:
             return False
         [ref] = wanted.refs([key])
         value = self._origins[ref.name]
-        if ref.path or value.may_be_unset or self._kind(ref.name) != "text":
-            return False
-        known = self._step.known(ref) or [as_text(each) for each in value.literal_items() or ()]
-        try:
-            return not self._guard or all(wanted.resolve(key, {ref.name: x}) == x for x in known)
-        except ResourceError:  # An item that a condition may pass over.
-            return False
+        return not (ref.path or value.may_be_unset) and self._kind(ref.name) == "text"
+
+    def _is_cached_by_the_run(self) -> bool:
+        """Whether a run's ``enable_caching=False`` has to reach it, which it would not in a DAG."""
+        node = self._node
+        is_cached = at(node.task, "cachingOptions").get("enableCache", False)
+        return is_cached and node.dag is node.graph.root
 
     def _may_read_unset(self) -> bool:
         """Whether the task reads a value that the driver could not pass into a DAG around it."""

@@ -28,7 +28,9 @@ from kfp_resources.package.ir_graph import (
     Node,
     at,
     field_selector,
+    is_passed_on,
     made,
+    origin,
     plural,
     take,
 )
@@ -37,6 +39,14 @@ from kfp_resources.package.model import Json
 INTERFACE_VARIABLE = "KFP_RESOURCES_INTERFACE"
 
 _CONDITION_OPERAND = re.compile(r"inputs\.parameter_values\['(.+?)'\]")
+_JSON_TYPES = {
+    "STRING": "text",
+    "NUMBER_INTEGER": "a number",
+    "NUMBER_DOUBLE": "a number",
+    "BOOLEAN": "a bool",
+    "LIST": "a list",
+    **dict.fromkeys(["STRUCT", "TASK_FINAL_STATUS", "TASK_CONFIG"], "a dict"),
+}
 _SOURCE_KEYS = ("componentInputParameter", "taskOutputParameter")
 
 
@@ -47,6 +57,64 @@ def connect_inputs(graph: Graph) -> None:
         ResourceError: For a value that cannot reach the task that reads it.
     """
     _Wiring(graph.root, None).connect_tasks()
+    for node in graph.root.below():
+        for port, source in node.inputs().items():
+            _keep_type(node, source, at(node.declared(), port).get("parameterType", "STRING"))
+
+
+def _keep_type(node: Node, source: Mapping[str, Any], wanted: str) -> None:
+    """Declares a value as what a task wants, in each group on its way that declares it as text.
+
+    KFP declares a loop's item as text where it does not know the type. The driver then makes it
+    text, and refuses that for a number, a list or a dict.
+    """
+    if wanted == "STRING" or not is_passed_on(source) or SELECTOR in source:
+        return
+    value = origin(node, source)
+    if value.kind != "item" and value.type == "STRING":
+        return
+    for group in takewhile(lambda dag: dag.is_group, node.around()):
+        if SELECTOR in source or (name := source.get("componentInputParameter")) is None:
+            break
+        if at(group.declared(), name).get("parameterType") == "STRING":
+            group.declared()[name]["parameterType"] = wanted
+            if group is value.node and is_type_for(wanted, "NUMBER_DOUBLE"):
+                _compare_as_numbers(group, name)
+        source = at(group.inputs(), name)
+
+
+def _compare_as_numbers(loop: Node, item: str) -> None:
+    """KFP took the item for text, so it wrote ``item > 50`` as ``item > '50'``."""
+    operand = re.escape(f"inputs.parameter_values['{item}']")
+    comparison = re.compile(rf"({operand}) ([=!<>]=?) '(-?[0-9.]+)'")
+    for group in loop.below():
+        if group.is_group and group.condition:
+            written = comparison.sub(r"double(\1) \2 double(\3)", group.condition)
+            group.task["triggerPolicy"]["condition"] = written
+
+
+def is_type_for(given: str, wanted: str) -> bool:
+    """Whether the driver takes a value of one type for an input of another."""
+    return wanted == "STRING" or _JSON_TYPES[given] == _JSON_TYPES[wanted]
+
+
+def type_mismatch(value: str, given: str, wanted: str) -> str:
+    return (
+        f"{value} is {_JSON_TYPES[given]}, and KFP's driver takes only {_JSON_TYPES[wanted]} there"
+    )
+
+
+def check_types(node: Node) -> None:
+    """Refuses an argument whose declared type the driver would not take."""
+    for port, source in node.inputs().items():
+        wanted = at(node.declared(), port).get("parameterType", "STRING")
+        if wanted == "STRING" or not is_passed_on(source) or SELECTOR in source:
+            continue
+        value = origin(node, source)
+        given = str(value.declared.get("parameterType", wanted))
+        if not value.field and not is_type_for(given, wanted):
+            problem = type_mismatch(value.label, given, wanted)
+            raise ResourceError(problem, "Give both the same type", field=f"argument {port}")
 
 
 def value_name(source: Mapping[str, Any], kind: Kind = "Parameter") -> str:

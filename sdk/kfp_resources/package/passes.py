@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 
-from kfp_resources.errors import blame
+from kfp_resources.errors import CeilingWarning, blame
 from kfp_resources.package import learnt, recording
 from kfp_resources.package.identity import identities
-from kfp_resources.package.model import Options, Package
+from kfp_resources.package.model import Container, Options, Package
 from kfp_resources.pod.packing import DEFAULT_IMAGE
+from kfp_resources.sizes.mark import Mark
 
 
 def repair(package: Package, options: Options) -> None:
@@ -67,10 +69,22 @@ def apply_policy(package: Package, options: Options) -> None:
     policy = options.policy
     for container in package.containers():
         with blame(step=container.step, role=container.role):
-            container.given = policy.bound(container.given)
+            wanted, container.given = container.given, policy.bound(container.given)
+        _warn_if_lowered(container, wanted)
         if policy.helper_image and container.is_helper and container.spec["image"] == DEFAULT_IMAGE:
             container.spec["image"] = policy.helper_image
             container.given = replace(container.given, helper_image=policy.helper_image)
+
+
+def _warn_if_lowered(container: Container, wanted: Mark) -> None:
+    given = dict(container.given.items())
+    lowered = {at.resource: at for at, size in wanted.items() if given[at] is not size}
+    role = f"role '{container.role}', " if container.role else ""
+    for resource, place in lowered.items():
+        if place not in wanted.notes:  # Else it is not the author's.
+            message = f"{role}{resource}: {given[place]}, {container.given.notes[place]}"
+            remedy = "Ask for no more, or have the ceiling raised"
+            warnings.warn(f"step '{container.step}', {message}. {remedy}.", CeilingWarning, 2)
 
 
 def record(package: Package, options: Options) -> None:

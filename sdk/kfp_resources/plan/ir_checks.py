@@ -10,7 +10,7 @@ from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.ir_graph import PARAMETER, Node, constant_in
 from kfp_resources.package.manifests import leaves
 from kfp_resources.plan.ir_pods import chosen_words
-from kfp_resources.plan.ir_values import Inputs, dangling, find_input
+from kfp_resources.plan.ir_values import Inputs, dangling, find_input, typed_text
 from kfp_resources.plan.model import CompilerFault, Problem
 from kfp_resources.plan.tasks import Comparison
 from kfp_resources.plan.values import Scope, is_unknown
@@ -38,7 +38,7 @@ def decide(condition: str, inputs: Scope, needed: bool) -> bool | Unknown:
             return False
     if verdicts and None not in verdicts:
         return True
-    bare = re.sub(rf"int\(({_INPUT})\)", r"\1", condition)
+    bare = re.sub(rf"(?:int|double)\(({_INPUT}|[-.0-9]+)\)", r"\1", condition)
     return Unknown(re.sub(_INPUT, lambda match: find_input(inputs, match[1]).name, bare))
 
 
@@ -74,6 +74,8 @@ def _operand(text: str, inputs: Scope, needed: bool) -> object:
     bare = re.sub(r"^((int|double)\()+|\)+$", "", text)
     if match := re.fullmatch(_INPUT, bare):
         value = find_input(inputs, match[1]).data(needed)
+        if text.startswith("double(") and isinstance(value, str) and not is_unknown(value):
+            return json.loads(typed_text(value, "NUMBER_DOUBLE"))
         return int(value) if isinstance(value, float) and "int(" in text else value
     return bare[1:-1] if bare.startswith("'") else json.loads(bare)
 
@@ -93,7 +95,7 @@ def shared_containers(root: Node) -> Iterator[Problem]:
     """The backend stores an interface under the hash of its container, and keeps the first."""
     first: dict[str, Node] = {}
     for node in root.below():
-        if not node.has_pod:
+        if not node.has_pod or root.graph.is_for_vertex:
             continue
         other = first.setdefault(json.dumps(node.container, sort_keys=True), node)
         stored, own, passed = other.declared(), node.declared(), node.inputs().keys()
@@ -133,7 +135,7 @@ def argument_faults(node: Node, inputs: Inputs) -> Iterator[Problem]:
         if port in declared and PARAMETER.fullmatch(str(constant_in(passed.get(port, {})))):
             problem = f"its size has taken the place of its own argument {port}"
             yield Problem.of(node.name, CompilerFault(problem, "Rename the argument"), "warning")
-    if not (defaults := declared.keys() - passed.keys()):
+    if node.graph.is_for_vertex or not (defaults := declared.keys() - passed.keys()):
         return
     # The driver fills in a command before the launcher adds the defaults. It leaves to the
     # launcher any word that names an output.

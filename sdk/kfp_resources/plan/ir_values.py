@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from kfp_resources.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.package.ir_graph import (
     OUR_SELECTOR,
     SELECTOR,
@@ -15,6 +15,7 @@ from kfp_resources.package.ir_graph import (
     output_selected,
     selected_field,
 )
+from kfp_resources.package.ir_repairs import is_type_for, type_mismatch
 from kfp_resources.plan.model import CompilerFault
 from kfp_resources.plan.values import (
     Json,
@@ -31,6 +32,7 @@ from kfp_resources.pod.sizing_step import (
 
 STRING = "STRING"
 
+_TYPE_OF_JSON = {"[": "LIST", "{": "STRUCT", "t": "BOOLEAN", "f": "BOOLEAN", "n": ""}
 _EXPECTED: dict[str, tuple[str, tuple[type, ...]]] = {
     "NUMBER_INTEGER": ("a whole number", (int,)),
     "NUMBER_DOUBLE": ("a number", (int, float)),
@@ -46,6 +48,7 @@ class TypedValue(Value):
 
     Attributes:
         type: The IR's name for its type, such as ``LIST``; empty for some type other than a string.
+        was_made_text: Whether it is a string only because an input on its way is declared as one.
         is_unset: Whether it is an optional parameter with no value.
         is_dropped: Whether it was passed unset into a DAG, where the driver then misses it.
         has_failed: Whether the step that makes it would fail.
@@ -56,6 +59,7 @@ class TypedValue(Value):
     """
 
     type: str = STRING
+    was_made_text: bool = False
     is_unset: bool = False
     is_dropped: bool = False
     has_failed: bool = False
@@ -98,12 +102,35 @@ class TypedValue(Value):
             return None if is_unknown(text := self.read(needed=True)) else convert(text)
 
         text = None if self.text is None else convert(self.text)
-        return replace(self, name=name, text=text, produce=produce, type=STRING)
+        return replace(
+            self, name=name, text=text, produce=produce, type=STRING, was_made_text=False
+        )
 
     def as_declared(self, declared: Json) -> TypedValue:
         """The driver turns any value into text for an input that is declared as a string."""
-        is_converted = self.type != STRING and declared.get("parameterType") == STRING
-        return self.converted(self.name, str) if is_converted else self
+        wanted = declared.get("parameterType")
+        if wanted == STRING and (self.type != STRING or self._is_unknown_item):
+            return replace(self.converted(self.name, str), was_made_text=True)
+        return self
+
+    def check_type(self, wanted: str) -> None:
+        """Refuses a value that the driver would not take for an input of some type."""
+        given = self.type
+        if not given and self.text:
+            given = _TYPE_OF_JSON.get(self.text[0], "NUMBER_DOUBLE")
+        is_sure = self.was_made_text or not (self._is_unknown_item or self.kind == "expression")
+        if not (given and is_sure) or is_type_for(given, wanted):
+            return
+        problem = type_mismatch(self.origin, given, wanted)
+        if self.was_made_text:
+            remedy = "Declare the type of the list's items, as in List[int]"
+            raise CompilerFault(f"{problem}, as a group declares it as text", remedy)
+        raise ResourceError(problem, "Give both the same type")
+
+    @property
+    def _is_unknown_item(self) -> bool:
+        """Whether it is a loop's item, or a field of one, that may turn out to be of any type."""
+        return self.kind == "loop" and self.text is None
 
 
 Inputs = dict[str, TypedValue]
@@ -154,6 +181,11 @@ def inputs_of(
             value = evaluate(value, output)
         if not value.is_unset:
             inputs[port] = value.as_declared(wanted)
+            if wanted.get("parameterType", STRING) != STRING and not node.graph.is_for_vertex:
+                with blame(field=f"argument {port}"):
+                    value.check_type(wanted["parameterType"])
+        elif node.graph.is_for_vertex:
+            inputs[port] = value
         elif not wanted.get("isOptional"):
             unset.append(value.origin)
         elif node.is_dag:

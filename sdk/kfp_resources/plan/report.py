@@ -115,6 +115,8 @@ def _peak_notes(plan: Plan) -> Iterator[str]:
     if plan.hourly_cost is not None:
         bound = "at least " if peak.unknowns else ""
         yield f"An hour at the peak costs {bound}{plan.hourly_cost:,.2f}."
+    if claims := dict.fromkeys(pod.step for pod in plan.pods if "resourceClaims" in pod.spec):
+        yield f"The peak leaves out the devices that are claimed by {_listed(list(claims))}."
     if sizes and peak.unknowns:
         yield f"The peak may rise with {_listed(peak.unknowns)}."
 

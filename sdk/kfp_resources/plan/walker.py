@@ -15,6 +15,7 @@ from typing import NamedTuple
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.checks import check
+from kfp_resources.plan.devices import claim_sources
 from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
@@ -209,6 +210,7 @@ class Walker:
                 made.items = list(at.items)
                 if isinstance(made, Pod):
                     made.conditions = list(at.conditions)
+                    made.sources += claim_sources(made)
                     pods.append(made)
                 else:
                     objects.append(made)

@@ -213,8 +213,18 @@ class MarkOutputs:
         if key not in QUANTITIES:
             return DEFAULT_GPU if key in (TYPE, VENDOR) else ""
         _, *limit = self.parts(key)  # With no request, Kubernetes takes the limit for it.
-        default = self._defaults.get(key.partition("_")[0], NO_SIZE)
-        return self.resolve(limit[0], values) if limit else default
+        if limit and not self._is_unset(limit[0], values):
+            return self.resolve(limit[0], values)
+        # With no limit it could pass the ceiling. It still requests nothing.
+        field = self._field(key)
+        most = (
+            field.format(field.ceiling) if field.ceiling and key in LIMIT_OF.values() else NO_SIZE
+        )
+        return self._defaults.get(key.partition("_")[0], most)
+
+    def _is_unset(self, key: str, values: Values) -> bool:
+        is_whole = self.formulas[key].operator == VALUE
+        return is_whole and any(values.get(ref.name) is None for ref in self.refs([key]))
 
     def _checked(self, key: str, text: str) -> str:
         """Checks a text for its place, and respells a vendor."""

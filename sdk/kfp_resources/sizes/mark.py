@@ -203,6 +203,7 @@ class Mark:
         ceiling: The most that each resource may be, in bytes, millicores or pieces.
         helper_image: The image that the policy gives a step of our own.
         full_limit: The memory limit that a learnt size has lowered, if one has.
+        need: The memory that learning expects a run to need, which only the plan reads.
         notes: For the plan, where a size came from if its author did not write it.
 
     >>> asked = Mark.of(cpu=("1", None), gpu=2, gpu_vendor="amd")
@@ -227,6 +228,7 @@ class Mark:
     ceiling: Mapping[str, int] = dataclasses.field(default_factory=dict)
     helper_image: str | None = None
     full_limit: SizeValue | None = None
+    need: SizeValue | None = None
     notes: Mapping[Place, str] = dataclasses.field(default_factory=dict)
 
     @classmethod

@@ -36,7 +36,7 @@ NameOf = Callable[[Ref], str]
 RefOf = Callable[[str], Ref]
 """The reverse."""
 
-_SINGLE_VALUES = ("shm", "gpu_type", "scales_with", "full_limit")
+_SINGLE_VALUES = ("shm", "gpu_type", "scales_with", "full_limit", "need")
 _PLAIN_FIELDS = ("expose", "any_device", "tolerations", "ceiling", "helper_image")
 
 

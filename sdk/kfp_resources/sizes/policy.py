@@ -8,11 +8,20 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizes.formula import SizeValue, outcomes, quantity
-from kfp_resources.sizes.grammar import BYTES
+from kfp_resources.sizes.formula import (
+    CLAMP,
+    ROUND_UP,
+    Formula,
+    SizeValue,
+    map_outcomes,
+    outcomes,
+    quantity,
+)
+from kfp_resources.sizes.grammar import BYTES, CORES
 from kfp_resources.sizes.kubernetes import parse_quantity, resource_field
 from kfp_resources.sizes.mark import (
     PRODUCT_LABEL,
+    Argument,
     Grow,
     Mark,
     Place,
@@ -22,6 +31,7 @@ from kfp_resources.sizes.mark import (
     refuse_clash,
 )
 from kfp_resources.sizes.size import Size, TextFormula
+from kfp_resources.sizes.terms import natural_grammar
 
 HOURLY_COST = "hourly_cost"
 _SECTIONS = ("requests", "limits")
@@ -133,6 +143,8 @@ class Policy:
                 if size.is_lowered():
                     note = f"lowered from {size.formula!s} by the policy's ceiling"
                     resources = resources.with_size(place, size.resolve(), note)
+        if resources.arguments:
+            resources = replace(resources, arguments=_told_the_truth(resources))
         if (grow := resources.on_oom) and (most := self.ceiling.get("memory")):
             ceiling = f"{most}B"
             up_to = ceiling if grow.up_to is None else quantity(grow.up_to).clamp(high=ceiling)
@@ -160,6 +172,31 @@ class Policy:
             node_selector={**resources.node_selector, **placement.node_selector},
             tolerations=(*resources.tolerations, *placement.tolerations),
         )
+
+
+def _told_the_truth(mark: Mark) -> dict[str, Argument]:
+    """A step's arguments, with the ceiling around each part that is the formula of a size."""
+    bounded = {}
+    for place, value in mark.items():
+        size, field = quantity(value), mark.field(place)
+        if size.has_refs and field.ceiling is not None:
+            has_unit = field.grammar is BYTES and natural_grammar(size) is not CORES
+            most = f"{field.ceiling}B" if has_unit else field.ceiling / field.steps_per_unit
+            bounded[_written(size)] = size.clamp(high=most)
+
+    def under_ceiling(formula: Formula) -> Formula:
+        if (whole := bounded.get(_written(formula))) is not None:
+            return whole
+        if formula.operator not in (*"+-*/", CLAMP, ROUND_UP):
+            return map_outcomes(formula, under_ceiling) if formula.branches else formula
+        parts = (None if each is None else under_ceiling(each) for each in formula.arguments)
+        return Formula(formula.operator, tuple(parts))
+
+    return {name: Argument(under_ceiling(x), kind) for name, (x, kind) in mark.arguments.items()}
+
+
+def _written(formula: Formula) -> str:
+    return repr(formula.to_data(lambda ref: ref.name))
 
 
 def _containers(pod_spec: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -1,0 +1,130 @@
+"""The ceiling and the budget leave no step larger, or wrongly told, without saying so."""
+
+import pytest
+from click.testing import CliRunner
+from kfp import components, dsl
+
+from kfp_resources import Compiler, Job, ResourceError, Role, job_op, preview, quantity, when
+from kfp_resources import set_resources as sized
+from kfp_resources.cli import main
+from kfp_resources.plan.amounts import Amount
+
+TRAIN = """
+name: train
+inputs: [{name: heap, type: String, default: ""}, {name: threads, type: Integer, default: "0"}]
+implementation: {container: {image: i, command: [train, {inputValue: heap}, {inputValue: threads}]}}
+"""
+CEILING = {"ceiling": {"memory": "64Gi", "cpu": 8}}
+CARDS = {
+    "prices": {"cpu": 0.5, "nvidia.com/gpu": 2},
+    "gpu_types": {"l4": {"node_selector": {"card": "l4"}, "price": 0.75}, "other": {}},
+}
+
+
+def train(heap="1", threads=1):
+    return components.load_component_from_text(TRAIN)(heap=heap, threads=threads)
+
+
+def told(pod):
+    return [Amount(word) for word in pod.spec["containers"][0]["command"][1:]]
+
+
+@pytest.mark.parametrize(
+    ("n", "memory", "words"), [(1, "32Gi", ["16Gi", "4"]), (4, "64Gi", ["32Gi", "8"])]
+)
+def test_a_step_is_told_the_size_that_the_ceiling_leaves_it(n, memory, words):
+    @dsl.pipeline(name="heap")
+    def pipeline(n: int = 1):
+        size, cores = quantity(n) * "32Gi", quantity(n) * 4
+        heap = when(quantity(n) > 0, size / 2, "1Gi")
+        sized(train(heap, cores), memory=size, cpu=cores)
+
+    pod = preview(pipeline, {"n": n}, policy=CEILING).step("train")
+
+    assert (pod.limits["memory"], told(pod)) == (memory, words)
+
+
+def test_so_is_one_whose_size_is_a_whole_value():
+    @dsl.pipeline(name="heap")
+    def pipeline(memory: str = "128Gi"):
+        sized(train(quantity(memory) - "4Gi"), memory=memory)
+
+    assert told(preview(pipeline, policy=CEILING).step("train"))[0] == "60Gi"
+    assert told(preview(pipeline).step("train"))[0] == "124Gi"
+
+
+def test_lowering_a_literal_is_a_warning(tmp_path):
+    @dsl.pipeline(name="large")
+    def pipeline():
+        sized(train(), memory="200Gi", cpu=8, shm="100Gi")
+        job_op(Job("j", [Role("w", "i", ["c"], memory="200Gi", shm="100Gi")]))
+
+    with pytest.warns(UserWarning) as caught:
+        Compiler(policy=CEILING).compile(pipeline, str(tmp_path / "p.yaml"))
+
+    assert sorted(str(x.message).split(". ")[0] for x in caught if "ceiling" in str(x.message)) == [
+        "step 'j', role 'w', memory: 64Gi, lowered from 200Gi by the policy's ceiling",
+        "step 'train', memory: 64Gi, lowered from 200Gi by the policy's ceiling",
+    ]
+    plan = preview(tmp_path / "p.yaml")
+    specs = plan.step("train").spec, plan.role("j", "w").spec
+    assert [spec["volumes"][-1]["emptyDir"]["sizeLimit"] for spec in specs] == ["100Gi"] * 2
+
+
+@pytest.fixture
+def gpus():
+    @dsl.pipeline(name="gpus")
+    def pipeline(count: int = 2, kind: str = "l4"):
+        sized(train(), gpu=count, gpu_type=kind, cpu=2)
+
+    return pipeline
+
+
+@pytest.mark.parametrize(("kind", "cost"), [("l4", 2.5), ("other", 5)])
+def test_a_gpu_costs_what_its_type_does(gpus, kind, cost):
+    assert preview(gpus, {"kind": kind}, policy=CARDS).hourly_cost == cost
+
+
+@pytest.mark.parametrize(
+    ("budget", "message"),
+    [
+        ("{nvidia.com/gpu: 16}", "the peak of nvidia.com/gpu is 32, and the policy allows 16"),
+        ("{hourly_cost: 50}", "an hour at the peak costs 80.00, and the policy allows 50.00"),
+    ],
+)
+def test_a_peak_above_the_budget_fails_the_plan(gpus, budget, message, tmp_path):
+    package, policy = tmp_path / "p.yaml", tmp_path / "site.yaml"
+    Compiler().compile(gpus, str(package))
+    policy.write_text(f"prices: {{nvidia.com/gpu: 2.5}}\nbudget: {budget}")
+
+    def plan(count):
+        words = ["plan", package, "--policy", policy, "-p", f"count={count}", "--strict"]
+        return CliRunner().invoke(main, list(map(str, words)))
+
+    assert plan(2).exit_code == 0
+    assert (plan(32).exit_code, message in plan(32).stdout) == (1, True)
+
+
+def test_a_peak_that_is_not_yet_known_does_not_pass_for_one_within_the_budget():
+    @dsl.pipeline(name="open")
+    def pipeline(count: int):
+        sized(train(), gpu=count)
+
+    [problem] = preview(pipeline, policy={"budget": {"nvidia.com/gpu": 4}}).problems
+
+    assert (problem.severity, "may pass the policy's 4" in problem.message) == ("warning", True)
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ({"budget": {"hourly_cost": 5}}, "budget: hourly_cost needs prices"),
+        ({"budget": {"gpus": 5}}, "budget.gpus: 'gpus' is not a resource name"),
+        ({"on_oom": {"factor": 1}}, "on_oom: 1.* is not a usable factor"),
+        ({"on_oom": {"exit_codes": [0]}}, r"on_oom: \[0\] is not a list of exit codes"),
+        ({"gpu_types": {"l4": {"memory": "24"}}}, "gpu_types.l4.memory: '24' has no unit"),
+    ],
+)
+def test_a_mistake_in_the_policy_is_named(policy, message):
+    with pytest.raises(ResourceError, match=message):
+        Compiler(policy=policy)
