@@ -1,12 +1,11 @@
 """The manual's examples run as printed.
 
-A block that starts with a comment such as ``# tune.py`` is that file. Each ``$`` line of a console
-block is run beside those files, and must print what follows it. ``--update-goldens`` rewrites that.
+Each ``$`` line of a console block is run beside its page's files, and must print what follows it.
+``--update-goldens`` rewrites that.
 """
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from importlib.metadata import version
@@ -14,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent.parent
-PAGES = ["README.md", "docs/tutorial.md", "docs/recipes.md", "docs/refusals.md"]
-FILE = re.compile(r"^```(?:python|yaml)\n(# (\w+\.\w+)\n.*?)^```", re.MULTILINE | re.DOTALL)
+from tests.manual import PAGES, write_files
+
+WITH_COMMANDS = [page for page in PAGES if "```console" in page.read_text(encoding="utf-8")]
 CONSOLE = re.compile(r"(?<=^```console\n).*?(?=^```)", re.MULTILINE | re.DOTALL)
 SUMS = re.compile(r"^Peak .*|^the run .*|^error: [^:]*", re.MULTILINE)
 
@@ -32,12 +31,10 @@ def run(command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
 def test_a_page_prints_what_it_shows(page, tmp_path, request):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    shutil.copy(ROOT / "samples" / "history.csv", tmp_path)
-    for content, name in FILE.findall(text):
-        (tmp_path / name).write_text(content, encoding="utf-8")
+    text = page.read_text(encoding="utf-8")
+    write_files(page, tmp_path)
 
     def replayed(block):
         commands = re.findall(r"^\$ (.*)", block[0], re.MULTILINE)
@@ -47,7 +44,7 @@ def test_a_page_prints_what_it_shows(page, tmp_path, request):
     if any(tmp_path.glob("test_*.py")):
         run("python -m pytest -q", tmp_path)
     if request.config.getoption("--update-goldens"):
-        (ROOT / page).write_text(text := printed, encoding="utf-8")
+        page.write_text(text := printed, encoding="utf-8")
 
     assert blocks
     if version("kfp").startswith("2."):
@@ -57,7 +54,7 @@ def test_a_page_prints_what_it_shows(page, tmp_path, request):
 
 
 def test_each_link_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in PAGES:
         prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / file if file else page

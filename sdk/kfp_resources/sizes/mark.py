@@ -204,6 +204,7 @@ class Mark:
         helper_image: The image that the policy gives a step of our own.
         full_limit: The memory limit that a learnt size has lowered, if one has.
         need: The memory that learning expects a run to need, which only the plan reads.
+        lesson: The entry of a sizes file that it was given, so that learning can go on from it.
         notes: For the plan, where a size came from if its author did not write it.
 
     >>> asked = Mark.of(cpu=("1", None), gpu=2, gpu_vendor="amd")
@@ -229,6 +230,7 @@ class Mark:
     helper_image: str | None = None
     full_limit: SizeValue | None = None
     need: SizeValue | None = None
+    lesson: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     notes: Mapping[Place, str] = dataclasses.field(default_factory=dict)
 
     @classmethod

@@ -37,7 +37,7 @@ RefOf = Callable[[str], Ref]
 """The reverse."""
 
 _SINGLE_VALUES = ("shm", "gpu_type", "scales_with", "full_limit", "need")
-_PLAIN_FIELDS = ("expose", "any_device", "tolerations", "ceiling", "helper_image")
+_PLAIN_FIELDS = ("expose", "any_device", "tolerations", "ceiling", "helper_image", "lesson")
 
 
 def _own_name(ref: Ref) -> str:

@@ -8,6 +8,7 @@ from kfp import dsl, kubernetes
 
 from kfp_resources import Compiler, lookup, quantity, set_resources, when
 from kfp_resources.files.policy import read_policy
+from kfp_resources.trace.kfp2.private import StockCompiler
 from tests.cluster.backend.steps import MI, step
 from tests.cluster.harness import images
 from tests.cluster.harness.node import NODE_NAME
@@ -63,7 +64,7 @@ def test_the_fine_tune(kfp):
     assert limits(run, "fine-tune") == [256 * 1024 * MI]
     assert "70b model in 8 processes" in run.logs("fine-tune")
     assert "publishing 70b-tuned" in run.logs("publish")
-    assert not sizing_pods(run)
+    assert len(sizing_pods(run)) == 1  # It keeps the step where a run can turn its caching off.
 
 
 def test_arguments_the_ceiling_and_placement_by_selector_and_by_step(kfp):
@@ -93,6 +94,27 @@ def test_arguments_the_ceiling_and_placement_by_selector_and_by_step(kfp):
     assert not run.pods("last")[0]["spec"].get("nodeSelector")
     [helper] = sizing_pods(run)
     assert "python:3.11-slim" in [each["image"] for each in helper["spec"]["containers"]]
+
+
+def test_no_stale_step_no_step_without_a_limit_and_no_unchecked_string(kfp, tmp_path):
+    @dsl.pipeline(name="nightly")
+    def nightly(system: str = "linux", memory: str = None):  # noqa: RUF013
+        set_resources(step("placed"), node_selector={"kubernetes.io/os": system})
+        set_resources(step("unset"), memory=memory)
+
+    @dsl.pipeline(name="typo")
+    def typo(memory: str = "1Gi"):
+        set_resources(step("typo"), memory=(memory, None))
+
+    first = kfp.submit(nightly, compiler=Compiler(policy=POLICY), enable_caching=False)
+    StockCompiler().compile(typo, str(tmp_path / "stock.yaml"))
+    refused = kfp.submit(tmp_path / "stock.yaml", {"memory": "512m"})
+    assert_as_planned(first)
+    second = kfp.submit(first.package, enable_caching=False)
+
+    assert limits(first, "unset") == [1024 * MI]
+    assert (refused.wait().state, refused.pods("typo")) == ("FAILED", [])
+    assert len(second.wait().pods("placed")) == 1
 
 
 def test_a_bad_value_fails_only_a_step_that_runs(kfp):
