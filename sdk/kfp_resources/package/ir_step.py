@@ -286,7 +286,9 @@ class Step(Container):
         if run_time & {COUNT, TYPE} or TYPE not in texts:
             run_time |= {COUNT, TYPE}
         found = mark_of_sizes({key: texts[key] for key in texts.keys() - run_time})
-        self.asked, self.given = marks.with_edits(self.asked, self.given, found)
+        written = replace(self.given, on_oom=None)  # Here, memory that grows is written too.
+        self.asked, given = marks.with_edits(self.asked, written, found)
+        self.given = replace(given, on_oom=self.given.on_oom)
 
     def _take_off_placement(self) -> None:
         graph, settings = self.node.graph, self.node.settings

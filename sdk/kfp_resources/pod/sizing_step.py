@@ -29,7 +29,7 @@ from kfp_resources.sizes.kubernetes import (
     resource_field,
     under_ceiling,
 )
-from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark, Place, RunTimeDevice, nodes_with
+from kfp_resources.sizes.mark import CEILING, PRODUCT_LABEL, Mark, Place, RunTimeDevice, nodes_with
 from kfp_resources.sizes.size import ExactNumber, InputKind, Size, TextFormula, argument
 from kfp_resources.sizes.text import Ref
 
@@ -54,7 +54,8 @@ LABEL = "node selector "  # With a label's key after it.
 LABELS = "node_selector_json"  # A whole dict, to which the labels are added.
 ALL_LABELS = "*"  # The key of that dict in a mark's node selector.
 ARGUMENT = "argument_"  # With an input's name after it.
-QUANTITIES = (*CPU_AND_MEMORY, COUNT, CLAIM)
+UP_TO = "on_oom_up_to"
+QUANTITIES = (*CPU_AND_MEMORY, COUNT, CLAIM, UP_TO)
 # The two outputs that are made of several formulas.
 NODE_SELECTOR = "node_selector"
 TOLERATIONS = "tolerations"
@@ -198,6 +199,8 @@ class MarkOutputs:
             yield empty_type(f"the count of {sizes[COUNT]}")
 
     def _field(self, key: str) -> Field:
+        if key == UP_TO:
+            return CEILING
         if key in CPU_AND_MEMORY:
             section, resource = CPU_AND_MEMORY[key]
             place = resource_field(resource, section)
@@ -257,6 +260,8 @@ def _sizes(mark: Mark) -> dict[str, Formula]:
             formulas[TYPE if mark.any_device else VENDOR] = device.formula
         case name, _:
             formulas[TYPE] = quantity(name)
+    if mark.on_oom and mark.on_oom.up_to is not None:
+        formulas[UP_TO] = quantity(mark.on_oom.up_to)
     return formulas
 
 
