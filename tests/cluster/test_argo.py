@@ -259,7 +259,6 @@ def test_other_bad_values_stop_the_step_before_its_pod(argo, build):
 
 
 @both_modes
-@pytest.mark.filterwarnings("ignore:.*on_oom")
 def test_a_killed_step_grows_until_it_fits(argo, build, mode):
     workflow = build(load_sample("grow_on_oom"), mode)
 

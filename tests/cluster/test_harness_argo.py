@@ -50,7 +50,7 @@ name: linger
 implementation:
   container:
     image: busybox:1.36
-    command: [sh, -c, "trap 'echo terminated; exit 1' TERM; echo started; sleep 600 & wait"]
+    command: [sh, -c, "trap 'sleep 5; echo saved' TERM; echo started; sleep 600 & wait"]
 """)
 
 
@@ -65,29 +65,29 @@ def compiled(pipeline, folder, **options):
     return yaml.safe_load((folder / "workflow.yaml").read_text())
 
 
-def assert_passing_ran(argo: Argo, workflow):
+def assert_passing_ran(argo: Argo, workflow, exit_code):
     run = argo.run(workflow, {"word": "given"})
 
     assert [step["phase"] for step in argo.steps(run)] == ["Succeeded", "Failed"], argo.describe(
         run
     )
     assert "given and given in a file" in argo.logs(run, "consume")
-    assert argo.steps(run, "consume")[0]["outputs"]["exitCode"] == "7"
+    assert argo.steps(run, "consume")[0]["outputs"]["exitCode"] == exit_code
 
 
 def test_values_files_and_exit_codes_travel(argo: Argo, tmp_path):
-    assert_passing_ran(argo, compiled(passing, tmp_path))
+    assert_passing_ran(argo, compiled(passing, tmp_path), "7")
 
 
 @needs_stock_v2_compatible
 def test_they_travel_through_the_stand_in_launcher(argo: Argo, launcher_image, tmp_path):
     workflow = compiled(passing, tmp_path, mode=V2_COMPATIBLE, launcher_image=launcher_image)
 
-    assert_passing_ran(argo, workflow)
+    assert_passing_ran(argo, workflow, "1")
 
 
 @needs_stock_v2_compatible
-def test_a_stopped_step_gets_its_signal_through_it(argo: Argo, launcher_image, tmp_path):
+def test_a_stopped_step_has_no_grace_period_under_it(argo: Argo, launcher_image, tmp_path):
     @dsl.pipeline(name="lingering")
     def pipeline():
         linger()
@@ -100,8 +100,8 @@ def test_a_stopped_step_gets_its_signal_through_it(argo: Argo, launcher_image, t
 
     argo.stop(run)
 
-    wait_until(lambda: "terminated" in argo.logs(run, "linger"), "the signal")
-    assert argo.wait(run)["status"]["phase"] == "Failed"
+    wait_until(lambda: argo.pods(run)[0]["status"]["phase"] == "Failed", "the pod to end")
+    assert "saved" not in argo.logs(run, "linger")
 
 
 def test_a_resource_template_creates_its_object(argo: Argo, tmp_path):

@@ -19,8 +19,6 @@ from tests.support import (
     with_parameters,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*on_oom")
-
 
 def origins(pod):
     return {source.field: source.origin for source in pod.sources}

@@ -18,8 +18,6 @@ from tests.kfp1.choices import GIVEN, POLICY, STEPS, sized
 from tests.oracles.argo_run import Run, ports
 from tests.support import both_modes, compiled, plan_workflow, train, with_parameters
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*on_oom")
-
 PLACEMENT = ("nodeSelector", "tolerations", "affinity", "activeDeadlineSeconds")
 
 

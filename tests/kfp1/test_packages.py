@@ -40,7 +40,7 @@ from tests.support import (
 )
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*on_oom", "ignore::kfp_resources.errors.NotRecordedWarning", "ignore::FutureWarning"
+    "ignore::kfp_resources.errors.NotRecordedWarning", "ignore::FutureWarning"
 )
 RELEASED = ROOT / "test_data" / "released"
 SITE = {**POLICY, "ceiling": {"memory": "2Gi", "nvidia.com/gpu": 8}, "helper_image": "site"}

@@ -93,7 +93,6 @@ def test_a_spelling_as_a_literal_and_as_a_default(resource, typed, means):
         (lambda t, n: set_resources(t, memory="2Gi", on_oom=Grow(retries=n)), "on_oom retries"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*on_oom")
 def test_bad_sizes(size, expected, mode):
     def pipeline(n: int = 2):
         size(train(), n)

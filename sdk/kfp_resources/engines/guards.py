@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kfp_resources.engines import argo
+from kfp_resources.engines import argo, growth
 from kfp_resources.engines.argo import Chain, Variable, string
 from kfp_resources.sizes import kubernetes
 from kfp_resources.sizes.formula import Formula
@@ -88,11 +88,7 @@ class Builder:
     def ladder(self, size: Size, grow: Grow, up_to: Size | None) -> Guard:
         """A JSON list with the memory size of each attempt. A refusal is its only item."""
         top = self._amount_or_reason(up_to) if up_to else f"[{argo.number(CEILING.most)}, '']"
-        rungs = (
-            f"sprig.minf(#[1][0], sprig.ceil(sprig.mulf(#[0][0], {multiplier})))"
-            for multiplier in grow.multipliers()
-        )
-        sizes = f"map([{', '.join(rungs)}], {{{argo.spelled(size.field)}}})"
+        sizes = growth.sizes(size.field, grow, "#[0][0]", "#[1][0]")
         reasons = "#[0][1] + #[1][1]"
         body = f"toJson({reasons} == '' ? {sizes} : [{IN_JSON_STRING.around(reasons)}])"
         return self._guard(Chain(f"[{self._amount_or_reason(size)}, {top}]").then(body))
@@ -197,15 +193,11 @@ class TagWriter:
 
     def growing(self, size: Size, grow: Grow, up_to: Size | None) -> str:
         """A memory size that rises with each retry."""
-        attempt = f"sprig.min(asInt(retries), {grow.retries})"
         if not size.refs and not (up_to and up_to.refs):
             ladder = grow.ladder(size.amount(), up_to.amount() if up_to else CEILING.most)
-            return _expression(f"{[size.field.format(rung) for rung in ladder]}[{attempt}]")
-        # Before Argo 3.5.15 no expression can read both an input and `retries`. So Argo's pass over
-        # inputs leaves a tag for its pass over retries, such as
-        #     {{=["1Gi","2Gi"][sprig.min(asInt(retries), 1)]}}
+            return growth.literal_tag([size.field.format(rung) for rung in ladder])
         sizes = argo.parameter(self._input_for(_builder().ladder(size, grow, up_to)))
-        return _second_pass(_index(sizes, attempt))
+        return "{{=" + growth.later_tag(sizes, grow) + "}}"
 
     def text(self, text: TextFormula, pattern: str, example: str) -> str:
         return self._take(_builder().text(text, argo.matches(pattern), f"write {example}"))
@@ -294,20 +286,5 @@ def _builder() -> Builder:
     return Builder(lambda ref: f"inputs.parameters.{ref.name}")
 
 
-def _index(items: str, position: str) -> str:
-    """An expression for the text ``ITEMS[position]``, where `items` gives the text of a list."""
-    return f"{items} + '[{position}]'"
-
-
-def _second_pass(expression_text: str) -> str:
-    """A tag whose result is a further tag. Its braces are apart, or they would end this one."""
-    opening, closing = "'{' + '{='", "'}' + '}'"
-    return _expression(f"{opening} + {expression_text} + {closing}")
-
-
 def _input(name: str) -> str:
     return "{{inputs.parameters." + name + "}}"
-
-
-def _expression(expression: str) -> str:
-    return "{{=" + expression + "}}"

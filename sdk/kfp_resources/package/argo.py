@@ -7,14 +7,13 @@ added, and puts everything back when the passes are done.
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame
-from kfp_resources.package import argo_migration, argo_retries, manifests, recording
+from kfp_resources.package import argo_launcher, argo_migration, argo_retries, manifests, recording
 from kfp_resources.package.argo_calls import calls_of
 from kfp_resources.package.argo_graph import (
     PARAMETER,
@@ -29,12 +28,14 @@ from kfp_resources.package.argo_slots import Layout, Spot, TextRule, further, ma
 from kfp_resources.package.argo_step import (
     ANNOTATION,
     SECTIONS,
+    SIZE_VARIABLE,
     Step,
     StepContainer,
     set_or_remove,
 )
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Call, Container, Json, Options
+from kfp_resources.pod import size_of
 from kfp_resources.sizes.formula import Formula, quantity
 from kfp_resources.sizes.mark import GPUS_VARIABLE, Mark, Place, ResourceName
 from kfp_resources.sizes.size import Size, TextFormula
@@ -61,7 +62,7 @@ def lift(spec: Json) -> tuple[Graph, dict[str, Step]]:
         if "dag" in template or "steps" in template:
             continue
         with blame(step=name):
-            own_retries = around.get(name, {}).get("retryStrategy")
+            own_retries = around.get(name, {}).get("retryStrategy", {})
             notes = take_annotation(template, ANNOTATION)
             released = None if notes else migration.read(template, own_retries)
             steps[name] = released or Step(template, graph, notes, own_retries)
@@ -75,7 +76,6 @@ class ArgoPackage:
     def __init__(self, document: Json) -> None:
         self._spec: Json = document["spec"].get("workflowSpec") or document["spec"]
         self.name = _pipeline_name(document)
-        self._is_v2 = V2_MARK in annotations_of(document)
         self._graph, self._steps = lift(self._spec)
         self._jobs: dict[str, JobStep] = {}
         for step in self._steps.values():
@@ -83,13 +83,16 @@ class ArgoPackage:
                 _unfurnish(step, step.main)
                 if job := JobStep.of(step.name, step.main.spec):
                     self._jobs[step.name] = job
-                    step.main.is_helper = True
+                start = tuple(step.main.command()[: len(size_of.COMMAND)])
+                step.main.is_helper = bool(job) or start == size_of.COMMAND
             step.own = {}
 
     def repair(self) -> None:
         for step in self._steps.values():
             with blame(step=step.name):
                 _respell_literals(step)
+            if step.main and step.main.is_launched and self._graph.may_repeat(step.name):
+                argo_launcher.separate_artifacts(step.main.spec)
         if _pass_exit_parameters(self._spec):
             self._graph = Graph(self._spec)
             for step in self._steps.values():
@@ -117,8 +120,6 @@ class ArgoPackage:
                 _refuse_hidden_sizes(_foreign_patch(step), options)
                 if job := self._jobs.get(step.name):
                     job.check(step.known_in)
-            if self._is_v2 and step.given.on_oom:
-                _warn_of_launcher(step.name)
 
     def lower(self, options: Options) -> None:
         hoisting = Hoisting(self._graph)
@@ -138,8 +139,8 @@ class ArgoPackage:
             lowering.store_marks()
         if any(lowering.operands for lowering in lowered.values()):
             argo_retries.stop_dag_retries(self._spec)
-        own_retries = {name: each.own_retries for name, each in lowered.items() if each.own_retries}
-        argo_retries.nest(self._spec, own_retries)
+        growing = {k: x.own_retries for k, x in lowered.items() if x.own_retries is not None}
+        argo_retries.nest(self._spec, growing)
         for template in self._spec["templates"]:
             _order(template, _DAG_FIELDS if "dag" in template else _STEP_FIELDS)
             if "container" in template:
@@ -212,15 +213,6 @@ def _foreign_patch(step: Step) -> str | None:
     if step.patch is None:
         return step.patch_text
     return json.dumps(step.patch) if step.patch else None
-
-
-def _warn_of_launcher(step: str) -> None:
-    warnings.warn(
-        f"step '{step}', on_oom: KFP's launcher exits 1 when only the program"
-        " under it is killed. In v2-compatible mode growth therefore needs Argo 3.5, or"
-        " nodes that kill the whole container, as cgroup v2 does from Kubernetes 1.28.",
-        stacklevel=2,
-    )
 
 
 # Literals. Each has one spelling, whether it comes from the source or from a package.
@@ -329,6 +321,10 @@ def _furnish(step: Step, main: StepContainer) -> None:
         own = {each["name"] for each in main.variables()}
         step.own["variables"] = sorted(own & mark.exposed().keys())
         main.set_variables([*_exposed(mark, own), *main.variables()])
+    if mark.expose and main.is_launched:
+        argo_launcher.add_size_input(main.spec, SIZE_VARIABLE)
+    if mark.on_oom and main.is_launched:
+        argo_launcher.add_shells(main.spec, "sh", bool(mark.on_oom.exit_codes))
     if mark.tolerations:
         tolerations = template.get("tolerations") or []
         set_or_remove(step.own, "tolerations", [x for x in mark.tolerations if x in tolerations])
@@ -339,9 +335,12 @@ def _furnish(step: Step, main: StepContainer) -> None:
 
 def _unfurnish(step: Step, main: StepContainer) -> None:
     mark, template = main.given, step.template
+    if main.is_launched:
+        argo_launcher.remove_shells(main.spec)
+        argo_launcher.remove_size_input(main.spec)
     recording.take_off_container(main)
     if mark.expose and "variables" in step.own:
-        ours = mark.exposed(step.own["variables"])
+        ours = {*mark.exposed(step.own["variables"]), SIZE_VARIABLE}
         main.set_variables([each for each in main.variables() if each["name"] not in ours])
     if mark.tolerations:
         added = further(mark.tolerations, step.own.get("tolerations", []))
@@ -350,15 +349,15 @@ def _unfurnish(step: Step, main: StepContainer) -> None:
 
 
 def _exposed(mark: Mark, own: set[str]) -> Iterator[Json]:
-    """The variables that tell a container its size, from the downward API where it has one."""
+    """The variables that tell a container its size. The layout fills in those that are empty."""
     for name, (place, divisor) in mark.exposed(own).items():
-        if name != GPUS_VARIABLE:
+        if name == GPUS_VARIABLE:
+            yield {"name": name, "value": ""}
+        else:
             selector = {"resource": f"{place.section}.{place.resource}", "divisor": divisor}
             yield {"name": name, "valueFrom": {"resourceFieldRef": selector}}
-        elif _is_literal(count := mark.limits[place.resource]):
-            yield {"name": name, "value": Size(count, mark.field(place)).resolve()}
-        else:
-            yield {"name": name, "value": ""}  # The layout gives it the limit's own slot.
+    # KFP's cache sees neither the pod's resources nor what the downward API makes of them.
+    yield {"name": SIZE_VARIABLE, "value": ""}
 
 
 def _refuse_clash(step: Step, labels: Mapping[str, object]) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from kfp_resources.engines.guards import unescaped
 from kfp_resources.jobs.invocation import JOB_OPTION
+from kfp_resources.package import argo_launcher
 from kfp_resources.package.argo_graph import GUARD_INPUT, Origin, annotations_of, ports
 from kfp_resources.package.argo_step import Step, StepContainer
 from kfp_resources.package.jobs import JobStep
@@ -152,10 +153,7 @@ class _Reader:
 
 def _runtime_info(step: Step) -> Json:
     """The ports of a step in v2-compatible mode."""
-    for variable in step.main.variables() if step.main else ():
-        if variable["name"] == "KFP_V2_RUNTIME_INFO":
-            return dict(json.loads(variable["value"]))
-    return {}
+    return argo_launcher.runtime_info(step.main.spec) if step.main else {}
 
 
 def _sanitized(name: str) -> str:

@@ -181,6 +181,13 @@ class Graph:
         variables = variables_of_guard(self.guard_of(template, name)[-1])
         return variables[0].rpartition(".")[2] if len(variables) == 1 else None
 
+    def may_repeat(self, template: str) -> bool:
+        """Whether one run can call a template twice: in a loop, by recursion or from two tasks."""
+        for _, task in self._calls_around(template):
+            if task.get("withItems") or task.get("withParam") or self.callers[task["template"]][1:]:
+                return True
+        return any(self.callers[root] for root in self.roots)
+
     def remove_guards(self) -> None:
         for template in self.templates.values():
             owners = [(task, "arguments") for task in tasks_of(template)]

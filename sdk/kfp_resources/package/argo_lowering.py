@@ -10,10 +10,10 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
-from kfp_resources.engines import argo, guards
+from kfp_resources.engines import argo, growth, guards
 from kfp_resources.engines.guards import Guard, TagWriter
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.package import argo_retries, manifests
@@ -30,7 +30,7 @@ from kfp_resources.package.argo_graph import (
     variable_in,
 )
 from kfp_resources.package.argo_slots import Layout, Slot
-from kfp_resources.package.argo_step import ANNOTATION, NO_MARK, StepContainer
+from kfp_resources.package.argo_step import ANNOTATION, NO_MARK, StepContainer, set_or_remove
 from kfp_resources.package.model import Json
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark
@@ -115,7 +115,7 @@ class Lowering:
         guard: Whether values without arithmetic are checked too.
 
     Attributes:
-        own_retries: The step's own retry strategy, if growth has taken its place.
+        own_retries: If the step grows, the retry strategy of the DAG that is to be around it.
     """
 
     def __init__(self, layout: Layout, hoisting: Hoisting, guard: bool) -> None:
@@ -264,28 +264,27 @@ class Lowering:
         template = self._step.template
         if not self._tags:
             return
-        tags: Mapping[object, str] = {
-            tag(name): self._tags[slot] for name, slot in self._layout.slots.items()
-        }
         main = self._step.main.spec if self._step.main else {}
         for owner, key in ((template, "retryStrategy"), (main, "env")):
             if "{{slots." in str(owner.get(key)):
-                owner[key] = manifests.map_leaves(lambda leaf: tags.get(leaf, leaf), owner[key])
+                owner[key] = manifests.map_leaves(self._with_tags, owner[key])
         if reason := self._writer.reason():
             template.setdefault("timeout", tag(f"={reason}"))
+
+    def _with_tags(self, leaf: object) -> object:
+        if not isinstance(leaf, str):
+            return leaf
+        return _SLOT_TAG.sub(lambda match: self._tags[self._layout.slots[match[2]]], leaf)
 
     def _grow(self) -> Json | None:
         step = self._step
         if not (grow := step.given.on_oom):
             return None
-        own: Json | None = step.template.get("retryStrategy")
-        step.template["retryStrategy"] = argo_retries.on_kill(grow)
-        if own and "retryPolicy" not in own:
-            own["retryPolicy"] = "OnFailure"
-            step.own["no_retry_policy"] = True
-        if own and (reason := self._writer.reason()):  # A refused step is not tried again.
-            own.setdefault("expression", tag(f"={reason} == ''"))
-        return own
+        own = step.template.get("retryStrategy") or {}
+        step.template["retryStrategy"] = growth.retry_rule(grow)
+        added = argo_retries.additions(own, self._writer.reason())
+        set_or_remove(step.own, "not_in_retries", list(added))
+        return own | added
 
 
 def _has_only_sizes(mark: Mark) -> bool:

@@ -74,7 +74,7 @@ class Migration:
         self._notes = {name: take_annotation(each, _GUARDS) for name, each in holders.items()}
         self._wired: dict[tuple[str, str, int], str] = {}
 
-    def read(self, template: Json, own_retries: Json | None) -> Step | None:
+    def read(self, template: Json, own_retries: Json) -> Step | None:
         """A step that has no marks, if it is one that needs more than `Step` can tell."""
         by_label = take_annotation(template, "kfp-resources/formulas")
         origins = take_annotation(template, "kfp-resources/notes")
@@ -146,9 +146,9 @@ class _OldStep:
         self._arguments: dict[str, str] = {}
 
     def exposes(self) -> bool:
-        """Whether a guard's result is one of the variables of `expose`."""
+        """Whether it has the variables of `expose`."""
         return any(
-            each["name"] == "KFP_RESOURCES_GPUS" and "parameters._" in str(each.get("value"))
+            each["name"] in ("KFP_RESOURCES_MILLICPU", "KFP_RESOURCES_MEMORY") and _is_exposed(each)
             for each in self._container.get("env") or ()
         )
 
@@ -187,7 +187,7 @@ class _OldStep:
             added = Mark(ceiling=self._ceiling(name, note))
         self._mark = mark.updated(added)
 
-    def step(self, by_label: Json, origins: Json, own_retries: Json | None) -> Step:
+    def step(self, by_label: Json, origins: Json, own_retries: Json) -> Step:
         template = self._template
         self._rename_arguments()
         self._mark = replace(self._mark, scales_with=self.scales_with())

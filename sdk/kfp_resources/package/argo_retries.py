@@ -15,23 +15,34 @@ from kfp_resources.package.argo_graph import (
     tasks_of,
 )
 from kfp_resources.package.model import Json
-from kfp_resources.sizes.mark import Grow
 
 LONGEST_NAME = 128  # Argo's limit for a template or a task.
 
-# If only a child process is killed, the exit code is its parent's. Argo tells the reason from 3.5,
-# in a field that an older one would fail to find by name.
-_KILLED = "lastRetry.exitCode == '137' || toJson(lastRetry) contains 'OOMKilled'"
-# KFP 2.17 has Argo retry every template after an error, so a refused size would run its whole DAG
-# again. With this policy the DAG also keeps its own message, in place of "No more retries left".
+# KFP 2.17 has Argo retry every template after an error.
+_KFP_DEFAULT = {"limit": 2, "retryPolicy": "OnError"}
+# So a refused size would run its whole DAG again. With this policy the DAG also keeps its own
+# message, in place of "No more retries left".
 _NO_RETRY = {"limit": 0, "retryPolicy": "OnTransientError"}
 # Names the step that a DAG is only there to retry.
 _RETRIES_ANNOTATION = "kfp-resources/retries"
 
 
-def on_kill(grow: Grow) -> Json:
-    # The policy is written out because KFP 2.17's Argo would default it to OnError.
-    return {"limit": grow.retries, "retryPolicy": "OnFailure", "expression": _KILLED}
+def additions(own: Json, reason: str) -> Json:
+    """What the DAG around a step that grows adds to the step's own retry strategy.
+
+    A DAG that ends up with no strategy takes the site's default, as the step would have.
+
+    Args:
+        reason: An expression for why the step is refused, if it can be. It is then not tried again.
+    """
+    added: Json = {}
+    if own:
+        added["retryPolicy"] = "Always"  # Argo would retry failures, and KFP 2.17 errors.
+    elif reason:
+        added |= _KFP_DEFAULT  # Only a strategy can have an expression.
+    if reason:
+        added["expression"] = tag(f"={reason} == ''")
+    return {key: value for key, value in added.items() if key not in own}
 
 
 def stop_dag_retries(spec: Json) -> None:
@@ -41,21 +52,22 @@ def stop_dag_retries(spec: Json) -> None:
 
 
 def nest(spec: Json, strategies: Mapping[str, Json]) -> None:
-    """Puts each of some steps in a DAG of its own, which has the step's own retries.
-
-    A template has one count of retries. With two templates, only a kill makes the memory grow.
-    """
+    """Puts each step that grows in a DAG with its other retries. `engines.growth` says why."""
     if not strategies:
         return
     templates = {template["name"]: template for template in spec["templates"]}
     dags = str([template for template in templates.values() if "dag" in template])
     names: dict[str, str] = {}
+    taken = set(templates)
     for step in strategies:
-        names[step] = beside(step, "retries", {*templates, *names.values()})
+        names[step] = beside(step, "retries", taken)
+        taken.add(names[step])
     _call_instead(spec, names)
     for step, strategy in strategies.items():
         call: Json = {"name": step, "template": step}
-        outer: Json = {"name": names[step], "dag": {"tasks": [call]}, "retryStrategy": strategy}
+        outer: Json = {"name": names[step], "dag": {"tasks": [call]}}
+        if strategy:
+            outer["retryStrategy"] = strategy
         outer["metadata"] = {"annotations": {_RETRIES_ANNOTATION: step}}
         _hand_on_inputs(outer, call, templates[step])
         if outputs := _handed_back(templates[step], dags):
@@ -124,7 +136,11 @@ def _handed_back(step: Json, dags: str) -> Json:
     for kind in ("parameters", "artifacts"):
         for output in ports(step, "outputs", kind):
             inner = tag(f"tasks.{step['name']}.outputs.{kind}.{output['name']}")
-            source = {"from": inner} if kind == "artifacts" else {"valueFrom": {"parameter": inner}}
+            source: Json = {"valueFrom": {"parameter": inner}}
+            if kind == "artifacts":
+                source = {"from": inner}
+            if output.get("optional"):
+                source["optional"] = True
             if kind == "parameters" or inner in dags:
                 outputs.setdefault(kind, []).append({"name": output["name"], **source})
     return outputs

@@ -18,7 +18,13 @@ from kfp_resources.engines.guards import TagWriter
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.package import manifests
 from kfp_resources.package.argo_graph import INPUT, tag
-from kfp_resources.package.argo_step import SECTIONS, Step, StepContainer, set_or_remove
+from kfp_resources.package.argo_step import (
+    SECTIONS,
+    SIZE_VARIABLE,
+    Step,
+    StepContainer,
+    set_or_remove,
+)
 from kfp_resources.package.manifests import dig
 from kfp_resources.package.model import Json
 from kfp_resources.sizes import kubernetes
@@ -433,11 +439,26 @@ class Layout:
         if patched:
             entry = {"name": container.name, "resources": patched}
             self.patch.setdefault(container.pod_list, []).append(entry)
-        gpus = mark.exposed(self.step.own.get("variables", ())).get(GPUS_VARIABLE)
-        if gpus and gpus.place in tags:  # The variable takes the very tag that the limit has.
-            for variable in container.variables():
-                if variable["name"] == GPUS_VARIABLE:
-                    variable["value"] = tags[gpus.place]
+        if mark.expose:
+            self._lay_out_variables(container, tags)
+
+    def _lay_out_variables(self, container: StepContainer, tags: Mapping[object, str]) -> None:
+        """Fills in those of `expose` that the downward API cannot, with the sizes' own slots."""
+        mark = container.given
+        exposed = mark.exposed(self.step.own.get("variables", ()))
+        places = {each.place for each in exposed.values()}
+        sizes = {
+            place: tags.get(place) or Size(size, mark.field(place)).resolve()
+            for place, size in mark.items()
+            if place in places
+        }
+        told = (f"{tags.get(at.resource, at.resource)}={size}" for at, size in sizes.items())
+        values = {SIZE_VARIABLE: ",".join(told)}
+        if GPUS_VARIABLE in exposed:
+            values[GPUS_VARIABLE] = sizes[exposed[GPUS_VARIABLE].place]
+        for variable in container.variables():
+            if variable["name"] in values:
+                variable["value"] = values[variable["name"]]
 
     def _lay_out_volume(self, volume: Json) -> None:
         """Moves an emptyDir's size limit, or what an ephemeral volume claims."""

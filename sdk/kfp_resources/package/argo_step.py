@@ -23,10 +23,11 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from kfp_resources.engines.guards import unescaped
-from kfp_resources.package import manifests
+from kfp_resources.package import argo_launcher, manifests
 from kfp_resources.package.argo_graph import (
     GUARD_INPUT,
     INPUT,
@@ -37,15 +38,13 @@ from kfp_resources.package.argo_graph import (
 )
 from kfp_resources.package.manifests import dig, map_leaves
 from kfp_resources.package.model import Container, Json
-from kfp_resources.pod import recorder
-from kfp_resources.pod.size_of import COMMAND as SIZE_OF_COMMAND
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import VALUE, Formula, quantity
 from kfp_resources.sizes.mark import Mark, Place, ResourceName, RunTimeDevice
 from kfp_resources.sizes.text import Ref, Text
 
 ANNOTATION = "kfp-resources/marks"
-V2_LAUNCHER = "/kfp-launcher/launch"
+SIZE_VARIABLE = "KFP_RESOURCES_SIZE"
 NO_MARK = Mark()
 SECTIONS = ("limits", "requests")
 
@@ -82,13 +81,14 @@ class StepContainer(Container):
 
     @property
     def name(self) -> str:
-        return str(self.spec.get("name") or "main")
+        """Argo calls a step's own container ``main``, whatever its template says."""
+        return "main" if self.key == "main" else str(self.spec.get("name") or "main")
 
     def command(self) -> list[Any]:
-        return list(self.spec.get(self._command_key) or ())
+        return list(self.spec.get("args" if self.is_launched else "command") or ())
 
     def set_command(self, words: list[Any]) -> None:
-        self.spec[self._command_key] = words
+        self.spec["args" if self.is_launched else "command"] = words
 
     def variables(self) -> list[Json]:
         return list(self.spec.get("env") or ())
@@ -96,10 +96,10 @@ class StepContainer(Container):
     def set_variables(self, variables: list[Json]) -> None:
         set_or_remove(self.spec, "env", variables)
 
-    @property
-    def _command_key(self) -> str:
-        """In v2-compatible mode the step's own command is the arguments of KFP's launcher."""
-        return "args" if (self.spec.get("command") or [])[:1] == [V2_LAUNCHER] else "command"
+    @cached_property
+    def is_launched(self) -> bool:
+        """Whether its command is KFP's launcher, which takes the step's own as its arguments."""
+        return argo_launcher.is_launched(self.spec)
 
 
 class Step:
@@ -122,7 +122,7 @@ class Step:
         kill_retries: The strategy with which it grew.
     """
 
-    def __init__(self, template: Json, graph: Graph, notes: Json, own_retries: Json | None) -> None:
+    def __init__(self, template: Json, graph: Graph, notes: Json, own_retries: Json) -> None:
         self.template, self.graph = template, graph
         self.name: str = template["name"]
         self.is_data = bool(notes.get("data"))
@@ -222,8 +222,6 @@ class Step:
         if spec := template.get("container") or template.get("script"):
             main = self._read_container(spec, "main", "containers", notes)
             main.can_grow = self.patch is not None
-            command = recorder.unwrapped(main.command())
-            main.is_helper = command[: len(SIZE_OF_COMMAND)] == list(SIZE_OF_COMMAND)
             yield main
         for key, pod_list in (("sidecars", "containers"), ("initContainers", "initContainers")):
             for spec in template.get(key) or ():
@@ -284,21 +282,17 @@ class Step:
                     del resources[section][key]
                     set_or_remove(resources, section, sizes)
 
-    def _read_retries(self, own: Json | None) -> Json | None:
+    def _read_retries(self, own: Json) -> Json | None:
         template = self.template
         on_kill = template.get("retryStrategy")
         # Straight from the trace, a step that is to grow still has its own strategy.
         if not (self.given.on_oom and "'137'" in str(dig(on_kill, "expression"))):
             on_kill = None
-        elif own is None:
-            del template["retryStrategy"]
         else:
-            # We add the expression, and a policy where there was none.
-            template["retryStrategy"] = own
-            if "'invalid " in str(own.get("expression")):
+            own = {k: v for k, v in own.items() if k not in self.own.get("not_in_retries", ())}
+            if "'invalid " in str(own.get("expression")):  # A released package does not list it.
                 del own["expression"]
-            if self.own.get("no_retry_policy"):
-                own.pop("retryPolicy", None)
+            set_or_remove(template, "retryStrategy", own)
         if "retryStrategy" in template:
             template["retryStrategy"] = self._unguarded(template["retryStrategy"])
         return on_kill

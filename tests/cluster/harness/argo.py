@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from tests.cluster.harness.cluster import Rules, manifest, rule
+from tests.cluster.harness.cluster import Cluster, Rules, manifest, rule
 from tests.cluster.harness.crds import schemaless
 from tests.cluster.harness.images import Image, Link
 from tests.cluster.harness.node import Node
@@ -35,6 +35,7 @@ ARTIFACT_STORE = {
 }
 
 _EXECUTOR_IMAGE = "argo.invalid/argoexec:test"
+_LAUNCHER_STORE = f"{NODE_IP}:9100"
 _API_VERSION = "argoproj.io/v1alpha1"
 _EXECUTOR_RULES = [
     rule("argoproj.io", "workflowtaskresults", "create patch"),
@@ -68,7 +69,7 @@ class Argo:
             **env: More of the controller's environment.
         """
         self._start_store()
-        self._add_definitions()
+        define_workflows(self.node)
         executor = {
             "/usr/local/bin/argoexec": Link("/opt/controllers/argoexec"),
             "/usr/local/bin/kubectl": Link("/opt/node/bin/kubectl"),
@@ -172,16 +173,6 @@ class Argo:
             MINIO_UPDATE="off",
         )
 
-    def _add_definitions(self) -> None:
-        # The controller writes these kinds' status as a plain field.
-        plain = ("Workflow", "WorkflowTemplate", "CronWorkflow", "WorkflowTaskResult")
-        self.node.define(
-            *(schemaless(_API_VERSION, kind, status=False) for kind in plain),
-            schemaless(_API_VERSION, "WorkflowTaskSet"),
-            schemaless(_API_VERSION, "WorkflowArtifactGCTask"),
-            schemaless(_API_VERSION, "ClusterWorkflowTemplate", scope="Cluster"),
-        )
-
     def _start_controller(self, settings: Manifest, env: Mapping[str, str]) -> None:
         config = {"config": json.dumps({"artifactRepository": {"s3": ARTIFACT_STORE}, **settings})}
         self.node.create(manifest("v1", "ConfigMap", "workflow-controller-configmap", data=config))
@@ -201,10 +192,31 @@ class Argo:
         sandbox.wait_until(lambda: "API: " in sandbox.log("minio"), "the artifact store")
 
 
+def define_workflows(cluster: Cluster) -> None:
+    """Adds the kinds that Argo's controller needs."""
+    # The controller writes these kinds' status as a plain field.
+    plain = ("Workflow", "WorkflowTemplate", "CronWorkflow", "WorkflowTaskResult")
+    cluster.define(
+        *(schemaless(_API_VERSION, kind, status=False) for kind in plain),
+        schemaless(_API_VERSION, "WorkflowTaskSet"),
+        schemaless(_API_VERSION, "WorkflowArtifactGCTask"),
+        schemaless(_API_VERSION, "ClusterWorkflowTemplate", scope="Cluster"),
+    )
+
+
 def add_launcher_image(node: Node) -> str:
-    """Adds the stand-in for KFP's v2-compatible launcher, and returns its name."""
-    script = Path(__file__).with_name("launcher.py")
-    node.add_image(Image({"/usr/local/bin/launcher": script}), LAUNCHER_IMAGE)
+    """Adds the stand-in for KFP's v2-compatible launcher with its store, and returns its name."""
+    store = Path(__file__).with_name("launcher_store.py")
+    node.sandbox.start(store, _LAUNCHER_STORE, prefix=[str(tool("python", "python3")), "-I"])
+    # The test cluster's backend is KFP 2, which has renamed the calls behind the launcher's cache.
+    is_behind_kfp2 = bool(node.sandbox.log("apiserver"))
+    settings = {"store": _LAUNCHER_STORE, "has_task_api": not is_behind_kfp2}
+    files = {
+        "/usr/local/bin/launcher": Path(__file__).with_name("launcher.py"),
+        "/usr/local/bin/launcher.json": json.dumps(settings),
+    }
+    node.add_image(Image(files), LAUNCHER_IMAGE)
+    node.sandbox.wait_until(lambda: "serving" in node.sandbox.log(store.name), "the store")
     return LAUNCHER_IMAGE
 
 

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from kfp_resources.package.argo_step import V2_LAUNCHER
+from kfp_resources.package import argo_launcher
 from kfp_resources.plan.argo.tags import substitute
 from kfp_resources.plan.local import LocalRunner, command_of, read_output
 from kfp_resources.plan.values import Json, Scope, dig, is_unknown
@@ -26,7 +26,8 @@ class _LocalPath(str):
 
 def run(runner: LocalRunner, template: Json, scope: Scope) -> dict[str, str]:
     """Each parameter's text and each artifact's path; nothing if an input is unknown."""
-    container = template["container"]
+    container = dict(template["container"])
+    argo_launcher.remove_shells(container)
     words = [*command_of(container), *map(str, container.get("args") or [])]
     variables = {v["name"]: v["value"] for v in container.get("env") or [] if "value" in v}
     words, variables = substitute([words, variables], scope, needed=True)
@@ -43,7 +44,9 @@ def run(runner: LocalRunner, template: Json, scope: Scope) -> dict[str, str]:
     local = {p: _inside(root, p) for p in (*files, *parameters.values(), *artifacts.values())}
     for path, content in files.items():
         _place(content, local[path])
-    launch = _Launch(words, variables, local, root) if words[0] == V2_LAUNCHER else None
+    launch = (
+        _Launch(words, variables, local, root) if argo_launcher.is_launched(container) else None
+    )
     command = launch.command if launch else [_relocate(word, local) for word in words]
     variables = {name: _relocate(value, local) for name, value in variables.items()}
     runner.execute(template["name"], command, variables, root)
@@ -88,21 +91,23 @@ class _Launch:
     def __init__(
         self, words: list[str], variables: Mapping[str, str], local: Mapping[str, Path], root: Path
     ) -> None:
-        start = words.index("--") + 1
-        end = words.index("--", start)
-        self._values = dict(word.split("=", 1) for word in words[start:end])
-        self._info = json.loads(variables["KFP_V2_RUNTIME_INFO"])
+        end = words.index("--", words.index("--") + 1)
+        self._values = argo_launcher.input_values(words)
+        self._info = json.loads(variables[argo_launcher.RUNTIME_INFO])
         self._local = local
         self._result = root / "executor_output.json"
         self.command = [_PLACEHOLDER.sub(self._fill, word) for word in words[end + 1 :]]
 
     def collect(self) -> None:
-        """Components from ``kfp.v2`` return their values in one file; give each its own."""
-        if self._result.exists():
+        """Leaves each output parameter in its own file, and refuses one of the wrong type."""
+        if self._result.exists():  # Components from kfp.v2 return all their values in this one.
             returned = json.loads(self._result.read_bytes()).get("parameters") or {}
             for name, value in returned.items():
                 text = str(next(iter(value.values())))
                 Path(self._path("outputParameters", name)).write_text(text, encoding="utf-8")
+        for name, port in self._info["outputParameters"].items():
+            text = read_output(name, self._local[port["path"]])
+            argo_launcher.check_value(text.strip(), port["type"], f"output {name}")
 
     def _fill(self, match: re.Match[str]) -> str:
         side, kind, name = match.groups()

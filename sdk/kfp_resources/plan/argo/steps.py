@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
+from kfp_resources.package import argo_launcher
 from kfp_resources.package.argo_graph import INPUT
 from kfp_resources.package.argo_slots import ArgumentSlot, GrowingSlot, Layout, Slot, spots
 from kfp_resources.package.argo_step import Step
@@ -202,6 +203,7 @@ class PodStep(PlannedStep):
         super().__init__(step)
         template, layout = self.template, self._layout
         self._containers = filler(_containers_and_volumes(template, workflow))
+        self._launcher_ports = argo_launcher.runtime_info(template.get("container") or {})
         self._placement = filler(_placement(template, workflow), needed=True)
         own = template.get("podSpecPatch") or (step.patch and json.dumps(step.patch))
         texts = [text for text in (workflow.get("podSpecPatch"), own) if text]
@@ -236,6 +238,7 @@ class PodStep(PlannedStep):
     def _pod(self, scope: Scope, attempt: int) -> Pod:
         self._refuse_broken_patch(scope)
         spec = self._containers(scope) | self._placement(scope)
+        self._refuse_mistyped_inputs(spec["containers"][0])
         unknown_patches = []
         for document in self._documents:
             if _has_text_for_sizes(data := document.read(scope)) and is_unknown(data):
@@ -251,6 +254,14 @@ class PodStep(PlannedStep):
         pod.retry_strategy = self._strategy(scope)
         pod.labels, pod.annotations = (each.fill(scope) for each in self._metadata)
         return pod
+
+    def _refuse_mistyped_inputs(self, main: Json) -> None:
+        for name, port in self._launcher_ports.get("inputParameters", {}).items():
+            word = next((x for x in main["command"] if x.startswith(f"{name}=")), None)
+            if word and not is_unknown(word):
+                argo_launcher.check_value(
+                    word.removeprefix(f"{name}="), port["type"], f"input {name}"
+                )
 
     def _refuse_broken_patch(self, scope: Scope) -> None:
         """A value with no guard reaches the patch as raw text."""
@@ -397,7 +408,7 @@ def _has_text_for_sizes(patch: object) -> bool:
 
 
 def _containers_and_volumes(template: Json, workflow: Json) -> dict[str, Any]:
-    main = {"name": "main", **(template.get("container") or template["script"])}
+    main = {**(template.get("container") or template["script"]), "name": "main"}
     main.pop("source", None)
     main.setdefault("resources", {})
     sidecars, inits = (

@@ -8,10 +8,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Number, plain_numbers, to_json
+from kfp_resources.package import argo_launcher
 from kfp_resources.package.argo import V2_MARK, lift
 from kfp_resources.package.argo_step import Step
 from kfp_resources.package.manifests import copied, dig, leaves
@@ -108,6 +110,17 @@ class Workflow(Pipeline):
         return self.variables
 
 
+@dataclass
+class _Output(Value):
+    """A step's output, with its type if KFP's launcher checks that."""
+
+    type_name: str = ""
+
+    def give(self, text: str) -> None:
+        argo_launcher.check_value(text.strip(), self.type_name)
+        super().give(text)
+
+
 class _Task(Task):
     def __init__(self, task: Json, workflow: Workflow) -> None:
         self._task, self._workflow = task, workflow
@@ -128,6 +141,16 @@ class _Task(Task):
             for name, port in _ports(task, "arguments")
         }
         self._inputs = list(_ports(self._template, "inputs"))
+        self._outputs = list(self._declared_outputs())
+
+    def _declared_outputs(self) -> Iterator[tuple[str, str, str]]:
+        """Each output's port, the user's name for it, and its type in v2-compatible mode."""
+        launched = argo_launcher.runtime_info(self._template.get("container") or {})
+        types = {x["path"]: x["type"] for x in launched.get("outputParameters", {}).values()}
+        for name, port in _ports(self._template, "outputs"):
+            own_name = f"{self.step}.{port['name'].removeprefix(f'{self.step}-')}"
+            shown = port["name"] if "dag" in self._template else own_name
+            yield name, shown, types.get(dig(port, "valueFrom", "path"), "")
 
     def subtasks(self) -> list[_Task] | None:
         if self._subtasks is None and (dag := self._template.get("dag")) is not None:
@@ -163,11 +186,7 @@ class _Task(Task):
         return inputs
 
     def unknown_outputs(self) -> dict[str, Value]:
-        outputs = {}
-        for name, port in _ports(self._template, "outputs"):
-            own_name = f"{self.step}.{port['name'].removeprefix(f'{self.step}-')}"
-            outputs[name] = Value("output", port["name"] if "dag" in self._template else own_name)
-        return outputs
+        return {port: _Output("output", name, type_name=kind) for port, name, kind in self._outputs}
 
     def dag_outputs(self, scope: Scope, skipped: set[str]) -> Scope:
         return {

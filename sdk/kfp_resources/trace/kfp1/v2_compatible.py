@@ -15,6 +15,7 @@ from kfp import dsl
 from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError, TypeMismatch, quote
+from kfp_resources.package.argo_launcher import LAUNCHER, RUNTIME_INFO
 from kfp_resources.trace.kfp1 import private
 from kfp_resources.trace.kfp1.groups import LoopItem
 from kfp_resources.trace.kfp1.values import ValueSource
@@ -24,7 +25,6 @@ PIPELINE_NAME = ValueSource("", "pipeline-name")
 PIPELINE_ROOT = ValueSource("", "pipeline-root")
 
 _VOLUME = "kfp-launcher"
-_LAUNCH = f"/{_VOLUME}/launch"
 _PARAMETER_TYPES = {
     **dict.fromkeys(["int", "integer"], "INT"),
     **dict.fromkeys(["float", "double"], "DOUBLE"),
@@ -89,7 +89,7 @@ def wrap(op: Any, launcher_image: str | None) -> None:
     flags = {
         "mlmd_server_address": "$(METADATA_GRPC_SERVICE_HOST)",
         "mlmd_server_port": "$(METADATA_GRPC_SERVICE_PORT)",
-        "runtime_info_json": "$(KFP_V2_RUNTIME_INFO)",
+        "runtime_info_json": f"$({RUNTIME_INFO})",
         "container_image": "$(KFP_V2_IMAGE)",
         "task_name": op.name,
         "pipeline_name": PIPELINE_NAME.placeholder,
@@ -104,7 +104,7 @@ def wrap(op: Any, launcher_image: str | None) -> None:
     container = op.container
     container.args = [*(container.command or []), *(container.args or [])]
     container.command = [
-        _LAUNCH,
+        LAUNCHER,
         *(word for flag, value in flags.items() for word in (f"--{flag}", value)),
         "--",
         *(f"{name}={value}" for name, value in ports.parameters.items()),
@@ -112,7 +112,7 @@ def wrap(op: Any, launcher_image: str | None) -> None:
     ]
     private.add_pod_env(op)
     container.add_env_variable(k8s.V1EnvVar("KFP_V2_IMAGE", container.image))
-    container.add_env_variable(k8s.V1EnvVar("KFP_V2_RUNTIME_INFO", ports.runtime_info))
+    container.add_env_variable(k8s.V1EnvVar(RUNTIME_INFO, ports.runtime_info))
     metadata_server = k8s.V1ConfigMapEnvSource(name="metadata-grpc-configmap", optional=True)
     container.add_env_from(k8s.V1EnvFromSource(config_map_ref=metadata_server))
     container.add_volume_mount(k8s.V1VolumeMount(name=_VOLUME, mount_path=f"/{_VOLUME}"))
@@ -121,7 +121,7 @@ def wrap(op: Any, launcher_image: str | None) -> None:
         {
             "name": _VOLUME,
             "image": launcher_image or DEFAULT_LAUNCHER_IMAGE,
-            "command": ["launcher", "--copy", _LAUNCH],
+            "command": ["launcher", "--copy", LAUNCHER],
             "mirrorVolumeMounts": True,
         }
     )
