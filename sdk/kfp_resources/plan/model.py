@@ -135,6 +135,7 @@ class Plan:
         schedule: Which of the pods can exist together.
         hourly_cost: What an hour at the peak costs, if the policy has prices. Only what is known
             of the peak counts.
+        engine: What would run it, which adds containers of its own to each pod.
     """
 
     pods: list[Pod] = field(default_factory=list)
@@ -144,6 +145,7 @@ class Plan:
     was_run: bool = False
     schedule: Part = field(default_factory=Together, repr=False, compare=False)
     hourly_cost: float | None = None
+    engine: Literal["", "argo", "kfp2"] = ""
 
     @property
     def failed(self) -> bool:

@@ -52,6 +52,7 @@ def plan_package(
             message = f"Argo's {feature} is not something that KFP writes, so it is not followed"
             plan.problems.append(Problem("", "warning", message))
             plan.schedule = Together([plan.schedule, Gap(f"Argo's {feature}")])
+    plan.engine = "kfp2" if workflow is None else "argo"
     plan.problems += _policy_problems(plan, policy, just_compiled)
     return plan
 

@@ -20,6 +20,7 @@ from kfp_resources.sizes.formula import (
 from kfp_resources.sizes.grammar import BYTES, CORES
 from kfp_resources.sizes.kubernetes import parse_quantity, resource_field
 from kfp_resources.sizes.mark import (
+    CEILING,
     PRODUCT_LABEL,
     Argument,
     Grow,
@@ -88,7 +89,9 @@ class Policy:
             notes = {Place(side, name): "policy default" for name in added for side in _SECTIONS}
             resources = resources.updated(Mark(added, added, notes=notes))
         if self.on_oom and can_grow and "memory" in resources.limits and not resources.on_oom:
-            resources = replace(resources, on_oom=self.on_oom)
+            resources = replace(
+                resources, on_oom=_growth_from(self.on_oom, resources.limits["memory"])
+            )
         return resources
 
     def bound(self, resources: Mark) -> Mark:
@@ -172,6 +175,16 @@ class Policy:
             node_selector={**resources.node_selector, **placement.node_selector},
             tolerations=(*resources.tolerations, *placement.tolerations),
         )
+
+
+def _growth_from(growth: Grow, limit: SizeValue) -> Grow | None:
+    """The policy's growth for one step. Its bound must not lower that step's own limit."""
+    if growth.up_to is None:
+        return growth
+    if quantity(limit).has_refs:
+        return replace(growth, up_to=quantity(growth.up_to).clamp(low=limit))
+    has_room = Size(limit, CEILING).amount() < Size(growth.up_to, CEILING).amount()
+    return growth if has_room else None
 
 
 def _told_the_truth(mark: Mark) -> dict[str, Argument]:

@@ -73,7 +73,7 @@ def test_in_conditions_and_exit_handlers(kfp, mode):
             with dsl.Condition(count > 5):
                 computed("skipped", count, share, number, length)
 
-    run = kfp.submit(pipeline, PARAMETERS, compiler=compiler_for(mode))
+    run = kfp.submit(pipeline, PARAMETERS, compiler=compiler_for(mode), enable_caching=False)
 
     assert_as_planned(run)
     for name in ("handled", "taken"):
@@ -97,7 +97,7 @@ def test_in_loops(kfp, mode):
                 by_fields = {"cpu": shard.cores, "memory": (memory, f"{shard.mebibytes}Mi")}
                 set_resources(step("output-item"), **by_fields)
 
-    run = kfp.submit(pipeline, PARAMETERS, compiler=compiler_for(mode))
+    run = kfp.submit(pipeline, PARAMETERS, compiler=compiler_for(mode), enable_caching=False)
 
     assert_as_planned(run)
     assert_sizes(run, "looped-whole", WHOLE)
@@ -120,7 +120,7 @@ def test_in_inner_pipelines_or_graph_components(kfp, mode):
         cores, number, _, length = measured()
         inner(text=text, count=count, share=share, cores=cores, number=number, length=length)
 
-    run = kfp.submit(pipeline, PARAMETERS, compiler=compiler_for(mode))
+    run = kfp.submit(pipeline, PARAMETERS, compiler=compiler_for(mode), enable_caching=False)
 
     assert_as_planned(run)
     assert_sizes(run, "inner-whole", WHOLE)
