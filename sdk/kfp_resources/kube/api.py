@@ -212,8 +212,11 @@ class Api:
         self, status: int, answer: Data, verb: Verb, resource: Resource, name: str
     ) -> ApiError:
         action, message = f"{verb} {resource.full_name}", answer["message"]
+        host = self.transport.host
         if status == 401:
-            host = self.transport.host
+            if not host.lower().startswith("https:"):
+                remedy = "Give the kubeconfig the server's https address"
+                return Unreachable(f"the cluster at {host} wants a login", remedy)
             return Unreachable(f"the cluster at {host} refuses your credentials", "Log in again")
         if status == 404 and not answer.get("details") and resource.provider:
             return NotInstalled(
@@ -224,7 +227,7 @@ class Api:
             return NotFound(message)
         if status == 403 and '"system:anonymous"' in message:
             return Forbidden(
-                f"you are not logged in to the cluster, and so may not {action}",
+                f"you are not logged in to the cluster at {host}, and so may not {action}",
                 "Give the kubeconfig's context a user with credentials",
             )
         # Admission refuses a write, such as one over quota, with the same status.

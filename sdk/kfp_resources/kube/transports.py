@@ -99,10 +99,16 @@ class Kubeconfig:
             self._server = _with_scheme(cluster["server"].strip()).rstrip("/")
             self._proxy = _with_scheme(cluster.get("proxy-url") or proxy_for(self._server))
             self._acting_as = impersonation(self._context.user)
+            # Like kubectl, it neither fetches nor sends a credential without TLS.
+            is_withheld = bool(self._context.user) and urlsplit(self._server).scheme != "https"
+            if is_withheld:
+                self._context = self._context._replace(user={})
             self._credentials = log_in(self._context)
             self._pool = _open_pool(cluster, self._proxy, self._credentials.certificate)
         route = f"{self._server} (through the proxy {self._proxy})" if self._proxy else self._server
         self.host = re.sub("//[^/ ]*@", "//", route)  # Without any password.
+        if is_withheld:
+            self.host += " (which gets no credentials, as it is not https)"
         self.namespace = self._context.namespace
         self.errors: tuple[type[Exception], ...] = (OSError, HTTPError, http.client.HTTPException)
 
