@@ -98,6 +98,15 @@ def test_wrong_call(run, arguments):
     assert run(*arguments).exit_code == 2
 
 
+@pytest.mark.parametrize("setting", ["on_oom: {exit_codes: [247]}", "queue_timeout: 1h"])
+def test_submit_refuses_what_holds_only_while_it_waits(run, setting):
+    result = run("submit", "FILE", text=f"{FILE}{setting}\n")
+
+    assert result.exit_code == 1
+    assert f"job.yaml, {setting.partition(':')[0]}: " in result.output
+    assert "Add --wait" in result.output
+
+
 def test_no_cluster(run):
     result = run("list")
 
@@ -169,7 +178,7 @@ def test_render_under_a_policy(run, tmp_path):
     assert container["securityContext"] == {"runAsNonRoot": True, "runAsUser": 1000}
     assert container["command"][2:] == ["--amp", "True", "--ema", "FALSE"]
     assert spec["volumes"][0]["emptyDir"] == {"medium": "Memory"}
-    assert "one process on a worker with 2 GPUs" in result.stderr
+    assert "role 'worker', memory: it is lowered from 9Ti by the policy's" in result.stderr
 
 
 @pytest.mark.parametrize("command", ["render", "submit"])

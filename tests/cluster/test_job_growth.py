@@ -55,14 +55,24 @@ def test_growth_ends_at_its_bound_and_a_retry_starts_there(node):
     assert memory_limits(node, first.namespace) == ["24Mi", "32Mi", "32Mi"]
 
 
-@pytest.mark.parametrize(("backend", "fixture"), CONTROLLERS.items())
+@pytest.mark.parametrize(("backend", "fixture"), [("job", "node"), *CONTROLLERS.items()])
 def test_growth_on_each_controller(request, node, backend, fixture):
     request.getfixturevalue(fixture)
-    job = Job("hungry", [shell(HOLD_48MI, memory="32Mi")], on_oom=Grow(factor=3))
+    limit = {"LIMIT": {"resourceFieldRef": {"resource": "limits.memory", "divisor": "1Mi"}}}
+    roles = {
+        "OOMKilled": shell(HOLD_48MI, memory="32Mi"),
+        "exit code 247": shell('[ "$LIMIT" -gt 48 ] || exit 247', memory="32Mi", env=limit),
+    }
+    grow = Grow(factor=3, exit_codes=[247])
 
-    log = LauncherPod.start(node, job, backend).ends("Succeeded")
+    launchers = {
+        cause: LauncherPod.start(node, Job("hungry", [role], on_oom=grow), backend)
+        for cause, role in roles.items()
+    }
 
-    assert log.count("Submitted") == 2 and "gets 96Mi for worker" in log
+    for cause, launcher in launchers.items():
+        log = launcher.ends("Succeeded")
+        assert log.count("Submitted") == 2 and "gets 96Mi for worker" in log and cause in log
 
 
 def test_job_submit_grows_while_it_waits(node, tmp_path):

@@ -10,9 +10,11 @@ from kfp_resources.jobs import Job, Role
 from samples.distributed_job import ALL_REDUCE
 from tests.cluster.harness import images, job_systems
 from tests.cluster.harness.waiting import wait_until
-from tests.cluster.job_support import LINGER, LauncherPod, cli, shell
+from tests.cluster.job_support import LINGER, LauncherPod, cli, shell, until_released
 
 pytestmark = [pytest.mark.node, pytest.mark.usefixtures("trainer")]
+
+NO_GPUS = {"nvidia.com/gpu": "0", "amd.com/gpu": "0"}
 
 
 def test_plain_torchrun_all_reduces(node):
@@ -48,6 +50,30 @@ def test_trainers_own_runtime_restarts_workers_before_it_fails(node):
     assert "exit code 7" in report and "no data" in report, report
 
 
+def test_an_mpi_runtime_has_its_launcher_patched_and_gives_no_gpus(node):
+    """The launcher's Role lets it read a namespace's runtime, and not the cluster's."""
+    namespace, sizes = node.namespace(), {"limits": {"nvidia.com/gpu": "2"}}
+    node.create(job_systems.mpi_runtime("TrainingRuntime", "mpi", sizes), namespace)
+    node.create(job_systems.mpi_runtime("ClusterTrainingRuntime", namespace, sizes))
+    node.create(job_systems.torch_runtime("ClusterTrainingRuntime", f"{namespace}-torch"))
+    role, gate = until_released(node, 'echo "rank ${RANK:-unset}"', replicas=2, memory="64Mi")
+    runtimes = {"TrainingRuntime/mpi": "unset", namespace: "unset", f"{namespace}-torch": "0"}
+
+    launchers = [
+        LauncherPod.start(node, Job(f"j{i}", [role], runtime=runtime), "trainjob", namespace)
+        for i, runtime in enumerate(runtimes)
+    ]
+    for launcher in launchers:
+        launcher.says("[worker-0] started")
+    pods = node.list("Pod", namespace, labels="kfp-resources/job")
+    gate.touch()
+
+    limits = [pod["spec"]["containers"][0]["resources"]["limits"] for pod in pods]
+    assert limits == [{"memory": "64Mi", **NO_GPUS}] * 6
+    for launcher, rank in zip(launchers, runtimes.values(), strict=True):
+        assert f"[worker-0] rank {rank}" in launcher.ends("Succeeded")
+
+
 def test_missing_runtime_is_named(node):
     job = Job("lost", [shell("true")], runtime="nowhere")
 
@@ -69,7 +95,7 @@ def test_pods_get_their_settings_and_a_stop_deletes_them(node):
     assert f"CapEff:\t{1 << 14:016x}" in launcher.log
     assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux"}
     assert {"key": "gpu", "operator": "Exists"} in pod["spec"]["tolerations"]
-    assert pod["spec"]["containers"][0]["resources"]["limits"] == {"memory": "64Mi"}
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {"memory": "64Mi", **NO_GPUS}
 
     node.delete("Pod", launcher.name, launcher.namespace)
 

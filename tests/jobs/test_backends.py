@@ -110,7 +110,11 @@ def test_trainjob_names_its_runtime_and_takes_run_time_sizes(runtime, reference)
     spec = launched(definition, "trainjob", n="3", m="2Gi", r=runtime)[0]["spec"]
 
     assert (spec["runtimeRef"], spec["trainer"]["numNodes"]) == (reference, 3)
-    assert spec["trainer"]["resourcesPerNode"]["limits"] == {"memory": "2Gi"}
+    assert spec["trainer"]["resourcesPerNode"]["limits"] == {
+        "memory": "2Gi",
+        "nvidia.com/gpu": "0",  # Or it would get the runtime's.
+        "amd.com/gpu": "0",
+    }
 
 
 @pytest.mark.parametrize(

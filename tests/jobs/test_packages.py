@@ -96,7 +96,8 @@ def test_check_reads_each_value_that_is_known():
 
 
 def test_check_warns_of_torchrun_with_a_default():
-    step = JobStep.of("train", compiled(job(command=["torchrun", "a.py"], gpu=run_time("n"))))
+    command = ["torchrun", "--nproc-per-node=1", "a.py"]
+    step = JobStep.of("train", compiled(job(command=command, gpu=run_time("n"))))
 
     with pytest.warns(JobWarning, match="step 'train', role 'worker': .* with 8 GPUs"):
         step.check({"<n>": ["8"]}.get)

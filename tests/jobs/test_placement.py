@@ -8,14 +8,13 @@ import pytest
 from kubernetes import client as k8s
 
 from kfp_resources import Elastic, Job, ResourceError, quantity
-from kfp_resources.errors import JobWarning
-from kfp_resources.jobs.backends import NAMES, backend_named
+from kfp_resources.jobs.backends import NAMES
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.sizes.formula import dict_field
-from tests.jobs.support import invocation, job, launched, pod_specs, role, run_time
+from tests.jobs.support import env, invocation, job, launched, pod_specs, role, run_time
 
 SPOT = {"key": "spot", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60}
 ZONE = {"key": "zone", "operator": "In", "values": ["a"]}
@@ -99,32 +98,73 @@ ONE = "would start one process on a worker with 4 GPUs"
 
 
 @pytest.mark.parametrize(
-    ("command", "settings", "backend", "words"),
+    ("command", "settings", "warns"),
     [
-        (["torchrun", "t.py"], {}, "job", ONE),
-        (["torchrun", "t.py", "--nproc-per-node", "4"], {}, "job", ONE),
-        (["sh", "-c", "cd /a && python -m torch.distributed.run t.py"], {}, "job", ONE),
-        (["torchrun", "--nproc_per_node=1", "t.py"], {}, "trainjob", ONE),
-        (["torchrun", "t.py"], {"elastic": Elastic(1, 2)}, "job", "Give Elastic nproc_per_node"),
-        (["torchrun", "--nproc-per-node", HALF, "t.py"], {}, "job", "3.5, which is not whole"),
-        (["torchrun", "--nproc-per-node=$(N)", "t.py"], {"env": {"N": HALF}}, "job", "not whole"),
-        (["torchrun", "--nproc-per-node", HALF.round_up(1), "t.py"], {}, "job", None),
-        (["torchrun", "t.py"], {"env": {"PET_NPROC_PER_NODE": "gpu"}}, "job", None),
-        (["torchrun", "t.py"], {}, "trainjob", None),
-        (["python", "not_torchrun.py"], {}, "job", None),
+        (["torchrun", "t.py"], {}, False),
+        (["torchrun", "t.py", "--nproc-per-node", "1"], {}, False),
+        (
+            ["sh", "-c", "cd /a && python -m torch.distributed.run --nproc_per_node=1 t.py"],
+            {},
+            True,
+        ),
+        (["torchrun", "t.py"], {"elastic": Elastic(1, 2, nproc_per_node=1)}, True),
+        (["torchrun", "t.py"], {"env": {"PET_NPROC_PER_NODE": 1}}, True),
+        (["torchrun", "--nproc-per-node", HALF.round_up(1), "t.py"], {}, False),
+        (["python", "not_torchrun.py"], {"env": {"PET_NPROC_PER_NODE": 1}}, False),
     ],
 )
-def test_torchrun_warnings(command, settings, backend, words):
-    call = invocation(Job("j", [role(command=command, gpu=HALF)], **settings), backend, n="7")
+def test_one_process_on_several_gpus_is_the_authors_own_choice(command, settings, warns):
+    call = invocation(Job("j", [role(command=command, gpu=HALF)], **settings), n="7")
 
-    found = warnings_for(backend_named(backend), Blueprint.of(call.outline, call.inputs))
+    found = warnings_for(Blueprint.of(call.outline, call.inputs))
 
-    assert [words in each for each in found] == ([True] if words else [])
+    assert [ONE in each for each in found] == [True] * warns
 
 
-def test_compile_warns_of_a_default():
-    step = launcher_step(job(command=["torchrun", "--nproc-per-node", HALF, "t.py"]))
+@pytest.mark.parametrize("backend", ["job", "jobset", "volcano", "pytorchjob"])
+@pytest.mark.parametrize(
+    ("sizes", "processes"),
+    [
+        ({"gpu": HALF}, "4"),
+        ({"gpu": 8, "gpu_vendor": "amd"}, "8"),
+        ({"gpu": 2, "limits": {"nvidia.com/gpumem": 3000}}, "2"),
+        ({"gpu": 8, "env": {"PET_NPROC_PER_NODE": 2}}, "2"),
+        ({"gpu": 0}, None),
+    ],
+)
+def test_torchrun_starts_a_process_for_each_gpu(backend, sizes, processes):
+    manifest = launched(job(command=["./train.sh"], **sizes), backend, n="7")[0]
+
+    assert env(pod_specs(manifest, backend)[0]).get("PET_NPROC_PER_NODE") == processes
+    assert backend != "pytorchjob" or manifest["spec"]["nprocPerNode"] == (processes or "1")
+
+
+def test_so_does_an_elastic_job():
+    (spec,) = pod_specs(launched(Job("j", [role(gpu=8)], elastic=Elastic(1, 2)))[0])
+
+    assert env(spec)["PET_NPROC_PER_NODE"] == "8"
+
+
+def test_a_pytorchjobs_two_roles_share_one_count():
+    def spec(master_gpus):
+        roles = [role("m", gpu=master_gpus), role("w", ["torchrun", "t.py"], gpu=8)]
+        return launched(Job("j", roles), "pytorchjob")[0]["spec"]
+
+    assert spec(4)["nprocPerNode"] == "gpu"
+    with pytest.raises(ResourceError, match=r"role 'w', command: .*--nproc-per-node gpu"):
+        spec(0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"command": ["torchrun", "--nproc-per-node", HALF, "t.py"]},
+        {"command": ["torchrun", "--nproc-per-node=$(N)", "t.py"], "env": {"N": HALF}},
+    ],
+)
+def test_a_fraction_of_a_process_is_refused(settings):
+    step = launcher_step(job(**settings))
     launcher = {"args": step.args(dict.fromkeys(step.inputs, "<n>"), {}, "run")}
 
-    with pytest.warns(JobWarning, match=r"step 'train', role 'worker': torchrun gets .* 3\.5"):
+    with pytest.raises(ResourceError, match=r"'train', role 'worker': torchrun gets .* 3\.5"):
         JobStep.of(step.name, launcher).check({"<n>": ["7"]}.get)

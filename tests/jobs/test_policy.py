@@ -9,6 +9,7 @@ from kfp_resources import Grow, ResourceError, job_op, lookup, preview, quantity
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.jobs import Job
 from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.status import Failure
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.package.model import Options
@@ -126,9 +127,29 @@ def test_ceiling_refuses_only_the_device_that_it_names():
 def test_shm_above_a_lowered_limit_gets_a_warning():
     call = invocation(job(memory="8Gi", shm="4Gi"), options=under(ceiling={"memory": "2Gi"}))
 
-    (warning,) = warnings_for(call.backend, Blueprint.of(call.outline, {}))
+    lowered, warning = warnings_for(Blueprint.of(call.outline, {}))
 
+    assert lowered == "role 'worker', memory: it is lowered from 8Gi by the policy's ceiling."
     assert warning.startswith("role 'worker', shm: 4Gi is above the memory limit, 2Gi")
+
+
+@pytest.mark.parametrize(
+    ("n", "words"), [("1", ["32Gi", "16Gi", "4"]), ("4", ["64Gi", "32Gi", "8"])]
+)
+def test_a_role_is_told_the_size_that_the_ceiling_leaves_it(n, words):
+    memory, cores = quantity(run_time("n")) * "32Gi", quantity(run_time("n")) * 4
+    args = [memory, memory / 2, run_time("n")]
+    definition = job(memory=memory, cpu=cores, args=args, env={"THREADS": cores})
+
+    (container,) = pod(definition, under(ceiling={"memory": "64Gi", "cpu": 8}), n=n)["containers"]
+
+    assert container["resources"]["limits"]["memory"] == words[0]
+    assert [*container["args"], container["env"][-1]["value"]] == [*words[:2], n, words[2]]
+
+
+def test_a_size_that_is_unset_is_refused_rather_than_unlimited():
+    with pytest.raises(ResourceError, match="role 'worker', memory request: '' is empty"):
+        pod(job(memory=run_time("m")), under(ceiling={"memory": "2Gi"}), m="")
 
 
 def test_shm_above_the_authors_own_limit_is_refused_in_the_run():
@@ -207,6 +228,29 @@ def test_growth_stops_at_its_bound_or_the_ceiling(grow, ceiling, limits):
         {"requests": {"memory": each}, "limits": {"memory": each}} for each in limits
     ]
     assert all(other == {"requests": {"memory": "1Gi"}} for _, other in sizes)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "own", "limits"),
+    [
+        ({"memory": "1Gi"}, None, ["1Gi for worker", "3Gi for worker"]),
+        ({"memory": "1Gi"}, Grow(retries=1), ["1Gi for worker", "2Gi for worker"]),
+        ({}, None, [""]),
+    ],
+)
+def test_the_policy_grows_a_job_that_has_a_limit_and_no_rule(sizes, own, limits):
+    policy = under(on_oom={"factor": 3, "retries": 1})
+
+    ladder = attempts(Job("j", [role(**sizes)], on_oom=own), policy)
+
+    assert [each.memory_limits() for each in ladder] == limits
+
+
+@pytest.mark.parametrize(("code", "grows"), [(247, True), (1, False), (None, False)])
+def test_a_programs_own_exit_code_asks_for_memory(code, grows):
+    first, *_ = attempts(Job("j", [role(memory="1Gi")], on_oom=Grow(exit_codes=[247])))
+
+    assert first.needs_memory(Failure("", "", "", "", "", exit_code=code)) is grows
 
 
 def test_growth_needs_a_limit_which_may_be_the_policys_default():

@@ -86,6 +86,13 @@ def submit(
     """Create the job in a job file, and print its name."""
     definition, backend = _read(file, where["backend"], where["namespace"])
     blueprint, manifests = _render(file, definition, backend, name, policy)
+    for field in ("on_oom", "queue_timeout"):
+        if getattr(definition, field) is not None and not wait:
+            raise ResourceError(
+                "only a command that stays with the job can see to this",
+                "Add --wait, or take it out of the file",
+                field=f"{file}, {field}",
+            )
     api = connect(where["context"], blueprint.namespace)
     handle = client.create(api, backend_named(backend), blueprint, manifests)
     identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
@@ -94,9 +101,8 @@ def submit(
         say = partial(click.echo, err=layout == "json")
         _report_end(client.see_through(handle, blueprint, say))
         return
-    for field in ("queue_timeout", "on_oom"):
-        if getattr(blueprint, field):
-            click.echo(f"Warning: {field} holds only with --wait", err=True)
+    if blueprint.on_oom:
+        click.echo("Warning: the policy's on_oom holds only with --wait", err=True)
     if blueprint.elastic:
         click.echo(f"To have it resized, run: kfp-resources job scale {handle.name}", err=True)
 
@@ -207,7 +213,7 @@ def _render(
     with in_file(file):
         blueprint = client.literal_blueprint(definition, policy)
     manifests = client.render(definition, backend, name, policy)
-    for warning in warnings_for(backend_named(backend), blueprint):
+    for warning in warnings_for(blueprint):
         click.echo(f"Warning: {warning}", err=True)
     return blueprint, manifests
 

@@ -7,12 +7,13 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.slots import MAX_REPLICAS, RoleSizes, UnknownSum, Values
+from kfp_resources.jobs.status import Failure
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.grammar import format_bytes
@@ -45,11 +46,32 @@ _SHORTEST_TTL = 60  # Any sooner, and the job could be gone before its end is se
 
 @dataclass(frozen=True)
 class WorkerGroup:
-    """The workers of one role, and their pod template."""
+    """The workers of one role, their pod template, and what the ceiling has done to that."""
 
     name: str
     replicas: Count
     template: Data
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def container(self) -> Data:
+        container: Data = self.template["spec"]["containers"][0]
+        return container
+
+    @property
+    def limits(self) -> dict[str, str]:
+        return dict(self.container["resources"].get("limits", {}))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The author's own. One that comes from a source is empty."""
+        return {each["name"]: each.get("value", "") for each in self.container.get("env", [])}
+
+    @property
+    def gpus(self) -> str:
+        """How many GPUs a worker has. It is an `Unknown` if only the run will tell."""
+        counts = [n for name, n in self.limits.items() if isinstance(name, Unknown) or is_gpu(name)]
+        return str(total(int(n) if n.isdecimal() else Unknown(n) for n in counts))
 
 
 @dataclass(frozen=True)
@@ -59,7 +81,8 @@ class Blueprint:
     Attributes:
         groups: The roles that have workers.
         elastic: Has `Elastic`'s keys.
-        on_oom: Has `Grow`'s keys, with ``up_to`` under the policy's ceiling.
+        on_oom: The author's or else the policy's, with ``up_to`` under the ceiling.
+        ceiling: The policy's.
         attempt: Its place in `attempts`.
     """
 
@@ -74,8 +97,9 @@ class Blueprint:
     queue_timeout: float | None = None
     ttl: Count | None = None
     elastic: Data | None = None
-    on_oom: Data | None = None
+    on_oom: Grow | None = None
     runtime: str = ""
+    ceiling: Mapping[str, int] = field(default_factory=dict)
     attempt: int = 0
 
     @classmethod
@@ -86,9 +110,7 @@ class Blueprint:
         data = slots.fill(outline, values, unknown)
         roles = data.pop("roles")
         groups = [_group(role) for role in roles]
-        if "on_oom" in data and (most := roles[0]["sizes"].given.ceiling.get("memory")):
-            up_to = data["on_oom"]["up_to"] or format_bytes(most)
-            data["on_oom"]["up_to"] = _lowered(up_to, "limits", "memory", most)
+        data["ceiling"] = roles[0]["sizes"].given.ceiling
         if "elastic" in data:
             groups = [_starting_group(groups[0], data["elastic"])]
         workers = total(group.replicas for group in groups)
@@ -102,7 +124,13 @@ class Blueprint:
             if ttl < _SHORTEST_TTL:
                 raise ResourceError(f"{ttl:g}s is too short", "Use a minute or more", field="ttl")
             data["ttl"] = round(ttl)
-        return cls(groups=[group for group in groups if group.replicas != 0], **data)
+        groups = [group for group in groups if group.replicas != 0]
+        growth = data.pop("default_on_oom", None)
+        if growth and any("memory" in group.limits for group in groups):
+            data.setdefault("on_oom", growth)
+        if "on_oom" in data:
+            data["on_oom"] = _growth(Grow(**data["on_oom"]), data["ceiling"].get("memory"))
+        return cls(groups=groups, **data)
 
     @classmethod
     def before_the_run(cls, outline: Data, known: Values) -> Blueprint:
@@ -115,12 +143,11 @@ class Blueprint:
 
     def attempts(self) -> list[Blueprint]:
         """The job and, with ``on_oom``, each larger one that may follow it, until none can grow."""
-        if not self.on_oom:
+        if not (grow := self.on_oom):
             return [self]
         if not self.memory_limits():
             problem = "no role has a memory limit to raise"
             raise ResourceError(problem, "Give one memory=", field="on_oom")
-        grow = Grow(**self.on_oom)
         attempts: list[Blueprint] = []
         for attempt in range(grow.retries + 1):
             groups = [_grown(group, grow, attempt) for group in self.groups]
@@ -131,11 +158,13 @@ class Blueprint:
 
     def memory_limits(self) -> str:
         """Such as ``2Gi for worker``."""
-        found = []
-        for group in self.groups:
-            if limit := _resources(group.template).get("limits", {}).get("memory"):
-                found.append(f"{limit} for {group.name}")
-        return ", ".join(found)
+        limited = (group for group in self.groups if "memory" in group.limits)
+        return ", ".join(f"{group.limits['memory']} for {group.name}" for group in limited)
+
+    def needs_memory(self, failure: Failure) -> bool:
+        """Whether a worker's failure is one that `on_oom` answers."""
+        codes = self.on_oom.exit_codes if self.on_oom else ()
+        return failure.is_out_of_memory or failure.exit_code in codes
 
     def unique_name(self, seed: str) -> str:
         """A name that differs for each `seed`, and leaves room for any role and index."""
@@ -157,6 +186,11 @@ def total(counts: Iterable[Count]) -> Count:
     return written
 
 
+def is_gpu(resource: str) -> bool:
+    """Whether a resource counts whole GPUs, unlike ``nvidia.com/gpumem`` or a slice."""
+    return bool(re.fullmatch(r".*/gpu|gpu\.intel\.com/(i915|xe)", resource))
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
@@ -172,16 +206,18 @@ def slug(text: str, longest: int = 63) -> str:
     return (name if name[:1].isalpha() else f"job-{name}")[:longest].rstrip("-")
 
 
-def _lowered(size: str, section: str, resource: str, ceiling: int) -> str:
+def lowered(size: str, section: str, resource: str, ceiling: int) -> str:
     """A size, lowered to a policy's ceiling. Too many devices are refused."""
     if isinstance(size, Unknown):
         return size
     return Size(size, under_ceiling(resource_field(resource, section), resource, ceiling)).resolve()
 
 
-def _resources(template: Data) -> Data:
-    resources: Data = template["spec"]["containers"][0]["resources"]
-    return resources
+def _growth(grow: Grow, ceiling: int | None) -> Grow:
+    if not ceiling:
+        return grow
+    up_to = str(grow.up_to or format_bytes(ceiling))
+    return replace(grow, up_to=lowered(up_to, "limits", "memory", ceiling))
 
 
 def _group(role: Data) -> WorkerGroup:
@@ -195,11 +231,19 @@ def _group(role: Data) -> WorkerGroup:
             spec["volumes"][-1]["emptyDir"]["sizeLimit"] = sizes.shm
         for section, amounts in sizes.resources.items():
             for name in amounts.keys() & ceiling.keys():
-                amounts[name] = _lowered(amounts[name], section, name, ceiling[name])
+                amounts[name] = lowered(amounts[name], section, name, ceiling[name])
         for error in resource_errors(slots.known_sizes(sizes.resources)):
             raise error
         _place(spec, role.get("placement", {}), sizes)
-    return WorkerGroup(role["name"], role["replicas"], role["template"])
+    warnings = (f"role '{role['name']}', {each}" for each in _ceiling_warnings(sizes))
+    return WorkerGroup(role["name"], role["replicas"], role["template"], tuple(warnings))
+
+
+def _ceiling_warnings(sizes: RoleSizes) -> Iterator[str]:
+    notes = {at.resource: note for at, note in sizes.given.notes.items() if "ceiling" in note}
+    yield from (f"{resource}: it is {note}." for resource, note in notes.items())
+    if is_above(sizes.shm, memory := sizes.resources.get("limits", {}).get("memory")):
+        yield f"shm: {sizes.shm} is above the memory limit, {memory}, that it counts towards."
 
 
 def _check_shm(sizes: RoleSizes) -> None:
@@ -269,13 +313,13 @@ def _nodes_of_gpu_type(sizes: RoleSizes) -> Placement:
 
 def _grown(group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
     """A role in one attempt. One with no memory limit is not killed for passing it, so it stays."""
-    if "memory" not in _resources(group.template).get("limits", {}):
+    if "memory" not in group.limits:
         return group
-    template = copy.deepcopy(group.template)
-    for sizes in _resources(template).values():
+    grown = copy.deepcopy(group)
+    for sizes in grown.container["resources"].values():
         if "memory" in sizes:
             sizes["memory"] = _grown_size(sizes["memory"], grow, attempt)
-    return replace(group, template=template)
+    return grown
 
 
 def _grown_size(size: str, grow: Grow, attempt: int) -> str:
@@ -308,4 +352,4 @@ def _starting_group(group: WorkerGroup, elastic: Data) -> WorkerGroup:
                 "Start within them, or leave replicas out",
                 field=f"role '{group.name}', replicas",
             )
-    return WorkerGroup(group.name, start, group.template)
+    return replace(group, replicas=start)

@@ -86,6 +86,7 @@ def create(api: Api, backend: Backend, blueprint: Blueprint, manifests: list[Dat
         raise ResourceError(
             f"the job {handle.name} exists already", "Cancel it or use another name"
         )
+    backend.fit_to_cluster(api, blueprint, manifests[0])
     handle.create(manifests)
     return handle
 
@@ -224,6 +225,7 @@ def launcher_role(backends: Iterable[Backend], *, queue: bool = True, elastic: b
     for backend in backends:
         needs[backend.resource] = ["create", "get", "list", "delete", *["patch"] * elastic]
         needs |= {companion: ["create"] for companion in backend.companions}
+        needs |= {resource: ["get"] for resource in backend.reads}
         if not backend.uses_kueue:
             needs[POD_GROUPS] = ["get"]
         elif queue:

@@ -51,7 +51,7 @@ class Launcher:
         backend = self._call.backend
         attempts = Blueprint.of(self._call.outline, self._call.inputs).attempts()
         backend.render(attempts[0], attempts[0].name)  # Refuses a bad job before connecting.
-        for warning in warnings_for(backend, attempts[0]):
+        for warning in warnings_for(attempts[0]):
             say(f"Warning: {warning}")
         home = replace(find_cluster(prefer_pod=True), patience=_PATIENCE, on_retry=say)
         step = _Step(self._call, home, attempts[0])
@@ -92,10 +92,11 @@ class Launcher:
         """Creates the job, or takes over the one that an earlier launcher made."""
         api, backend = step.api, self._call.backend
         name = earlier.manifest["metadata"]["name"] if earlier else step.job_name(job)
+        manifests = backend.render(job, name)
         if not earlier:
             check_queue(api, backend, job)
             api.call("list", PODS, limit=1)  # Without this permission it could not be followed.
-        manifests = backend.render(job, name)
+            backend.fit_to_cluster(api, job, manifests[0])
         step.claim(manifests[0]["metadata"])
         self.handle = JobHandle(api, backend, name)
         self.write("name", name)
@@ -112,6 +113,7 @@ class _Step:
     def __init__(self, call: Invocation, home: Api, job: Blueprint) -> None:
         self.api = home.in_namespace(job.namespace)
         self._backend = call.backend
+        self._job = job
         self._is_home = self.api.namespace == home.namespace
         self._pod = pod = _own_pod(home, call.pod)
         # Argo names each retry's node after its step and loop items, and ends with "(retry)".
@@ -145,7 +147,7 @@ class _Step:
                     handle.delete()
             elif status.state in ("Failed", "Deleted"):
                 failures = filter(None, map(Worker.failure, status.workers))
-                was_killed |= any(failure.is_out_of_memory for failure in failures)
+                was_killed |= any(map(self._job.needs_memory, failures))
             else:
                 taken = status
         return latest + (was_killed and not taken), taken

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import read_document
@@ -42,8 +43,8 @@ class Job(JobSpec):
         namespace: By default, that of whoever submits it.
         queue_timeout: How long the job may wait for its first worker to start. It is then deleted.
         ttl: How long a finished job is kept. By default, as long as its run.
-        on_oom: Has the job submitted again when a worker is killed for lack of memory, with more
-            for each role that has a memory limit.
+        on_oom: Has the job submitted again when a worker is killed for lack of memory, or ends
+            with one of its ``exit_codes``, with more for each role that has a memory limit.
         runtime: For ``trainjob``, a ClusterTrainingRuntime's name or ``TrainingRuntime/NAME``.
             By default, ``torch-distributed``.
 
@@ -104,11 +105,15 @@ def _job(fields: Data) -> tuple[Job, str | None]:
 
 
 def _growth(given: object) -> Grow:
-    """Its factor and count must be numbers, and a document keeps each as it was typed."""
+    """Its factor, count and codes must be numbers, and a document keeps each as it was typed."""
+
+    def number(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(number, value))
+        if isinstance(value, str) and re.fullmatch(_DECIMAL, value):
+            return int(value) if value.isdecimal() else float(value)
+        return value
+
     grow = construct(Grow, given, "on_oom")
-    numbers: Data = {
-        name: int(value) if value.isdecimal() else float(value)
-        for name in ("factor", "retries")
-        if isinstance(value := getattr(grow, name), str) and re.fullmatch(_DECIMAL, value)
-    }
-    return replace(grow, **numbers)
+    names = ("factor", "retries", "exit_codes")
+    return replace(grow, **{name: number(getattr(grow, name)) for name in names})

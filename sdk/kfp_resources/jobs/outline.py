@@ -31,7 +31,6 @@ _LONGEST_ROLE = 24
 _ELASTIC_KINDS = {
     "min_replicas": "bound",
     "max_replicas": "bound",
-    "nproc_per_node": "processes",
     "rdzv_backend": "rendezvous",
     "max_restarts": "count",
     "warmup": "count",
@@ -76,6 +75,14 @@ class Outline:
             asked, _ = marks.load(role["sizes"][slots.MARK])
             with blame(step=self.step, role=role["name"]):
                 role["sizes"][slots.MARK] = marks.dump(asked, policy.apply(asked))
+        set_default_growth(self.data, policy)
+
+
+def set_default_growth(outline: Data, policy: Policy) -> None:
+    """Writes the policy's ``on_oom``, which holds if the job has none and has a memory limit."""
+    outline.pop("default_on_oom", None)
+    if policy.on_oom:
+        outline["default_on_oom"] = _growth(Writer(), policy.on_oom)
 
 
 def literal_part(name: object) -> str:
@@ -157,7 +164,8 @@ def _role(out: Writer, job: JobSpec, role: Role) -> Data:
 def _growth(out: Writer, grow: Grow) -> Data:
     check_growth(grow)
     up_to = out.optional("limits memory", "on_oom up_to", grow.up_to)
-    return {"factor": grow.factor, "retries": grow.retries, "up_to": up_to}
+    fields = {"factor": grow.factor, "retries": grow.retries, "up_to": up_to}
+    return fields | without_empty(exit_codes=list(grow.exit_codes))
 
 
 def _check_torchrun(words: Sequence[object]) -> None:
@@ -179,6 +187,7 @@ def _elastic(out: Writer, elastic: Elastic, roles: int) -> Data:
             name: out.value(kind, name, getattr(elastic, name))
             for name, kind in _ELASTIC_KINDS.items()
         }
+        data["nproc_per_node"] = out.optional("processes", "nproc_per_node", elastic.nproc_per_node)
         data["rdzv_endpoint"] = out.optional("endpoint", "rdzv_endpoint", elastic.rdzv_endpoint)
         data["rdzv_conf"] = {
             key: out.value("setting", f"rdzv_conf {key}", value)

@@ -5,6 +5,8 @@ An outline is JSON with three kinds of special node:
     {"$mark": {...}, "role": NAME}       a role's sizes, as `marks.dump` writes them
     {"$slot": [kind, label, formula]}    any other run-time value; the kind says how to read it
     {"$pairs": [[key, value], ...]}      a mapping with a slot in one of its keys
+
+A slot that repeats the formula of a size may end with a second formula, which is under the ceiling.
 """
 
 from __future__ import annotations
@@ -156,8 +158,8 @@ def replace_slots(data: Any, reader: Reader) -> Any:
     if PAIRS in data:
         return mapping(replace_slots(data[PAIRS], reader))
     if SLOT in data:
-        kind, label, stored = data[SLOT]
-        return reader(kind, label, Formula.from_data(stored))
+        kind, label, *formulas = data[SLOT]
+        return reader(kind, label, Formula.from_data(formulas[-1]))
     return {key: replace_slots(item, reader) for key, item in data.items()}
 
 

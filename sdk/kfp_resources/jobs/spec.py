@@ -138,7 +138,7 @@ class Elastic:
     """Lets a ``torchrun`` job find its own number of workers.
 
     Attributes:
-        nproc_per_node: A count, or ``auto``, ``cpu`` or ``gpu``.
+        nproc_per_node: A count, or ``auto``, ``cpu`` or ``gpu``. By default, one for each GPU.
         rdzv_backend: ``c10d``, ``etcd`` or ``etcd-v2``.
         rdzv_endpoint: ``host`` or ``host:port``. By default, the first worker.
         rdzv_conf: More rendezvous settings, such as ``{"last_call_timeout": 5}``.
@@ -159,7 +159,7 @@ class Elastic:
     min_replicas: SizeValue
     max_replicas: SizeValue
     _: KW_ONLY
-    nproc_per_node: SizeValue = 1
+    nproc_per_node: SizeValue | None = None
     rdzv_backend: TextOrChoice = "c10d"
     rdzv_endpoint: TextOrChoice | None = None
     rdzv_conf: Mapping[str, Value] | None = None

@@ -63,7 +63,8 @@ class Worker:
             reason = f"{status['reason']}: {status.get('message', '')}"
         when = end.get("finishedAt") or self.pod["metadata"]["creationTimestamp"]
         was_killed = end.get("reason") == "OOMKilled"
-        return Failure(when, self.label, self.name, reason, end.get("message", ""), was_killed)
+        lines = end.get("message", "")
+        return Failure(when, self.label, self.name, reason, lines, was_killed, end.get("exitCode"))
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Failure:
     reason: str
     last_lines: str
     is_out_of_memory: bool = False
+    exit_code: int | None = None
 
     def __str__(self) -> str:
         return f"{self.label} (pod {self.pod}) failed: {self.reason}"

@@ -6,6 +6,7 @@ For each attempt a `Monitor` reports what happens, and `LogStreams` copies the w
 
 from __future__ import annotations
 
+import math
 import re
 import threading
 import time
@@ -61,13 +62,15 @@ class Supervisor:
             attempts: The one that `handle` stands for, and those that may follow it.
         """
         job, *later = attempts
-        monitor = Monitor(handle, self.say, self.show_logs, until_killed=bool(later))
+        monitor = Monitor(
+            handle, self.say, self.show_logs, until=job.needs_memory if later else None
+        )
         try:
             status = self._wait(monitor, handle, job.elastic, job.queue_timeout)
         except ApiError:  # The job may be doing well, and a retry of its step takes it over.
             self.say(f"The job {handle.name} is left as it is")
             raise
-        if not (later and monitor.killed_at) or status.state in ("Succeeded", "Deleted"):
+        if not monitor.killed_at or status.state in ("Succeeded", "Deleted"):
             return status
         grown = f"Attempt {later[0].attempt} gets {later[0].memory_limits()}"
         self.say(f"Job {handle.name} ran out of memory. {grown}")
@@ -99,11 +102,10 @@ class Monitor:
     Args:
         say: Takes each line to show. It is called from several threads.
         show_logs: Chooses the workers whose logs are shown.
-        until_killed: Whether to stop waiting once a worker is killed for lack of memory, even if
-            the job would retry.
+        until: Chooses the failures after which to stop waiting, even if the job would retry.
 
     Attributes:
-        killed_at: When such a kill was first seen, by the monotonic clock.
+        killed_at: When such a failure was first seen, by the monotonic clock.
     """
 
     def __init__(
@@ -112,14 +114,14 @@ class Monitor:
         say: Callable[[str], None],
         show_logs: Callable[[Worker], bool] = lambda worker: True,
         *,
-        until_killed: bool = False,
+        until: Callable[[Failure], bool] | None = None,
     ) -> None:
         self._handle = handle
         self._say = say
         self._show_logs = show_logs
         self._logs = LogStreams(handle.api, say)
         self._failures: dict[tuple[str, str], Failure] = {}
-        self._until_killed = until_killed
+        self._until = until
         self.killed_at: float | None = None
         self._newest_pod = ""
         self._has_started = False
@@ -174,8 +176,7 @@ class Monitor:
             status = self._status()
 
     def _is_cut_short(self) -> bool:
-        killed_at = self.killed_at if self._until_killed else None
-        return killed_at is not None and time.monotonic() - killed_at > _SECONDS_AFTER_A_KILL
+        return time.monotonic() - (self.killed_at or math.inf) > _SECONDS_AFTER_A_KILL
 
     def _give_up_unless_started(self, status: Status, queue_timeout: float) -> None:
         # The job may start between the poll and the deletion, above all during an outage.
@@ -223,7 +224,7 @@ class Monitor:
         failure = worker.failure()
         if failure and self._failures.setdefault((worker.name, failure.time), failure) is failure:
             self._say(str(failure))
-            if failure.is_out_of_memory:
+            if self._until and self._until(failure):
                 self.killed_at = self.killed_at or time.monotonic()
 
 

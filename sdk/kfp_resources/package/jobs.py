@@ -17,11 +17,14 @@ from kfp_resources.jobs import slots
 from kfp_resources.jobs import step as launcher
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
+from kfp_resources.jobs.outline import set_default_growth
 from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.package.model import Container, Json, Options
 from kfp_resources.pod import recorder
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.mark import Argument, Mark
+from kfp_resources.sizes.policy import Policy
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import Text, Unknown
 
@@ -47,6 +50,20 @@ class Workers(Container):
 
     def store_marks(self) -> None:
         self._role["sizes"][slots.MARK] = marks.dump(self.asked, self.given)
+        self._tell_lowered_sizes()
+
+    def _tell_lowered_sizes(self) -> None:
+        """Puts the ceiling around each argument and variable that repeats a size's formula."""
+        container = self._container
+        words = [*container.get("command", []), *container.get("args", [])]
+        words += [each.get("value") for each in container.get("env", [])]
+        found = [word[slots.SLOT] for word in words if isinstance(word, dict)]
+        asked = {str(i): Argument(Formula.from_data(x[2]), "string") for i, x in enumerate(found)}
+        mark = Mark(self.given.requests, self.given.limits, arguments=asked)
+        given = Policy(ceiling=self.given.ceiling).bound(mark).arguments
+        for slot, argument in zip(found, given.values(), strict=True):
+            bounded = argument.formula.to_data(lambda ref: ref.name)
+            slot[3:] = [] if bounded == slot[2] else [bounded]
 
     def _recorder_words(self) -> list[Any]:
         image = self._container["image"]
@@ -85,6 +102,7 @@ class JobStep:
         self._container = container
         with blame(step=step), launcher.reading_a_package():
             self._call = Invocation.parse(container["args"])
+            set_default_growth(self._call.outline, Policy())
             roles = self._call.outline["roles"]
             self.roles: Sequence[Workers] = [Workers(step, role) for role in roles]
 
@@ -107,12 +125,13 @@ class JobStep:
             slots.replace_slots(outline, partial(_check_field, values))
             job = Blueprint.before_the_run(outline, certain)
             backend.render(job.attempts()[0], slug(self._step))
-        for warning in command_warnings(backend, job):
+        for warning in command_warnings(job):
             warnings.warn(f"step '{self._step}', {warning}", JobWarning, stacklevel=2)
 
     def lower(self, options: Options) -> None:
         """Writes the job back with both marks of each role, and a launcher that reads them."""
         container, outline = self._container, self._outline()
+        set_default_growth(outline, options.policy)
         args = list(container["args"])
         place = args.index(JOB_OPTION) + 1
         if container["command"] != launcher.INSTALLED_LAUNCHER:

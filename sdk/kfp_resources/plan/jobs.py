@@ -88,7 +88,7 @@ def _objects(
             for each in _sources(job, decided)
         ]
         made = Object(step, manifest, sources=sources, pods=pods, is_awaited=True)
-        yield replace(made, attempt=job.attempt, warnings=command_warnings(call.backend, job))
+        yield replace(made, attempt=job.attempt, warnings=command_warnings(job))
         yield from (Object(step, companion) for companion in companions if not job.attempt)
 
 

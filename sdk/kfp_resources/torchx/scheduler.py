@@ -167,7 +167,7 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
         backend = "job" if len(app.roles) == 1 else "jobset"
         policy = read_policy(None)
         blueprint = client.literal_blueprint(job, policy)
-        for warning in warnings_for(backend_named(backend), blueprint):
+        for warning in warnings_for(blueprint):
             warnings.warn(warning, JobWarning, stacklevel=2)
         request = KueueRequest(blueprint, backend, client.render(job, backend, policy=policy))
         return specs.AppDryRunInfo(request, str)

@@ -29,6 +29,7 @@ from kfp_resources.jobs.blueprint import Blueprint, Count, digest, slug
 from kfp_resources.jobs.model import Job
 from kfp_resources.jobs.outline import Outline, role_name
 from kfp_resources.jobs.shapes import as_mapping
+from kfp_resources.jobs.torchrun import PROCESSES
 from kfp_resources.jobs.writer import without_empty
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes.formula import ROUND_UP, VALUE, Formula, quantity
@@ -98,6 +99,7 @@ def volcano_step(app: specs.AppDef, **settings: Any) -> DataResourceOp:
         manifest = deferred.restore(rendered)
         _let_the_server_name(manifest, deferred.blueprint.unique_name("").rpartition("-")[0])
         roles = {role_name(role.name): role for role in app.roles}
+        _start_a_process_without_gpus(manifest["spec"])
         _set_minimums(manifest["spec"], roles)
         _set_policies(manifest["spec"], roles)
         _check_compiler(manifest)
@@ -335,6 +337,14 @@ def _let_the_server_name(manifest: Data, stem: str) -> None:
         del task["template"]["metadata"]["labels"][JOB_LABEL]
         env = task["template"]["spec"]["containers"][0]["env"]
         env.insert(0, {"name": _NAME_VARIABLE, "valueFrom": annotation("volcano.sh/job-name")})
+
+
+def _start_a_process_without_gpus(spec: Data) -> None:
+    """Torchrun starts a process for each GPU, and a run-time number of those may be 0."""
+    for task in spec["tasks"]:
+        for each in task["template"]["spec"]["containers"][0]["env"]:
+            if each["name"] == PROCESSES and isinstance(text := each.get("value"), CountAsText):
+                each["value"] = CountAsText(text.count.clamp(1), text.label)
 
 
 def _set_minimums(spec: Data, roles: dict[str, specs.Role]) -> None:

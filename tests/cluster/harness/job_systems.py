@@ -121,6 +121,24 @@ def torch_runtime(kind: str, name: str, **job_spec: object) -> Manifest:
     return manifest(TRAINER, kind, name, spec=spec)
 
 
+def mpi_runtime(kind: str, name: str, resources: Manifest) -> Manifest:
+    """Returns a runtime with the shape of Trainer's for DeepSpeed, whose nodes only wait."""
+
+    def job(name: str, labels: dict[str, str], **container: object) -> Manifest:
+        container |= {"name": "node", "image": images.BUSYBOX, "resources": resources}
+        pod = {"spec": {"containers": [container], "terminationGracePeriodSeconds": 1}}
+        template = {"metadata": {"labels": labels}, "spec": {"template": pod}}
+        return {"name": name, "template": template}
+
+    nodes = job("node", {}, command=["sleep", "600"])
+    launcher = job("launcher", {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"})
+    launcher["dependsOn"] = [{"name": "node", "status": "Ready"}]
+    success = {"operator": "All", "targetReplicatedJobs": ["launcher"]}
+    template = {"spec": {"replicatedJobs": [nodes, launcher], "successPolicy": success}}
+    mpi = {"numProcPerNode": 1, "sshAuthMountPath": "/ssh", "runLauncherAsNode": True}
+    return manifest(TRAINER, kind, name, spec={"mlPolicy": {"mpi": mpi}, "template": template})
+
+
 class Kueue:
     """Kueue, for Jobs (elastic ones too), JobSets, PyTorchJobs and TrainJobs that name a queue."""
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.blueprint import Blueprint, Count, slug
 from kfp_resources.jobs.status import Progress, Status
-from kfp_resources.kube.api import Data, Resource
+from kfp_resources.jobs.torchrun import check_counts
+from kfp_resources.kube.api import Api, Data, Resource
 
 JOB_LABEL = "kfp-resources/job"  # Its name in the cluster.
 NAME_LABEL = "kfp-resources/name"  # The name that the user gave it, without the suffix.
@@ -31,11 +32,11 @@ class Backend(ABC):
         index_keys: The labels or annotations of a pod whose sum is its index within its role.
         success_condition: The type of the condition that a job has once it has succeeded.
         companions: The other kinds that it makes, which the job then owns.
+        reads: The kinds that `fit_to_cluster` gets from the job's namespace.
         uses_kueue: Whether a queue is Kueue's.
         kueue_integration: What Kueue's configuration calls its kind.
         create_options: The query of the request that creates the job.
         takes_runtime: Whether a job may name a runtime.
-        counts_gpus: Whether torchrun starts a process for each GPU without being told to.
         size_paths: JSON pointers to the fields that hold an elastic job's number of workers.
     """
 
@@ -44,11 +45,11 @@ class Backend(ABC):
     index_keys: Sequence[str]
     success_condition = "Complete"
     companions: tuple[Resource, ...] = ()
+    reads: tuple[Resource, ...] = ()
     uses_kueue = True
     kueue_integration = ""
     create_options: Mapping[str, str] = {}
     takes_runtime = False
-    counts_gpus = False
     size_paths: Sequence[str] = ()
 
     def render(self, job: Blueprint, name: str) -> list[Data]:
@@ -59,6 +60,7 @@ class Backend(ABC):
         """
         if job.runtime and not self.takes_runtime:
             raise self.refuse("runtime", "has no runtimes", "Use backend='trainjob'")
+        check_counts(job)
         record = {
             "version": RECORD_VERSION,
             "roles": [group.name for group in job.groups],
@@ -103,6 +105,9 @@ class Backend(ABC):
         is_suspended = spec.get("runPolicy", spec).get("suspend")
         return Status("Queued", "it is suspended") if is_suspended else None
 
+    def fit_to_cluster(self, api: Api, job: Blueprint, manifest: Data) -> None:  # noqa: B027
+        """Changes what in a manifest depends on the cluster, just before it is created."""
+
     def allow_resizing_in_queue(self, manifest: Data) -> None:
         """Makes an elastic job fit for Kueue."""
         raise self.refuse(
@@ -122,7 +127,7 @@ class Backend(ABC):
     def index(self, pod: Data) -> int:
         """A worker's index within its role."""
         marks = pod["metadata"]["labels"] | pod["metadata"].get("annotations", {})
-        return sum(int(marks[key]) for key in self.index_keys)
+        return sum(int(marks.get(key, 0)) for key in self.index_keys)
 
     def run_policy(self, job: Blueprint) -> Data:
         """Two fields that the backends spell alike. Kueue lifts the suspension on admission."""

@@ -7,11 +7,11 @@ from kfp_resources.jobs.backends.workers import (
     PORT,
     RENDEZVOUS_PORT,
     rendezvous,
-    variables,
     worker_template,
 )
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress
+from kfp_resources.jobs.torchrun import PROCESSES, processes, relies_on_variable
 from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "training.kubeflow.org/replica-index"
@@ -37,10 +37,8 @@ class PyTorchJob(Backend):
             kind: self._replicas(job, group, name, host)
             for kind, group in zip(kinds, job.groups, strict=True)
         }
-        # The operator overrides the variable, by default with one process for each core.
-        processes = variables(replicas["Worker"]["template"]).get("PET_NPROC_PER_NODE", "1")
         manifest["spec"] = {
-            "nprocPerNode": processes,
+            "nprocPerNode": self._processes(job),
             "runPolicy": policy,
             "pytorchReplicaSpecs": replicas,
         }
@@ -56,12 +54,28 @@ class PyTorchJob(Backend):
                 "runs one role, or a first role of one replica and a second",
                 "Use backend='jobset' or 'volcano'",
             )
-        if others and any(
-            "$(RANK)" in v for g in job.groups for v in variables(g.template).values()
-        ):
+        if others and any("$(RANK)" in v for g in job.groups for v in g.variables.values()):
             raise self.refuse(
                 "env", "sets RANK last when it has two roles", "Use $(RANK) in the command instead"
             )
+
+    def _processes(self, job: Blueprint) -> str:
+        """The operator overrides the variable in every pod, by default with the number of cores."""
+        if len(job.groups) == 1:
+            return processes(job, job.groups[0]) or "1"
+        for group in reversed(job.groups):
+            if PROCESSES in group.variables:
+                return group.variables[PROCESSES]
+        with_several = [group for group in job.groups if processes(job, group)]
+        if with_several and all(group.gpus != "0" for group in job.groups):
+            return "gpu"  # With a Master, the operator would multiply WORLD_SIZE by a number.
+        for group in filter(relies_on_variable, with_several):
+            raise self.refuse(
+                f"role '{group.name}', command",
+                "gives both roles one number of processes, and only one has GPUs",
+                "Pass torchrun --nproc-per-node gpu",
+            )
+        return "1"
 
     def _replicas(self, job: Blueprint, group: WorkerGroup, name: str, host: str) -> Data:
         index = {"fieldRef": {"fieldPath": f"metadata.labels['{_INDEX}']"}}
@@ -69,7 +83,7 @@ class PyTorchJob(Backend):
         template = worker_template(self, job, group, name, host, index, rank)
         container = template["spec"]["containers"][0]
         container["name"] = "pytorch"
-        given = variables(template)["MASTER_PORT"]
+        given = group.variables.get("MASTER_PORT", "")
         port = int(given) if given.isdecimal() else PORT
         # The operator finds its port by name, and the schema takes each number only once.
         others = [each for each in container.get("ports", []) if each["containerPort"] != port]

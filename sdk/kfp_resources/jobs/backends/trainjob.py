@@ -1,30 +1,39 @@
 """Kubeflow Trainer's TrainJob: one role, laid over a runtime that the cluster has.
 
 The runtime is a JobSet template. ``spec.trainer`` gives its workers their command and sizes, and a
-patch gives them the rest.
+patch gives them the rest. Trainer keeps each size of the runtime that the job does not state, so
+the job states that it wants no other GPUs than its own.
 """
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
+
+from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled
 from kfp_resources.jobs.backends.base import Backend, count
 from kfp_resources.jobs.backends.workers import (
     PORT,
     annotation,
-    gpu_count,
-    variables,
     worker_template,
 )
-from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
+from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, is_gpu, lowered
+from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.status import Progress
-from kfp_resources.kube.api import Data, Resource
+from kfp_resources.jobs.torchrun import PROCESSES
+from kfp_resources.kube.api import Api, Data, Resource
+from kfp_resources.sizes.kubernetes import GPU_VENDORS, gpu_resource
 from kfp_resources.sizes.text import Unknown
 
 DEFAULT_RUNTIME = "torch-distributed"
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _NODE = "node"  # What a runtime calls the workers' replicated Job, and their container.
+_LAUNCHER = (
+    "launcher"  # The replicated Job of an MPI runtime, such as DeepSpeed's, that runs mpirun.
+)
+_FIRST_INDEX = "kfp-resources/first-index"
 _MANAGER = "kfp-resources.kubeflow.org/job"
-_PROCESSES = "PET_NPROC_PER_NODE"
 # Trainer sets these, from values that a job cannot change.
 _RESERVED = ("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 _RESERVED_ADDRESS = ("MASTER_ADDR", "MASTER_PORT")
@@ -32,16 +41,23 @@ _TRAINER_KEYS = ("image", "command", "args", "env")
 _PATCH_KEYS = ("volumeMounts", "securityContext")
 _OTHER_BACKEND = "Leave it out, or use backend='job'"
 _LONGEST_LIST = 128
+_SECTIONS = ("requests", "limits")
+
+_VERSION = "trainer.kubeflow.org/v1alpha1"
+_RUNTIMES = Resource(_VERSION, "TrainingRuntime", "trainingruntimes", "Trainer 2")
+_SHARED_RUNTIMES = Resource(
+    _VERSION, "ClusterTrainingRuntime", "clustertrainingruntimes", "Trainer 2", False
+)
 
 
 class TrainJob(Backend):
     name = "trainjob"
-    resource = Resource("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", "Trainer 2")
-    index_keys = (_INDEX,)
+    resource = Resource(_VERSION, "TrainJob", "trainjobs", "Trainer 2")
+    index_keys = (_INDEX, _FIRST_INDEX)
+    reads = (_RUNTIMES,)
     kueue_integration = "trainer.kubeflow.org/trainjob"
     create_options = {"fieldValidation": "Strict"}  # noqa: RUF012 (2.1 would drop the patch)
     takes_runtime = True
-    counts_gpus = True
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
         self._check(job)
@@ -49,26 +65,72 @@ class TrainJob(Backend):
         index = annotation(_INDEX)
         pod = worker_template(self, job, group, name, f"{name}-{_NODE}-0-0.{name}", index, index)
         (container,) = pod["spec"]["containers"]
-        container["env"] = [
-            e for e in container["env"] if e["name"] not in (*_RESERVED, _PROCESSES)
-        ]
+        container["env"] = [e for e in container["env"] if e["name"] not in (*_RESERVED, PROCESSES)]
         trainer = _only(container, _TRAINER_KEYS)
         for key in ("command", "args", "env"):
             if len(trainer.get(key, [])) > _LONGEST_LIST:
                 raise self.refuse(key, f"takes up to {_LONGEST_LIST} items here", "Use fewer")
         trainer |= {"numNodes": group.replicas, "resourcesPerNode": container["resources"]}
+        if group.gpus == "0":
+            for name in map(gpu_resource, GPU_VENDORS):
+                _ask_for_none(trainer, name)
         del pod["spec"]["restartPolicy"]
         pod["spec"]["containers"] = [{"name": _NODE, **_only(container, _PATCH_KEYS)}]
         workers = {"name": _NODE, "template": {"spec": {"template": pod}}}
         patch = {"template": {"spec": {"replicatedJobs": [workers]}}}
         kind, _, runtime = (job.runtime or DEFAULT_RUNTIME).rpartition("/")
         manifest["spec"] = {
-            "runtimeRef": {"kind": kind or "ClusterTrainingRuntime", "name": runtime},
+            "runtimeRef": {"kind": kind or _SHARED_RUNTIMES.kind, "name": runtime},
             **self.run_policy(job),
             "trainer": trainer | self._processes(group),
             "runtimePatches": [{"manager": _MANAGER, "trainingRuntimeSpec": patch}],
         }
         return [manifest]
+
+    def fit_to_cluster(self, api: Api, job: Blueprint, manifest: Data) -> None:
+        reference = manifest["spec"]["runtimeRef"]
+        kind = _RUNTIMES if reference["kind"] == _RUNTIMES.kind else _SHARED_RUNTIMES
+        try:
+            runtime = api.call("get", kind, reference["name"])["spec"]
+        except (NotFound, NotInstalled):
+            return  # Trainer's refusal of the job names what is missing.
+        except Forbidden:  # No Role can grant a ClusterTrainingRuntime, though Kubeflow does.
+            if reference["name"] != DEFAULT_RUNTIME and self._has_launcher(api, manifest):
+                self._fit_to_mpi(job, manifest, is_launcher_a_worker=True)
+            return
+        with within(f"runtime '{reference['name']}'"):
+            _bound_sizes(job, manifest["spec"]["trainer"], runtime)
+        if mpi := runtime.get("mlPolicy", {}).get("mpi"):
+            self._fit_to_mpi(job, manifest, mpi.get("runLauncherAsNode", False))
+
+    def _has_launcher(self, api: Api, manifest: Data) -> bool:
+        """Trainer refuses a patch for a replicated Job that the runtime does not have."""
+        trial = copy.deepcopy(manifest)
+        _patches(trial).append({"name": _LAUNCHER})
+        try:
+            api.call("create", self.resource, body=trial, dryRun="All")
+        except ApiError as error:
+            if error.is_transient:
+                raise
+            return False
+        return True
+
+    def _fit_to_mpi(self, job: Blueprint, manifest: Data, is_launcher_a_worker: bool) -> None:
+        """The command then runs in the launcher, which is worker 0. The others only serve SSH."""
+        if not is_launcher_a_worker:
+            problem = "cannot size the workers of an MPI runtime whose launcher is not one of them"
+            raise self.refuse("runtime", problem, "Set runLauncherAsNode in the runtime")
+        if job.workers == 1:
+            problem = "would start a second worker beside an MPI runtime's launcher"
+            raise self.refuse("replicas", problem, "Ask for 2 or more, or leave runtime out")
+        (others,) = patches = _patches(manifest)
+        patches.append(copy.deepcopy(others) | {"name": _LAUNCHER})
+        others["template"]["spec"]["template"]["metadata"]["annotations"][_FIRST_INDEX] = "1"
+        # Every process that mpirun starts in the launcher would take these for its own.
+        trainer = manifest["spec"]["trainer"]
+        misleading = {"RANK", "WORLD_SIZE", *_RESERVED_ADDRESS} - job.groups[0].variables.keys()
+        unused = {name for name in misleading if f"$({name})" not in str(trainer)}
+        trainer["env"] = [each for each in trainer["env"] if each["name"] not in unused]
 
     def _check(self, job: Blueprint) -> None:
         if len(job.groups) > 1:
@@ -76,8 +138,7 @@ class TrainJob(Backend):
             raise self.refuse("roles", problem, "Use backend='jobset' or 'volcano'")
         if job.elastic:
             raise self.refuse("elastic", "cannot resize a running job", _OTHER_BACKEND)
-        template = job.groups[0].template
-        container = template["spec"]["containers"][0]
+        container = job.groups[0].container
         of_the_runtime = {
             "retries": job.retries,
             "ttl": job.ttl,
@@ -90,29 +151,31 @@ class TrainJob(Backend):
             if value:
                 remedy = "Set it in a runtime and name that with runtime=, or use backend='job'"
                 raise self.refuse(field, "leaves this to its runtime", remedy)
-        for name in variables(template):
+        for name in job.groups[0].variables:
             if name in (*_RESERVED, *_RESERVED_ADDRESS):
                 raise self.refuse(f"env {name}", "sets this itself", _OTHER_BACKEND)
 
     def _processes(self, group: WorkerGroup) -> Data:
         """Trainer starts one for each GPU. With none, it would start one for each core."""
-        given = variables(group.template).get(_PROCESSES)
+        given = group.variables.get(PROCESSES)
         if given is None:
-            return {"numProcPerNode": 1} if gpu_count(group.template) == 0 else {}
+            return {"numProcPerNode": 1} if group.gpus == "0" else {}
         if isinstance(given, Unknown):
             return {"numProcPerNode": given}
         if given.isdecimal():
             return {"numProcPerNode": int(given)}
         if given in ("auto", "gpu"):
             return {}
-        raise self.refuse(f"env {_PROCESSES}", f"cannot take {given!r}", "Give a count, or auto")
+        raise self.refuse(f"env {PROCESSES}", f"cannot take {given!r}", "Give a count, or auto")
 
     def templates(self, manifest: Data) -> list[tuple[Count, Data]]:
-        trainer, patches = manifest["spec"]["trainer"], manifest["spec"]["runtimePatches"]
-        (ours,) = (each["trainingRuntimeSpec"] for each in patches if each["manager"] == _MANAGER)
-        pod = ours["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+        trainer = manifest["spec"]["trainer"]
+        pod = _patches(manifest)[0]["template"]["spec"]["template"]
         container = pod["spec"]["containers"][0] | _only(trainer, _TRAINER_KEYS)
-        container["resources"] = trainer.get("resourcesPerNode", {})
+        container["resources"] = {
+            section: {name: size for name, size in sizes.items() if size != "0" or "/" not in name}
+            for section, sizes in trainer.get("resourcesPerNode", {}).items()
+        }
         return [(trainer["numNodes"], pod | {"spec": pod["spec"] | {"containers": [container]}})]
 
     def children(self, manifest: Data) -> list[str]:
@@ -127,6 +190,41 @@ class TrainJob(Backend):
             count(each, "ready", "succeeded") for each in others
         )
         return Progress(whole * self.replicas(manifest), has_history)
+
+
+def _patches(manifest: Data) -> list[Data]:
+    """Our patch for each replicated Job. Kueue adds patches of its own."""
+    (ours,) = (each for each in manifest["spec"]["runtimePatches"] if each["manager"] == _MANAGER)
+    patches: list[Data] = ours["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+    return patches
+
+
+def _ask_for_none(trainer: Data, device: str) -> None:
+    for section in _SECTIONS:
+        trainer["resourcesPerNode"].setdefault(section, {})[device] = "0"
+
+
+def _bound_sizes(job: Blueprint, trainer: Data, runtime: Data) -> None:
+    """Of the sizes that only the runtime states, drops the GPUs and keeps the rest in bounds."""
+    own, (group,) = trainer["resourcesPerNode"], job.groups
+    for section, name, size in _sizes(runtime):
+        if name in own.get(section, {}):
+            continue
+        if is_gpu(name) or "/mig-" in name:
+            _ask_for_none(trainer, name)
+            # Trainer would count whichever kind of GPU it came to first.
+            trainer.setdefault("numProcPerNode", int(group.gpus) or 1)
+        elif name in job.ceiling:
+            own.setdefault(section, {})[name] = lowered(size, section, name, job.ceiling[name])
+
+
+def _sizes(runtime: Data) -> Iterator[tuple[str, str, str]]:
+    """The section, name and amount of each size that a runtime gives its workers."""
+    for each in runtime["template"]["spec"]["replicatedJobs"]:
+        for container in each["template"]["spec"]["template"]["spec"]["containers"]:
+            for section in _SECTIONS if container["name"] == _NODE else ():
+                for name, size in container.get("resources", {}).get(section, {}).items():
+                    yield section, name, str(size)
 
 
 def _only(data: Data, keys: tuple[str, ...]) -> Data:

@@ -7,8 +7,8 @@ import copy
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.backends.base import JOB_LABEL, ROLE_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
+from kfp_resources.jobs.torchrun import PROCESSES, processes
 from kfp_resources.kube.api import Data
-from kfp_resources.sizes.text import Unknown
 
 PORT = 29500
 RENDEZVOUS_PORT = 29400
@@ -20,19 +20,6 @@ SERVE_A_STORE = "is_host"
 def annotation(key: str) -> Data:
     """The source of a variable that holds one of the pod's annotations."""
     return {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
-
-
-def variables(template: Data) -> dict[str, str]:
-    """A worker's variables. One that comes from a source is empty."""
-    listed = template["spec"]["containers"][0].get("env", [])
-    return {each["name"]: each.get("value", "") for each in listed}
-
-
-def gpu_count(template: Data) -> int | None:
-    """How many GPUs a worker has; None if only the run will tell."""
-    limits = template["spec"]["containers"][0]["resources"].get("limits", {})
-    counts = [n for name, n in limits.items() if isinstance(name, Unknown) or "gpu" in name]
-    return sum(map(int, counts)) if all(n.isdecimal() for n in counts) else None
 
 
 def worker_template(
@@ -76,11 +63,13 @@ def worker_template(
         "MASTER_PORT": PORT,
         "PYTHONUNBUFFERED": 1,
     }
+    count = None if PROCESSES in own else processes(job, group)
     if job.elastic:
-        ours |= _elastic_settings(job.elastic, name, host)
+        ours |= _elastic_settings(job.elastic, name, host, count)
     else:
         ours |= {
             "PET_NNODES": job.workers,
+            PROCESSES: count,
             "PET_NODE_RANK": rank,
             "PET_MASTER_ADDR": "$(MASTER_ADDR)" if "MASTER_ADDR" in own else host,
             "PET_MASTER_PORT": "$(MASTER_PORT)" if "MASTER_PORT" in own else PORT,
@@ -102,11 +91,11 @@ def rendezvous(elastic: Data, host: str) -> tuple[str, Data]:
     return f"{host}:{RENDEZVOUS_PORT}", {SERVE_A_STORE: "1"} | elastic["rdzv_conf"]
 
 
-def _elastic_settings(elastic: Data, name: str, host: str) -> Data:
+def _elastic_settings(elastic: Data, name: str, host: str, count: str | None) -> Data:
     endpoint, settings = rendezvous(elastic, host)
     return {
         "PET_NNODES": f"{elastic['min_replicas']}:{elastic['max_replicas']}",
-        "PET_NPROC_PER_NODE": elastic["nproc_per_node"],
+        PROCESSES: count,
         "PET_RDZV_BACKEND": elastic["rdzv_backend"],
         "PET_RDZV_ENDPOINT": endpoint,
         "PET_RDZV_ID": name,
