@@ -266,14 +266,14 @@ def compact_json(data: object) -> str:
     return json.dumps(data, separators=(",", ":"), ensure_ascii=False)
 
 
-_INPUT_TAG = re.compile(r"\{\{inputs\.parameters\.([-\w]+)\}\}")
+INPUT_TAG = re.compile(r"\{\{inputs\.parameters\.([-\w]+)\}\}")
 _ESCAPE = "{{=sprig.regexReplaceAll('^.|.$', toJson(inputs.parameters['NAME']), '')}}"
 _ESCAPED_TAG = re.compile(re.escape(_ESCAPE).replace("NAME", r"([-\w]+)"))
 
 
 def escaped(text: str) -> str:
     """JSON in which the value of each input's tag stays inside its string."""
-    text = _INPUT_TAG.sub(lambda match: _ESCAPE.replace("NAME", match[1]), text)
+    text = INPUT_TAG.sub(lambda match: _ESCAPE.replace("NAME", match[1]), text)
     return text.replace("{{{=", "\\u007b{{=")  # A brace before a tag would be taken for its start.
 
 

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from kfp_resources.engines.guards import INPUT_TAG as INPUT_TAG
 from kfp_resources.errors import ResourceError
 from kfp_resources.package.model import Json
 
 INPUT = "inputs.parameters."
 PARAMETER = "workflow.parameters."
-INPUT_TAG = re.compile(r"\{\{inputs\.parameters\.([-\w]+)\}\}")
 # An input that takes a guard's result. KFP's own names start with a letter.
 GUARD_INPUT = re.compile("_[0-9]+")
 
@@ -48,7 +48,8 @@ def tasks_of(template: Json) -> list[Json]:
 
 def ports(owner: Json, side: str, kind: str = "parameters") -> list[Json]:
     """The inputs or outputs of a template, or the arguments of a task."""
-    return (owner.get(side) or {}).get(kind) or []
+    section = owner.get(side)
+    return (section and section.get(kind)) or []
 
 
 def port(owner: Json, side: str, name: str, kind: str = "parameters") -> Json | None:

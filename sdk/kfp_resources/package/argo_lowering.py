@@ -29,11 +29,12 @@ from kfp_resources.package.argo_graph import (
     tag,
     variable_in,
 )
-from kfp_resources.package.argo_slots import Layout, Slot
-from kfp_resources.package.argo_step import ANNOTATION, NO_MARK, StepContainer, set_or_remove
+from kfp_resources.package.argo_layout import Layout
+from kfp_resources.package.argo_slots import Slot
+from kfp_resources.package.argo_step import ANNOTATION, StepContainer, set_or_remove
 from kfp_resources.package.model import Json
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark
+from kfp_resources.sizes.mark import PRODUCT_LABEL
 
 _SLOT_TAG = re.compile(r'("?)\{\{(slots\.[0-9]+)\}\}("?)')
 _SIZES_ONLY = {"sizes", "requests", "limits"}
@@ -167,7 +168,7 @@ class Lowering:
         slots = self._layout.sized.get(container, ())
         asked, given = container.asked, container.given
         is_told = all(map(self._tells_itself, slots))
-        if is_told and asked is given and _has_only_sizes(asked):
+        if is_told and asked is given and not container.is_noted:
             return {}  # As for most steps, which is why this comes before any is written out.
         data = marks.dump(asked, given)
         return {} if is_told and data.keys() <= _SIZES_ONLY else data
@@ -285,14 +286,6 @@ class Lowering:
         added = argo_retries.additions(own, self._writer.reason())
         set_or_remove(step.own, "not_in_retries", list(added))
         return own | added
-
-
-def _has_only_sizes(mark: Mark) -> bool:
-    for name, value in vars(mark).items():
-        is_empty = isinstance(value, dict | tuple) and not value
-        if name not in _SIZES_ONLY and not is_empty and value is not getattr(NO_MARK, name):
-            return False
-    return True
 
 
 def _without_empty_containers(patch: Json) -> Json:

@@ -1,42 +1,31 @@
-"""The places of a step that the run decides, and where each one goes.
+"""The places of a step that the run decides.
 
-Argo takes no tag in a typed field such as a quantity, so most move into the pod's patch. A `Layout`
-is a step after that move, with ``{{slots.N}}`` in each such place. The check, the lowering and the
-plan all start from it, and each kind of `Slot` says what it means to all three.
+Each kind of `Slot` says what its value means to the check, the lowering and the plan. `spots` finds
+the fields that may become one, beside a container's resources.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kfp_resources.engines import guards
 from kfp_resources.engines.guards import TagWriter
-from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package import manifests
 from kfp_resources.package.argo_graph import INPUT, tag
-from kfp_resources.package.argo_step import (
-    SECTIONS,
-    SIZE_VARIABLE,
-    Step,
-    StepContainer,
-    set_or_remove,
-)
 from kfp_resources.package.manifests import dig
 from kfp_resources.package.model import Json
 from kfp_resources.sizes import kubernetes
-from kfp_resources.sizes.formula import VALUE, Formula, outcomes, quantity
+from kfp_resources.sizes.formula import VALUE, Formula, outcomes
 from kfp_resources.sizes.grammar import BYTES, MEBIBYTE
-from kfp_resources.sizes.kubernetes import Field, gpu_resource, under_ceiling, whole_field
+from kfp_resources.sizes.kubernetes import Field, gpu_resource, whole_field
 from kfp_resources.sizes.mark import (
     CEILING,
-    GPUS_VARIABLE,
-    PRODUCT_LABEL,
     Grow,
-    Place,
     Placement,
     nodes_with,
 )
@@ -79,15 +68,16 @@ class Slot:
     label: str
 
     is_bare = False  # Whether it takes a number, which goes without quotes.
+    is_rewritten = False  # Whether even a good value is not passed on as it is.
 
     @cached_property
     def meaning(self) -> Size | ExactNumber | TextFormula:
-        return TextFormula(self.formula, self.label)
+        raise NotImplementedError
 
     @property
     def needs_guard(self) -> bool:
         """Whether a plain tag would not do, even with ``guard=False``."""
-        return True
+        return self.is_rewritten or not self.is_as_given
 
     @cached_property
     def refs(self) -> list[Ref]:
@@ -131,7 +121,7 @@ class SizeSlot(Slot):
     @property
     def needs_guard(self) -> bool:
         is_bounded = self.field.ceiling is not None or self.field.refusal != Field.refusal
-        return is_bounded or not self.is_as_given
+        return is_bounded or super().needs_guard
 
     def write(self, writer: TagWriter) -> str:
         if self.in_yaml:
@@ -148,13 +138,11 @@ class GrowingSlot(SizeSlot):
 
     grow: Grow
 
+    is_rewritten = True
+
     @cached_property
     def up_to(self) -> Size | None:
         return None if self.grow.up_to is None else Size(self.grow.up_to, CEILING)
-
-    @property
-    def needs_guard(self) -> bool:
-        return True
 
     @cached_property
     def refs(self) -> list[Ref]:
@@ -179,10 +167,18 @@ class GrowingSlot(SizeSlot):
 
 
 @dataclass(eq=False)
-class _CheckedText(Slot):
+class TextSlot(Slot):
+    """A part of a node selector, or a duration."""
+
+    rule: TextRule = LABEL_VALUE
+
+    @cached_property
+    def meaning(self) -> TextFormula:
+        return TextFormula(self.formula, self.label)
+
     def read(self, text: str) -> str:
         """What the text means, if it is allowed."""
-        raise NotImplementedError
+        return self.rule.check(text)
 
     def check(self, known: Known) -> None:
         """Reads each literal that the text may be, or else what its defaults make it."""
@@ -192,33 +188,17 @@ class _CheckedText(Slot):
             if all(values.values()) and not (values and self.formula.branches):
                 self.read(each.text.trimmed({name: texts[0] for name, texts in values.items()}))
 
-    def resolve(self, values: Values, attempt: int = 0) -> str:
-        return self.read(self.meaning.resolve(values))
-
-    @cached_property
-    def meaning(self) -> TextFormula:
-        return TextFormula(self.formula, self.label)
-
-
-@dataclass(eq=False)
-class TextSlot(_CheckedText):
-    """A part of a node selector, or a duration."""
-
-    rule: TextRule
-
-    @property
-    def needs_guard(self) -> bool:
-        return not self.is_as_given
-
-    def read(self, text: str) -> str:
-        return self.rule.check(text)
-
     def write(self, writer: TagWriter) -> str:
         return writer.text(self.meaning, *self.rule)
 
+    def resolve(self, values: Values, attempt: int = 0) -> str:
+        return self.read(self.meaning.resolve(values))
 
-class DeviceSlot(_CheckedText):
-    """The name of a device. It always has a guard, since ``amd`` must become ``amd.com/gpu``."""
+
+class DeviceSlot(TextSlot):
+    """The name of a device, in which ``amd`` becomes ``amd.com/gpu``."""
+
+    is_rewritten = True
 
     def read(self, text: str) -> str:
         return gpu_resource(text)
@@ -227,8 +207,8 @@ class DeviceSlot(_CheckedText):
         return writer.device(self.meaning)
 
 
-@dataclass(eq=False)
-class TypeSlot(_CheckedText):
+@dataclass(eq=False, kw_only=True)
+class TypeSlot(TextSlot):
     """A GPU type, which adds to the node selector and the tolerations.
 
     Attributes:
@@ -237,16 +217,16 @@ class TypeSlot(_CheckedText):
 
     types: Mapping[str, Placement]
 
+    is_rewritten = True
+
     def read(self, text: str) -> str:
-        if self.types:
-            nodes_with(text, self.types)
-            return text
-        return LABEL_VALUE.check(text)
+        if not self.types:
+            return super().read(text)
+        nodes_with(text, self.types)
+        return text
 
     def write(self, writer: TagWriter) -> str:
-        if self.types:
-            return writer.one_of(self.meaning, self.types)
-        return writer.text(self.meaning, *LABEL_VALUE)
+        return writer.one_of(self.meaning, self.types) if self.types else super().write(writer)
 
 
 @dataclass(eq=False)
@@ -259,6 +239,8 @@ class ArgumentSlot(Slot):
 
     kind: InputKind
     name: str
+
+    is_rewritten = True
 
     @cached_property
     def meaning(self) -> Size | ExactNumber | TextFormula:
@@ -293,12 +275,12 @@ class Spot(NamedTuple):
 
 def spots(template: Json) -> Iterator[Spot]:
     """Each such field that a template has, but for its node selector and its manifest."""
-    yield from _retry_spots(template.get("retryStrategy") or {})
+    yield from retry_spots(template.get("retryStrategy") or {})
     for volume in template.get("volumes") or ():
-        yield from _volume_spots(volume)
-    yield from _integer_spots(template.get("tolerations"))
-    yield from _integer_spots(template.get("affinity"))
-    yield from _timeout_spots(template)
+        yield from volume_spots(volume)
+    yield from integer_spots(template.get("tolerations"))
+    yield from integer_spots(template.get("affinity"))
+    yield from timeout_spots(template)
 
 
 def manifest_spots(manifest: object, counts: Mapping[str, str]) -> Iterator[Spot]:
@@ -315,7 +297,7 @@ def manifest_spots(manifest: object, counts: Mapping[str, str]) -> Iterator[Spot
             yield Spot.of(holder, path[-1], field, is_count)
 
 
-def _retry_spots(strategy: Json) -> Iterator[Spot]:
+def retry_spots(strategy: Json) -> Iterator[Spot]:
     backoff = strategy.get("backoff") or {}
     if "limit" in strategy:
         yield Spot.of(strategy, "limit", whole_field("retry count"))
@@ -326,204 +308,19 @@ def _retry_spots(strategy: Json) -> Iterator[Spot]:
             yield Spot(backoff, key, label, DURATION)
 
 
-def _volume_spots(volume: Json) -> Iterator[Spot]:
+def volume_spots(volume: Json) -> Iterator[Spot]:
     for (*path, key), field in manifests.volume_sizes(str(volume.get("name"))):
         if (holder := dig(volume, *path) or {}).get(key) is not None:
             yield Spot.of(holder, key, field)
 
 
-def _integer_spots(data: object) -> Iterator[Spot]:
+def integer_spots(data: object) -> Iterator[Spot]:
     for path, leaf in manifests.leaves(data) if data else ():
         if path[-1:] and path[-1] in PATCHED_INTEGERS and not isinstance(leaf, int | None):
             field = whole_field(PATCHED_INTEGERS[path[-1]])
             yield Spot.of(dig(data, *path[:-1]), path[-1], field, is_bare=True)
 
 
-def _timeout_spots(template: Json) -> Iterator[Spot]:
+def timeout_spots(template: Json) -> Iterator[Spot]:
     if template.get("activeDeadlineSeconds"):
         yield Spot.of(template, "activeDeadlineSeconds", whole_field("timeout", 1), is_bare=True)
-
-
-class Layout:
-    """Moves a step's run-time values to where Argo takes them. It edits the step's template.
-
-    Attributes:
-        patch: Our part of the pod's patch.
-        slots: By their variables, such as ``slots.0``.
-        authored: What stood in the template, for each slot that did not come from a mark.
-        sized: The slots of each container's sizes.
-        gpu_type: The slot for a run-time GPU type, if there is one.
-    """
-
-    def __init__(self, step: Step) -> None:
-        self.step = step
-        self.patch: Json = {}
-        self.slots: dict[str, Slot] = {}
-        self.authored: dict[Slot, str] = {}
-        self.sized: dict[StepContainer, list[Slot]] = {}
-        self.gpu_type: TypeSlot | None = None
-        template = step.template
-        self._fill(_retry_spots(template.get("retryStrategy") or {}))
-        self._lay_out_manifest()
-        for container in step.containers:
-            if container.pod_list:
-                self._lay_out_container(container)
-        if step.main and step.patch is not None:
-            for volume in template.get("volumes") or ():
-                self._lay_out_volume(volume)
-            self._lay_out_placement()
-            if self._fill(_timeout_spots(template)):
-                self.patch["activeDeadlineSeconds"] = template.pop("activeDeadlineSeconds")
-        for number, (name, (formula, kind)) in enumerate(step.given.arguments.items()):
-            self._add(ArgumentSlot(formula, f"input {name}", kind, guards.input_name(number)))
-
-    def _add(self, slot: Slot, authored: str | None = None) -> str:
-        variable = f"slots.{len(self.slots)}"
-        self.slots[variable] = slot
-        if authored is not None:
-            self.authored[slot] = authored
-        return tag(variable)
-
-    def _fill(self, found: Iterable[Spot], in_yaml: bool = False) -> list[Spot]:
-        """Gives each spot that has a run-time value a slot, and returns those."""
-        filled = []
-        for spot in list(found):
-            holder, key, label, accepts, is_bare = spot
-            if (formula := self.step.formula_in(holder[key])) is None:
-                continue
-            if isinstance(accepts, TextRule):
-                holder[key] = self._add(TextSlot(formula, label, accepts), holder[key])
-            else:
-                slot = SizeSlot(formula, label, accepts, is_bare, in_yaml)
-                holder[key] = self._add(slot, holder[key])
-            filled.append(spot)
-        return filled
-
-    def _lay_out_manifest(self) -> None:
-        step = self.step
-        if step.manifest is None:
-            return
-        found = list(manifest_spots(step.manifest, step.counts))
-        for container in step.containers:
-            sections = [dig(container.spec, "resources", section) for section in SECTIONS]
-            for i, spot in enumerate(found):
-                if any(spot.holder is each for each in sections) and isinstance(
-                    spot.accepts, Field
-                ):
-                    most = container.given.ceiling.get(spot.key)
-                    found[i] = spot._replace(accepts=under_ceiling(spot.accepts, spot.key, most))
-        self._fill(found, in_yaml=True)
-
-    def _lay_out_container(self, container: StepContainer) -> None:
-        mark, first = container.given, len(self.slots)
-        if mark.on_oom and "memory" not in {*mark.requests, *mark.limits}:
-            raise ResourceError("there is no memory size to grow", "Set one", field="on_oom")
-        tags: dict[object, str] = {}  # By device, by place, and by resource and formula.
-        patched: Json = {}
-        for place, size in mark.items():
-            resource, grows = place.resource, mark.on_oom and place.resource == "memory"
-            is_run_time = isinstance(size, Formula) and any(size.refs())
-            if isinstance(resource, str) and not is_run_time and not grows:
-                continue
-            if not isinstance(resource, str) and resource not in tags:
-                tags[resource] = self._add(DeviceSlot(resource.formula, "gpu vendor"))
-            value: object = size
-            if is_run_time or grows:
-                # A request shares the slot of an equal limit, which is the stricter and is first.
-                same = resource, str(quantity(size).to_data(lambda ref: ref.name))
-                if same not in tags:
-                    tags[same] = self._add(_size_slot(container, place, quantity(size)))
-                value = tags[place] = tags[same]
-            patched.setdefault(place.section, {})[tags.get(resource, resource)] = value
-        self.sized[container] = list(self.slots.values())[first:]
-        if patched:
-            entry = {"name": container.name, "resources": patched}
-            self.patch.setdefault(container.pod_list, []).append(entry)
-        if mark.expose:
-            self._lay_out_variables(container, tags)
-
-    def _lay_out_variables(self, container: StepContainer, tags: Mapping[object, str]) -> None:
-        """Fills in those of `expose` that the downward API cannot, with the sizes' own slots."""
-        mark = container.given
-        exposed = mark.exposed(self.step.own.get("variables", ()))
-        places = {each.place for each in exposed.values()}
-        sizes = {
-            place: tags.get(place) or Size(size, mark.field(place)).resolve()
-            for place, size in mark.items()
-            if place in places
-        }
-        told = (f"{tags.get(at.resource, at.resource)}={size}" for at, size in sizes.items())
-        values = {SIZE_VARIABLE: ",".join(told)}
-        if GPUS_VARIABLE in exposed:
-            values[GPUS_VARIABLE] = sizes[exposed[GPUS_VARIABLE].place]
-        for variable in container.variables():
-            if variable["name"] in values:
-                variable["value"] = values[variable["name"]]
-
-    def _lay_out_volume(self, volume: Json) -> None:
-        """Moves an emptyDir's size limit, or what an ephemeral volume claims."""
-        if moved := self._fill(_volume_spots(volume)):
-            # All of it, since Argo leaves a volume out of the pod if no container mounts it.
-            self.patch.setdefault("volumes", []).append(manifests.copied(volume))
-            for spot in moved:
-                del spot.holder[spot.key]
-
-    def _lay_out_placement(self) -> None:
-        template, mark = self.step.template, self.step.given
-        added = {key: quantity(value) for key, value in mark.node_selector.items()}
-        if mark.gpu_types:
-            known = template.get("tolerations") or []
-            types = {
-                name: Placement(nodes.node_selector, further(nodes.tolerations, known))
-                for name, nodes in mark.gpu_types.items()
-            }
-            self.gpu_type = TypeSlot(quantity(mark.gpu_type), "gpu_type", types)
-        elif PRODUCT_LABEL in added and any(added[PRODUCT_LABEL].refs()):
-            self.gpu_type = TypeSlot(added.pop(PRODUCT_LABEL), "gpu_type", {})
-        if self.gpu_type:
-            self._add(self.gpu_type)
-        self._lay_out_selector(added)
-
-        # A patch replaces tolerations whole, so if one of them moves there, all do.
-        by_type = self.gpu_type and any(each.tolerations for each in self.gpu_type.types.values())
-        if self._fill(_integer_spots(template.get("tolerations"))) or by_type:
-            self.patch["tolerations"] = template.pop("tolerations", [])
-        # Run-time text can stay in the template, where a value cannot change the structure.
-        if self._fill(_integer_spots(template.get("affinity"))):
-            self.patch["affinity"] = template.pop("affinity")
-
-    def _lay_out_selector(self, added: Mapping[str, Formula]) -> None:
-        """A template's selector would replace the workflow's, where a patch's adds to it."""
-        template, formula_in = self.step.template, self.step.formula_in
-        own = template.get("nodeSelector") or {}
-        entries: list[tuple[str, Formula, str | None]] = []
-        for key, value in list(own.items()):
-            formula = formula_in(value)
-            if formula is not None or formula_in(key) is not None:
-                del own[key]
-                set_or_remove(template, "nodeSelector", own)
-                if key not in added:
-                    entries.append((key, quantity(value) if formula is None else formula, value))
-        entries += [(key, formula, None) for key, formula in added.items()]
-        for key, formula, authored in entries:
-            name = formula_in(key)
-            label = f"node selector {key if name is None else name!s}"
-            if name is not None:
-                key = self._add(TextSlot(name, "node selector key", LABEL_KEY), key)
-            slot = TextSlot(formula, label, LABEL_VALUE)
-            with blame(field=label):
-                value = self._add(slot, authored) if slot.refs else slot.resolve({})
-            self.patch.setdefault("nodeSelector", {})[key] = value
-
-
-def _size_slot(container: StepContainer, place: Place, formula: Formula) -> SizeSlot:
-    mark = container.given
-    field = mark.field(place, container.name)
-    if mark.on_oom and place.resource == "memory":
-        return GrowingSlot(formula, field.label, field, grow=mark.on_oom)
-    return SizeSlot(formula, field.label, field)
-
-
-def further(wanted: Sequence[Mapping[str, Any]], own: Sequence[Json]) -> list[Json]:
-    """The tolerations that a pod does not have yet."""
-    return [dict(each) for each in wanted if each not in own]

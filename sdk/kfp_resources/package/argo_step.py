@@ -72,12 +72,14 @@ class StepContainer(Container):
         key: Its key in the annotation.
         pod_list: The list that it is in, in a PodSpec. It is empty for one in a manifest.
         patched: Its ``resources`` in the step's patch, where someone has put a literal.
+        is_noted: Whether the annotation had a mark for it. If not, it asks for nothing but sizes.
     """
 
     template: Json = field(default_factory=dict)
     key: str = "main"
     pod_list: str = "containers"
     patched: Json = field(default_factory=dict)
+    is_noted: bool = False
 
     @property
     def name(self) -> str:
@@ -240,7 +242,7 @@ class Step:
             if isinstance(each, dict) and each.get("name") == container.name:
                 resources = each.get("resources")
                 container.patched = resources if isinstance(resources, dict) else {}
-        has_sizes = any(given.items())
+        container.is_noted, has_sizes = bool(stored), any(given.items())
         found: dict[str, dict[ResourceName, Any]] = {"requests": {}, "limits": {}}
         for resources in (spec.get("resources") or {}, container.patched):
             for place, size in self._take_sizes(resources, has_sizes, bool(pod_list)):
@@ -318,6 +320,10 @@ class Step:
                 if moved.get("name") == volume.get("name") and "{{inputs." in str(moved):
                     template["volumes"][i] = self._unguarded(moved)
                     set_or_remove(patch, "volumes", [x for x in patch["volumes"] if x is not moved])
+
+
+def is_literal(value: object) -> bool:
+    return not (isinstance(value, Formula) and any(value.refs()))
 
 
 def set_or_remove(owner: Json, key: str, value: object) -> None:

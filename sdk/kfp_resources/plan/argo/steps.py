@@ -16,7 +16,8 @@ from typing import Any
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package import argo_launcher
 from kfp_resources.package.argo_graph import INPUT
-from kfp_resources.package.argo_slots import ArgumentSlot, GrowingSlot, Layout, Slot, spots
+from kfp_resources.package.argo_layout import Layout
+from kfp_resources.package.argo_slots import ArgumentSlot, GrowingSlot, Slot, spots
 from kfp_resources.package.argo_step import Step
 from kfp_resources.package.manifests import Path, dig, field_at, leaves, merged
 from kfp_resources.plan.argo.tags import (
