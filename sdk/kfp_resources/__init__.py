@@ -22,6 +22,7 @@ __all__ = [
     "Role",
     "install",
     "job_op",
+    "length_of",
     "lookup",
     "preview",
     "quantity",
@@ -31,7 +32,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from kfp_resources.api import install, job_op, lookup, quantity, set_resources, size_of, when
+    from kfp_resources.api import (
+        install,
+        job_op,
+        length_of,
+        lookup,
+        quantity,
+        set_resources,
+        size_of,
+        when,
+    )
     from kfp_resources.errors import ResourceError
     from kfp_resources.jobs import Elastic, Job, Mount, Role
     from kfp_resources.plan.model import Plan

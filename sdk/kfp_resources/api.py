@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from kfp_resources.errors import blame
@@ -135,8 +135,9 @@ def lookup(
     """Picks a size or a text from a table in the run.
 
     Args:
-        key: A pipeline parameter, an output or a loop item. It is matched as text.
-        table: Sizes, formulas or text, by key.
+        key: A pipeline parameter, an output or a loop item.
+        table: Sizes, formulas or text, by key. Text matches as text. If any key is a number, a
+            number matches however it is written.
         default: What any other key gives. Without it, such a key stops the step.
 
     Example::
@@ -146,11 +147,26 @@ def lookup(
     return terms.lookup(adapter().operand(key, "lookup"), table, default)
 
 
+def length_of(items: RunTimeValue | SingleOutputTask | Formula | Sequence[object]) -> Formula:
+    """The number of items that a list has in the run, as a formula.
+
+    Args:
+        items: A parameter, an output, a dict's field or a ``dsl.Collected``. Only a list of
+            artifacts takes a step to count it.
+
+    Example::
+
+        set_resources(merge(files), memory=length_of(files) * "512Mi" + "1Gi")
+    """
+    return adapter().length_of(adapter().operand(items, "length_of"))
+
+
 def size_of(artifact: object, *, image: str | None = None) -> Any:
     """Adds a step whose one output, ``bytes``, is the size of an upstream file or folder.
 
     Args:
-        artifact: Another step's output.
+        artifact: Another step's output or, on KFP 2, a list of artifacts such as a
+            ``dsl.Collected``, which gives their total.
         image: Any image with ``python3``. By default the policy's ``helper_image``, or else
             ``python:3.12-slim``.
 

@@ -45,6 +45,10 @@ class TypeMismatch(ResourceError, TypeError):
     """A value of the wrong kind, where Python or stock KFP would raise a TypeError."""
 
 
+class EarlyDecision(ResourceError):
+    """Python's own decision on a run-time value. Its `field` is the file and the line."""
+
+
 class ApiError(ResourceError):
     """A request to Kubernetes that failed.
 
@@ -110,10 +114,6 @@ class CeilingWarning(UserWarning):
 
 class JobWarning(UserWarning):
     """A job will run, but probably not as it was meant."""
-
-
-class EarlyDecisionWarning(UserWarning):
-    """Python took a branch on a run-time value while the pipeline was being compiled."""
 
 
 @contextmanager

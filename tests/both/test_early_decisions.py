@@ -3,57 +3,182 @@
 import pytest
 from click.testing import CliRunner
 
+from kfp_resources import ResourceError, preview
 from kfp_resources.cli import main
 
 SOURCE = """\
+import collections, copy, functools, json, yaml
 from kfp import components, dsl
 from kfp_resources import set_resources
 
-train = components.load_component_from_text(
-    "{name: train, implementation: {container: {image: busybox, command: [sleep, '1']}}}"
-)
+GPUS = {"8b": 1, "70b": 8}
+train = components.load_component_from_text('''
+name: train
+inputs: [{name: note, type: String, default: none}]
+outputs: [{name: out, type: String}, {name: flag, type: Boolean}]
+implementation:
+  container: {image: a, command: [a, {inputValue: note}, {outputPath: out}, {outputPath: flag}]}
+''')
+
+def gpus_for(name):
+    return GPUS.get(name, 1)
 
 @dsl.pipeline(name="early")
-def pipeline(n: int = 7, name: str = "small", tags: list = ["a"]):
-    with dsl.Condition(n > 3), dsl.ParallelFor(tags):
-        set_resources(train(), gpu=%s)
+def pipeline(
+    n: int = 7, name: str = "8b", big: bool = False, tags: list = [True], config: dict = {"a": "b"}
+):
+    made = train().outputs
+    with dsl.Condition(n > 3), dsl.ParallelFor(tags) as tag:
+        with dsl.ParallelFor([{"id": "a", "big": True}]) as item:
+            gpus = 1
+            %s
+            set_resources(train(), gpu=gpus)
 """
+LINE = 25
 
 
-def run(command, expression, folder):
-    (folder / "early.py").write_text(SOURCE % expression)
+def source(code):
+    return SOURCE % code.replace("\n", "\n" + " " * 12)
+
+
+def run(code, folder, command="plan"):
+    (folder / "early.py").write_text(source(code))
     output = ["-o", str(folder / "early.yaml")] if command == "compile" else []
-    return CliRunner().invoke(main, [command, str(folder / "early.py"), *output])
+    result = CliRunner().invoke(main, [command, str(folder / "early.py"), *output])
+    return result.exit_code, " ".join(result.output.split())
 
 
-@pytest.mark.parametrize("command", ["compile", "plan"])
 @pytest.mark.parametrize(
-    ("expression", "shown"),
+    ("code", "remedy"),
     [
-        ("8 if n > 30 else 1", "`n > 30`"),
-        ("max(n, 1)", "`n < 1`"),
-        ("8 if name == 'big' else 1", "`name == 'big'`"),
-        ("8 if name in ('a', 'b') else 1", "`name == 'a'`"),
-        ("n or 1", "`n`"),
+        ("gpus = 8 if n > 30 else 1", "when(n > 30, 8, 1)"),
+        ("gpus = 8 if 30 < n < 50 else 1", "when(n > 30, 8, 1)"),
+        ("gpus = max(2, n)", "quantity(n).clamp(low, high)"),
+        ("gpus = min(n, 8)", "quantity(n).clamp(low, high)"),
+        ("gpus = sorted([n, 2])[0]", "when("),
+        ("if name != '70b': gpus = 8", "when(name != '70b', a, b)"),
+        ("gpus = 8 if name in ('a', 'b') else 1", "lookup(name, "),
+        ("gpus = 8 if name == None else 1", "is None"),
+        ("gpus = 8 if big else 1", "when(big, 8, 1)"),
+        ("gpus = not big and 1 or 8", "when(big, a, b)"),
+        ("gpus = 8 if made['flag'] else 1", "when(train.flag, 8, 1)"),
+        ("gpus = 8 if made['out'] == 'a' else 1", "when(train.out == 'a', 8, 1)"),
+        ("gpus = 8 if item.big else 1", "big, 8, 1)"),
+        ("gpus = GPUS.get(name, 1)", "lookup(name, GPUS, default=...)"),
+        ("gpus = GPUS[name]", "lookup(name, GPUS, default=...)"),
+        ("gpus = {'a': 8}.get(item.id, 1)", "id, {'a': 8}, default=...)"),
+        ("gpus = GPUS.get(config['a'], 1)", "lookup(config['a'], GPUS"),
+        ("gpus = GPUS.get(train().outputs['out'], 1)", ".out, GPUS"),
+        ("gpus = {('8b', 1): 8}.get((name, n), 1)", "lookup(name, "),
+        ("gpus = collections.defaultdict(int, GPUS)[name]", "lookup(name, "),
+        ("gpus = collections.ChainMap(GPUS).get(name, 1)", "lookup(name, "),
+        ("gpus = 8 if name in GPUS else 1", "lookup(name, GPUS"),
+        ("gpus = 8 if name not in GPUS.keys() else 1", "lookup(name, GPUS"),
+        ("gpus = 8 if name in {'70b', '405b'} else 1", "when(name == ..., a, b)"),
+        ("gpus = 8 if {name} & {'70b'} else 1", "when(name == ..., a, b)"),
+        ("gpus = 8 if '70b' in f'{name}' else 1", "when(name == '...', a, b)"),
+        ("gpus = 8 if str(name).lower() == '70b' else 1", "when(name == '...', a, b)"),
+        ("gpus = 8 if '70b' == format(name) else 1", "when(name == '...', a, b)"),
+        ("gpus = 8 if str(name).startswith('70') else 1", "when(name == '...', a, b)"),
+        ("gpus = 8 if str(name).split('-')[0] in ['70b'] else 1", "when(name == '...', a, b)"),
+        ("text = 'x' + str(name); gpus = 8 if text == 'x70b' else 1", "when(name == '...', a, b)"),
+        ("gpus = 8 if f'{name}-{n}' == '70b-1' else 1", "when(name == '...', a, b)"),
+        ("gpus = GPUS.get(f'{name}b', 1)", "lookup(name, {...})"),
+        ("gpus = GPUS.get(str(name), 1)", "lookup(name, GPUS"),
+        ("with dsl.Condition(n > 1 and name == 'a'): train()", "when(n > 1, a, b)"),
     ],
 )
-def test_a_decision_is_warned_of_once_with_its_line(command, expression, shown, tmp_path):
-    result = run(command, expression, tmp_path)
+def test_a_decision_is_refused_with_its_line_and_what_to_write(code, remedy, tmp_path):
+    status, output = run(code, tmp_path)
 
-    assert result.exit_code == 0, result.output
-    assert result.output.count(f"early.py, line 11: Python takes {shown} to be true") == 1
+    assert status == 1
+    assert f"early.py, line {LINE}: Python decides" in output
+    assert remedy in output
 
 
-def test_kfps_own_comparisons_are_not(tmp_path):
-    result = run("plan", "n", tmp_path)
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [
+        ("match name:\n    case '70b': gpus = 8", LINE + 1),
+        ("gpus = {\n    '8b': 1,\n}.get(\n    name, 1\n)", LINE + 2),
+        ("try: gpus = GPUS[name]\nexcept Exception: pass", LINE),
+        ("gpus = gpus_for(name)", 15),
+        ("gpus = gpus_for(f'{name}')", 15),
+    ],
+)
+def test_the_line_is_that_of_the_decision(code, line, tmp_path):
+    status, output = run(code, tmp_path, "compile")
 
-    assert result.exit_code == 0, result.output
-    assert "Python takes" not in result.output
+    assert status == 1
+    assert f"early.py, line {line}: Python decides" in output
+    assert not (tmp_path / "early.yaml").exists()
+
+
+def test_further_decisions_are_listed(tmp_path):
+    _, output = run("gpus = max(n, 1)\ngpus = GPUS.get(name)\ngpus = 8 if big else 1", tmp_path)
+
+    assert f"(also at line {LINE + 1}, line {LINE + 2})" in output
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "if name: gpus = n or 1",
+        "if name is not None and name != None and item.id and made['out']: gpus = n",
+        "for each in {name, made['out'], item.id, item.id}: train(note=each)",
+        "tasks = {name: train()}; tasks[item.id] = train(); tasks[name].after(tasks.get(item.id))",
+        "seen = set()\nfor x in (name, name, n):\n    if x not in seen: seen.add(x)",
+        "by = collections.defaultdict(list); by[name].append(GPUS['8b']); gpus = by[name][0]",
+        "gpus = {name: GPUS.get('8b')}[name]",
+        "functools.cache(lambda x: train(note=x))(name)",
+        "train(note=str(name)); train(note=f'{name}'); train(note=f'{name}/' + str(n).strip())",
+        "train(note=json.dumps([str(name)]) + yaml.safe_dump([f'{name}']) + yaml.dump([str(n)]))",
+        "train(note=copy.deepcopy(str(name))); assert type({'a': str(name)}['a']) is str",
+        "assert str(name) and '{{' in str(name) and str(name) == str(name)",
+        "set_resources(train(), cpu=str(n), memory=f'{n}' + 'Gi', node_selector={'a': f'{name}'})",
+        "assert name in set([n, name][1:])",
+    ],
+)
+def test_what_gives_no_wrong_result_is_allowed(code, tmp_path):
+    status, output = run(code, tmp_path, "compile")
+
+    assert status == 0, output
+    assert "decides" not in output
+    assert "python/object" not in (tmp_path / "early.yaml").read_text()
+
+
+def test_an_installed_library_may_decide(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    library = "def gpus(n, name): return {'a': 1}.get(name, 2) if n > 0 and str(n) != '' else 1"
+    (tmp_path / "site-packages" / "their_helpers.py").write_text(library)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+
+    status, output = run("import their_helpers; gpus = their_helpers.gpus(n, name)", tmp_path)
+
+    assert status == 0, output
+
+
+@pytest.mark.parametrize("code", ["gpus = GPUS.get(name, 1)", "gpus = 1 + (name in GPUS)"])
+def test_a_decision_is_refused_where_there_is_no_source(code):
+    names = {}
+    exec(source(code), names)
+
+    with pytest.raises(ResourceError, match=f"line {LINE}: Python decides"):
+        preview(names["pipeline"])
 
 
 @pytest.mark.parametrize("expression", ["n * 2", "n % 2", "int(n)", "len(range(n))", "round(n)"])
 def test_arithmetic_points_to_quantity(expression, tmp_path):
-    result = run("plan", expression, tmp_path)
+    status, output = run(f"gpus = {expression}", tmp_path)
 
-    assert result.exit_code == 1
-    assert "line 11: n has no value until the run" in result.output
+    assert status == 1
+    assert f"line {LINE}: n has no value until the run" in output
+
+
+@pytest.mark.parametrize("items", ["tags", "config['a']"])
+def test_len_points_to_length_of(items, tmp_path):
+    status, output = run(f"gpus = len({items})", tmp_path)
+
+    assert status == 1
+    assert f"line {LINE}: {items} has no value until the run" in output
+    assert f"Write length_of({items})" in output

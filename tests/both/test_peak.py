@@ -31,26 +31,6 @@ def peak_of(function, *arguments, **options):
     return plan.peak
 
 
-class at_most:
-    """A loop with a parallelism. On KFP 1.8 that takes a SubGraph around it."""
-
-    def __init__(self, limit, items):
-        if IS_KFP1:
-            self.groups = [
-                *([dsl.SubGraph(parallelism=limit)] if limit else []),
-                dsl.ParallelFor(items),
-            ]
-        else:
-            self.groups = [dsl.ParallelFor(items, parallelism=limit)]
-
-    def __enter__(self):
-        return [group.__enter__() for group in self.groups][-1]
-
-    def __exit__(self, *error):
-        for group in reversed(self.groups):
-            group.__exit__(*error)
-
-
 class Node(NamedTuple):
     """A step if it has no `body`, and otherwise a loop or a condition."""
 
@@ -83,7 +63,9 @@ def build(nodes, coin, numbers):
         if not node.body:
             tasks[-1].after(*(tasks[i] for i in node.after))
         elif node.rounds:
-            with at_most(node.limit, [f"{next(numbers)}" for _ in range(node.rounds)]):
+            with dsl.ParallelFor(
+                [f"{next(numbers)}" for _ in range(node.rounds)], parallelism=node.limit
+            ):
                 build(node.body, coin, numbers)
         else:
             with (dsl.Condition if IS_KFP1 else dsl.If)(coin == node.side):
@@ -137,20 +119,19 @@ def test_steps_overlap_across_the_stages_of_a_dag():
 @pytest.mark.parametrize(("limit", "gpus"), [(0, 160), (3, 24), (50, 160)])
 def test_a_sweep(limit, gpus):
     def pipeline():
-        with at_most(limit, list(range(20))):
+        with dsl.ParallelFor(list(range(20)), parallelism=limit):
             step(gpu=8)
 
     assert peak_of(pipeline)[GPU] == gpus
 
 
-@only_kfp1
-def test_a_loops_own_parallelism_limits_only_the_steps_within_a_round():
+def test_a_loops_parallelism_limits_its_rounds_and_not_the_steps_within_one():
     def pipeline():
         with dsl.ParallelFor([1, 2, 3, 4], parallelism=1):
             step(cpu=2)
             step(cpu=3)
 
-    assert peak_of(pipeline)["cpu"] == 12
+    assert peak_of(pipeline)["cpu"] == 5
 
 
 @only_kfp1
@@ -166,7 +147,7 @@ def test_the_parallelism_of_a_whole_workflow():
 
 def test_an_unknown_list_has_a_bound_only_under_a_parallelism():
     def pipeline(limited: list, unlimited: list):
-        with at_most(4, limited):
+        with dsl.ParallelFor(limited, parallelism=4):
             step(gpu=2)
         with dsl.ParallelFor(unlimited):
             step(cpu=3)

@@ -40,7 +40,7 @@ def groups(mode: str = "a", items: list = [1, 2], count: int = 1):  # noqa: B006
     with dsl.Condition(mode == "a", name="first") as condition:
         with dsl.Condition(made.outputs["word"] != mode), dsl.Condition(count > 0):
             train(note=made.outputs["word"])
-        with dsl.ParallelFor(items, parallelism=2) as item:
+        with dsl.ParallelFor(items) as item:
             train(note=item)
     jobs = [{"a": 1, "b_c": mode}, {"a": 2, "b_c": made.outputs["word"]}]
     with dsl.ParallelFor(jobs) as item:

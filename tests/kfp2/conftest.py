@@ -19,7 +19,7 @@ def installed():
     places = [
         (kfp.compiler, "Compiler"),
         (private.compiler_module, "Compiler"),
-        (hooks.settings, "repairs_all"),
+        (hooks.state, "site"),
     ]
     with swapped((*place, getattr(*place)) for place in places):
         install()

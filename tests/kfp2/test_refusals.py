@@ -111,7 +111,7 @@ def test_a_pipeline_as_the_task():
 
 
 def test_size_of_a_parameter():
-    assert "text is not a single artifact" in refusal(lambda text, **p: size_of(text))
+    assert "text is not an artifact" in refusal(lambda text, **p: size_of(text))
 
 
 @pytest.mark.parametrize("option", ["mode", "launcher_image"])

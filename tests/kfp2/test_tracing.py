@@ -3,7 +3,6 @@
 import contextlib
 import subprocess
 import sys
-import warnings
 
 import pytest
 from kfp import dsl
@@ -110,33 +109,25 @@ def decides_in_a_helper(n: int = 7):
         decides_in_a_helper,
     ],
 )
-def test_an_early_decision_is_warned_of_once(function, is_installed, request):
+def test_a_decision_is_refused_when_a_pipeline_with_it_is_compiled(function, is_installed, request):
     if is_installed:
         request.getfixturevalue("installed")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        inner = dsl.pipeline(function)
-
-        @dsl.pipeline
-        def outer(n: int = 7):
-            inner(n=n)
-            inner(n=n)
-
-        compile_text(outer, pipeline_parameters={"n": 8})
-
-    assert [each.filename for each in caught if "Python takes" in str(each.message)] == [__file__]
-
-
-def test_each_compile_warns_again():
-    inner = dsl.pipeline(decides_after_our_call)
+    inner = dsl.pipeline(function)
 
     @dsl.pipeline
     def outer(n: int = 7):
         inner(n=n)
 
+    compile_text(dsl.pipeline(succeeds))
     for _ in range(2):
-        with pytest.warns(UserWarning, match="Python takes"):
-            compile_text(outer)
+        with pytest.raises(ResourceError, match=r"test_tracing.py, line \d+: Python decides"):
+            compile_text(outer, pipeline_parameters={"n": 8})
+
+
+def test_kfps_own_compiler_refuses_a_decision_only_beside_a_mark():
+    assert compile_text(dsl.pipeline(decides_with_no_call_of_ours), STOCK_COMPILER())
+    with pytest.raises(ResourceError, match="Python decides"):
+        compile_text(dsl.pipeline(decides_after_our_call), STOCK_COMPILER())
 
 
 def run_script(tmp_path, imports, body, ending):

@@ -105,6 +105,7 @@ OPERATORS: Mapping[str, Callable[[Any, Any], Any]] = {
     "endsWith": str.endswith,
 }
 
+_KINDS = {"map": dict, "slice": list, "string": str}
 FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "asFloat": float,
     "asInt": int,
@@ -112,7 +113,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "toJson": _to_json,
     "sprig.ceil": lambda x: float(math.ceil(x)) if math.isfinite(x) else x,
     "sprig.fromJson": _from_json,
-    "sprig.kindIs": lambda kind, value: isinstance(value, {"map": dict, "string": str}[kind]),
+    "sprig.kindIs": lambda kind, value: isinstance(value, _KINDS[kind]),
     "sprig.lower": str.lower,
     "sprig.min": min,
     "sprig.minf": lambda a, b: math.nan if math.isnan(a + b) else min(a, b),
@@ -275,6 +276,9 @@ class _Parser:
         self.expect("(")
         if text == "map":
             return self._map()
+        if text == "count":
+            results = self._map()
+            return lambda run, it: sum(results(run, it))
         function, arguments = FUNCTIONS[text], self._list(")")
         return lambda run, it: function(*[argument(run, it) for argument in arguments])
 

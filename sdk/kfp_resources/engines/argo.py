@@ -22,6 +22,7 @@ from kfp_resources.sizes.formula import (
     CLAMP,
     COMPARISONS,
     FLAG,
+    NEGATIVE,
     RATIO,
     ROUND_UP,
     SAME_TEXT,
@@ -31,7 +32,7 @@ from kfp_resources.sizes.formula import (
 from kfp_resources.sizes.grammar import MEBIBYTE, Amount, Grammar
 from kfp_resources.sizes.kubernetes import EXACT_BELOW, Field
 from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.text import Ref, Text
+from kfp_resources.sizes.text import LENGTH, Ref, Text
 
 Variable = Callable[[Ref], str]
 """Gives the expression that reads a run-time value."""
@@ -159,10 +160,14 @@ def may_have_no_value(*texts: Text) -> bool:
 def _text_of(ref: Ref, variable: Variable) -> str:
     if not ref.path:
         return variable(ref)
-    missing = no_text(f"no field {'.'.join(ref.path)}")
-    keys = map(string, ref.path)
-    fields = (f"sprig.kindIs('map', #) && {key} in # ? #[{key}] : {missing}" for key in keys)
-    found = Chain(f"sprig.fromJson({variable(ref)})").then(*fields)
+    missing = no_text("no JSON list" if ref.is_length else f"no field {'.'.join(ref.path)}")
+    found = Chain(f"sprig.fromJson({variable(ref)})")
+    for name in ref.path:
+        if name == LENGTH:  # Argo 3.4.7 to 3.4.16 cannot find len() inside a call of sprig's.
+            found = found.then(f"sprig.kindIs('slice', #) ? count(#, {{true}}) : {missing}")
+        else:
+            key = string(name)
+            found = found.then(f"sprig.kindIs('map', #) && {key} in # ? #[{key}] : {missing}")
     return str(found.then("sprig.kindIs('string', #) ? # : toJson(#)"))
 
 
@@ -239,6 +244,14 @@ def text(term: Formula, variable: Variable) -> Chain:
     return Chain(trimmed(term.text, variable))
 
 
+def key_of(lookup: Formula, variable: Variable) -> Chain:
+    """The text that a lookup searches its table for."""
+    key = Chain(trimmed(lookup.key, variable))
+    if not lookup.is_by_value:
+        return key
+    return key.then(f"{matches(grammar.SIGNED_NUMBER)} ? toJson(asFloat(#) + 0.0) : #")
+
+
 def _chosen(
     choice: Formula, write: Callable[[Formula, Variable], Chain], no_value: str, variable: Variable
 ) -> Chain:
@@ -250,7 +263,7 @@ def _chosen(
     if may_have_no_value(choice.key):
         rows.append(f"{has_no_value('#')} ? {no_value}")
     rows.append(no_value if choice.default is None else str(write(choice.default, variable)))
-    return Chain(trimmed(choice.key, variable)).then(" : ".join(rows))
+    return key_of(choice, variable).then(" : ".join(rows))
 
 
 def _condition(test: Formula, variable: Variable) -> Chain:
@@ -261,6 +274,8 @@ def _condition(test: Formula, variable: Variable) -> Chain:
     if test.operator == FLAG:
         typed = Chain(f"sprig.lower({trimmed(test.key, variable)})")
         return typed.then("# == 'true' ? 1 : # == 'false' ? 0 : -1")
+    if test.operator == NEGATIVE:
+        return Chain(trimmed(test.key, variable)).then("# matches '^-' ? 1 : 0")
     if test.operator == SAME_TEXT:
         left, right = (side.text for side in test.given)
         body = "#[0] == #[1] ? 1 : 0"

@@ -6,6 +6,7 @@ cannot give what a sizing step would, it raises `Cannot`.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -32,8 +33,16 @@ from kfp_resources.engines.cel_text import (
 )
 from kfp_resources.errors import ResourceError, shortened
 from kfp_resources.sizes import terms
-from kfp_resources.sizes.formula import COMPARISONS, FLAG, SAME_TEXT, WHEN, Formula, outcomes
-from kfp_resources.sizes.grammar import BINARY, BYTES, CORES, DECIMAL, MEBIBYTE
+from kfp_resources.sizes.formula import (
+    COMPARISONS,
+    FLAG,
+    NEGATIVE,
+    SAME_TEXT,
+    WHEN,
+    Formula,
+    outcomes,
+)
+from kfp_resources.sizes.grammar import BINARY, BYTES, CORES, DECIMAL, MEBIBYTE, SIGNED_NUMBER
 from kfp_resources.sizes.kubernetes import Field
 from kfp_resources.sizes.size import Meaning, Size, TextFormula
 from kfp_resources.sizes.text import Ref, Text
@@ -89,7 +98,7 @@ def name_of(formula: TextFormula, kinds: Kinds, step: str) -> str:
 def _write(meaning: Meaning, kinds: Kinds, step: str, write: Callable[[Scope], str]) -> str:
     if len({ref.name for ref in meaning.refs}) > 1:
         raise Cannot("a selector sees only one value")
-    scope = Scope(kinds)
+    scope = Scope(lambda ref: "integer" if ref.is_length else kinds(ref))
     body = scope.close(write(scope))
     if f"{{}}[{SUBJECT}" not in body:  # Nothing in it can refuse.
         return f"({body})"
@@ -245,6 +254,12 @@ def _when(term: Formula, scope: Scope) -> Chooser:
 def _lookup(term: Formula, scope: Scope) -> Chooser:
     keys, text = literal(list(map(cel_text.quotable, term.table))), untrimmed(term.key, scope)
     found = cel_text.is_same(text, "k") if needs_trimming(term.key, scope) else f"k == {text}"
+    numbers = [key for key in term.table if term.is_by_value and re.fullmatch(SIGNED_NUMBER, key)]
+    if numbers and [scope.kinds(x) if isinstance(x, Ref) else x for x in term.key.parts] != [
+        "integer"
+    ]:
+        number = scope.bind(cel_numbers.number_if_any(text, needs_trimming(term.key, scope)))
+        found = f"k in {literal(numbers)} ? double(k) in {number} : {found}"
     unknown = fail(f"is not in the table. Use one of {', '.join(term.table)}")
 
     def choose(results: list[str]) -> str:
@@ -269,6 +284,8 @@ def _condition(test: Formula, scope: Scope) -> str:
         return f"{_ratio(first, scope).nearest()} {test.operator} {_ratio(last, scope).nearest()}"
     if test.operator == SAME_TEXT:
         return _same_text(first.text, last.text, scope)
+    if test.operator == NEGATIVE:
+        return matches(untrimmed(test.key, scope), f"^{SPACE}-")
     if test.operator == FLAG:
         return _flag(test, scope)
     left = _condition(first, scope)

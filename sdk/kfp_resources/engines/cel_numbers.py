@@ -36,6 +36,7 @@ from kfp_resources.sizes.grammar import (
     DECIMAL,
     GAP,
     NUMBER,
+    SIGNED_NUMBER,
     TOO_LARGE,
     Grammar,
     is_byte_unit,
@@ -101,6 +102,12 @@ def read_quantity(value: Formula, grammar: Grammar, scope: Scope) -> Reading:
     if not grammar.units:
         return Reading(number, 1.0, "", text=text)
     return Reading(number, _factor_in(text, grammar, value.unit), None, text=text)
+
+
+def number_if_any(text: str, needs_trimming: bool) -> str:
+    """A list with the number that a text is, as a double, or else an empty one."""
+    number = _number_in(text) if needs_trimming else f"double({text})"
+    return f"{matches(text, f'^{SPACE}{SIGNED_NUMBER}{SPACE}$')} ? [{number}] : []"
 
 
 def _value_and_unit(text: Text, grammar: Grammar) -> tuple[Ref, str] | None:

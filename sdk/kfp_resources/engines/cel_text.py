@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from kfp_resources.sizes.text import WHITE_SPACE, Ref, Text
+from kfp_resources.sizes.text import LENGTH, WHITE_SPACE, Ref, Text
 
 Kind = Literal["integer", "number", "text", "bool", "unknown"]
 Kinds = Callable[[Ref], Kind]
@@ -208,8 +208,10 @@ def as_text(ref: Ref, scope: Scope, *, is_quantity: bool = False) -> str:
 
 def field_of(ref: Ref, conversion: str = "") -> str:
     """A field of the input. Of two errors `||` gives the first, so ours replaces CEL's own."""
-    keys = "".join(f"[{literal(key)}]" for key in ref.path)
+    keys = "".join(f"[{literal(key)}]" for key in ref.path if key != LENGTH)
     value = f"dyn(parseJson({INPUT}){keys})"  # Without dyn(), the driver guesses its type.
+    if ref.is_length:
+        value = let("x", value, f"dyn(type(x) == list ? size(x) : {refuse(SUBJECT)})")
     value = f"{conversion}({value})" if conversion else value
     missing = fail(f"has no value for {ref}")
     return f"({missing} || size([{value}]) > 0 ? {value} : {conversion or 'dyn'}(0))"

@@ -175,4 +175,7 @@ def _value_of(ref: Ref, operands: Inputs) -> TypedValue:
     text = None
     with suppress(ResourceError):
         text = None if value.text is None else ref.read({ref.name: value.text})
-    return replace(value, name=".".join([value.name, *ref.path]), text=text)
+    name = ".".join([value.name, *ref.path])
+    if ref.is_length:
+        name = str(Ref(value.name, path=ref.path))
+    return replace(value, name=name, text=text)

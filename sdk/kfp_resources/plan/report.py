@@ -90,7 +90,7 @@ def is_helper(step: str, spec: Json) -> bool:
     """Whether a pod is a job's launcher, a sizing step or a `size_of` step."""
     main = spec["containers"][0]
     words = [*(main.get("command") or []), *(main.get("args") or [])]
-    is_size_of = size_of.COMMAND[-1] in " ".join(map(str, words))
+    is_size_of = size_of.is_in(words)
     return is_size_of or is_job_step(main) or step.startswith(SIZING_STEP_PREFIX)
 
 

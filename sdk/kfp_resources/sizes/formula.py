@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.sizes.grammar import ANY, Amount, Dimension, Grammar
-from kfp_resources.sizes.text import Ref, RunTimeValue, Text, TextValue, comparison_parts
+from kfp_resources.sizes.text import LENGTH, Ref, RunTimeValue, Text, TextValue, comparison_parts
 
 MAX_DEPTH = 200
 MAX_PARTS = 1000
@@ -23,11 +23,15 @@ ROUND_UP = "round_up"
 RATIO = "ratio"  # In a term, a division whose two sides may both turn out to be sizes.
 WHEN = "when"  # Its arguments are the condition and the two branches.
 LOOKUP = "lookup"  # Its arguments are the key, the default, and then each key and value in turn.
+BY_VALUE = "number"  # Around a lookup's key, if a number is to match however it is written.
 SAME_TEXT = "is"
 FLAG = "flag"  # A value that is true or false by itself.
+NEGATIVE = "negative"  # A value that starts with a minus sign, which no quantity may.
 COMPARISONS: dict[str, Callable[[Any, Any], bool]]
 COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
-CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, "&", "|", "~")
+CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, NEGATIVE, "&", "|", "~")
+# KFP 1.8 writes a bool as Python does, and KFP 2 as JSON does.
+OTHER_SPELLING = {"true": "True", "false": "False", "True": "true", "False": "false"}
 
 _NO_TEXT = Text(())
 _PRECEDENCE = {**dict.fromkeys((*COMPARISONS, SAME_TEXT), -2), "|": -1, "&": 0}
@@ -229,14 +233,23 @@ class Formula:
             shown.append(f"({text})" if binds_looser else text)
         if self.operator in _PRECEDENCE:
             return f" {self.operator.replace(SAME_TEXT, '==')} ".join(shown)
-        if self.operator in (FLAG, "~"):
-            return self.operator.replace(FLAG, "") + shown[0]
+        if self.operator in (FLAG, BY_VALUE):
+            return shown[0]
+        if self.operator == NEGATIVE:
+            return f"{shown[0]} < 0"
+        if self.operator == "~":
+            return "~" + shown[0]
         return f"{shown[0]}.{self.operator}({', '.join(shown[1:])})"
 
     @property
     def key(self) -> Text:
         """The text that a lookup or a flag reads."""
-        return self.given[0].text
+        return self.given[0].key if self.is_by_value else self.given[0].text
+
+    @property
+    def is_by_value(self) -> bool:
+        """Whether it is a lookup in which ``2.0`` finds the key 2."""
+        return self.given[0].operator == BY_VALUE
 
     @property
     def has_refs(self) -> bool:
@@ -315,8 +328,20 @@ def dict_field(value: object, key: object) -> DictField:
     [ref] = Text.of(value).refs
     if not isinstance(key, str):
         problem = f"{ref} has no items until the run, so Python cannot index or go over it"
-        raise ResourceError(problem, "Name a field of a dict, or go over a list with a ParallelFor")
+        remedy = "Name a field of a dict, or give a list to ParallelFor or length_of()"
+        raise ResourceError(problem, remedy)
     return DictField(VALUE, text=Text((replace(ref, path=(*ref.path, key)),)))
+
+
+def length_of(items: object) -> Formula:
+    """The number of items in a list, which may be a run-time one."""
+    if isinstance(items, list | tuple):
+        return quantity(len(items))
+    text = quantity(items).text
+    if not text.refs or len(text.parts) > 1 or text.refs[0].is_length:
+        remedy = "Pass a parameter, an output or a dict's field that holds one"
+        raise ResourceError(f"{quantity(items)!s} is not a list", remedy, field="length_of")
+    return dict_field(text, LENGTH)
 
 
 def condition(value: object) -> Formula:
@@ -335,6 +360,11 @@ def condition(value: object) -> Formula:
     return Formula(FLAG, (formula,))
 
 
+def is_negative(value: Formula) -> Formula:
+    """The condition that one run-time value is below zero, where a comparison would refuse it."""
+    return Formula(NEGATIVE, (value,))
+
+
 def operand(value: object) -> Formula:
     """No quantity is negative, but a number in a formula may be."""
     if isinstance(value, int | float) and value < 0:
@@ -349,7 +379,10 @@ def _compare(operator: str, left: object, right: object) -> Formula:
         return _apply(operator, left, right)
     if isinstance(right, bool):
         return condition(left) if right == (operator == "==") else ~condition(left)
-    return Formula(SAME_TEXT, sides) if operator == "==" else ~Formula(SAME_TEXT, sides)
+    same = Formula(SAME_TEXT, sides)
+    if other := OTHER_SPELLING.get(str(sides[1])) if not sides[1].has_refs else None:
+        same |= Formula(SAME_TEXT, (sides[0], quantity(other)))
+    return same if operator == "==" else ~same
 
 
 def _apply(operator: str, left: object, right: object) -> Formula:

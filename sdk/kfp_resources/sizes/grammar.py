@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -18,6 +19,7 @@ TOO_LARGE = 2**63  # Kubernetes counts in signed 64-bit integers.
 
 # The bounds keep every number finite as a double. Written for both Python's and Go's engines.
 NUMBER = "[+]?([0-9]{1,30}([.][0-9]{0,30})?|[.][0-9]{1,30})([eE][-+]?[0-9]{1,2})?"
+SIGNED_NUMBER = NUMBER.replace("[+]", "[-+]", 1)
 GAP = r"[\s\pZ]*"
 GAP_IN_PYTHON = "[" + WHITE_SPACE.replace("\v", "").replace("\x85", "") + "]*"
 
@@ -150,6 +152,20 @@ def format_bytes(amount: int) -> str:
         if amount and amount % factor == 0:
             spellings.append(f"{amount // factor}{unit}")
     return min([*spellings, str(amount)], key=len)
+
+
+def plain_number(text: str) -> str:
+    """A number in the one spelling that Go's JSON gives it. Other text stays as it is.
+
+    >>> [plain_number(each) for each in ("2.0", "0.50", "1e-05", "1e-07", "8b")]
+    ['2', '0.5', '0.00001', '1e-7', '8b']
+    """
+    if not re.fullmatch(SIGNED_NUMBER, text):
+        return text
+    number = float(text) + 0.0  # This makes -0 into 0.
+    if number and not 1e-6 <= abs(number) < 1e21:
+        return repr(number).replace("e-0", "e-")
+    return f"{Decimal(repr(number)):f}".removesuffix(".0")
 
 
 def format_millis(millis: int) -> str:

@@ -15,11 +15,14 @@ from typing import Any
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizes import grammar
 from kfp_resources.sizes.formula import (
+    BY_VALUE,
     CLAMP,
     COMPARISONS,
     CONDITIONS,
     FLAG,
     LOOKUP,
+    NEGATIVE,
+    OTHER_SPELLING,
     RATIO,
     ROUND_UP,
     SAME_TEXT,
@@ -36,7 +39,7 @@ from kfp_resources.sizes.formula import (
 )
 from kfp_resources.sizes.grammar import Amount, Dimension, Grammar
 from kfp_resources.sizes.kubernetes import Field
-from kfp_resources.sizes.text import WHITE_SPACE, Text
+from kfp_resources.sizes.text import WHITE_SPACE, Ref, Text
 
 Values = Mapping[str, str]
 BYTES, CORES, NUMBER, OPEN = Dimension
@@ -72,14 +75,18 @@ def lookup(key: object, table: Mapping[Any, object], default: object = None) -> 
     if not is_plain(keys := quantity(key)):
         remedy = "Look up a parameter, an output or a loop item, or compare the formula in when()"
         raise ResourceError(f"the formula {keys!s} cannot be a key for lookup()", remedy)
-    rows = {_key_text(each): _branch(value) for each, value in table.items()}
+    is_by_value = not all(isinstance(each, str) for each in table) or _is_float(keys)
+    spell = grammar.plain_number if is_by_value else str
+    rows = {spell(_key_text(each)): _branch(value) for each, value in table.items()}
     if len(rows) < len(table):
         raise ResourceError(f"two keys of {quote(list(table))} are the same as text", "Keep one")
+    rows |= {b: rows[a] for a, b in OTHER_SPELLING.items() if a in rows and b not in rows}
     cells = [cell for text, value in rows.items() for cell in (quantity(text), value)]
     fallback = None if default is None else _branch(default)
 
     def row_for(one_key: Formula) -> Formula:
-        formula = Formula(LOOKUP, (one_key, fallback, *cells))
+        read = Formula(BY_VALUE, (one_key,)) if is_by_value else one_key
+        formula = Formula(LOOKUP, (read, fallback, *cells))
         return formula if one_key.has_refs else pick(formula, {})
 
     return map_outcomes(keys, row_for)
@@ -89,8 +96,19 @@ def _key_text(key: object) -> str:
     if type(key) is bool or not isinstance(key, str | int | float) or Text.of(key).refs:
         problem = f"{quote(str(Text.of(key)))} cannot be a key in the table of lookup()"
         raise ResourceError(problem, "Use literal text or numbers, or only True and False")
-    is_whole = isinstance(key, float) and key.is_integer()
-    return str(int(key) if is_whole else key).strip(WHITE_SPACE)
+    return str(key).strip(WHITE_SPACE)
+
+
+def _is_float(key: Formula) -> bool:
+    """Whether it is declared as a float, which each KFP writes in its own way."""
+    declared = (vars(ref.origin) for ref in key.refs() if ref.origin is not None)
+    types = (each.get("param_type") or each.get("channel_type") for each in declared)
+    return any(str(each).lower() == "float" for each in types)
+
+
+def _key_in(choice: Formula, values: Values) -> str:
+    key = choice.key.trimmed(values)
+    return grammar.plain_number(key) if choice.is_by_value else key
 
 
 def _branch(value: object) -> Formula:
@@ -160,7 +178,8 @@ def _value_dimension(value: Formula) -> Dimension:
     suffix = value.text.parts[-1]
     if isinstance(suffix, str) and suffix.strip().isalpha():  # As in f"{n}Gi".
         return grammar.unit_dimension(suffix.strip())
-    return declared
+    is_length = isinstance(suffix, Ref) and suffix.is_length
+    return NUMBER if is_length and declared is OPEN else declared
 
 
 def _results(formula: Formula) -> list[Formula]:
@@ -214,7 +233,7 @@ def type_choice(formula: Formula, typed: Callable[[Formula], Formula]) -> Formul
     for key, value in formula.table.items():
         cells += [Formula(VALUE, text=Text((key,))), typed(value)]
     default = None if formula.default is None else typed(formula.default)
-    return Formula.term(LOOKUP, (first, default, *cells), label=str(first.text))
+    return Formula.term(LOOKUP, (first, default, *cells), label=str(formula.key))
 
 
 def _type_amount(formula: Formula, reading: Grammar) -> Formula:
@@ -277,7 +296,7 @@ def _fold(operation: Formula, written: Formula) -> Formula:
 
 def _type_condition(formula: Formula) -> Formula:
     """Checks that a condition compares like with like."""
-    if formula.operator in (SAME_TEXT, FLAG):
+    if formula.operator in (SAME_TEXT, FLAG, NEGATIVE):
         return formula
     if formula.operator not in COMPARISONS:
         return Formula.term(formula.operator, tuple(map(_type_condition, formula.given)))
@@ -357,6 +376,8 @@ def holds(test: Formula, values: Values) -> bool:
         return COMPARISONS[test.operator](*sides)
     if test.operator == SAME_TEXT:
         return first.text.trimmed(values) == last.text.trimmed(values)
+    if test.operator == NEGATIVE:
+        return first.text.trimmed(values).startswith("-")
     if test.operator == "&":
         return holds(first, values) and holds(last, values)
     if test.operator == "|":
@@ -375,7 +396,7 @@ def pick(choice: Formula, values: Values) -> Formula:
     if choice.operator == WHEN:
         test, then, otherwise = choice.given
         return then if holds(test, values) else otherwise
-    key = choice.key.trimmed(values)
+    key = _key_in(choice, values)
     if (branch := choice.table.get(key, choice.default)) is None:
         raise ResourceError(
             f"the table has no key {quote(key)}",
@@ -391,7 +412,7 @@ def explain(choice: Formula, values: Values) -> tuple[Formula, str]:
         if holds(test, values):
             return then, f"{choice.label} is true"
         return otherwise, f"{choice.label} is false"
-    key = choice.key.trimmed(values)
+    key = _key_in(choice, values)
     reason = f"{choice.label} is {quote(key)}"
     return pick(choice, values), reason if key in choice.table else f"{reason}, so the default"
 

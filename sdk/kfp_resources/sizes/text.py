@@ -18,6 +18,8 @@ WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".joi
     map(chr, range(0x2000, 0x200B))
 )
 
+LENGTH = "len()"  # As the last key of a path: the number of items in the list before it.
+
 
 class RunTimeValue(Protocol):
     """What either KFP gives for a pipeline parameter, an upstream output or a loop item."""
@@ -47,7 +49,7 @@ class Ref:
     Attributes:
         name: KFP's placeholder for it or, once stored, the name that it is looked up by.
         origin: KFP's own object, if the value did not come through a string.
-        path: The keys that lead to a field, if the value is a dict.
+        path: The keys that lead to a field, if the value is a dict, and perhaps `LENGTH`.
         label: What to call it in a message, such as ``measure.cpu``, where `name` does not say.
     """
 
@@ -55,6 +57,10 @@ class Ref:
     origin: Any = field(default=None, compare=False, repr=False)
     path: tuple[str, ...] = ()
     label: str = field(default="", compare=False, repr=False)
+
+    @property
+    def is_length(self) -> bool:
+        return self.path[-1:] == (LENGTH,)
 
     def read(self, values: Mapping[str, str]) -> str:
         """Its text, given each value by name. A dict is given as JSON."""
@@ -65,16 +71,20 @@ class Ref:
         try:
             found = json.loads(values[self.name], parse_int=str, parse_float=str)
             for key in self.path:
-                found = found[key]
+                found = len(found) if key == LENGTH and isinstance(found, list) else found[key]
         except (ValueError, KeyError, TypeError):
             problem = f"there is no {self} in {quote(values[self.name])}"
-            raise ResourceError(problem, "Give a dict with that field") from None
+            remedy = (
+                'a JSON list, such as ["a", "b"]' if self.is_length else "a dict with that field"
+            )
+            raise ResourceError(problem, f"Give {remedy}") from None
         return found if isinstance(found, str) else json.dumps(found)
 
     def __str__(self) -> str:
         names = re.findall(r"(?:op|task|name)=([^;}]+)", self.name)
         whole = self.label or ".".join(names) or self.name
-        return whole + "".join(f"[{key!r}]" for key in self.path)
+        whole += "".join(f"[{key!r}]" for key in self.path if key != LENGTH)
+        return f"length_of({whole})" if self.is_length else whole
 
 
 @dataclass(frozen=True)

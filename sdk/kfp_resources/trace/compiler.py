@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from kfp_resources.errors import ResourceError, WrongCall, quote
+from kfp_resources.errors import EarlyDecision, ResourceError, WrongCall, quote
 from kfp_resources.files.policy import PolicySource, read_policy
 from kfp_resources.files.sizes import SizesSource, read_sizes
 from kfp_resources.package.formats import PackageFile
@@ -37,7 +37,7 @@ class Compiler:
             Vertex AI's, where expressions in CEL are untried.
     """
 
-    _site: ClassVar[Mapping[str, Any]] = {}  # Those that `install` was given.
+    site: ClassVar[Mapping[str, Any]] = {}  # Those that `install` was given.
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Compiler:
         sizing_steps: bool = False,
     ) -> None:
         given = {"policy": policy, "sizes": sizes, "record": record}
-        site = {**self._site, **{name: x for name, x in given.items() if x is not None}}
+        site = {**self.site, **{name: x for name, x in given.items() if x is not None}}
         self.options = read_options(
             mode=mode, launcher_image=launcher_image, guard=guard, sizing_steps=sizing_steps, **site
         )
@@ -62,7 +62,7 @@ class Compiler:
         """A subclass with other defaults for ``policy``, ``sizes`` and ``record``."""
         if not (given := {name: x for name, x in defaults.items() if x is not None}):
             return cls
-        return type(cls.__name__, (cls,), {"_site": given, "__doc__": cls.__doc__})
+        return type(cls.__name__, (cls,), {"site": given, "__doc__": cls.__doc__})
 
     def compile(
         self, pipeline_func: Any, package_path: str | os.PathLike[str], *args: Any, **kwargs: Any
@@ -130,7 +130,8 @@ def naming_the_file(function: Any) -> Iterator[None]:
 def name_the_file(error: ResourceError, function: Any) -> None:
     """Gives an error about a part of a pipeline the file of its function, unless it has one."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    if code and not error.file and (error.step or error.field):
+    has_line = error.file or isinstance(error, EarlyDecision)
+    if code and not has_line and (error.step or error.field):
         frames = traceback.walk_tb(error.__traceback__)
         lines = [f", line {line}" for frame, line in frames if frame.f_code is code]
         error.file = code.co_filename + "".join(lines[-1:])

@@ -17,6 +17,7 @@ from kfp_resources.errors import ResourceError
 
 if TYPE_CHECKING:
     from kfp_resources.jobs.step import LauncherStep
+    from kfp_resources.sizes.formula import Formula
     from kfp_resources.sizes.mark import Mark
     from kfp_resources.trace import compiler
 
@@ -38,6 +39,8 @@ class Adapter(Protocol):
         """A value for a formula, which the function `caller` starts. A task gives its output."""
 
     def size_of(self, artifact: object, image: str | None) -> Any: ...
+
+    def length_of(self, items: object) -> Formula: ...
 
     def job_op(self, step: LauncherStep) -> Any: ...
 

@@ -1,8 +1,7 @@
 """What both KFPs need patched, and the means to do it.
 
 KFP's run-time values have no value while a pipeline compiles. We give them Python's operators:
-``&``, ``|``, ``~`` and ``["field"]`` start a formula, arithmetic is refused, and a decision is
-warned of.
+``&``, ``|``, ``~`` and ``["field"]`` start a formula, and arithmetic and ``len`` are refused.
 """
 
 from __future__ import annotations
@@ -10,15 +9,15 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kfp_resources.errors import EarlyDecisionWarning, ResourceError, TypeMismatch
-from kfp_resources.sizes.formula import Formula, condition, dict_field
-from kfp_resources.sizes.text import Text, comparison_parts
+from kfp_resources.errors import ResourceError, TypeMismatch
+from kfp_resources.sizes.formula import DictField, Formula, condition, dict_field
+from kfp_resources.sizes.text import Text
 from kfp_resources.trace.installed import required_kfp
+from kfp_resources.trace.lines import is_users
 
 # An owner, the name of one of its attributes, and what stands there during a compile.
 Swap = tuple[Any, str, Any]
@@ -66,40 +65,20 @@ _JOINS = {
     "__or__": lambda left, right: condition(left) | right,
     "__invert__": lambda value: ~condition(value),
 }
-# These compare run-time values for their own bookkeeping, and so does Python on their behalf.
-_LIBRARIES = sys.stdlib_module_names | {"kfp", "kfp_resources", "kubernetes", "torchx", "yaml"}
 
 
-def swaps(run_time_class: Any, report: Callable[[str, int, str], None] | None = None) -> list[Swap]:
-    """The methods to give KFP's class of run-time values.
-
-    Args:
-        report: Takes the file, the line and the message of each decision. By default it is warned
-            of at once, and only once for each line.
-    """
-    warned: set[tuple[str, int]] = set()
-
-    def warn(file: str, line: int, message: str) -> None:
-        if (file, line) not in warned:
-            warned.add((file, line))
-            warnings.warn_explicit(message, EarlyDecisionWarning, file, line)
-
-    def decide(tested: object) -> bool:
-        caller = sys._getframe(1)
-        if caller.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-            file, line = caller.f_code.co_filename, caller.f_lineno
-            (report or warn)(file, line, f"{file}, line {line}: {_of_a_decision(tested)}")
-        return True  # As in stock KFP.
-
+def swaps(run_time_class: Any) -> list[Swap]:
+    """The methods to give KFP's class of run-time values."""
     comparison_class = type(run_time_class.__gt__(None, None))
     names = [*_OPERATORS, *(f"r{name}" for name in _OPERATORS), *_CONVERSIONS]
     return [
         *((run_time_class, f"__{name}__", _refuse_arithmetic) for name in names),
         (run_time_class, "__getitem__", dict_field),
+        *((owner, "__len__", _refuse_length) for owner in (run_time_class, DictField)),
         *(
             (owner, name, method)
             for owner in (run_time_class, comparison_class)
-            for name, method in {"__bool__": decide, **_JOINS}.items()
+            for name, method in _JOINS.items()
         ),
     ]
 
@@ -113,21 +92,11 @@ def _refuse_arithmetic(value: object, other: object = None) -> Any:
     )
 
 
-def _of_a_decision(tested: object) -> str:
-    return (
-        f"Python takes {_describe(tested)} to be true while compiling, whatever the run's value is."
-        " Choose a size with when(condition, a, b) or lookup(key, table), bound one with"
-        " quantity(value).clamp(low, high), or branch with KFP's dsl.Condition or dsl.If."
+def _refuse_length(value: object) -> int:
+    if not is_users(sys._getframe(1)):  # The library's own call is what has to be explained.
+        raise TypeError(f"object of type {type(value).__name__!r} has no len()")
+    name = Text.of(value)
+    raise TypeMismatch(
+        f"{name} has no value until the run, so len() cannot count it",
+        f"Write length_of({name}), which is a formula, as in length_of({name}) * '1Gi'",
     )
-
-
-def _describe(tested: object) -> str:
-    if not (parts := comparison_parts(tested)):
-        return f"`{_operand(tested)}`"
-    operator, left, right = parts
-    return f"`{_operand(left)} {operator} {_operand(right)}`"
-
-
-def _operand(value: object) -> str:
-    text = Text.of(value)
-    return str(text) if text.refs else repr(value)

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kfp_resources.errors import ResourceError, WrongCall
+from kfp_resources.errors import EarlyDecision, ResourceError, WrongCall
 from kfp_resources.files.documents import read_bytes
 from kfp_resources.trace.compiler import Compiler
 from kfp_resources.trace.installed import adapter
@@ -84,7 +84,7 @@ class PipelineSource:
         try:
             with contextlib.redirect_stdout(sys.stderr):  # Standard output is for the result.
                 yield
-        except WrongCall:
+        except (WrongCall, EarlyDecision):
             raise
         except ResourceError as error:
             if not error.step:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,9 +16,11 @@ from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.packages import dump_yaml
+from kfp_resources.files.policy import POLICY_VARIABLE, read_policy
 from kfp_resources.jobs.step import LauncherStep
 from kfp_resources.pod.packing import DEFAULT_IMAGE
 from kfp_resources.pod.size_of import COMMAND as SIZE_OF_COMMAND
+from kfp_resources.sizes.formula import length_of as length_of
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.sizes.text import Text
 from kfp_resources.trace.kfp1 import private
@@ -89,6 +92,8 @@ def size_of(artifact: object, image: str | None) -> Any:
             "Pass the output of a step that writes the data, or have a step output its size",
             field="size_of",
         )
+    if not image and dsl.Pipeline is private.Pipeline:  # KFP's compiler reads no policy.
+        image = read_policy().helper_image
     return _size_of_component(image or DEFAULT_IMAGE)(artifact)
 
 
@@ -135,6 +140,8 @@ def job_op(step: LauncherStep) -> Any:
     """The op for a job's launcher."""
     if kfp.COMPILING_FOR_V2:
         require_our_compiler("job_op in v2-compatible mode", step.name)
+    if os.environ.get(POLICY_VARIABLE):
+        require_our_compiler(f"job_op with {POLICY_VARIABLE} set", step.name)
     paths = {name: f"/tmp/outputs/{name}/data" for name in step.outputs}
     inputs = {ref: ref.name if ref.origin is None else ref.origin for ref in step.inputs}
     # A component would have its long command repeated in an annotation. In v2-compatible mode it

@@ -17,6 +17,7 @@ from kfp import dsl
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.argo_retries import LONGEST_NAME, shortened
+from kfp_resources.trace.decisions import has_flags
 from kfp_resources.trace.kfp1 import private
 from kfp_resources.trace.kfp1.values import ValueSource, plain
 from kfp_resources.trace.patches import Swap
@@ -173,6 +174,19 @@ class LoopItem(dsl.PipelineParam):  # type: ignore[misc]
 
     def __hash__(self) -> int:
         return hash((self.__source.step or None, self.__source.name))
+
+
+def is_flag(value: Any, defaults: Mapping[str, object]) -> bool:
+    """Whether a run-time value is a bool, by its type or by the values that it is known to take."""
+    if not isinstance(value, LoopItem):
+        is_declared = str(value.param_type).lower() in ("bool", "boolean")
+        return is_declared or (not value.op_name and isinstance(defaults.get(value.name), bool))
+    source = ValueSource.of(value)
+    for loop in map(loop_of, private.Pipeline.get_default_pipeline().groups):
+        if loop and source in loop.fields:
+            items = loop.over if isinstance(loop.over, list) else defaults.get(str(loop.over))
+            return has_flags(items, loop.fields[source])
+    return False
 
 
 def loop_swaps() -> list[Swap]:

@@ -16,6 +16,7 @@ from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.mark import Argument, gpu_name
 from kfp_resources.sizes.size import InputKind, argument
 from kfp_resources.trace import patches
+from kfp_resources.trace.decisions import Decisions
 from kfp_resources.trace.kfp1 import (
     groups,
     literals,
@@ -42,8 +43,9 @@ _stock_volume_op = dsl.VolumeOp.__init__
 
 
 @contextmanager
-def compiling(v2: bool) -> Iterator[None]:
+def compiling(v2: bool, function: Callable[..., object] | None = None) -> Iterator[None]:
     """Swaps in all that a subclass cannot override. Hold `LOCK` around it."""
+    decisions = Decisions(groups.is_flag, function)
     swaps = [
         (kfp, "COMPILING_FOR_V2", v2),
         (dsl, "Pipeline", groups.Pipeline),
@@ -57,12 +59,15 @@ def compiling(v2: bool) -> Iterator[None]:
         (Formula, "__str__", literals.formula_as_text),
         (*private.GRAPH_ARGUMENT_TYPE, (dsl.PipelineParam, Formula)),
         *patches.swaps(dsl.PipelineParam),
+        *decisions.swaps(dsl.PipelineParam, groups.LoopItem),
         *_setter_swaps(),
         *groups.loop_swaps(),
         *speedups.swaps(),
     ]
-    with swapped(swaps), literals.explaining_kfp_errors():
+    with swapped(swaps), decisions.explaining(), literals.explaining_kfp_errors():
         yield
+    if error := decisions.error():
+        raise error
 
 
 def require_our_compiler(feature: str, step: str | None = None) -> None:

@@ -26,6 +26,17 @@ KEEP_INPUTS = "kfp-resources/keep"
 _TASK_OUTPUT = re.compile(r"\{\{tasks\.([^.]+)\.outputs\.(parameters|artifacts)\.([^.]+)\}\}")
 
 
+class _Rounds(private.OpsGroup):  # type: ignore[misc]
+    """A DAG around a loop, which takes over the loop's parallelism.
+
+    KFP puts that on the loop's body, where Argo limits the steps of each round and starts them all.
+    """
+
+    def __init__(self, name: str, loop: Node) -> None:
+        super().__init__("subgraph", name, loop.parallelism)
+        self.groups, loop.parallelism = [loop], None
+
+
 class Tree:
     """Looks things up in a pipeline whose function has run."""
 
@@ -96,9 +107,16 @@ class Tree:
 
     def _visit(self, group: Node) -> None:
         self.groups.append(group)
+        if not isinstance(group, _Rounds):
+            group.groups = [self._with_its_limit(inner) for inner in group.groups]
         self.parents.update(dict.fromkeys((*group.ops, *group.groups), group))
         for inner in group.groups:
             self._visit(inner)
+
+    def _with_its_limit(self, group: Node) -> Node:
+        if not (loop_of(group) and group.parallelism):
+            return group
+        return _Rounds(_unique(f"{group_name(group)}-rounds", self.ops), group)
 
     def _check_not_artifact(self, producer: Node, source: ValueSource) -> None:
         if isinstance(producer, dsl.ResourceOp):

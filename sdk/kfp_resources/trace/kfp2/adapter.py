@@ -24,10 +24,12 @@ from kfp_resources.package.ir_graph import parameter
 from kfp_resources.package.ir_sizing import runnable_locally
 from kfp_resources.pod.packing import DEFAULT_IMAGE
 from kfp_resources.pod.size_of import COMMAND as SIZE_OF_COMMAND
+from kfp_resources.sizes import formula
+from kfp_resources.sizes.formula import Formula, quantity
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.sizes.text import Text
 from kfp_resources.trace import compiler
-from kfp_resources.trace.kfp2 import hooks, private, setters
+from kfp_resources.trace.kfp2 import channels, hooks, private, setters
 from kfp_resources.trace.kfp2.marking import job_inputs
 from kfp_resources.trace.patches import LOCK, swapped
 
@@ -70,7 +72,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
 
 def install(compiler_class: type[compiler.Compiler]) -> None:
     kfp.compiler.Compiler = private.compiler_module.Compiler = compiler_class
-    hooks.settings.repairs_all = True
+    hooks.state.site = compiler_class.site
 
 
 def step_name(task: Any) -> str:
@@ -101,13 +103,19 @@ def operand(value: Any, caller: str) -> object:
 
 
 def size_of(artifact: Any, image: str | None) -> Any:
-    if not isinstance(artifact, private.ArtifactChannel) or artifact.is_artifact_list:
+    if not channels.is_artifact(artifact := operand(artifact, "size_of")):
         raise ResourceError(
-            f"{Text.of(artifact)} is not a single artifact",
-            "Pass an output such as a Dataset or a Model",
+            f"{Text.of(artifact)} is not an artifact",
+            "Pass an output such as a Dataset, or dsl.Collected of one. length_of() counts a list",
             field="size_of",
         )
-    return _size_of_component(image or DEFAULT_IMAGE)(artifact=artifact)
+    return _measure("bytes", artifact.is_artifact_list, image or DEFAULT_IMAGE)(artifact=artifact)
+
+
+def length_of(items: Any) -> Formula:
+    if channels.is_artifact(items) and items.is_artifact_list:  # No expression can see these.
+        return quantity(_measure("length", True, DEFAULT_IMAGE)(artifact=items).output)
+    return formula.length_of(items)
 
 
 def job_op(step: LauncherStep) -> Any:
@@ -196,10 +204,16 @@ def _header_comment(spec: dict[str, Any], *rest: Any) -> Any:
 
 
 @cache
-def _size_of_component(image: str) -> Any:
-    args = ["{{$.inputs.artifacts['artifact'].path}}", _output_file("bytes")]
-    inputs, outputs = {"artifact": "Artifact"}, {"bytes": "Integer"}
-    return _component("Size of", image, SIZE_OF_COMMAND, args, inputs, outputs)
+def _measure(output: str, is_list: bool, image: str) -> Any:
+    """The component that gives the ``bytes`` or the ``length`` of artifacts."""
+    args = ["{{$.inputs.artifacts['artifact'].path}}", _output_file(output)]
+    if is_list:
+        args = ["{{$}}", _output_file(output), output]
+    name = "Size of" if output == "bytes" else "Length of"
+    inputs, outputs = {"artifact": "Artifact"}, {output: "Integer"}
+    component = _component(name, image, SIZE_OF_COMMAND, args, inputs, outputs)
+    component.component_spec.inputs["artifact"].is_artifact_list = is_list
+    return component
 
 
 def _output_file(name: str) -> str:

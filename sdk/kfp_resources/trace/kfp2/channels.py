@@ -12,6 +12,7 @@ from kfp import dsl
 from kfp_resources.errors import ResourceError
 from kfp_resources.package.ir_graph import FIELD_DELIMITER
 from kfp_resources.sizes.text import Ref
+from kfp_resources.trace.decisions import has_flags
 from kfp_resources.trace.kfp2 import private
 from kfp_resources.trace.patches import Swap
 
@@ -54,6 +55,23 @@ def item_of(channel: Any) -> Any:
     return channel if isinstance(channel, private.LoopItem) else None
 
 
+def is_flag(channel: Any, defaults: Mapping[str, object]) -> bool:
+    """Whether a channel is a bool, by its type or by the items that its loop is known to have."""
+    if (item := item_of(channel)) is not None:
+        items = item.items_or_pipeline_channel
+        if isinstance(items, private.Channel):
+            items = defaults.get(items.full_name)
+        if items:  # KFP gives every field the type of the first.
+            return has_flags(items, vars(channel).get("subvar_name"))
+    return str(channel.channel_type).lower() in ("bool", "boolean")
+
+
+def is_artifact(channel: Any) -> bool:
+    """Whether it is an artifact or a list of them."""
+    is_collected = isinstance(channel, dsl.Collected) and channel.is_artifact_channel
+    return is_collected or isinstance(channel, private.ArtifactChannel)
+
+
 def give(task: Any, name: str, channel: Any) -> None:
     """Makes a channel an input of a task. The repairs bring it through the groups around it."""
     task.inputs[name] = channel
@@ -79,7 +97,7 @@ class Channels:
     def find(self, ref: Ref, task: Any) -> Any:
         """The channel behind a reference, after checking that it can reach a task as a value."""
         channel = self._named(ref) if ref.origin is None else ref.origin
-        if isinstance(channel, private.ArtifactChannel):
+        if is_artifact(channel):
             raise ResourceError(
                 f"{ref} is an artifact and not a value",
                 "Return a str, an int or a float, or measure it with size_of()",

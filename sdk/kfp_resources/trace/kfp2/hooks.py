@@ -1,14 +1,14 @@
 """The hook on KFP 2's pipeline decorator, which runs a pipeline's function and builds its IR.
 
 It stays in place from the first use of one of our names. It sees every pipeline that is defined
-after that, also those of libraries, so it raises nothing and warns of nothing: what it finds waits
+after that, also those of libraries, so it raises nothing: what it finds waits
 in a `Trace` until that pipeline is compiled, run or called from another.
 """
 
 from __future__ import annotations
 
 import copy
-import warnings
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,12 +16,12 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from kfp_resources.errors import EarlyDecisionWarning, ResourceError
+from kfp_resources.errors import ResourceError
 from kfp_resources.package import passes
 from kfp_resources.package.ir import IrPackage
-from kfp_resources.package.model import Options
 from kfp_resources.trace import patches
-from kfp_resources.trace.compiler import name_the_file, naming_the_file
+from kfp_resources.trace.compiler import name_the_file, naming_the_file, read_options
+from kfp_resources.trace.decisions import Decisions
 from kfp_resources.trace.kfp2 import channels, private, refusals, setters
 from kfp_resources.trace.kfp2.marking import Build
 
@@ -40,28 +40,35 @@ class Trace:
     Attributes:
         refusal: What stopped its function, so that it has no IR.
         complaint: Why our compiler refuses it, although KFP's takes it.
-        needs_passes: Whether its IR has marks that nothing has lowered yet.
-        decisions: The warning for each file and line where Python decided on a run-time value.
+        needs_passes: Whether its IR has marks, which KFP's compiler and kfp.local cannot read.
+        lowered_for: The options with which the passes last ran over that IR, as text.
     """
 
     refusal: ResourceError | None = None
     complaint: ResourceError | None = None
     needs_passes: bool = False
-    decisions: dict[tuple[str, int], str] = field(default_factory=dict)
+    lowered_for: str = ""
 
     def report(self) -> None:
         if error := self.refusal or self.complaint:
             raise error
-        for (file, line), message in self.decisions.items():
-            warnings.warn_explicit(message, EarlyDecisionWarning, file, line)
 
 
 @dataclass
-class _Settings:
-    repairs_all: bool = False  # Whether kfp.local too gets our repairs of a pipeline with no mark.
+class _State:
+    """What the hook keeps between calls.
+
+    Attributes:
+        site: The options that `install` was given. After it, kfp.local too gets our repairs of a
+            pipeline with no mark.
+        decisions: Those of the pipeline that is being defined.
+    """
+
+    site: Mapping[str, Any] | None = None
+    decisions: Decisions = field(default_factory=lambda: Decisions(channels.is_flag))
 
 
-settings = _Settings()
+state = _State()
 
 
 @cache
@@ -90,13 +97,15 @@ def _trace_of(owner: Any) -> Trace:
     return trace
 
 
-def _patches() -> AbstractContextManager[None]:
+def _patches(function: Any = None) -> AbstractContextManager[None]:
     """Gives KFP's tasks and values our methods until the block ends."""
+    state.decisions = Decisions(channels.is_flag, function)
     return patches.swapped(
         [
             *setters.swaps(),
             *channels.swaps(),
-            *patches.swaps(private.Channel, _keep_decision),
+            *patches.swaps(private.Channel),
+            *state.decisions.swaps(private.Channel),
         ]
     )
 
@@ -107,7 +116,13 @@ def _define(
     if not private.Pipeline.get_default_pipeline():
         _late_patches.close()  # That function has raised, if they are still open.
     try:
-        with patches.LOCK, _patches(), naming_the_file(pipeline_func), refusals.explaining():
+        with (
+            patches.LOCK,
+            _patches(pipeline_func),
+            naming_the_file(pipeline_func),
+            state.decisions.explaining(),
+            refusals.explaining(),
+        ):
             _stock_define(pipeline, component_spec, pipeline_func, *args, **more)
     except ResourceError as error:
         setattr(component_spec, _TRACE, Trace(refusal=error))
@@ -122,24 +137,18 @@ def _call(pipeline: Any, *args: Any, **kwargs: Any) -> Any:
     return _stock_call(pipeline, *args, **kwargs)
 
 
-def _keep_decision(file: str, line: int, message: str) -> None:
-    if pipeline := private.Pipeline.get_default_pipeline():
-        vars(pipeline).setdefault(_TRACE, Trace()).decisions.setdefault((file, line), message)
-
-
 def _build(pipeline: Any, component_spec: Any, **arguments: Any) -> tuple[Any, Any]:
     _late_patches.close()
-    build, trace = Build(pipeline, component_spec), _trace_of(pipeline)
+    build = Build(pipeline, component_spec)
     specs = build.run(**arguments)
-    trace.needs_passes, trace.complaint = (
-        build.needs_passes or settings.repairs_all,
-        build.complaint,
+    trace = Trace(
+        complaint=state.decisions.error() or build.complaint,
+        needs_passes=build.needs_passes or state.site is not None,
     )
     for task in pipeline.tasks.values():
         inner = _trace_of(task.component_spec)
         trace.needs_passes |= inner.needs_passes
         trace.complaint = trace.complaint or inner.complaint
-        trace.decisions |= inner.decisions
     setattr(component_spec, _TRACE, trace)
     return specs
 
@@ -155,19 +164,25 @@ def _platform(pipeline: Any) -> Any:
 
 
 def _lower(pipeline: Any) -> None:
-    """Lowers a pipeline's marks in place, for KFP's own compiler, kfp.local or anyone who looks."""
+    """Lowers a pipeline's marks in place, for KFP's own compiler, kfp.local or anyone who looks.
+
+    These take no options, so the site's policy is that of `install` or of the environment.
+    """
     component_spec = pipeline.component_spec
     trace = _trace_of(component_spec)
     if not trace.needs_passes and not trace.refusal:
         return
     trace.report()
+    options = read_options(sizing_steps=True, **(state.site or {}))
+    if trace.lowered_for == repr(options):
+        return
     specs = component_spec.implementation.graph, component_spec.platform_spec
     documents = [json_format.MessageToDict(spec) for spec in specs]
     with naming_the_file(pipeline.pipeline_func):
         package = IrPackage(documents, has_source=True, is_for_kfp_local=True)
-        passes.transform(package, Options(sizing_steps=True))
+        passes.transform(package, options)
     documents.append({})  # For a platform spec that has become empty.
     for spec, document in zip(specs, documents, strict=False):
         spec.Clear()
         json_format.ParseDict(document, spec)
-    trace.needs_passes = False
+    trace.lowered_for = repr(options)

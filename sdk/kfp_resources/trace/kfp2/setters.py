@@ -18,6 +18,7 @@ from kfp_resources.sizes.kubernetes import DEFAULT_GPU, device_resource, pair_er
 from kfp_resources.sizes.mark import SHM_PATH, Argument, Mark, Place, ResourceName, RunTimeDevice
 from kfp_resources.sizes.size import InputKind, Size, TextFormula
 from kfp_resources.sizes.text import Text
+from kfp_resources.trace.decisions import WatchedText
 from kfp_resources.trace.kfp2 import private, refusals
 from kfp_resources.trace.patches import Swap
 
@@ -114,7 +115,9 @@ def _create_task(task: Any, component_spec: Any, args: Any, *rest: Any, **more: 
         is_text = isinstance(value, str) or getattr(value, "channel_type", "") == "String"
         if isinstance(value, Formula) or (is_claim_size and not is_text):
             formulas[name] = Argument(quantity(value), _kind_of(component_spec, name, value))
-    args = (args or {}) | {name: _STAND_INS[each.kind] for name, each in formulas.items()}
+    # KFP goes by the exact type of a constant.
+    args = {k: str.__str__(x) if isinstance(x, WatchedText) else x for k, x in (args or {}).items()}
+    args |= {name: _STAND_INS[each.kind] for name, each in formulas.items()}
     refusals.check_arguments(component_spec.name, args)
     STOCK["__init__"](task, component_spec, args, *rest, **more)
     if formulas:
