@@ -209,7 +209,8 @@ class Lowering:
                 problem = "it has a podSpecPatch that is no JSON, so no size can be added to it"
                 raise ResourceError(problem, "Write it as JSON, or use literal sizes")
             return
-        patch = manifests.merged(_without_empty_containers(step.patch), ours)
+        theirs = _without_empty_containers(step.patch)
+        patch = manifests.merged(theirs, ours) if theirs else ours
         if not patch:
             return
         with suppress(ValueError):
