@@ -136,7 +136,8 @@ class Builder:
             if node.table and node.default is None:
                 key = argo.trimmed(node.key, self._variable)
                 reason = _quoting_reason(label, key, f"use one of {', '.join(node.table)}")
-                rows.append(f"!({key} in {argo.strings(node.table)}) ? {reason}")
+                is_known = f"{argo.key_of(node, self._variable)} in {argo.strings(node.table)}"
+                rows.append(f"!({is_known}) ? {reason}")
         return f"({' : '.join([*dict.fromkeys(rows), otherwise])})" if rows else otherwise
 
     def _variable(self, ref: Ref) -> str:

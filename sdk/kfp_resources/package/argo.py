@@ -81,8 +81,7 @@ class ArgoPackage:
                 argo_additions.take_off(step, step.main)
                 if job := JobStep.of(step.name, step.main.spec):
                     self._jobs[step.name] = job
-                start = tuple(step.main.command()[: len(size_of.COMMAND)])
-                step.main.is_helper = bool(job) or start == size_of.COMMAND
+                step.main.is_helper = bool(job) or size_of.is_in(step.main.command())
             step.own = {}
 
     def repair(self) -> None:

@@ -108,7 +108,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
     ) -> JsonObject:
         groups.check_parameter_names(inspect.signature(pipeline_func).parameters)
         parameters = [*(params_list or []), *self._own_parameters(pipeline_func, pipeline_name)]
-        with LOCK, scope.compiling(self._v2):
+        with LOCK, scope.compiling(self._v2, pipeline_func):
             workflow: JsonObject = super()._create_workflow(
                 pipeline_func, pipeline_name, pipeline_description, parameters, pipeline_conf
             )
