@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class ResourceError(ValueError):
     """A mistake in a pipeline, a job or a value given to one.
@@ -116,20 +113,26 @@ class JobWarning(UserWarning):
     """A job will run, but probably not as it was meant."""
 
 
-@contextmanager
-def blame(*, step: str | None = None, field: str | None = None, role: str = "") -> Iterator[None]:
+class blame:  # A class, since a compile enters it many times for each step.
     """Names the step and field on any error raised inside that does not name its own.
 
     The `role` of a job goes in front of the field.
     """
-    try:
-        yield
-    except ResourceError as error:
-        error.step = error.step or step
-        error.field = error.field or field
-        if role:
-            error.field = ", ".join(filter(None, [f"role '{role}'", error.field]))
-        raise
+
+    def __init__(
+        self, *, step: str | None = None, field: str | None = None, role: str = ""
+    ) -> None:
+        self._step, self._field, self._role = step, field, role
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ResourceError):
+            error.step = error.step or self._step
+            error.field = error.field or self._field
+            if self._role:
+                error.field = ", ".join(filter(None, [f"role '{self._role}'", error.field]))
 
 
 def quote(value: object) -> str:
