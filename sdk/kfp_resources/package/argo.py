@@ -128,7 +128,7 @@ class ArgoPackage:
                 if job := self._jobs.get(step.name):
                     job.lower(options)
                 lowered[step.name] = lowering = Lowering(layout, hoisting, options.guard)
-            marked = step.main.asked.refs() if step.main else ()
+            marked = step.main.asked.refs() if step.main and not step.main.is_plain else ()
             if names := lowering.operands | {ref.name for ref in marked}:
                 operands[step.name] = names
         self._graph.unwire(operands)

@@ -145,6 +145,7 @@ class Graph:
         self.roots = [spec[key] for key in ("entrypoint", "onExit") if spec.get(key)]
         self.callers: dict[str, list[Caller]] = defaultdict(list)
         self._tasks: dict[tuple[str, str], Json] = {}
+        self._origins: dict[tuple[str, str, str], Origin] = {}
         for name in self._outermost_first():
             for task in tasks_of(self.templates[name]):
                 self._tasks[name, task["name"]] = task
@@ -153,6 +154,12 @@ class Graph:
 
     def origin(self, template: str, name: str, kind: str = "parameters") -> Origin:
         """Follows an input up through the DAGs around its template."""
+        key = template, name, kind
+        if key not in self._origins:
+            self._origins[key] = self._follow(*key)
+        return self._origins[key]
+
+    def _follow(self, template: str, name: str, kind: str) -> Origin:
         is_conditional = False
         for dag, task in self._calls_around(template):
             passed = port(task, "arguments", name, kind) or {}
@@ -202,6 +209,7 @@ class Graph:
         if not self.callers[template] and name not in self.parameters:
             problem = f"it reads the value {name}, which nothing passes to it"
             raise ResourceError(problem, "Compile the pipeline again from its source")
+        self._origins.clear()
         add_parameter(self.templates[template], "inputs", {"name": name})
         for caller in self.callers[template]:
             variable = self._by_convention(caller, name)

@@ -166,11 +166,10 @@ class Lowering:
 
     def _marks_of(self, container: StepContainer) -> Json:
         slots = self._layout.sized.get(container, ())
-        asked, given = container.asked, container.given
         is_told = all(map(self._tells_itself, slots))
-        if is_told and asked is given and not container.is_noted:
-            return {}  # As for most steps, which is why this comes before any is written out.
-        data = marks.dump(asked, given)
+        if is_told and container.is_plain:
+            return {}
+        data = marks.dump(container.asked, container.given)
         return {} if is_told and data.keys() <= _SIZES_ONLY else data
 
     def _tells_itself(self, slot: Slot) -> bool:

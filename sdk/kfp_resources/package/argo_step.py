@@ -72,7 +72,7 @@ class StepContainer(Container):
         key: Its key in the annotation.
         pod_list: The list that it is in, in a PodSpec. It is empty for one in a manifest.
         patched: Its ``resources`` in the step's patch, where someone has put a literal.
-        is_noted: Whether the annotation had a mark for it. If not, it asks for nothing but sizes.
+        is_noted: Whether the annotation had a mark for it.
     """
 
     template: Json = field(default_factory=dict)
@@ -97,6 +97,11 @@ class StepContainer(Container):
 
     def set_variables(self, variables: list[Json]) -> None:
         set_or_remove(self.spec, "env", variables)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its marks hold only the sizes that its template had, as for most steps."""
+        return self.asked is self.given and not self.is_noted
 
     @cached_property
     def is_launched(self) -> bool:
