@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import re
 from collections.abc import Collection, Mapping
 
 from kfp_resources.package.argo_graph import (
@@ -56,7 +57,7 @@ def nest(spec: Json, strategies: Mapping[str, Json]) -> None:
     if not strategies:
         return
     templates = {template["name"]: template for template in spec["templates"]}
-    dags = str([template for template in templates.values() if "dag" in template])
+    read = set(re.findall(r"\.outputs\.artifacts\.([-\w]+)", str(spec["templates"])))
     names: dict[str, str] = {}
     taken = set(templates)
     for step in strategies:
@@ -70,7 +71,7 @@ def nest(spec: Json, strategies: Mapping[str, Json]) -> None:
             outer["retryStrategy"] = strategy
         outer["metadata"] = {"annotations": {_RETRIES_ANNOTATION: step}}
         _hand_on_inputs(outer, call, templates[step])
-        if outputs := _handed_back(templates[step], dags):
+        if outputs := _handed_back(templates[step], read):
             outer["outputs"] = outputs
         spec["templates"].append(outer)
 
@@ -130,7 +131,7 @@ def _hand_on_inputs(dag: Json, call: Json, step: Json) -> None:
         dag["inputs"], call["arguments"] = inputs, arguments
 
 
-def _handed_back(step: Json, dags: str) -> Json:
+def _handed_back(step: Json, read: Collection[str]) -> Json:
     """A step's outputs, less the files that no task reads: KFP would report metrics twice."""
     outputs: Json = {}
     for kind in ("parameters", "artifacts"):
@@ -141,6 +142,6 @@ def _handed_back(step: Json, dags: str) -> Json:
                 source = {"from": inner}
             if output.get("optional"):
                 source["optional"] = True
-            if kind == "parameters" or inner in dags:
+            if kind == "parameters" or output["name"] in read:
                 outputs.setdefault(kind, []).append({"name": output["name"], **source})
     return outputs
