@@ -36,8 +36,8 @@ def unpack(backend: str, elastic: bool) -> dict[str, str]:
     return dict(zip(parts[::2], parts[1::2], strict=False))
 
 
-def meaning(source: str) -> str:
-    """The syntax tree, less what packing may remove."""
+def meaning(source: str) -> set[str]:
+    """The syntax tree of each function, less what packing may remove from it."""
     tree = ast.parse(source, feature_version=(3, 10))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
@@ -47,7 +47,7 @@ def meaning(source: str) -> str:
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             node.returns = None
             node.body = [each for each in node.body if not does_nothing(each)]
-    return ast.dump(tree)
+    return {ast.dump(node) for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
 
 
 def does_nothing(statement: ast.stmt) -> bool:
@@ -55,12 +55,30 @@ def does_nothing(statement: ast.stmt) -> bool:
     return is_docstring or isinstance(statement, ast.Pass)
 
 
-def test_packing_changes_no_module():
+def test_packing_changes_no_function():
     modules = {k: v for k, v in unpack("pytorchjob", True).items() if v.strip()}
 
     assert len(modules) > 20
     for name, source in modules.items():
-        assert meaning(source) == meaning(inspect.getsource(importlib.import_module(name))), name
+        assert meaning(source) <= meaning(inspect.getsource(importlib.import_module(name))), name
+
+
+@pytest.mark.parametrize(("backend", "elastic"), KINDS)
+def test_no_name_that_the_code_uses_is_left_out(backend, elastic):
+    modules = {k: v for k, v in unpack(backend, elastic).items() if v.strip()}
+    trees = [ast.parse(source) for source in modules.values()]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    used = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
+
+    for name, source in modules.items():
+        whole = strip(inspect.getsource(importlib.import_module(name)))
+        assert not (defined(whole) - defined(source)) & used, name
+    assert "def with_edits" not in "".join(modules.values())
+
+
+def defined(source: str) -> set[str]:
+    kinds = ast.FunctionDef | ast.ClassDef
+    return {node.name for node in ast.parse(source).body if isinstance(node, kinds)}
 
 
 @pytest.mark.parametrize(

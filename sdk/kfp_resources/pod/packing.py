@@ -1,7 +1,7 @@
 """Packs modules of ours into a container's command, so that no image has to be published.
 
-Only comments, docstrings and annotations are cut out. The rest stays as it was written, and is
-never passed through `ast.unparse`, whose output may not run on an older Python.
+Comments, docstrings, annotations and unused definitions are cut out. The rest stays as it was
+written, since what `ast.unparse` makes of an expression may not run on an older Python.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import base64
 import bz2
 import io
 import tokenize
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate
@@ -46,7 +47,7 @@ def _pack(modules: tuple[str, ...]) -> str:
     sources: dict[str, str] = {}
     for module in modules:
         _collect(module, sources)
-    text = "".join(f"{name}\0\n{source}\0" for name, source in sources.items())
+    text = "".join(f"{name}\0\n{source}\0" for name, source in _without_unused(sources).items())
     return base64.b64encode(bz2.compress(text.encode())).decode()
 
 
@@ -64,6 +65,74 @@ def _collect(module: str, sources: dict[str, str]) -> None:
                 _collect(name, sources)
             sources.setdefault(str(node.module), "")  # Their package must exist, but can be empty.
     sources[module] = strip(source)
+
+
+def _without_unused(sources: dict[str, str]) -> dict[str, str]:
+    """Cuts out each definition and import whose name `main` does not lead to."""
+    trees = {module: ast.parse(source) for module, source in sources.items()}
+    definitions: dict[str, list[ast.AST]] = defaultdict(list)
+    for tree in trees.values():
+        for name, node in _definitions(tree):
+            definitions[name].append(node)
+    optional = {node for nodes in definitions.values() for node in nodes}
+    pending = [*trees.values(), *definitions.pop("main")]
+    while pending:
+        node = pending.pop()
+        pending += [each for each in ast.iter_child_nodes(node) if each not in optional]
+        pending += definitions.pop(_name_in(node), [])
+    unused = {node for nodes in definitions.values() for node in nodes}
+    return {module: _without(unused, trees[module], source) for module, source in sources.items()}
+
+
+def _definitions(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
+    """Each function, class, constant, method and imported name that may be left out."""
+    # A subclass may have a method that only its base class calls.
+    classes = [each for each in tree.body if isinstance(each, ast.ClassDef) and not each.bases]
+    methods = [each for cls in classes for each in cls.body if isinstance(each, ast.FunctionDef)]
+    for node in (*tree.body, *methods):
+        match node:
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) if name[:2] != "__":
+                yield name, node
+            case ast.Assign(targets=[ast.Name(id=name)]):
+                yield name, node
+            case ast.ImportFrom():
+                yield from ((each.asname or each.name, each) for each in node.names)
+
+
+def _name_in(node: ast.AST) -> str:
+    """The name that a node may refer to. Text counts too, as it may be given to `getattr`."""
+    match node:
+        case ast.Name(id=x) | ast.Attribute(attr=x) | ast.alias(name=x) | ast.Constant(str(x)):
+            return x
+    return ""
+
+
+def _without(unused: set[ast.AST], tree: ast.Module, source: str) -> str:
+    lines = source.split("\n")
+    inner = [each for cls in tree.body if isinstance(cls, ast.ClassDef) for each in cls.body]
+    for node in (*inner, *tree.body):
+        if isinstance(node, ast.ImportFrom):
+            node.names = [each for each in node.names if each not in unused]
+            stand_in = ast.unparse(node) if node.names else ""
+        elif node in unused:  # A class may be left with nothing else.
+            stand_in = " " * node.col_offset + "pass" if node.col_offset else ""
+        else:
+            continue
+        start = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
+        lines[start : node.end_lineno] = [stand_in, *[""] * ((node.end_lineno or 0) - start - 1)]
+    return _unwrapped("\n".join(lines))
+
+
+def _unwrapped(source: str) -> str:
+    """The source with no empty line, and no line break between brackets."""
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    soft_breaks = {token.start[0] for token in tokens if token.type == tokenize.NL}
+    pieces, is_continued = [], False
+    for row, line in enumerate(source.split("\n"), 1):
+        if line.strip() or row not in soft_breaks:
+            pieces.append(f" {line.lstrip()}" if is_continued else f"\n{line}")
+            is_continued = row in soft_breaks
+    return "".join(pieces)
 
 
 def strip(source: str) -> str:
