@@ -1,0 +1,374 @@
+"""Makes an `Attempt` of each pod of each run, from its record and from what the run says of it.
+
+Whatever cannot be read is a `Gap`, and stops nothing else.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from json import dumps
+from typing import NamedTuple
+
+from kfp_resources.errors import ResourceError, Unreachable
+from kfp_resources.files.documents import parse_documents
+from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup
+from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
+from kfp_resources.kube.api import Api, Data
+from kfp_resources.package import argo_step, ir_step, passes
+from kfp_resources.package.argo import V2_MARK
+from kfp_resources.package.formats import PackageFile
+from kfp_resources.package.ir_graph import at
+from kfp_resources.package.model import Container, Options
+from kfp_resources.pod.recorder import MARKER
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU
+from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.usage.history import Attempt, State
+from kfp_resources.usage.listing import Listing, Wanted
+from kfp_resources.usage.records import Record, read_records
+from kfp_resources.usage.server import KfpServer
+from kfp_resources.usage.sites import Site
+from kfp_resources.usage.workflows import (
+    Pod,
+    exit_code_in,
+    is_gpu,
+    memory_limit_in,
+    requests_in,
+)
+
+__all__ = ["Gap", "Reading", "Wanted", "read_runs", "read_workflows"]
+
+Progress = Callable[[int, int], None]
+"""Is told how many runs have been read, and of how many."""
+
+_RUNS_AT_ONCE, _LOGS_AT_ONCE = 4, 8
+_KILLED = 137
+_SIGNALLED = (130, _KILLED, 143)  # The exit statuses for SIGINT, SIGKILL and SIGTERM.
+_STOP_MESSAGE = re.compile("deadline|shutdown|terminated|stopped|deleted|evicted|low on", re.I)
+# The last words of the v2-compatible launcher, and of the pod that KFP 1.8's cache puts in.
+_CACHED = re.compile(r"\.go:\d+\] Cached$|^\"?This step output is taken from cache", re.MULTILINE)
+_CLOCK_SLACK = 2  # Seconds. A node's times are whole ones.
+_GKE_LABEL = "cloud.google.com/gke-accelerator"
+_NO_POLICY = Policy()
+_opening = threading.Lock()
+
+
+class Gap(NamedTuple):
+    """Something that could not be read. `step` is empty if that is the whole run."""
+
+    run: str
+    step: str
+    reason: str
+
+
+@dataclass
+class Reading:
+    """What some runs hold, and what they lack."""
+
+    attempts: list[Attempt] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+
+    def add(self, other: Reading) -> None:
+        self.attempts += other.attempts
+        self.gaps += other.gaps
+
+
+def read_runs(
+    server: KfpServer, wanted: Wanted, policy: Policy = _NO_POLICY, progress: Progress | None = None
+) -> Iterator[Reading]:
+    """A reading for each wanted run of KFP's.
+
+    When catching up with a history, an outage ends it. A later run in the history would hide the
+    one that was missed.
+    """
+    site = Site(server)
+    listing = Listing(server, wanted, lambda run: site.run(run).pipeline)
+    ids = listing.ids()
+    if listing.shortfall:
+        yield Reading([], [Gap("list", "", listing.shortfall)])
+    yield from _read_all(site, ids, policy, progress, in_order=not (wanted.ids or wanted.last))
+
+
+def read_workflows(
+    api: Api, names: Sequence[str], policy: Policy = _NO_POLICY, progress: Progress | None = None
+) -> Iterator[Reading]:
+    """A reading for each of some workflows in the client's namespace."""
+    return _read_all(Site(api), list(dict.fromkeys(names)), policy, progress, in_order=False)
+
+
+def _read_all(
+    site: Site, names: list[str], policy: Policy, progress: Progress | None, in_order: bool
+) -> Iterator[Reading]:
+    runs, logs = ThreadPoolExecutor(_RUNS_AT_ONCE), ThreadPoolExecutor(_LOGS_AT_ONCE)
+
+    def read(name: str) -> Reading:
+        run = site.run(name)
+        if not run.has_ended:
+            raise ResourceError("it has not ended yet")
+        steps = [pod for pod in run.pods if pod.is_step]
+        reading = Reading([], [Gap(run.id, "all", run.shortfall)] if run.shortfall else [])
+        for part in logs.map(lambda pod: _PodReader(site, pod, policy).read(), steps):
+            reading.add(part)
+        return reading
+
+    try:
+        for done, future in enumerate([runs.submit(read, name) for name in names]):
+            try:
+                reading = future.result()
+            except ResourceError as error:
+                reading = Reading([], [Gap(names[done], "", error.advice)])
+                if in_order and isinstance(error, Unreachable):
+                    reason = f"{error.problem}. It and any later runs are left for the next time"
+                    yield Reading([], [Gap(names[done], "", reason)])
+                    return
+            if progress:
+                progress(done + 1, len(names))
+            yield reading
+    finally:  # After Ctrl-C, what is still queued is not wanted.
+        runs.shutdown(wait=False, cancel_futures=True)
+        logs.shutdown(cancel_futures=True)
+
+
+class Step(NamedTuple):
+    """A step of a package.
+
+    Attributes:
+        path: The names of the tasks around it, where its own can repeat, and then its own.
+        roles: The workers of its job, if it launches one.
+    """
+
+    path: list[str]
+    container: Container
+    roles: dict[str, Container]
+
+
+def step_of(pod: Pod) -> Step | None:
+    """The step that a pod ran, if the run's package can be read."""
+    with _opening:
+        steps = _steps_in(pod.run.package) if pod.run.package else None
+        if not steps and not pod.is_kfp2:  # KFP has changed little in the workflow that it ran.
+            steps = _steps_in(dumps({"kind": "Workflow", "spec": at(pod.run.workflow, "spec")}))
+
+    def is_around(step: Step) -> bool:
+        names = iter(pod.path)
+        return not pod.is_kfp2 or all(name in names for name in step.path)
+
+    found = filter(is_around, (steps or {}).get(pod.task, ()))
+    return max(found, key=lambda step: len(step.path), default=None)
+
+
+@lru_cache(maxsize=32)
+def _steps_in(text: str) -> dict[str, list[Step]]:
+    """A package's steps by name, with the identities that recording would give them."""
+    steps: dict[str, list[Step]] = {}
+    file = PackageFile("the run's package", [])
+    with suppress(ResourceError), file.reading(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are for whoever compiles it.
+        file.documents = parse_documents(text, file.name) or [{}]
+        package, options = file.open(), Options(record=True)
+        passes.repair(package, options)
+        passes.identify(package, options)
+        for each in package.containers():
+            if each.role:
+                steps[each.step][-1].roles[each.role] = each
+            elif isinstance(each, ir_step.Step):
+                path = [node.name for node in (each.node, *each.node.around()) if node.name]
+                steps.setdefault(each.step, []).append(Step(path[::-1], each, {}))
+            elif isinstance(each, argo_step.StepContainer) and each.key == "main":
+                steps[each.step] = [Step([each.step], each, {})]
+    return steps
+
+
+class _PodReader:
+    """The attempts of one pod: its own, or those of the workers of the job that it launched."""
+
+    def __init__(self, site: Site, pod: Pod, policy: Policy) -> None:
+        self._site, self._pod, self._policy = site, pod, policy
+        self._step = step_of(pod)
+        self._gaps: list[Gap] = []
+        self._is_job = JOB_OPTION in pod.words
+
+    def read(self) -> Reading:
+        pod, step = self._pod, self._step
+        if step and step.container.is_helper and not self._is_job:
+            return Reading()
+        log = self._log()
+        records = read_records(log.split("\n"))
+        if not records and _CACHED.search(log):
+            return Reading()
+        if records:
+            attempts = [self._recorded(record) for record in records]
+        elif pod.run.shortfall:
+            return Reading()
+        else:
+            attempts = list(self._workers(log)) if self._is_job else [self._unrecorded()]
+            if self._is_recorded and not self._gaps and pod.has_succeeded:
+                self._note("it was compiled to be recorded, but its log has no record")
+        return Reading(attempts, self._gaps)
+
+    @property
+    def _is_recorded(self) -> bool:
+        return any(MARKER in word for word in self._pod.words)
+
+    def _log(self) -> str:
+        """As much of the log as is needed. The workflow's status may have the record."""
+        pod = self._pod
+        kept = pod.parameters("outputs").get(MARKER, "")
+        if MARKER in kept and pod.archived_log:  # That has shown that it is not from the cache.
+            return kept
+        may_be_cached = V2_MARK in at(pod.run.workflow, "metadata", "annotations")
+        if self._step and not (self._is_recorded or self._is_job or may_be_cached):
+            return ""
+        try:
+            return self._site.log(pod)
+        except Unreachable:
+            raise
+        except ResourceError as error:
+            records = read_records(kept.split("\n"))
+            if records and pod.seconds is not None:
+                is_own = _measured(records[0]).get("seconds", 0) <= pod.seconds + _CLOCK_SLACK
+                return kept if is_own else "This step output is taken from cache"
+            if self._is_recorded or not pod.words:
+                self._note(f"cannot read the log: {error.advice}")
+            return ""
+
+    def _note(self, reason: str) -> None:
+        self._gaps.append(Gap(self._pod.run.id, self._pod.task, reason))
+
+    def _unrecorded(self, exit_status: int | None = None, kills: int = 0) -> Attempt:
+        pod, container = self._pod, self._step and self._step.container
+        mark = container.given if container else Mark()
+        attempt = self._sized(container.identity if container else pod.task, pod.spec, mark)
+        state = state_of(pod.has_succeeded, pod.message, mark, exit_status, kills)
+        is_grown = "kfp-resources-grow-" in pod.name
+        is_off = mark.on_oom and pod.is_kfp2 and not is_grown
+        return replace(attempt, state=state, growth="off" if is_off else "")
+
+    def _recorded(self, record: Record) -> Attempt:
+        status, kills = record.figures.get("exit"), record.figures.get("kills", 0)
+        if record.worker:
+            role = record.step.rpartition("/")[2]
+            group = next((each for each in self._groups() if each.name == role), None)
+            attempt = self._worker(role, group, record.worker)
+            ending = record.ending or ("stopped" if status is None else "")
+            state = state_of(status == 0, ending, Mark(), status, kills)
+            attempt = replace(attempt, state=state, seconds=None)
+        else:
+            attempt = self._unrecorded(status, kills)
+        measured = {name: value for name, value in _measured(record).items() if value is not None}
+        if not measured.get("memory_peak"):
+            self._note("the recorder found no figures in /sys/fs/cgroup")
+        try:
+            measured["input"] = record.input()
+        except ResourceError as error:
+            self._note(f"scales_with is left out: {error.problem}")
+        # KFP's Retry button uses a node's id again.
+        measured |= {"step": record.step or attempt.step}
+        measured |= {"attempt": f"{self._pod.node['id']}/{record.id}"}
+        whole = replace(attempt, **measured)
+        return _cut_short(whole, attempt.seconds) if status is None else whole
+
+    def _workers(self, log: str) -> Iterator[Attempt]:
+        """The workers of a job that was not recorded, for as long as its launcher ran."""
+        pod = self._pod
+        for group in self._groups():
+            for index in range(group.replicas if isinstance(group.replicas, int) else 0):
+                name = f"{group.name}-{index}"
+                ending = re.search(rf"^{re.escape(name)} \(pod \S+\) failed: (.*)", log, re.M)
+                state = state_of(pod.has_succeeded, ending[1] if ending else "stopped", Mark())
+                yield replace(self._worker(group.name, group, name), state=state)
+
+    def _worker(self, role: str, group: WorkerGroup | None, name: str) -> Attempt:
+        workers = self._step.roles.get(role) if self._step else None
+        spec = at(group.template, "spec") if group else {"containers": [{}]}
+        container = spec["containers"][0] | {"nodeSelector": at(spec, "nodeSelector")}
+        identity = workers.identity if workers else f"{self._pod.task}/{role}"
+        attempt = self._sized(identity, container, workers.given if workers else Mark())
+        return replace(attempt, worker=name)
+
+    def _groups(self) -> list[WorkerGroup]:
+        """The job as its launcher made it. One that it refused has no workers."""
+        words = self._pod.words
+        with suppress(ValueError, LookupError, TypeError):
+            own = words[words.index(JOB_OPTION) - 2 :]
+            call = Invocation.parse(own)
+            values = {name: self._pod.filled(word) for name, word in call.inputs.items()}
+            return Blueprint.of(call.outline, values).groups
+        return []
+
+    def _sized(self, identity: str, container: Data, mark: Mark) -> Attempt:
+        pod, asked = self._pod, requests_in(container)
+        started = pod.node.get("startedAt") or ""
+        gpus = {name: amount for name, amount in asked.items() if is_gpu(name)}
+        return Attempt(
+            step=identity or pod.task,
+            memory_peak=None,
+            pipeline=pod.run.pipeline,
+            run=pod.run.id,
+            attempt=f"{pod.node['id']}/@{started}",
+            image=str(container.get("image", "")),
+            started=started,
+            seconds=pod.seconds,
+            memory_request=int(asked.get("memory", 0)) or None,
+            memory_limit=memory_limit_in(container),
+            cpu_request=float(asked.get("cpu", 0)) or None,
+            gpu_request=int(sum(gpus.values())) or None,
+            gpu_type=self._gpu_type(container, mark, next(iter(gpus))) if gpus else "",
+        )
+
+    def _gpu_type(self, container: Data, mark: Mark, resource: str) -> str:
+        if isinstance(mark.gpu_type, str) and "{{" not in mark.gpu_type:
+            return mark.gpu_type
+        labels = at(container, "nodeSelector")
+        for name, nodes in (*mark.gpu_types.items(), *self._policy.gpu_types.items()):
+            if nodes.node_selector and nodes.node_selector.items() <= labels.items():
+                return name
+        other = "" if resource == DEFAULT_GPU else resource
+        return str(labels.get(PRODUCT_LABEL) or labels.get(_GKE_LABEL) or other)
+
+
+def state_of(
+    has_succeeded: bool, message: str, mark: Mark, exit_status: int | None = None, kills: int = 0
+) -> State:
+    """How an attempt ended, by Argo's message and by what the recorder lived to print."""
+    if has_succeeded:
+        return "succeeded"
+    reason = re.split(r"(?<=\d\)): ", message)[0]  # What follows is the step's own text.
+    code = exit_code_in(reason)
+    own_codes = mark.on_oom.exit_codes if mark.on_oom else ()
+    if "OOMKilled" in reason or kills or {exit_status, code} & {*own_codes}:
+        return "oom"
+    if _STOP_MESSAGE.search(reason):
+        return "stopped"
+    if code == _KILLED and exit_status is None:  # containerd can miss the kernel's event.
+        return "oom"
+    return "stopped" if {exit_status, code} & {*_SIGNALLED} else "failed"
+
+
+def _cut_short(attempt: Attempt, seconds: float | None) -> Attempt:
+    """An attempt whose recorder was killed with it, so that its last line is an old one."""
+    if attempt.state == "oom" and attempt.memory_limit:
+        attempt = replace(attempt, memory_peak=attempt.memory_limit)
+    if not seconds or (attempt.seconds or 0) >= 0.9 * seconds:
+        return attempt
+    # What it used since that line is unknown, and must not count as idle.
+    return replace(
+        attempt, seconds=seconds, cpu_seconds=None, cpu_throttled_seconds=None, gpu_seconds=None
+    )
+
+
+def _measured(record: Record) -> Data:
+    figures = record.figures
+    found: Data = {name: figures.get(name) or None for name in ("memory_request",)}
+    found |= {"memory_peak": figures.get("memory") or None, "memory_limit": figures.get("limit")}
+    for name, key in (("seconds", "ms"), ("cpu_seconds", "cpu_ms"), ("cpu_request", "cpu_request")):
+        found[name] = figures.get(key, 0) / 1000 or None
+    found["gpu_memory_peak"] = figures.get("gpu_mi", 0) * 2**20 or None
+    return found | {"image": record.labels.get("image")}
