@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from kfp_resources.errors import PackageWarning, ResourceError, blame
-from kfp_resources.package import ir_container, ir_repairs, recording
+from kfp_resources.package import ir_container, ir_growth, ir_repairs, recording
 from kfp_resources.package.ir_graph import (
     CHANNEL_PREFIX,
     CREATE_CLAIM,
@@ -33,7 +33,7 @@ from kfp_resources.package.ir_graph import (
 )
 from kfp_resources.package.ir_lowering import Lowering
 from kfp_resources.package.ir_migration import migrate
-from kfp_resources.package.ir_sizing import SizingSteps, remove_sizing_steps, runnable_locally
+from kfp_resources.package.ir_sizing import SizingSteps, remove_steps, runnable_locally
 from kfp_resources.package.ir_step import IMAGE_INPUT, SIZE_INPUT, Step
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Call, Container, Json, Options
@@ -79,7 +79,8 @@ class IrPackage:
         self._is_for_kfp_local = is_for_kfp_local
         self._graph = graph_in(documents)
         ir_repairs.unshare_components(self._graph)
-        remove_sizing_steps(self._graph)
+        nodes = self._graph.root.below()
+        remove_steps([x for x in nodes if x.is_sizing_step or ir_growth.is_growth_step(x)])
         self._steps: dict[Node, Step] = {}
         self._jobs: dict[Node, JobStep] = {}
         self._lowerings: list[Lowering] = []
@@ -88,6 +89,7 @@ class IrPackage:
                 with blame(step=node.name):
                     recording.take_off_task(node)
                     step = self._steps[node] = Step(node)
+                step.can_grow = ir_growth.can_grow(node)
                 if job := JobStep.of(node.name, node.container):
                     self._jobs[node], step.is_helper = job, True
 
@@ -126,15 +128,20 @@ class IrPackage:
                 yield from self._jobs[node].roles
 
     def check(self, options: Options) -> None:
-        _check_options(options)
+        _warn_of_unplaced_defaults(options)
+        # Sizing steps are for Vertex AI, or else for kfp.local, whose package may go anywhere.
+        is_for_vertex = options.sizing_steps and not self._is_for_kfp_local
+        has_argo = not (is_for_vertex or self._graph.is_for_vertex)
         for node, step in self._steps.items():
             with blame(step=step.step):
                 _refuse_unfilled_placeholders({**node.container, **node.settings})
+                ir_growth.settle(step, has_argo)
                 self._lowerings.append(Lowering(step, options))
                 if node in self._jobs:
                     self._jobs[node].check(partial(_known_for_word, node))
 
     def lower(self, options: Options) -> None:
+        growth_step = ir_growth.prepare(self._steps.values(), options.policy)
         sizing_steps = SizingSteps(self._graph, options.policy, not self._is_for_kfp_local)
         for step, lowering in zip(self._steps.values(), self._lowerings, strict=True):
             with blame(step=step.step):
@@ -145,6 +152,8 @@ class IrPackage:
         for lowering in self._lowerings:
             lowering.withdraw_unset()
         ir_repairs.connect_inputs(self._graph)
+        if growth_step:
+            ir_growth.run_first(self._graph, growth_step)
         ir_repairs.separate_containers(self._graph)
         self._put_back_platform()
 
@@ -196,12 +205,7 @@ class IrPackage:
         self._documents[1:2] = [platform] if platform else []
 
 
-def _check_options(options: Options) -> None:
-    if options.sizes and options.sizes.limits:
-        raise ResourceError(
-            f"{options.sizes.name} lowers limits, and KFP 2 cannot retry a step at a larger size",
-            "Learn again without --limits",
-        )
+def _warn_of_unplaced_defaults(options: Options) -> None:
     if others := sorted(options.policy.defaults.keys() - {"cpu", "memory"}):
         message = f"KFP 2 has no place for the policy's default {', '.join(others)} in a step."
         warnings.warn(f"{message} Only the roles of jobs get it.", stacklevel=2)

@@ -46,7 +46,7 @@ from kfp_resources.pod.sizing_step import (
 from kfp_resources.sizes.formula import outcomes
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.sizes.size import Size, TextFormula
-from kfp_resources.sizes.text import Ref
+from kfp_resources.sizes.text import LENGTH, Ref
 
 # A sizing step checks these against each other, so it works out both or neither.
 _PAIRS = (*LIMIT_OF.items(), (COUNT, TYPE))
@@ -339,11 +339,18 @@ def _with_room_for(given: Mark, asked: Mark) -> Mark:
 
 
 def _check_type(ref: Ref, value: Origin, is_amount: bool) -> None:
+    if ref.path == (LENGTH,):
+        if value.type not in ("LIST", "STRING"):
+            raise ResourceError(f"{replace(ref, path=())} is not a list", "Declare it as one")
+        return
     if ref.path and value.type not in ("STRUCT", "STRING"):
         problem = f"{replace(ref, path=())} is not a dict, so it has no field {ref.path[0]!r}"
         raise ResourceError(problem, "Declare it as a dict")
     if not ref.path and value.type in _NOT_SIZES and (is_amount or value.type != "BOOLEAN"):
-        remedy = "Use a str, an int, a float or a field of a dict, or choose with when()"
+        remedy = (
+            "Use a str, an int, a float, a field of a dict or length_of() a list, or choose with"
+            " when()"
+        )
         raise ResourceError(f"{ref} is {_NOT_SIZES[value.type]}, not a size", remedy)
 
 

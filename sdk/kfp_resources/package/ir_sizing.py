@@ -48,9 +48,18 @@ def runnable_locally(command: Sequence[str]) -> list[str]:
     return [python, option, program, *rest]
 
 
-def remove_sizing_steps(graph: Graph) -> None:
-    """Takes out those of an earlier compile. The inputs that they supplied then dangle."""
-    steps = [node for node in graph.root.below() if node.is_sizing_step]
+def helper_container(module: str, policy: Policy) -> Json:
+    """The container for a small step of ours, which runs ``main()`` of a module."""
+    container = {
+        "image": policy.helper_image or packing.DEFAULT_IMAGE,
+        "command": runnable_locally(packing.python_command(module)),
+    }
+    ir_container.write_sizes(container, ir_container.literal_sizes(policy.for_helper(_OWN_SIZES)))
+    return container
+
+
+def remove_steps(steps: Sequence[Node]) -> None:
+    """Takes out steps that an earlier compile added. The inputs that they supplied then dangle."""
     for step in steps:
         step.dag.remove_child(step.name)
     for dag in {step.dag for step in steps}:
@@ -174,13 +183,7 @@ class SizingSteps:
         for output in outputs:
             kind = _NUMBER_TYPES.get(wanted.kinds.get(output, ""), "STRING")
             results[output] = {"parameterType": PLACEMENT_TYPES.get(output, kind)}
-        container: Json = {
-            "image": self._policy.helper_image or packing.DEFAULT_IMAGE,
-            "command": runnable_locally(packing.python_command(sizing_step.__name__)),
-            "args": ["{{$}}"],
-        }
-        own_sizes = ir_container.literal_sizes(self._policy.for_helper(_OWN_SIZES))
-        ir_container.write_sizes(container, own_sizes)
+        container = helper_container(sizing_step.__name__, self._policy) | {"args": ["{{$}}"]}
         component = {
             "executorLabel": self._graph.add_executor(f"exec-{name}", {"container": container}),
             "inputDefinitions": {"parameters": inputs},

@@ -141,7 +141,7 @@ class Step(Container):
         for port in node.inputs():
             if port.startswith(OPERAND_PREFIX):
                 self._operands[port.removeprefix(OPERAND_PREFIX)] = None
-        self.is_helper = any(size_of.COMMAND[-1] in str(word) for word in self.command())
+        self.is_helper = size_of.is_in(self.command())
         self.init_containers = [
             InitContainer(node.name, each, at(stored, "init").get(each["name"]))
             for each in node.settings.get("initContainers", ())

@@ -8,9 +8,11 @@ from functools import cached_property
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.ir_graph import CREATE_CLAIM, PARAMETER, SELECTOR, Graph, Node, at
-from kfp_resources.plan import ir_checks, ir_pods, ir_running
+from kfp_resources.package.ir_growth import UP_TO_INPUT, passes_sizes_on
+from kfp_resources.plan import devices, ir_checks, ir_pods, ir_running
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.ir_marks import SizingStep, TaskMark
+from kfp_resources.plan.ir_retries import Retries
 from kfp_resources.plan.ir_values import (
     Inputs,
     TypedValue,
@@ -63,12 +65,17 @@ class _IrTask(Task):
         self.waits_for = sorted(node.waits.union(each["producerTask"] for each in outputs if each))
         self.takes_given_outputs = node.parent is not None and not self._sizing_step
         has_placeholder = bool(PARAMETER.search(json.dumps(node.container.get("resources"))))
-        self.has_run_time_size = self._is_claim or self._is_job or has_placeholder
+        is_sized_in_run = has_placeholder or UP_TO_INPUT in node.inputs()
+        self.has_run_time_size = self._is_claim or self._is_job or is_sized_in_run
         self._subtasks = [_IrTask(each) for each in node.children.values()] if node.is_dag else None
 
     @cached_property
     def _mark(self) -> TaskMark:
         return TaskMark(self._node)
+
+    @cached_property
+    def _retries(self) -> Retries:
+        return Retries(self._node)
 
     @cached_property
     def _unfilled(self) -> list[Problem]:
@@ -162,12 +169,14 @@ class _IrTask(Task):
             yield from self._unfilled
             return
         pod = ir_pods.pod_of(node, self._mark.notes, inputs, call.scope)
-        if ir_pods.passes_sizes_on(node.component):
+        if passes_sizes_on(node.component):
             yield from check(pod)  # While it still has the sizes.
             pod.spec["containers"][0]["resources"] = {}
             for source in pod.sources:
                 source.origin += ", for its TaskConfig"
-        yield pod
+        yield from self._retries.attempts(pod, inputs)
+        yield from self._retries.faults()
+        yield from devices.vertex_job(node, inputs)
         if self._sizing_step:
             yield from self._sizing_step.work_out(inputs, call.outputs)
         elif self._is_job:

@@ -10,6 +10,7 @@ from typing import Any
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.package.ir_container import read_sizes, variables
 from kfp_resources.package.ir_graph import MARK_VARIABLE, PARAMETER, Node
+from kfp_resources.plan import devices
 from kfp_resources.plan.ir_values import STRING, Inputs, TypedValue, dangling, find
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Source
 from kfp_resources.plan.tasks import Stopped
@@ -82,6 +83,7 @@ def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -
             size = Source(setting, dig(volume, *path))
             sources.append(_checked(size) if "ephemeral" in volume else size)
     _add_placement(pod, settings, scope)
+    pod.spec |= present(resourceClaims=devices.claims_of_task(node, scope))
     return pod
 
 
@@ -95,12 +97,6 @@ def claim_of(step: str, inputs: Inputs) -> Object:
     spec = _claim_spec(given.get("access_modes"), _checked(size).value, storage_class)
     manifest = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
     return Object(step, {**manifest, "spec": spec}, sources=[size])
-
-
-def passes_sizes_on(component: Json) -> bool:
-    """Whether a component takes its sizes as a ``dsl.TaskConfig`` and not for its own pod."""
-    passed = component.get("taskConfigPassthroughs", [])
-    return any(each.get("field") == "RESOURCES" and not each.get("applyToTask") for each in passed)
 
 
 def command_line(words: list[str], inputs: Inputs) -> list[str]:
