@@ -4,13 +4,13 @@ import pytest
 from kfp import dsl
 
 from kfp_resources import Grow, set_resources
+from tests.cluster.harness.nodeless import KFP_DEFAULTS
 from tests.cluster.harness.waiting import wait_until
 from tests.kfp1.test_literals import ephemeral
 from tests.support import compiled, component, producer, train
 
 pytestmark = pytest.mark.node
 
-KFP_DEFAULTS = {"retryStrategy": {"limit": "2", "retryPolicy": "OnError"}}
 REFUSALS = {
     "invalid memory limit (512m)": lambda t, bad: set_resources(t, memory=bad, on_oom=Grow()),
     "invalid memory request (512m)": lambda t, bad: set_resources(

@@ -85,7 +85,8 @@ class Launch:
             name: json.loads(Path(port["metadataPath"]).read_text())
             for name, port in self.info["inputArtifacts"].items()
         }
-        folder = "/".join(self.flags[f"--{x}"] for x in ("pipeline_name", "run_id", "task_name"))
+        run = self.flags["--run_id"] or self.flags["--run_resource"]  # Only KFP gives it an id.
+        folder = "/".join([self.flags["--pipeline_name"], run, self.flags["--task_name"]])
         self.outputs = {
             name: {"key": f"{folder}/{name}", "id": os.urandom(8).hex()}
             for name in self.info["outputArtifacts"]
