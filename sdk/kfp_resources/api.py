@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-from kfp_resources.errors import blame
+from kfp_resources.errors import ResourceError, blame
 from kfp_resources.files.policy import PolicySource, read_policy
 from kfp_resources.files.sizes import SizesSource, read_sizes
 from kfp_resources.jobs.model import BackendName, Duration, Job
@@ -13,7 +13,7 @@ from kfp_resources.jobs.step import launcher_step
 from kfp_resources.sizes import formula, terms
 from kfp_resources.sizes.formula import ConditionValue, Formula, SizeValue
 from kfp_resources.sizes.mark import Grow, Mark, SizeOrPair, TextOrChoice
-from kfp_resources.sizes.text import RunTimeValue
+from kfp_resources.sizes.text import RunTimeValue, Text
 from kfp_resources.trace.installed import adapter
 
 Task = TypeVar("Task")
@@ -76,6 +76,9 @@ def set_resources(
         set_resources(train(), cpu=("500m", 2), memory=quantity(measure().output) * 3)
     """
     with blame(step=adapter().step_name(task)):
+        if Text.of(expose).refs:
+            problem = f"{Text.of(expose)} is a run-time value, which would always count as true"
+            raise ResourceError(problem, "Write True or False", field="expose")
         resources = Mark.of(
             cpu=cpu,
             memory=memory,

@@ -1,5 +1,6 @@
 """Python that decides on a run-time value, or computes with it, while the pipeline compiles."""
 
+import kfp
 import pytest
 from click.testing import CliRunner
 
@@ -7,7 +8,7 @@ from kfp_resources import ResourceError, preview
 from kfp_resources.cli import main
 
 SOURCE = """\
-import collections, copy, functools, json, yaml
+import collections, copy, functools, json, re, yaml
 from kfp import components, dsl
 from kfp_resources import set_resources
 
@@ -64,6 +65,7 @@ def run(code, folder, command="plan"):
         ("gpus = 8 if made['flag'] else 1", "when(train.flag, 8, 1)"),
         ("gpus = 8 if made['out'] == 'a' else 1", "when(train.out == 'a', 8, 1)"),
         ("gpus = 8 if item.big else 1", "big, 8, 1)"),
+        ("gpus = 8 if tag else 1", "item, 8, 1)"),
         ("gpus = GPUS.get(name, 1)", "lookup(name, GPUS, default=...)"),
         ("gpus = GPUS[name]", "lookup(name, GPUS, default=...)"),
         ("gpus = {'a': 8}.get(item.id, 1)", "id, {'a': 8}, default=...)"),
@@ -84,7 +86,12 @@ def run(code, folder, command="plan"):
         ("text = 'x' + str(name); gpus = 8 if text == 'x70b' else 1", "when(name == '...', a, b)"),
         ("gpus = 8 if f'{name}-{n}' == '70b-1' else 1", "when(name == '...', a, b)"),
         ("gpus = GPUS.get(f'{name}b', 1)", "lookup(name, {...})"),
-        ("gpus = GPUS.get(str(name), 1)", "lookup(name, GPUS"),
+        ("gpus = GPUS.get(str(name), 1)", "lookup(name, "),
+        ("gpus = 8 if f'{name}-{n}'.lower().endswith('1') else 1", "when(name == '...', a, b)"),
+        ("gpus = 8 if re.match('70', str(name)) else 1", "when(name == '...', a, b)"),
+        ("gpus = 8 if str(name) in '8b 70b' else 1", "when(name == '...', a, b)"),
+        ("gpus = len(str(name))", "work on it in a step"),
+        ("train(note=str(name).lower())", "work on it in a step"),
         ("with dsl.Condition(n > 1 and name == 'a'): train()", "when(n > 1, a, b)"),
     ],
 )
@@ -136,6 +143,8 @@ def test_further_decisions_are_listed(tmp_path):
         "train(note=copy.deepcopy(str(name))); assert type({'a': str(name)}['a']) is str",
         "assert str(name) and '{{' in str(name) and str(name) == str(name)",
         "set_resources(train(), cpu=str(n), memory=f'{n}' + 'Gi', node_selector={'a': f'{name}'})",
+        "assert isinstance(name == f'{n}b', object) and re.search('{{', f'{name}-{n}')",
+        "train(note=('NAME/' + str(name)).replace('NAME', 'a') + {'a': 'b'}[f'{chr(97)}'])",
         "assert name in set([n, name][1:])",
     ],
 )
@@ -145,6 +154,22 @@ def test_what_gives_no_wrong_result_is_allowed(code, tmp_path):
     assert status == 0, output
     assert "decides" not in output
     assert "python/object" not in (tmp_path / "early.yaml").read_text()
+
+
+@pytest.mark.skipif(not kfp.__version__.startswith("1."), reason="KFP 2 wants a type for each")
+def test_a_parameter_with_no_type_is_a_bool_by_its_default():
+    names = {}
+    exec(source("gpus = 8 if big else 1").replace("big: bool", "big"), names)
+
+    with pytest.raises(ResourceError, match="Python decides `big`"):
+        preview(names["pipeline"])
+
+
+def test_expose_takes_no_run_time_value(tmp_path):
+    status, output = run("set_resources(train(), cpu=1, expose=big)", tmp_path)
+
+    assert status == 1
+    assert "expose: big is a run-time value" in output
 
 
 def test_an_installed_library_may_decide(tmp_path, monkeypatch):

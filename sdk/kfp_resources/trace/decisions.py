@@ -19,14 +19,15 @@ import yaml
 from kfp_resources.errors import EarlyDecision, ResourceError
 from kfp_resources.sizes.formula import DictField, Formula
 from kfp_resources.sizes.text import Text, comparison_parts
-from kfp_resources.trace.lines import Line, is_users, past_the_standard_library
+from kfp_resources.trace.lines import Line, is_literal_text, is_users, past_the_standard_library
 from kfp_resources.trace.patches import Swap
 
 IsFlag = Callable[[Any, Mapping[str, object]], bool]
 """Tells whether a run-time value is a bool, given the default of each pipeline parameter."""
 
 _BRANCH = "Join conditions with &, | and ~. To skip a step, use KFP's dsl.Condition or dsl.If"
-_ABOUT_PLACEHOLDERS = re.compile(r"\{\{|\}\}|pipelineparam|channel:")
+# On a placeholder these do nothing, or else they break it.
+_EDITS = re.compile("lower|upper|title|capitalize|casefold|replace|remove|split|partition|getitem")
 
 
 class _Decision(NamedTuple):
@@ -103,10 +104,10 @@ class Decisions:
             remedy = f"For a dict, write lookup({key}, {table}, default=...)"
             self._keep(line, f"`{key} in {table}`", f"{remedy}, or else when({key} == ..., a, b)")
 
-    def check_text(self, text: str, others: Iterable[object], caller: FrameType) -> None:
+    def check_text(self, text: str, others: Iterable[object], line: Line) -> None:
         """Code may ask whether a text is a placeholder, but not what the placeholder stands for."""
-        if is_users(caller) and not any(_is_about_placeholder(text, each) for each in others):
-            self._keep_text(Line(caller), text)
+        if not any(_is_about_placeholder(text, each) for each in others):
+            self._keep_text(line, text)
 
     def _check_truth(self, tested: object, line: Line) -> None:
         if not (parts := comparison_parts(tested)):
@@ -124,8 +125,8 @@ class Decisions:
             self._keep_choice(line, condition, _shown(left))
 
     def _text(self, placeholder: str, line: Line) -> str:
-        # Python joins the pieces of an f-string into plain text, so only the source shows its use.
-        if line.tests_f_string_with(placeholder):
+        # Only the source shows the use of a longer f-string, or what a regular expression reads.
+        if line.tests_text_of(placeholder):
             self._keep_text(line, placeholder)
         # Data goes on to libraries, and some of those refuse a subclass of str.
         return placeholder if line.puts_text_in_a_dict() else WatchedText(placeholder, self)
@@ -141,7 +142,11 @@ class Decisions:
     def _keep_text(self, line: Line, text: str) -> None:
         name = next(map(str, Text.of(text).refs), "value")
         remedy = f"Write when({name} == '...', a, b) or lookup({name}, {{...}})"
-        self._keep(line, f"on the text of `{name}`", f"{remedy}, which match the whole text")
+        self._keep(
+            line,
+            f"on the text of `{name}`",
+            f"{remedy}, which match the whole text, or work on it in a step",
+        )
 
     def _keep(self, line: Line, subject: str, remedy: str) -> None:
         self._found.setdefault(str(line), _Decision(subject, remedy))
@@ -161,6 +166,9 @@ class WatchedText(str):
         self.decisions.check_key(self, sys._getframe(1))
         return super().__hash__()
 
+    def __bool__(self) -> bool:
+        return str.__len__(self) > 0
+
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str.__str__(self),)
 
@@ -169,22 +177,21 @@ class WatchedText(str):
 
 
 def _watched_method(name: str) -> Callable[..., object]:
-    """One of str's methods. Any text that it gives is watched too, and a bool is a decision."""
+    """One of str's methods. A bool or a number is a decision, and text is watched in its turn."""
 
     def method(text: WatchedText, *args: object, **kwargs: object) -> object:
         result, caller = getattr(str, name)(text, *args, **kwargs), sys._getframe(1)
-        if isinstance(result, int):
-            text.decisions.check_text(text, args, caller)
-        elif isinstance(result, str) and is_users(caller):
-            return WatchedText(result, text.decisions)
-        elif isinstance(result, list | tuple) and is_users(caller):
-            return type(result)(WatchedText(each, text.decisions) for each in result)
-        return result
+        if not is_users(caller) or not (plain := Text.of(text)).refs:
+            return result
+        is_edit = _EDITS.search(name) and len(plain.parts) == 1
+        if isinstance(result, int) or is_edit:
+            text.decisions.check_text(text, args, Line(caller))
+        return WatchedText(result, text.decisions) if isinstance(result, str) else result
 
     return method
 
 
-_SPECIAL_METHODS = ("eq", "ne", "lt", "le", "gt", "ge", "contains", "add", "getitem")
+_SPECIAL_METHODS = ("eq", "ne", "lt", "le", "gt", "ge", "contains", "len", "add", "getitem")
 for _name in [*(f"__{each}__" for each in _SPECIAL_METHODS), *dir(str)]:
     if _name.strip("_") in _SPECIAL_METHODS or not _name.startswith(("_", "maketrans")):
         setattr(WatchedText, _name, _watched_method(_name))
@@ -206,4 +213,4 @@ def _shown(value: object) -> str:
 def _is_about_placeholder(text: str, other: object) -> bool:
     if Text.of(other).refs:
         return text == other
-    return bool(_ABOUT_PLACEHOLDERS.search(str(other)))
+    return not is_literal_text(str(other))

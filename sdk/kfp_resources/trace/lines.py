@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import dis
 import linecache
+import re
 import sysconfig
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from kfp_resources.errors import shortened
 from kfp_resources.sizes.formula import Formula
@@ -19,6 +20,7 @@ from kfp_resources.sizes.text import Text
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _LOOKUP_METHODS = ("get", "pop", "setdefault", "__getitem__", "__contains__")
+_ABOUT_PLACEHOLDERS = re.compile(r"\{\\?\{|\}\\?\}|pipelineparam|channel:")
 _NOT_SEEN = object()
 
 
@@ -48,8 +50,9 @@ class Line:
 
     def __init__(self, frame: FrameType) -> None:
         self._frame = frame
-        source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
-        self._nodes = _expressions(source).get(frame.f_lineno, [])
+        self._nodes = _expressions_around(frame.f_code, frame.f_code.co_filename).get(
+            frame.f_lineno, []
+        )
 
     def __str__(self) -> str:
         return f"{self._frame.f_code.co_filename}, line {self._frame.f_lineno}"
@@ -63,28 +66,28 @@ class Line:
                 return shortened(ast.unparse(table))
         return None if self._nodes else "{...}"  # Only the source could show that it is harmless.
 
-    def tests_f_string_with(self, placeholder: str) -> bool:
-        """Whether an f-string of several pieces is compared, searched or looked up here."""
-        tested: list[ast.expr] = []
+    def tests_text_of(self, placeholder: str) -> bool:
+        """Whether a value's text, or an f-string with it, is held against literal text here."""
+        tested = [x for x, table in self._lookups() if _pieces(x) and self._has_literals(table)]
         for node in self._nodes:
             match node:
-                case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[text]):
-                    tested.append(text)
-                case ast.Compare(left=left, comparators=others):
-                    tested += [left, *others]
-                case ast.Attribute(value=text, attr="startswith" | "endswith"):
-                    tested.append(text)
-        for key, table in self._lookups():
-            if isinstance(key, ast.JoinedStr) and self._has_literals(table):
-                tested.append(key)
-        f_strings = (x.values for x in tested if isinstance(x, ast.JoinedStr) and x.values[1:])
-        values = (x.value for each in f_strings for x in each if isinstance(x, ast.FormattedValue))
-        return any(placeholder in str(self._value_of(each)) for each in values)
+                case (
+                    ast.Compare(left=one, comparators=[other])
+                    | ast.Call(func=ast.Attribute(one, "startswith" | "endswith"), args=[other])
+                    | ast.Call(
+                        func=ast.Attribute(attr="match" | "search" | "fullmatch"), args=[one, other]
+                    )
+                ):
+                    pairs = (one, other), (other, one)
+                    tested += [
+                        a for a, b in pairs if _pieces(a) and is_literal_text(self._value_of(b))
+                    ]
+        return any(placeholder in str(self._value_of(x)) for each in tested for x in _pieces(each))
 
     def puts_text_in_a_dict(self) -> bool:
         """Whether it has such as ``{"name": str(name)}``."""
         values = (x for node in self._nodes if isinstance(node, ast.Dict) for x in node.values)
-        return any(isinstance(each, ast.JoinedStr) or _is_call(each, "str") for each in values)
+        return any(map(_pieces, values))
 
     def branches(self) -> str:
         """The two results of its ``a if condition else b``, to go into a call."""
@@ -94,7 +97,8 @@ class Line:
         return "a, b"
 
     def calls(self, *names: str) -> bool:
-        return any(_is_call(node, *names) for node in self._nodes)
+        called = (node.func for node in self._nodes if isinstance(node, ast.Call))
+        return any(isinstance(each, ast.Name) and each.id in names for each in called)
 
     def _is_searching(self) -> bool:
         """Whether Python may be searching a set or a dict now, and is not just filling one."""
@@ -152,8 +156,28 @@ class Line:
             return _NOT_SEEN
 
 
-def _is_call(node: ast.expr, *names: str) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "id", "") in names
+def is_literal_text(value: object) -> bool:
+    """Whether it is text that a user may look for in a value, and not in KFP's placeholder."""
+    return isinstance(value, str) and not _ABOUT_PLACEHOLDERS.search(value)
+
+
+def _pieces(node: ast.expr) -> list[ast.expr]:
+    """The values that go into an f-string or into ``str()``, whatever methods follow."""
+    match node:
+        case ast.JoinedStr(values):
+            return [each.value for each in values if isinstance(each, ast.FormattedValue)]
+        case ast.Call(func=ast.Name("str"), args=arguments):
+            return arguments
+        case ast.Call(func=ast.Attribute(text)):
+            return _pieces(text)
+    return []
+
+
+@lru_cache(maxsize=256)
+def _expressions_around(code: CodeType, file: str) -> Mapping[int, list[ast.expr]]:
+    """Those of a function's file. It may have changed by the time of another function."""
+    linecache.checkcache(file)
+    return _expressions("".join(linecache.getlines(file)))
 
 
 @lru_cache(maxsize=16)

@@ -36,6 +36,7 @@ pythonic_name = find("components._naming", "_sanitize_python_function_name")
 short_type_name = find("components.type_annotation_utils", "get_short_type_name")
 
 compiler_module = find("compiler.compiler")
+modelbase = find("components.modelbase")
 _bridge = find("dsl._component_bridge")
 _rewriter = find("compiler._data_passing_rewriter")
 

@@ -43,7 +43,7 @@ _stock_volume_op = dsl.VolumeOp.__init__
 
 
 @contextmanager
-def compiling(v2: bool, function: Callable[..., object] | None = None) -> Iterator[None]:
+def compiling(v2: bool, function: Callable[..., object]) -> Iterator[None]:
     """Swaps in all that a subclass cannot override. Hold `LOCK` around it."""
     decisions = Decisions(groups.is_flag, function)
     swaps = [

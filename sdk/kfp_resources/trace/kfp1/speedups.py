@@ -24,6 +24,8 @@ def swaps() -> Iterator[Swap]:
     configuration = cache(k8s.Configuration)
     for model in (k8s.V1Container, k8s.V1ResourceRequirements):
         yield inspect.getmodule(model), "Configuration", configuration
+    # Each of KFP's own models looks up the types of its class again.
+    yield private.modelbase, "get_type_hints", cache(private.modelbase.get_type_hints)
     # KFP copies the workflow before it edits it, but nothing else holds ours.
     yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=lambda workflow: workflow)
 

@@ -109,12 +109,14 @@ def size_of(artifact: Any, image: str | None) -> Any:
             "Pass an output such as a Dataset, or dsl.Collected of one. length_of() counts a list",
             field="size_of",
         )
-    return _measure("bytes", artifact.is_artifact_list, image or DEFAULT_IMAGE)(artifact=artifact)
+    measure = _measure("bytes", artifact.is_artifact_list, image or DEFAULT_IMAGE)
+    return measure(artifact=channels.for_one_task(artifact))
 
 
 def length_of(items: Any) -> Formula:
     if channels.is_artifact(items) and items.is_artifact_list:  # No expression can see these.
-        return quantity(_measure("length", True, DEFAULT_IMAGE)(artifact=items).output)
+        count = _measure("length", True, DEFAULT_IMAGE)
+        return quantity(count(artifact=channels.for_one_task(items)).output)
     return formula.length_of(items)
 
 

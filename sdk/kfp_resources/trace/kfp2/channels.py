@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -72,9 +73,14 @@ def is_artifact(channel: Any) -> bool:
     return is_collected or isinstance(channel, private.ArtifactChannel)
 
 
+def for_one_task(channel: Any) -> Any:
+    """KFP rewrites a Collected as it wires it, and then fails on a second task that has it."""
+    return copy.copy(channel) if isinstance(channel, dsl.Collected) else channel
+
+
 def give(task: Any, name: str, channel: Any) -> None:
     """Makes a channel an input of a task. The repairs bring it through the groups around it."""
-    task.inputs[name] = channel
+    task.inputs[name] = channel = for_one_task(channel)
     # KFP takes the output of a OneOf or a Collected out of its group only if it is listed here.
     if channel.task_name and not any(each is channel for each in task.channel_inputs):
         task.channel_inputs.append(channel)
