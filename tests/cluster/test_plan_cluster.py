@@ -445,7 +445,10 @@ class TestNotYetKnown:
             size = producer({"size": "1Gi"})().set_memory_limit("1Gi").output
             train().set_cpu_limit("3").set_memory_limit(size)
 
-        assert namespace.plan(pipeline, tmp_path) == [
+        of_argo, *lines = namespace.plan(pipeline, tmp_path)
+
+        assert of_argo.startswith("warning [measure] it needs memory of 9Gi")  # With Argo's wait.
+        assert lines == [
             "error [train] the cpu limit is 3, above the maximum of 2 in LimitRange 'bounds'",
             "warning [train] not yet known, and so not checked: memory limit",
             "warning [] only the known part of the peak was held against ResourceQuota 'team'",

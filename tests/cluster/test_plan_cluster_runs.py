@@ -65,13 +65,13 @@ class TestPeak:
 
     def test_defaults_and_what_is_in_use_count(self, namespace, plan):
         namespace.limit_range({"type": "Container", "default": {"cpu": "2"}})
-        namespace.quota({"limits.cpu": "7"})
+        namespace.quota({"limits.cpu": "13"})
         namespace.occupy(spec())
 
         assert plan(sweep(2)) == (0, [])
-        assert plan(sweep(3))[1] == [
-            "warning: at its peak the run needs limits.cpu of 6, "
-            f"but ResourceQuota 'team' has 2 of its 7 in use right now{self.WAITS}"
+        assert plan(sweep(3))[1] == [  # Argo's wait container gets the default too.
+            "warning: at its peak the run needs limits.cpu of 12, "
+            f"but ResourceQuota 'team' has 2 of its 13 in use right now{self.WAITS}"
         ]
 
     def test_only_pods_in_the_quotas_scope_count(self, namespace, plan):

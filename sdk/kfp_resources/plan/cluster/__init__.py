@@ -1,7 +1,8 @@
 """Whether a plan's pods would start on a cluster. Nothing here creates anything.
 
 Each distinct pod and object gets a dry run on the `server`, and is held against the `quotas`, the
-`nodes` and the `queues`. Where we and the server find the same fault, our words are kept.
+`nodes` and the `queues`, with what the `engine` adds. Where we and the server find the same fault,
+our words are kept.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from kfp_resources.errors import ApiError, quote
 from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
 from kfp_resources.kube.api import PODS, Data
 from kfp_resources.kube.connection import connect
-from kfp_resources.plan.cluster import queues, quotas
+from kfp_resources.plan.cluster import engine, queues, quotas
 from kfp_resources.plan.cluster.nodes import why_none_fits
 from kfp_resources.plan.cluster.quotas import Demand, Finding, Topic
 from kfp_resources.plan.cluster.server import (
@@ -28,7 +29,6 @@ from kfp_resources.plan.cluster.server import (
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
 from kfp_resources.plan.values import Json, dig, is_unknown
 
-_KFP_ACCOUNT = "pipeline-runner"
 _KFP_ANNOTATIONS = {"sidecar.istio.io/inject": "false"}  # Its API server adds these to each step.
 # The name in front of a refusal's reason is ours, or the server's own invention.
 _REFUSED_NAME = re.compile(r'^\S+ "[^"]*" is (forbidden|invalid): ')
@@ -55,14 +55,16 @@ def check_cluster(plan: Plan, *, context: str | None, namespace: str | None) -> 
         ResourceError: The cluster cannot be reached.
     """
     api = connect(context, namespace)
-    return _Check(Server(api), api.namespace).run(plan)
+    return _Check(Server(api), api.namespace, plan.engine).run(plan)
 
 
 class _Check:
     """Takes each distinct pod and object of one plan through the checks."""
 
-    def __init__(self, server: Server, namespace: str) -> None:
+    def __init__(self, server: Server, namespace: str, engine_name: str) -> None:
         self._server = server
+        self._engine = engine_name
+        self._about_engine: list[Finding] = []  # What every pod of the run would be told.
         self._namespace = namespace
         self._problems: list[Problem] = []
         self._steps: list[Sequence[Demand]] = []  # What each step needs of this namespace.
@@ -70,6 +72,7 @@ class _Check:
     def run(self, plan: Plan) -> list[Problem]:
         if self._server.lacks_namespace():
             return [_no_namespace(self._namespace)]
+        self._check_engine(plan)
         checked: dict[tuple[str, str], list[Demand]] = {}  # By `_identity`.
         demands: dict[int, Demand] = {}  # By the id of each PodSpec in this namespace.
         own_pods = {}  # What the pod of each call of a step counts for.
@@ -93,14 +96,52 @@ class _Check:
             self._problems.append(Problem("", "warning", f"{check} was not made: {reason}"))
         return list(dict.fromkeys(self._problems))
 
+    def _check_engine(self, plan: Plan) -> None:
+        if self._engine:
+            spec = engine.driver_pod() if self._engine == "kfp2" else {}
+            _, found = self._with_engine(Demand(spec, 1, ()), [])
+            # Argo's containers alone are no pod, so their total says nothing.
+            self._about_engine = [f for f in found if spec or "container " in f.message]
+            self._report("", ["every run"], self._about_engine)
+        self._report("", [], engine.check_right_to_grow(self._server, self._namespace, plan.pods))
+
+    def _with_engine(self, demand: Demand, known: list[Finding]) -> tuple[Demand, list[Finding]]:
+        """A step's pod with the engine's containers, and what those add to the `known` findings."""
+        ranges = self._server.items(LIMIT_RANGES, self._namespace)
+        allowed = self._server.items(QUOTAS, self._namespace) or []
+        if not (self._engine and (ranges or allowed)):
+            return demand, []
+        found: list[Finding] = []
+
+        def check(spec: Json) -> tuple[Demand, list[Finding]]:
+            filled = quotas.with_defaults(spec, ranges or [])
+            whole = Demand(filled, 1, demand.unknown, has_defaults=ranges is not None)
+            faults = [
+                *quotas.check_limits(spec, ranges or [], demand.unknown),
+                *quotas.check_quotas([whole], allowed),
+            ]
+            return whole, _news(faults, [*known, *found])
+
+        spec = demand.spec
+        if self._engine == "kfp2":
+            spec = engine.with_launcher(spec)
+            found += check(spec)[1]
+        sizes = engine.executor_sizes(self._server, self._namespace)
+        whole, faults = check(engine.with_executor(spec, sizes or {}))
+        if sizes is None:
+            faults = [Finding("warning", f"{f.message}. {engine.ASSUMED}", f.topic) for f in faults]
+        return whole, [each for each in (*found, *faults) if each not in self._about_engine]
+
     def _check_step(self, pod: Pod) -> Demand:
         draft = Draft(pod.spec)
         metadata = {"labels": pod.labels, "annotations": _KFP_ANNOTATIONS | pod.annotations}
         demand, ours, servers = self._check_pod(draft, metadata, metadata, self._namespace)
         ours += self._check_quotas([demand], self._namespace)
-        ours += queues.check_kueue(self._server, self._namespace, metadata, [demand])
-        findings = [*_merge(ours, servers), *_not_checked(draft.omitted)]
-        self._report(pod.step, _place(pod), findings)
+        findings = _merge(ours, servers)
+        demand, added = self._with_engine(demand, findings)
+        self._steps.append([demand])
+        findings += [*added, *queues.check_kueue(self._server, self._namespace, metadata, [demand])]
+        self._report(pod.step, _place(pod), [*findings, *_not_checked(draft.omitted)])
         return demand
 
     def _check_object(self, obj: Object, own_pod: list[Demand]) -> list[Demand]:
@@ -216,9 +257,14 @@ class _Check:
 
 def _merge(ours: Sequence[Finding], servers: Sequence[Finding]) -> list[Finding]:
     """Our findings, which name the rule, and those of the server's that tell something new."""
-    said = {(finding.topic, finding.severity) for finding in ours}
+    return [*_news(servers, ours), *ours]
+
+
+def _news(findings: Sequence[Finding], known: Sequence[Finding]) -> list[Finding]:
+    """Those about another kind of rule than the known ones, or of more weight."""
+    said = {(finding.topic, finding.severity) for finding in known}
     said |= {(topic, "warning") for topic, _ in said}  # An error covers a warning too.
-    return [*(f for f in servers if (f.topic, f.severity) not in said), *ours]
+    return [each for each in findings if (each.topic, each.severity) not in said]
 
 
 def _attempts(pods: Sequence[Pod]) -> list[list[Pod]]:
@@ -245,9 +291,8 @@ def _identity(step: str, value: Json) -> tuple[str, str]:
             return {k: essence(v) for k, v in part.items() if k not in ("command", "args", "env")}
         return [essence(item) for item in part] if isinstance(part, list) else part
 
-    job_name = _metadata(value.get("metadata"))["labels"].get(
-        JOB_LABEL
-    )  # Ours differs for each item.
+    # The name of a job of ours differs for each item.
+    job_name = _metadata(value.get("metadata"))["labels"].get(JOB_LABEL)
     return step, repr(essence(value)).replace(str(job_name or ""), "")
 
 
@@ -275,7 +320,7 @@ def _no_namespace(name: str) -> Problem:
 
 def _no_account(name: str, namespace: str) -> Problem:
     message = f"service account {name!r} does not exist in namespace {namespace!r}"
-    if name == _KFP_ACCOUNT:
+    if name == engine.KFP_ACCOUNT:
         advice = "Kubeflow Pipelines may put its own in that one's place; plain Argo will not"
         return Problem("", "warning", f"{message}. {advice}")
     return Problem("", "error", message)

@@ -11,13 +11,16 @@ from typing import Any
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, Unreachable
 from kfp_resources.kube.api import Api, Data, Resource
-from kfp_resources.plan.values import Json, is_unknown
+from kfp_resources.plan.values import Json, dig, is_unknown
 
 NODES = Resource("v1", "Node", "nodes", is_namespaced=False)
 LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 NAMESPACES = Resource("v1", "Namespace", "namespaces", is_namespaced=False)
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", is_namespaced=False)
+_REVIEWS = Resource(
+    "authorization.k8s.io/v1", "LocalSubjectAccessReview", "localsubjectaccessreviews"
+)
 # The server marks these failures only by its words.
 _NO_VERDICT = ("does not support dry run", "status unknown for quota")
 
@@ -90,6 +93,19 @@ class Server:
                         raise
                     return error
         return None
+
+    def may(self, account: str, verb: str, resource: Resource, namespace: str) -> bool:
+        """Whether a service account has a right in its namespace. Asking stores nothing."""
+        groups = ["serviceaccounts", f"serviceaccounts:{namespace}", "authenticated"]
+        action = {"verb": verb, "group": resource.group, "resource": resource.plural}
+        review = _REVIEWS.manifest({"namespace": namespace})
+        review["spec"] = {
+            "user": f"system:serviceaccount:{namespace}:{account}",
+            "groups": [f"system:{each}" for each in groups],
+            "resourceAttributes": action | {"namespace": namespace},
+        }
+        with self._asking(_action("create", _REVIEWS, namespace), namespace) as api:
+            return bool(dig(api.call("create", _REVIEWS, "", review), "status", "allowed"))
 
     def _discover(self, api_version: str) -> dict[str, Resource]:
         with self._asking(f"read {api_version}", "") as api:
