@@ -250,17 +250,34 @@ def test_run_time_port_is_refused():
         resource_from_app(app_of(port_map={"ui": dsl.PipelineParam("port")}), "q")
 
 
-def test_stock_compiler_takes_text_with_a_warning_and_no_counts():
+def test_stock_compiler_takes_only_literals():
     def with_queue(queue: str = "q"):
         resource_from_app(torchx_ddp(j="2x1"), queue)
 
     def with_count(n: int = 1):
         resource_from_app(app_of(num_replicas=n), "q")
 
-    with pytest.warns(UserWarning, match="Escaping run-time text"):
-        assert job_of(with_queue, compiler=STOCK_COMPILER)["spec"]["queue"] == "q"
+    def literal():
+        resource_from_app(torchx_ddp(j="2x1"), "q")
+
+    assert job_of(literal, compiler=STOCK_COMPILER)["spec"]["queue"] == "q"
+    with pytest.raises(ResourceError, match="run-time text in a manifest"):
+        compiled(with_queue, compiler=STOCK_COMPILER)
     with pytest.raises(ResourceError, match="does not work under the stock KFP compiler"):
         compiled(with_count, compiler=STOCK_COMPILER)
+
+
+@pytest.mark.parametrize(("gpus", "processes"), [(8, "8"), (0, "1")])
+def test_torchrun_gets_a_process_for_each_gpu_of_the_run(gpus, processes):
+    def pipeline(gpus: int = gpus):
+        app = app_of()
+        app.roles[0].resource = specs.Resource(1, gpus, 1024)
+        resource_from_app(app, "q")
+
+    (task,) = job_of(pipeline)["spec"]["tasks"]
+
+    env = task["template"]["spec"]["containers"][0]["env"]
+    assert {"name": "PET_NPROC_PER_NODE", "value": processes} in env
 
 
 def test_policy_holds_for_the_workers():

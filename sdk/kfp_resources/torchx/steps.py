@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
@@ -387,8 +386,5 @@ def _action(role: specs.Role) -> str | None:
 def _check_compiler(manifest: Data) -> None:
     if any(isinstance(leaf, Formula | CountAsText) for leaf in leaves(manifest)):
         require_our_compiler("a run-time size or count")
-    elif is_run_time(manifest):
-        try:  # The stock compiler does fill in text, as it did for TorchX's adapter.
-            require_our_compiler("Escaping run-time text in a manifest")
-        except ResourceError as error:
-            warnings.warn(str(error), stacklevel=4)
+    elif is_run_time(manifest):  # With the stock compiler, a quote in a value could add keys.
+        require_our_compiler("run-time text in a manifest")
