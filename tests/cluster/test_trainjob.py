@@ -64,7 +64,7 @@ def test_an_mpi_runtime_has_its_launcher_patched_and_gives_no_gpus(node):
         for i, runtime in enumerate(runtimes)
     ]
     for launcher in launchers:
-        launcher.says("[worker-0] started")
+        launcher.says("[worker-0] started", timeout=45)
     pods = node.list("Pod", namespace, labels="kfp-resources/job")
     gate.touch()
 

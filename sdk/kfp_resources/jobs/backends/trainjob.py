@@ -32,6 +32,7 @@ _NODE = "node"  # What a runtime calls the workers' replicated Job, and their co
 _LAUNCHER = (
     "launcher"  # The replicated Job of an MPI runtime, such as DeepSpeed's, that runs mpirun.
 )
+_HOST_FILE = "OMPI_MCA_orte_default_hostfile"
 _FIRST_INDEX = "kfp-resources/first-index"
 _MANAGER = "kfp-resources.kubeflow.org/job"
 # Trainer sets these, from values that a job cannot change.
@@ -95,7 +96,7 @@ class TrainJob(Backend):
         except (NotFound, NotInstalled):
             return  # Trainer's refusal of the job names what is missing.
         except Forbidden:  # No Role can grant a ClusterTrainingRuntime, though Kubeflow does.
-            if reference["name"] != DEFAULT_RUNTIME and self._has_launcher(api, manifest):
+            if reference["name"] != DEFAULT_RUNTIME and self._is_mpi(api, manifest):
                 self._fit_to_mpi(job, manifest, is_launcher_a_worker=True)
             return
         with within(f"runtime '{reference['name']}'"):
@@ -103,17 +104,17 @@ class TrainJob(Backend):
         if mpi := runtime.get("mlPolicy", {}).get("mpi"):
             self._fit_to_mpi(job, manifest, mpi.get("runLauncherAsNode", False))
 
-    def _has_launcher(self, api: Api, manifest: Data) -> bool:
-        """Trainer refuses a patch for a replicated Job that the runtime does not have."""
+    def _is_mpi(self, api: Api, manifest: Data) -> bool:
+        """Trainer refuses a variable of Open MPI's, and only for an MPI runtime."""
         trial = copy.deepcopy(manifest)
-        _patches(trial).append({"name": _LAUNCHER})
+        trial["spec"]["trainer"]["env"] = [{"name": _HOST_FILE, "value": "-"}]
         try:
             api.call("create", self.resource, body=trial, dryRun="All")
         except ApiError as error:
             if error.is_transient:
                 raise
-            return False
-        return True
+            return _HOST_FILE in error.message
+        return False
 
     def _fit_to_mpi(self, job: Blueprint, manifest: Data, is_launcher_a_worker: bool) -> None:
         """The command then runs in the launcher, which is worker 0. The others only serve SSH."""
