@@ -1,94 +1,44 @@
-"""`usage` through either KFP's client, against a small server that answers as KFP's API does."""
+"""`usage` and `usage_of` through either KFP's client, against a stand-in for KFP's API."""
 
-import base64
-import gzip
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+import warnings
 
+import kfp
 import pytest
 from click.testing import CliRunner
 
 from kfp_resources.cli import main
+from kfp_resources.errors import ResourceError
+from kfp_resources.files.policy import read_policy
+from kfp_resources.usage.collect import collect, usage_of
 from kfp_resources.usage.history import read_history
-
-GI = 2**30
-
-
-def log_of(step="train", memory=GI, status=0, kills=0, worker="", id=7, labels=""):
-    start = f"[{worker}] " * bool(worker) + f"kfp-resources-usage id={id}"
-    told = "worker " * bool(worker) + f"step={step} image=app:1 memory_request={4 * GI}{labels}"
-    figures = f"memory={memory} limit={4 * GI} kills={kills} cpu_ms=900000 ms=1800000"
-    ending = [] if status is None else [f"{start} exit={status} {told}"]
-    return "\n".join([f"{start} {told}", "epoch 1", f"{start} {figures}", *ending, ""])
-
-
-class Server(ThreadingHTTPServer):
-    """Lists one run to a page, newest first."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.host = f"http://127.0.0.1:{self.server_port}"
-        self.workflows, self.logs, self.requests = {}, {}, []
-        self.token = None
-
-    def add(self, run, *pods, pipeline="Tune", phase="Succeeded"):
-        """Each pod is its log, or its log and what its node has besides."""
-        nodes = {}
-        for number, pod in enumerate(pods):
-            log, more = pod if isinstance(pod, tuple) else (pod, {})
-            name = f"{run}-{1000 + number}"
-            archive = {"name": "main-logs", "s3": {"key": f"logs/{name}/main.log"}}
-            nodes[name] = {"id": name, "name": f"{run}.step-{number}", "type": "Pod"}
-            nodes[name] |= {"templateName": f"step-{number}", "phase": "Succeeded"}
-            nodes[name] |= {"outputs": {"artifacts": [archive]}, **more}
-            self.logs[name] = log
-        spec = {"pipelines.kubeflow.org/pipeline_spec": json.dumps({"name": pipeline})}
-        metadata = {"name": run, "labels": {"pipeline/runid": run}, "annotations": spec}
-        self.workflows[run] = {"metadata": metadata, "status": {"phase": phase, "nodes": nodes}}
-        return self.workflows[run]
-
-    def answer(self, path, query):
-        match path.split("/")[3:]:
-            case ["healthz"]:
-                return {}
-            case ["runs"]:
-                runs, page = list(self.workflows)[::-1], int(query.get("page_token", 0))
-                rows = [{"id": r, "status": self.workflows[r]["status"]["phase"]} for r in runs]
-                more = str(page + 1) if runs[page + 1 :] else ""
-                return {"runs": rows[page : page + 1], "next_page_token": more}
-            case ["runs", run] if run in self.workflows:
-                return {"pipeline_runtime": {"workflow_manifest": json.dumps(self.workflows[run])}}
-            case ["runs", _, "nodes", node, "artifacts", _] if self.logs[node] is not None:
-                return {"data": base64.b64encode(self.logs[node].encode()).decode()}
-            case ["runs", _, "nodes", pod, "log"]:
-                return self.logs.get(pod)
-        return "<html>Log in</html>" if path.startswith("/login") else None
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        url, server = urlsplit(self.path), self.server
-        server.requests.append((dict(parse_qsl(url.query)), self.headers))
-        answer = server.answer(url.path, server.requests[-1][0])
-        status, answer = (404, {"message": "not found"}) if answer is None else (200, answer)
-        if server.token and self.headers["Authorization"] != f"Bearer {server.token}":
-            status, answer = 401, {"message": "who are you"}
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write((answer if isinstance(answer, str) else json.dumps(answer)).encode())
-
-    def log_message(self, *_):
-        pass
+from kfp_resources.usage.reading import Wanted
+from kfp_resources.usage.server import KfpServer
+from tests.kfp_stand_in import GI, log_of, running, stamp
 
 
 @pytest.fixture
-def server():
-    with Server() as running:
-        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
-        yield running
-        running.shutdown()
+def server(monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "missing"))
+    with running() as stand_in:
+        yield stand_in
+
+
+def require_token(server, token):
+    """Makes the server refuse any other, and returns a list of each request's headers."""
+    headers = []
+
+    class Guarded(server.RequestHandlerClass):
+        def do_GET(self):
+            headers.append(self.headers)
+            if self.headers["Authorization"] == f"Bearer {token}":
+                return super().do_GET()
+            self.send_response(401)
+            self.end_headers()
+            return self.wfile.write(b'{"message": "who are you"}')
+
+    server.RequestHandlerClass = Guarded
+    return headers
 
 
 def usage(server, *arguments, **options):
@@ -110,8 +60,8 @@ def test_an_attempt_is_added_to_the_history_once(server, tmp_path):
     [row] = attempts(server, tmp_path)
 
     assert (row.pipeline, row.run, row.step, row.image) == ("tune", "r1", "train", "app:1")
-    assert (row.memory_peak, row.memory_request, row.seconds) == (GI, 4 * GI, 1800)
-    assert (row.cpu_seconds, row.cpu_request, row.input) == (900, 2, 4096)
+    assert (row.memory_peak, row.memory_request, row.seconds) == (GI, 4 * GI, 50)
+    assert (row.cpu_seconds, row.cpu_request, row.input) == (25, 2, 4096)
 
 
 def test_the_last_finished_runs_of_a_pipeline_come_from_every_page(server, tmp_path):
@@ -123,48 +73,75 @@ def test_the_last_finished_runs_of_a_pipeline_come_from_every_page(server, tmp_p
     rows = attempts(server, tmp_path, "--pipeline", "Tune", "--last", 2, "-n", "team")
 
     assert [row.run for row in rows] == ["r3", "r2"]
-    assert {query.get("resource_reference_key.id") for query, _ in server.requests} == {
-        None,
-        "team",
-    }
+    assert {query.get("namespace") for _, query, _ in server.requests} == {None, "team"}
 
 
-@pytest.mark.parametrize(
-    ("figures", "message", "state"),
-    [
-        ({"status": 3}, "Error (exit code 3)", "failed"),
-        ({"status": 1, "kills": 1}, "Error (exit code 1)", "oom"),
-        ({"status": None}, "OOMKilled (exit code 137)", "oom"),
-        ({"status": None}, "Error (exit code 137)", "stopped"),
-        ({"status": 0}, "Step exceeded its deadline", "stopped"),
-        ({"status": 0}, "Error (exit code 1)", "failed"),
-    ],
-)
-def test_how_an_attempt_ended(server, tmp_path, figures, message, state):
-    server.add("r1", (log_of(**figures), {"phase": "Failed", "message": message}))
+def test_a_history_gains_every_run_since_its_last_and_is_reported_whole(server, tmp_path):
+    def nightly(*arguments):
+        result = usage(server, "--history", tmp_path / "history.csv", "--format=json", *arguments)
+        assert result.exit_code == 0, result.output
+        return result.stderr.split()[1], json.loads(result.stdout)["runs"]
 
-    assert [row.state for row in attempts(server, tmp_path)] == [state]
+    def add(numbers):
+        for number in numbers:
+            server.add(f"r{number}", log_of())
 
-
-def test_each_attempt_of_each_worker_counts(server, tmp_path):
-    log = log_of("fit/w", worker="w-0", status=None) + log_of("fit/w", worker="w-1")
-    log += "w-0 (pod fit-0-abc) failed: OOMKilled (exit code 137)\n"
-    server.add("r1", log + log_of("fit/w", worker="w-0", id=8))
-
-    rows = [(row.step, row.worker, row.state) for row in attempts(server, tmp_path)]
-
-    assert rows == [
-        ("fit/w", "w-0", "oom"),
-        ("fit/w", "w-1", "succeeded"),
-        ("fit/w", "w-0", "succeeded"),
-    ]
+    add(range(12))
+    assert (nightly(), nightly()) == (("12", 12), ("0", 12))
+    add(range(12, 25))
+    assert nightly("--since", stamp(2 * 22)) == ("13", 3)
+    assert json.loads(usage(server, "--format=json").stdout)["runs"] == 10
+    assert json.loads(usage(server, "--format=json", "--since", stamp(2)).stdout)["runs"] == 24
 
 
-def test_a_step_from_the_cache_is_not_counted_again(server, tmp_path):
-    earlier = {"artifacts": [{"name": "main-logs", "s3": {"key": "logs/r0-77/main.log"}}]}
-    server.add("r1", log_of("ran"), (log_of("cached"), {"outputs": earlier}))
+def test_an_uploaded_name_finds_the_stored_rows_of_its_pipeline(server, tmp_path):
+    server.add("r1", log_of())
+    server.rows["r1"]["pipeline_spec"]["pipeline_id"] = "p"
+    server.add("r2", log_of(), pipeline="other")
+    uploads = [{"pipeline_id": "p", "display_name": "Nightly"}]
+    server.routes["/apis/v2beta1/pipelines"] = 200, {"pipelines": uploads}
+    attempts(server, tmp_path)
 
-    assert [row.step for row in attempts(server, tmp_path)] == ["ran"]
+    result = usage(server, "--pipeline=Nightly", "--history", tmp_path / "history.csv")
+
+    assert "1 attempt at 1 step in 1 run" in result.stdout
+
+
+def test_what_was_read_before_ctrl_c_is_stored(server, tmp_path):
+    def interrupt(done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    for number in range(5):
+        server.add(f"r{number}", log_of())
+    history = tmp_path / "history.csv"
+
+    with pytest.raises(KeyboardInterrupt):
+        collect(KfpServer(host=server.host), Wanted(), history, read_policy({}), interrupt)
+
+    assert [row.run for row in read_history(history)] == ["r0", "r1"]
+
+
+def test_a_long_reading_shows_its_progress_in_a_log(server):
+    for number in range(101):
+        server.add(f"r{number}", log_of())
+
+    assert "Read 100 of 101 runs." in usage(server, "--last=200").stderr
+
+
+def test_usage_of_reads_through_the_users_client(server, tmp_path):
+    server.add("r1", log_of())
+    server.add("r2", log_of(), pipeline="other")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        client = kfp.Client(host=server.host, existing_token="any")
+
+    assert f"{usage_of('r1', client=client)}\n" == usage(server, "r1").stdout
+    assert usage_of(client=client, history=tmp_path / "history.csv").runs == 2
+    assert usage_of(history=tmp_path / "history.csv", pipeline="other").runs == 1
+    assert "Not read: run r3: KFP answered 404" in str(usage_of(["r1", "r3"], client=client))
+    with pytest.raises(ResourceError, match="run r3: KFP answered 404"):
+        usage_of(["r3"], client=client)
 
 
 def test_kfp_2s_own_pods_are_passed_over_and_its_driver_gives_the_requests(server, tmp_path):
@@ -185,14 +162,6 @@ def test_kfp_2s_own_pods_are_passed_over_and_its_driver_gives_the_requests(serve
     assert "Not read" not in usage(server).stderr
 
 
-def test_compressed_nodes_and_a_log_that_is_not_archived(server, tmp_path):
-    status = server.add("r1", (log_of(), {"outputs": {}}))["status"]
-    packed = gzip.compress(json.dumps(status.pop("nodes")).encode())
-    status["compressedNodes"] = base64.b64encode(packed).decode()
-
-    assert [row.step for row in attempts(server, tmp_path)] == ["train"]
-
-
 def test_what_cannot_be_read_is_named_and_the_rest_reported(server):
     server.add("r1", log_of(labels=" input=many"), None, "no record here")
     server.add("r2", log_of(), phase="Running")
@@ -200,21 +169,21 @@ def test_what_cannot_be_read_is_named_and_the_rest_reported(server):
     result = usage(server, "r1", "r2", "r3", "--format=json")
 
     report = json.loads(result.stdout)
-    assert (result.exit_code, report["total"]["attempts"]) == (1, 1)
+    assert (result.exit_code, report["total"]["attempts"]) == (1, 3)
     for words in [
         "run r2: it has not ended",
         "run r3: KFP answered 404: not found",
         "step 'step-0' of run r1: scales_with is left out: 'many' is not a quantity",
         "step 'step-1' of run r1: cannot read the log",
-        "step 'step-2' of run r1: its log has no record",
     ]:
         assert words in result.stderr
-    assert len(report["not_read"]) == 5
+    assert len(report["not_read"]) == 4
+    assert report["total"]["unrecorded_attempts"] == 2
 
 
 def test_each_way_to_log_in_reaches_the_server(server, tmp_path):
     server.add("r1", log_of())
-    server.token = "secret"
+    headers = require_token(server, "secret")
     (tmp_path / "token").write_text("secret")
 
     results = [
@@ -224,12 +193,13 @@ def test_each_way_to_log_in_reaches_the_server(server, tmp_path):
     ]
 
     assert [each.exit_code for each in results] == [0, 0, 0]
-    assert server.requests[-1][1]["Cookie"] == "session=1"
+    assert headers[-1]["Cookie"] == "session=1"
 
 
 def test_a_bad_token_and_a_login_page_get_one_line_each(server):
+    server.answer = lambda path, query: (200, "<html>Log in</html>")
     page = CliRunner().invoke(main, ["usage", "--host", f"{server.host}/login"])
-    server.token = "secret"
+    require_token(server, "secret")
     refused = usage(server, "--existing-token", "wrong")
 
     assert (page.exit_code, refused.exit_code) == (1, 1)

@@ -147,13 +147,19 @@ def test_joined_histories_count_each_attempt_once_under_its_own_header(path):
 
 
 def test_a_record_replaces_the_row_of_a_pod_whose_log_was_not_read(path):
-    unread = Attempt("train-2", None, run="r", attempt="node", started="2027-01-01T00:00:00Z")
+    unread = Attempt("train-2", None, run="r", attempt="node/@1", started="2027-01-01T00:00:00Z")
     read = replace(unread, step="train", memory_peak=5, attempt="node/77")
-    retried = replace(unread, attempt="node/0", started="2027-01-02T00:00:00Z")
+    retried = replace(unread, attempt="node/@2", started="2027-01-02T00:00:00Z")
 
     added = [add_to_history(path, [each]) for each in (unread, read, unread, retried)]
 
     assert (added, read_history(path)) == ([1, 1, 0, 1], [read, retried])
+
+
+def test_a_step_with_no_peak_stays_beside_the_others_of_its_run(path):
+    path.write_text("step,memory_peak,run,attempt\na,1,r,1\nb,,r,1\n")
+
+    assert [each.step for each in read_history(path)] == ["a", "b"]
 
 
 def test_nothing_is_written_that_cannot_be_read(path):

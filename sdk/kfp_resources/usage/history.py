@@ -77,6 +77,7 @@ _WHOLE = (*_BYTES, "gpu_request", "gpus_used")
 _SECONDS = ("seconds", "cpu_seconds", "gpu_seconds", "cpu_throttled_seconds")
 _NUMBERS = (*_WHOLE, *_SECONDS, "input", "cpu_request")
 _INPUT = "input."
+_NO_RECORD = "/@"  # An attempt is named NODE/RECORD, or else NODE/@STARTED.
 _ROWS_FOR_MARKS = 2000
 _STATES: dict[str, State] = {state: state for state in get_args(State)}
 _STATES |= dict.fromkeys(["", "success", "completed"], "succeeded")
@@ -121,15 +122,14 @@ def distinct(attempts: Sequence[Attempt]) -> list[Attempt]:
     def pod(attempt: Attempt) -> tuple[str, str, str]:
         return attempt.run, attempt.attempt.partition("/")[0], attempt.started
 
-    unread = {pod(each) for each in attempts if each.memory_peak is None and not each.worker}
-    read_later = set()
-    if unread:
-        read_later = unread.intersection(pod(x) for x in attempts if x.memory_peak is not None)
+    read_later = {pod(each) for each in attempts if _NO_RECORD in each.attempt}
+    if read_later:
+        read_later &= {pod(each) for each in attempts if _NO_RECORD not in each.attempt}
     kept: dict[object, Attempt] = {}
     for number, each in enumerate(attempts):
         if not (each.run and each.attempt):
             kept[number] = each
-        elif each.memory_peak is not None or each.worker or pod(each) not in read_later:
+        elif _NO_RECORD not in each.attempt or pod(each) not in read_later:
             kept.setdefault(each.key, each)
     return list(kept.values())
 

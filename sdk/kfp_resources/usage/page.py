@@ -6,42 +6,37 @@ The page is built as a tree of elements, so that a step's name can only ever be 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from kfp_resources.errors import printable
 from kfp_resources.sizes.grammar import DECIMAL
+from kfp_resources.usage.costs import Hours, Usage
 from kfp_resources.usage.history import Attempt
-from kfp_resources.usage.report import (
-    UNKNOWN,
-    Hours,
-    Report,
-    Usage,
-    cells,
-    count,
-    headline,
-    number,
-    peak,
-    percent,
-    size,
-    span,
-)
+from kfp_resources.usage.report import Report, Table, cores, gpus, headline, peak, tables
+from kfp_resources.usage.wording import UNKNOWN, count, number, percent, size, span
 
 _METHOD = (
     "Memory is the peak that a container needed, with /dev/shm and without the page cache. Waste is"
-    " the request less that peak, or less the cores that were busy, for as long as the attempt ran."
-    " An attempt that ran out of memory is wasted whole, and a plus marks a lower bound."
+    " the request less that peak, or less the cores and GPUs that were busy, for as long as the"
+    " attempt ran. An attempt that ran out of memory is wasted whole, and a plus marks a lower"
+    " bound. A dash means unknown: what was not measured never counts as idle."
 )
 
+_ROWS_IN_SIGHT = 10  # Of a long table or list. The rest open on a click.
 _MOST_POINTS = 300
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 420, 190, 56, 24, 14  # Of a scatter plot, in pixels.
+
+_Point = tuple[float, Attempt]  # With the value of an input.
 
 
 def as_html(report: Report) -> str:
     """The page."""
-    names = ", ".join(filter(None, report.pipelines))
+    names = ", ".join(sorted(each.pipeline for each in report.pipelines if each.pipeline))
     title = f"Resource usage of {names}" if 0 < len(names) <= 60 else "Resource usage"
     style = Element("style")
     style.text = Path(__file__).with_suffix(".css").read_text("utf-8")
@@ -57,15 +52,21 @@ def as_html(report: Report) -> str:
     body = tag(
         "body",
         tag("h1", title),
-        tag("p.muted", headline(report), _period(report.total)),
+        tag("p.muted", " ".join([*headline(report), *_period(report.total)])),
         tag("div.tiles", *_tiles(report.total)),
-        _against_request(report),
-        _against_input(report),
-        _section("All figures", tag("div.scroll", _table(report))),
+        _advice(report),
+        *_body(report),
         _gaps(report),
         tag("footer.muted", _METHOD),
     )
     return f"<!DOCTYPE html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', 'html')}\n"
+
+
+def as_fragment(report: Report) -> str:
+    """The tables and the advice with no style, which a notebook gives them."""
+    parts = [*map(_table, tables(report)), tag("p", " ".join(headline(report)))]
+    notes = [*_advice_items(report), *(tag("li", f"Not read: {x}") for x in report.gap_lines())]
+    return tostring(tag("div", *parts, tag("ul", *notes)), "unicode", "html")
 
 
 def tag(name: str, /, *children: Element | str | None, **attributes: object) -> Element:
@@ -91,46 +92,94 @@ def tag(name: str, /, *children: Element | str | None, **attributes: object) -> 
     return element
 
 
-def _period(total: Usage) -> str:
-    days = sorted(each.started[:10] for each in total.attempts if each.started)
-    if not days:
-        return ""
-    first, last = days[0], days[-1]
-    return f" They ran on {first}." if first == last else f" They ran from {first} to {last}."
+def _period(total: Usage) -> Iterator[str]:
+    if times := [each.started for each in total.attempts if each.started]:
+        first, last = min(times)[:10], max(times)[:10]
+        yield f"All ran on {first}." if first == last else f"They ran from {first} to {last}."
 
 
 def _tiles(total: Usage) -> Iterator[Element]:
     def tile(label: str, figure: str, detail: str, kind: str = "") -> Element:
         return tag(f"div.tile{kind}", tag("span", label), tag("b", figure), tag("span", detail))
 
-    def idle(label: str, hours: Hours, unit: str) -> Element:
-        detail = f"{number(hours.wasted)} of {number(hours.reserved)} {unit}"
-        return tile(label, percent(hours.wasted / hours.reserved), detail)
+    def idle(label: str, hours: Hours, unit: str) -> Iterator[Element]:
+        if hours.known and total.is_recorded:
+            detail = f"{number(hours.wasted)} of {number(hours.known)} {unit}"
+            yield tile(label, percent((hours.wasted or 0) / hours.known), detail)
+        elif hours.requested:
+            yield tile(label, "Unknown", f"of {number(hours.requested)} {unit}")
 
-    if total.memory and total.memory.reserved:
-        yield idle("Memory wasted", total.memory, "GB-hours")
-    if total.cpu and total.cpu.reserved:
-        yield idle("CPU wasted", total.cpu, "core-hours")
-    if total.wasted_cost is not None:
-        yield tile("Cost of the waste", number(total.wasted_cost), "at the policy's prices")
+    if total.cost is not None:
+        waste = "Unknown" if total.wasted_cost is None else number(total.wasted_cost)
+        yield tile("Cost of the waste", waste, f"of {number(total.cost)} in all")
+    yield from idle("GPUs idle", total.gpu, "GPU-hours")
+    yield from idle("Memory wasted", total.memory, "GB-hours")
+    yield from idle("CPU wasted", total.cpu, "core-hours")
     of_all = f"in {count(len(total.attempts), 'attempt')}"
     yield tile("Out-of-memory kills", f"{total.kills:,}", of_all, ".bad" * bool(total.kills))
 
 
-def _against_request(report: Report) -> Element:
+def _advice_items(report: Report) -> Iterator[Element]:
+    for each in report.advice:
+        title = report.title(each)
+        yield tag("li", tag("b", f"{title}: ") if title else None, each.text)
+
+
+def _advice(report: Report) -> Element | None:
+    items = list(_advice_items(report))
+    return _section("What to change", tag("ul", *items), _fold(items)) if items else None
+
+
+def _body(report: Report) -> Iterator[Element]:
+    """One pipeline has its plots first. Several have them at the end, each under its name."""
+    sections = {}
+    for table in tables(report):
+        scrolled = tag("div.scroll", _table(table))
+        sections[table.title] = _section(table.title, scrolled, _fold(table.rows[:-1]))
+    if "Pipelines" not in sections:
+        yield from _plots(report.steps)
+        yield from sections.values()
+        return
+    yield sections.pop("Pipelines")
+    yield from sections.values()
+    plots = []
+    for pipeline in report.pipelines:
+        steps = [each for each in report.steps if each.pipeline == pipeline.pipeline]
+        name = tag("summary", tag("span.name", pipeline.pipeline or UNKNOWN))
+        plots.append(tag("details", name, *_plots(steps)))
+    plots[0].set("open", "")
+    yield _section("Plots for each pipeline", *plots)
+
+
+def _fold(rows: Sized) -> Element | None:
+    """A switch for the rows past the first few, which the style hides until it is on."""
+    if len(rows) <= _ROWS_IN_SIGHT + 2:
+        return None
+    return tag("label.fold", tag("input", type="checkbox"), f"Show all {len(rows):,}")
+
+
+def _plots(steps: Sequence[Usage]) -> Iterator[Element]:
     rows = [tag("span.name"), tag("h3", "Peak memory"), tag("h3", "Average cores")]
-    for usage in report.steps:
-        memory = _of(peak(usage), span(usage.values("memory_request"), size))
-        busy = number(usage.cores and round(usage.cores, 2))
-        cores = _of(busy, span(usage.values("cpu_request"), number))
-        rows.append(tag("span.name", report.title(usage)))
-        rows += [_share_bar(usage.attempts, _memory_share), memory]
-        rows += [_share_bar(usage.attempts, _cpu_share), cores]
-    return _section("Use against request", tag("div.shares", *rows), key=_key("bar"))
+    has_gpus = any(each.gpu.requested for each in steps)
+    if has_gpus:
+        rows.append(tag("h3", "GPUs busy"))
+    for usage in steps:
+        rows += [tag("span.name", usage.step), _share_bar(usage.attempts, _memory_share)]
+        rows.append(_of("Memory", peak(usage), span(usage.values("memory_request"), size)))
+        rows.append(_share_bar(usage.attempts, _cpu_share))
+        rows.append(_of("Cores", cores(usage), span(usage.values("cpu_request"), number)))
+        if usage.gpu.requested:
+            rows.append(_share_bar(usage.attempts, _gpu_share))
+            rows.append(_of("GPUs", percent(usage.gpu.share_used), gpus(usage)))
+    shares = tag("div.shares" + ".with-gpus" * has_gpus, *rows)
+    yield _section("Use against request", shares, key=_key("bar"))
+    if figures := list(filter(None, map(_against_input, steps))):
+        yield _section("Memory against input size", tag("div.figures", *figures), key=_key("dash"))
 
 
-def _of(used: str, requested: str) -> Element:
-    return tag("span.muted", tag("b", used), "" if requested == UNKNOWN else f" of {requested}")
+def _of(label: str, used: str, requested: str) -> Element:
+    of_request = "" if requested == UNKNOWN else f" of {requested}"
+    return tag("span.muted", tag("em", f"{label} "), tag("b", used), of_request)
 
 
 def _memory_share(attempt: Attempt) -> float | None:
@@ -145,33 +194,51 @@ def _cpu_share(attempt: Attempt) -> float | None:
     return attempt.cpu_seconds / attempt.seconds / attempt.cpu_request
 
 
-def _against_input(report: Report) -> Element:
-    figures = []
-    for usage in report.steps:
-        if known := [a for a in usage.attempts if a.input is not None and a.memory_peak]:
-            caption = tag("figcaption.name", report.title(usage))
-            figures.append(tag("figure", caption, _scatter(known)))
-    title = "Memory against input size"
-    if not figures:
-        hint = "No step has an input. Give one with set_resources(task, scales_with=...)."
-        return _section(title, tag("p.muted", hint))
-    return _section(title, tag("div.figures", *figures), key=_key("dash"))
+def _gpu_share(attempt: Attempt) -> float | None:
+    if attempt.gpu_seconds is None or not attempt.seconds or not attempt.gpu_request:
+        return None
+    return attempt.gpu_seconds / attempt.seconds / attempt.gpu_request
 
 
-def _table(report: Report) -> Element:
-    headings, rows = cells(report)
-    head = tag("tr", *(tag("th", top, tag("br"), bottom) for top, bottom in headings))
-    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
-    return tag("table", tag("thead", head), tag("tbody", *body))
+def _against_input(usage: Usage) -> Element | None:
+    """A step's memory over its `scales_with`, or else over the input that it follows best."""
+    drawn = _thinned([x for x in usage.attempts if x.memory_peak], lambda x: x.memory_peak or 0)
+    name, points = "", [(each.input, each) for each in drawn if each.input is not None]
+    if not points:
+        inputs = defaultdict(list)
+        for each in drawn:
+            for name, value in each.numbers.items():
+                if value >= 0:
+                    inputs[name].append((value, each))
+        name, points = max(inputs.items(), key=lambda x: _correlation(x[1]), default=("", []))
+        if _correlation(points) < 0.5:
+            return None
+    caption = tag("figcaption", tag("span.name", usage.step), name and f" over {name}")
+    return tag("figure", caption, _scatter(points))
+
+
+def _correlation(points: Sequence[_Point]) -> float:
+    try:
+        return statistics.correlation(
+            [x for x, _ in points], [y.memory_peak or 0 for _, y in points]
+        )
+    except statistics.StatisticsError:  # There are too few, or one of the two never changes.
+        return 0
+
+
+def _table(table: Table) -> Element:
+    head = tag("tr", *(tag("th", top, tag("br"), bottom) for top, bottom in table.headings))
+    *body, total = (tag("tr", *(tag("td", cell) for cell in row)) for row in table.rows)
+    return tag("table", tag("thead", head), tag("tbody", *body), tag("tfoot", total))
 
 
 def _gaps(report: Report) -> Element | None:
     items = [tag("li", line) for line in report.gap_lines()]
-    return _section("Not read", tag("ul", *items)) if items else None
+    return _section("Not read", tag("ul", *items), _fold(items)) if items else None
 
 
-def _section(title: str, content: Element, key: Element | None = None) -> Element:
-    return tag("section", tag("header", tag("h2", title), key), content)
+def _section(title: str, *content: Element | None, key: Element | None = None) -> Element:
+    return tag("section", tag("header", tag("h2", title), key), *content)
 
 
 def _key(request_mark: str) -> Element:
@@ -188,7 +255,7 @@ def _share_bar(attempts: Sequence[Attempt], share: Callable[[Attempt], float | N
     """A bar for the request, with a dot for the share of it that each attempt used."""
     known = [each for each in attempts if share(each) is not None]
     if not known:
-        return tag("span.muted", "Not known")
+        return tag("span.muted", "Not measured")
     points = [(share(each) or 0, each) for each in _thinned(known, lambda a: share(a) or 0)]
     largest = max(part for part, _ in points)
 
@@ -205,15 +272,13 @@ def _share_bar(attempts: Sequence[Attempt], share: Callable[[Attempt], float | N
     )
 
 
-def _scatter(attempts: Sequence[Attempt]) -> Element:
-    """Each attempt's peak memory and request, over its `scales_with` value."""
-    points = _thinned(attempts, lambda each: each.memory_peak or 0)
-    inputs = [each.input or 0 for each in points]
-    heights = [max(each.memory_peak or 0, each.memory_request or 0) for each in points]
-    x = _Axis.over(max(inputs), _LEFT, _WIDTH - _MARGIN)
+def _scatter(points: Sequence[_Point]) -> Element:
+    """Each attempt's peak memory and request, over an input."""
+    heights = [max(each.memory_peak or 0, each.memory_request or 0) for _, each in points]
+    x = _Axis.over(max(value for value, _ in points), _LEFT, _WIDTH - _MARGIN)
     y = _Axis.over(max(heights), _HEIGHT - _BOTTOM, _MARGIN, in_bytes=True)
     marks = []
-    for each, value in zip(points, inputs, strict=True):
+    for value, each in points:
         if each.memory_request:
             level = y(each.memory_request)
             marks.append(tag("line.asked", x1=x(value) - 7, x2=x(value) + 7, y1=level, y2=level))

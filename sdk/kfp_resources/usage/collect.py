@@ -1,0 +1,192 @@
+"""Gathers attempts from a server and from a history, and keeps the history up to date."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+
+from kfp_resources.errors import ResourceError, WrongCall, printable, quote
+from kfp_resources.files.policy import PolicySource, read_policy
+from kfp_resources.kube.api import Api
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.usage import page
+from kfp_resources.usage.history import Attempt, add_to_history, distinct, in_utc, read_history
+from kfp_resources.usage.reading import Gap, Progress, Reading, Wanted, read_runs, read_workflows
+from kfp_resources.usage.report import Report, as_json, as_table
+from kfp_resources.usage.server import KfpServer
+from kfp_resources.usage.wording import count
+from kfp_resources.usage.workflows import plain_name
+
+DEFAULT_LAST = 10
+_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
+
+
+class UsageReport(Report):
+    """A report that prints as the table, and shows in a notebook. `usage_of` makes one."""
+
+    def to_json(self) -> str:
+        """What ``usage --format json`` prints."""
+        return as_json(self)
+
+    def to_html(self) -> str:
+        """The page that ``usage --html`` writes."""
+        return page.as_html(self)
+
+    def __repr__(self) -> str:
+        gaps = [printable(f"Not read: {line}") for line in self.gap_lines()]
+        return "\n".join([as_table(self), *gaps])
+
+    def _repr_html_(self) -> str:
+        return page.as_fragment(self)
+
+
+def usage_of(
+    runs: str | Iterable[str] = (),
+    *,
+    history: str | os.PathLike[str] | None = None,
+    client: Any = None,
+    pipeline: str | None = None,
+    since: str | date | timedelta | None = None,
+    policy: PolicySource = None,
+) -> UsageReport:
+    """What the steps of finished runs requested, used and wasted, as ``kfp-resources usage`` says.
+
+    Example::
+
+        print(usage_of(client=kfp.Client(), pipeline="train", since="7d", policy="site.yaml"))
+
+    Args:
+        runs: KFP's ids. With none, the last ten runs are read, or all that the rest asks for.
+        history: A CSV file. Alone, it is what is reported on. With `runs`, they are added to it.
+            With a `client`, it is brought up to date and then reported on.
+        client: A ``kfp.Client``. If a server is needed and none is given, KFP finds one.
+        pipeline: Take only this pipeline's runs.
+        since: Take only what started from then on, such as ``"2027-01-01"`` or ``"7d"``.
+        policy: The prices and GPU types, as a file or a dict.
+
+    Raises:
+        ResourceError: If there is nothing to report on, or the history or server cannot be read.
+    """
+    ids = [runs] if isinstance(runs, str) or not isinstance(runs, Iterable) else list(runs)
+    if not all(isinstance(each, str) for each in ids):
+        raise WrongCall(f"{quote(runs)} is not a run's id", "Give its run_id", field="runs")
+    if ids and pipeline:
+        raise WrongCall("runs does not go with pipeline", "Give one of the two")
+    site = read_policy(policy)
+    wanted = Wanted(ids, pipeline, None if since is None else start_of(since))
+    server = KfpServer(client) if ids or client is not None or history is None else None
+    found = collect(server, wanted, None if history is None else Path(history), site)
+    report = UsageReport(found.attempts, site, found.gaps)
+    if not found.attempts:
+        raise nothing_found(wanted, report.gap_lines()[:3])
+    return report
+
+
+def start_of(since: str | date | timedelta) -> datetime:
+    """A time, or one so long ago. With no zone it is in UTC.
+
+    >>> str(start_of("2027-01-01"))
+    '2027-01-01 00:00:00+00:00'
+    """
+    if match := re.fullmatch("([0-9]{1,4}) ?([hdw])", str(since).strip().lower()):
+        since = timedelta(**{_UNITS[match[2]]: int(match[1])})
+    if isinstance(since, timedelta):
+        return datetime.now(timezone.utc) - since
+    if time := in_utc(str(since)):
+        return datetime.fromisoformat(time.replace("Z", "+00:00"))
+    remedy = "Write a date such as 2027-01-01, or an age such as 12h, 7d or 4w"
+    raise WrongCall(f"{quote(since)} is not a time", remedy, field="since")
+
+
+def nothing_found(wanted: Wanted, reasons: Sequence[str] = ()) -> ResourceError:
+    which = f" of the pipeline {quote(wanted.pipeline)}" if wanted.pipeline else ""
+    when = f" since {in_utc(str(wanted.since))}" if wanted.since else ""
+    return ResourceError("; ".join([f"there is no attempt{which}{when} to report on", *reasons]))
+
+
+@dataclass
+class Collected(Reading):
+    """The attempts that were asked for.
+
+    Attributes:
+        added: How many rows the history has gained.
+    """
+
+    added: int = 0
+
+
+def collect(
+    source: KfpServer | Api | None,
+    wanted: Wanted,
+    history: Path | None,
+    policy: Policy,
+    progress: Progress | None = None,
+) -> Collected:
+    """Reads KFP's runs, or the workflows `wanted.ids` from Kubernetes, or else only the history.
+
+    What is read is added to the history. If no run is named or counted, the history is brought up
+    to date, and its own attempts are given too.
+    """
+    if isinstance(source, KfpServer):
+        if history and not (wanted.ids or wanted.last):
+            return _caught_up(source, wanted, history, policy, progress)
+        if not (wanted.ids or wanted.last or wanted.since):
+            wanted = replace(wanted, last=DEFAULT_LAST)
+        found = _stored(read_runs(source, wanted, policy, progress), history)
+        return _from_then_on(found, wanted.since) if wanted.ids else found
+    if source:
+        found = _stored(read_workflows(source, wanted.ids, policy, progress), history)
+    elif history and history.exists():
+        found = Collected(_of_pipeline(read_history(history), wanted.pipeline))
+    else:
+        raise WrongCall(f"there is no file {history}", "To start one, also name a run")
+    return _from_then_on(found, wanted.since)
+
+
+def _caught_up(
+    server: KfpServer, wanted: Wanted, history: Path, policy: Policy, progress: Progress | None
+) -> Collected:
+    stored = read_history(history) if history.exists() and history.stat().st_size else []
+    own = _of_pipeline(stored, wanted.pipeline)
+    if stored and not own:  # It may be the uploaded name, where rows have the package's.
+        for latest in read_runs(server, Wanted(pipeline=wanted.pipeline, last=1), policy):
+            own += _of_pipeline(stored, latest.attempts[0].pipeline) if latest.attempts else []
+    # Skipping runs between the last stored and `since` would leave a hole in the history for good.
+    missing = replace(wanted, stored=stored, since=None if own else wanted.since)
+    found = _stored(read_runs(server, missing, policy, progress), history)
+    found.attempts = distinct([*own, *found.attempts])
+    return _from_then_on(found, wanted.since)
+
+
+def _stored(readings: Iterable[Reading], history: Path | None) -> Collected:
+    found = Collected()
+    try:
+        for reading in readings:
+            found.add(reading)
+    finally:  # Logs expire, so what came before an error or Ctrl-C is kept.
+        if history and found.attempts:
+            found.added = add_to_history(history, found.attempts)
+    return found
+
+
+def _of_pipeline(attempts: list[Attempt], pipeline: str | None) -> list[Attempt]:
+    if not pipeline:
+        return attempts
+    names = {each.pipeline for each in attempts}
+    names = {name for name in names if plain_name(name) == plain_name(pipeline)}
+    return [each for each in attempts if each.pipeline in names]
+
+
+def _from_then_on(found: Collected, since: datetime | None) -> Collected:
+    if since is None:
+        return found
+    earliest = in_utc(str(since))
+    if undated := sum(not each.started for each in found.attempts):
+        reason = f"left out, with no `started` such as {earliest}: {count(undated, 'attempt')}"
+        found.gaps.append(Gap("", "", reason))
+    return replace(found, attempts=[each for each in found.attempts if each.started >= earliest])
