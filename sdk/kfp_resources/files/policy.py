@@ -19,7 +19,7 @@ PolicySource = Policy | str | os.PathLike[str] | Mapping[str, object] | None
 
 _KEYS = (
     *("defaults", "ceiling", "helper_image", "gpu_types", "prices"),
-    *("record", "on_oom", "budget"),
+    *("shell_image", "record", "on_oom", "budget"),
 )
 _GPU_TYPE = ("node_selector", "tolerations", "memory", "price")
 _PRICE = "a price such as 0.03, with a point and no currency"
@@ -50,9 +50,8 @@ def _policy(entry: Entry) -> Policy:
     policy = Policy(
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
         ceiling=ceiling,
-        helper_image=keys["helper_image"].optional(
-            lambda each: each.text(r"\S+", "an image's name")
-        ),
+        helper_image=keys["helper_image"].optional(_image),
+        shell_image=keys["shell_image"].optional(_image),
         gpu_types=keys["gpu_types"].each(_placement),
         prices=keys["prices"].each(_price),
         record=keys["record"].flag(),
@@ -64,6 +63,10 @@ def _policy(entry: Entry) -> Policy:
     if HOURLY_COST in policy.budget and not has_prices:
         raise keys["budget"].error(f"{HOURLY_COST} needs prices to work a cost out", "Add them")
     return policy
+
+
+def _image(entry: Entry) -> str:
+    return entry.text(r"\S+", "an image's name")
 
 
 def _default(entry: Entry, ceiling: Mapping[str, int]) -> str:

@@ -142,8 +142,8 @@ def _dump_mark(mark: Mark, name_of: NameOf) -> Json:
     if grow := mark.on_oom:
         up_to = None if grow.up_to is None else dump_value(grow.up_to, name_of)
         data["on_oom"] = [grow.factor, grow.retries, up_to, *grow.exit_codes]
-    if mark.record is False:
-        data["record"] = False
+    if mark.record is not None:
+        data["record"] = mark.record
     return data
 
 

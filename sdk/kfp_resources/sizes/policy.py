@@ -56,6 +56,7 @@ class Policy:
         gpu_types: Where each named kind of GPU is.
         prices: An hour of a core, of a Gi or of a device.
         record: Whether to record every pipeline, unless a compile says otherwise.
+        shell_image: One with a static busybox, for a recorded step whose own may have no shell.
         on_oom: The growth of each step that has a memory limit and no growth of its own.
         budget: The most for a run's peak, in cores, bytes or devices, and under `HOURLY_COST`.
         cards: What is known of one device of each named kind of GPU.
@@ -71,6 +72,7 @@ class Policy:
     gpu_types: Mapping[str, Placement] = field(default_factory=dict)
     prices: Mapping[str, float] = field(default_factory=dict)
     record: bool = False
+    shell_image: str | None = None
     on_oom: Grow | None = None
     budget: Mapping[str, float] = field(default_factory=dict)
     cards: Mapping[str, Card] = field(default_factory=dict)
