@@ -20,6 +20,7 @@ __all__ = [
     "Plan",
     "ResourceError",
     "Role",
+    "UsageReport",
     "install",
     "job_op",
     "length_of",
@@ -28,6 +29,7 @@ __all__ = [
     "quantity",
     "set_resources",
     "size_of",
+    "usage_of",
     "when",
 ]
 
@@ -49,9 +51,11 @@ if TYPE_CHECKING:
     from kfp_resources.sizes.formula import Formula
     from kfp_resources.sizes.mark import Grow
     from kfp_resources.trace.compiler import Compiler
+    from kfp_resources.usage.collect import UsageReport, usage_of
 else:
     _MODULES = {
         **dict.fromkeys(["Elastic", "Job", "Mount", "Role"], "jobs"),
+        **dict.fromkeys(["UsageReport", "usage_of"], "usage.collect"),
         "Formula": "sizes.formula",
         "Grow": "sizes.mark",
         "Plan": "plan.model",
