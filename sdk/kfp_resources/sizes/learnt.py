@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kfp_resources.errors import LearntSizeWarning, blame
 from kfp_resources.sizes.formula import Formula, SizeValue, quantity
@@ -48,6 +48,7 @@ class LearntStep:
         largest_input: The largest ``scales_with`` that the samples had.
         image: The image that they ran on.
         killed_at: The largest memory limit that it was killed at.
+        sampled_at: The largest sizes that the samples ran with, by the history's columns.
     """
 
     samples: int
@@ -56,6 +57,7 @@ class LearntStep:
     largest_input: float | None = None
     image: str | None = None
     killed_at: int | None = None
+    sampled_at: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
