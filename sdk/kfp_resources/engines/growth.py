@@ -13,6 +13,9 @@ from kfp_resources.engines import argo
 from kfp_resources.sizes.kubernetes import Field
 from kfp_resources.sizes.mark import Grow
 
+LOG_AS_MESSAGE = {"terminationMessagePolicy": "FallbackToLogsOnError"}
+
+_KILLED = 137  # The exit code after SIGKILL.
 # If only a child process is killed, the exit code is its parent's. From 3.5 Argo tells the reason
 # in `lastRetry.message`, which an older one would fail to find by name.
 _LAST_ATTEMPT = "toJson(lastRetry)"
@@ -22,33 +25,26 @@ def retry_rule(grow: Grow, behind_launcher: bool = False) -> dict[str, Any]:
     """The ``retryStrategy`` of the pod's template.
 
     Args:
-        behind_launcher: Whether KFP's launcher starts the program. See `needs_log_in_message`.
+        behind_launcher: Whether KFP 2's launcher starts the program. It exits 1 however that has
+            failed, and says how in its last line, so its container needs `LOG_AS_MESSAGE`.
 
     >>> retry_rule(Grow(exit_codes=[247]))["expression"].split(" || ")[:2]
     ["lastRetry.exitCode == '137'", "lastRetry.exitCode == '247'"]
     """
-    if behind_launcher and needs_log_in_message(grow):
+    codes = [str(code) for code in dict.fromkeys([_KILLED, *grow.exit_codes])]
+    told = f"{_LAST_ATTEMPT} contains 'OOMKilled'"
+    if behind_launcher:
         # The message starts with Kubernetes' reason. After that, any word may be the program's.
-        killed = "message.:.(main: )?OOMKilled"
-        exited = f"execute component: exit status ({'|'.join(map(str, grow.exit_codes))})[^0-9]"
-        codes, told = [137], f"{_LAST_ATTEMPT} matches '{killed}|{exited}'"
-    else:
-        codes, told = [137, *grow.exit_codes], f"{_LAST_ATTEMPT} contains 'OOMKilled'"
-    tests = [f"lastRetry.exitCode == '{code}'" for code in dict.fromkeys(codes)]
+        reason = "message.:.(main: )?OOMKilled"
+        last_line = f"execute component: (signal: killed|exit status ({'|'.join(codes)})[^0-9])"
+        codes, told = codes[:1], f"{_LAST_ATTEMPT} matches '{reason}|{last_line}'"
+    tests = [f"lastRetry.exitCode == '{code}'" for code in codes]
     # The policy is written out because KFP 2.17's Argo would default it to OnError.
     return {
         "limit": grow.retries,
         "retryPolicy": "OnFailure",
         "expression": " || ".join([*tests, told]),
     }
-
-
-def needs_log_in_message(grow: Grow) -> bool:
-    """Whether a container behind KFP's launcher needs ``FallbackToLogsOnError``.
-
-    The launcher exits 1 whatever its program's exit code was, and names that in its last line.
-    """
-    return bool(grow.exit_codes)
 
 
 def sizes(field: Field, grow: Grow, first: str, most: str) -> str:

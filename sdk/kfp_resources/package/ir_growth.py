@@ -109,7 +109,9 @@ def prepare(steps: Collection[Step], policy: Policy) -> Json | None:
         if grow := step.given.on_oom:
             most = _literal_most(grow)
             name, recipe = _recipe(
-                (grow.factor, grow.retries, None, tuple(grow.exit_codes)),
+                grow.factor,
+                grow.retries,
+                tuple(grow.exit_codes),
                 has_literal_most=most is not None,
                 is_lowered=step.given.full_limit is not None,
                 told=_told(step.given, step.spec),
@@ -156,13 +158,15 @@ def _told(mark: Mark, container: Json) -> str:
 
 @lru_cache(maxsize=64)
 def _recipe(
-    fields: tuple[float, int, None, tuple[int, ...]],
+    factor: float,
+    retries: int,
+    exit_codes: tuple[int, ...],
     has_literal_most: bool,
     is_lowered: bool,
     told: str,
 ) -> tuple[str, Recipe]:
-    """The name and the recipe for a `Grow` with these fields."""
-    grow = Grow(*fields)
+    """A recipe, after its name. Steps that differ only in their sizes and bounds share one."""
+    grow = Grow(factor, retries, exit_codes=exit_codes)
     most = f"asFloat({argo.parameter(_MOST)})" if has_literal_most else _run_time_most()
     firsts = {"limits": "requests" if is_lowered else "limits", "requests": "requests"}
     arguments = {SIZES_INPUT % each: _sizes(grow, firsts[each], most) for each in firsts}
@@ -170,9 +174,7 @@ def _recipe(
         "retryStrategy": growth.retry_rule(grow, behind_launcher=True),
         "podSpecPatch": _patch_of_attempt(grow, firsts, bool(told)),
     }
-    container: Json = {}
-    if growth.needs_log_in_message(grow):
-        container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    container: Json = dict(growth.LOG_AS_MESSAGE)
     if told:
         source = {"resourceFieldRef": {"resource": f"{told}.memory"}}
         container["env"] = [{"name": MEMORY_VARIABLE, "valueFrom": source}]

@@ -50,9 +50,9 @@ class Retries:
             message = "KFP 2.17 refuses a package that names a policy. Take policy= out."
         elif retries.get("maxRetryCount") and not self._grow:
             message = (
-                "as KFP 2.17 is installed, it retries only a pod that is lost or cannot start, and"
-                " not a step that fails or is killed. Add on_oom=Grow(), with which it retries"
-                " those too, or have the retryPolicy in Argo's templateDefaults changed to Always."
+                "KFP 2.17's default settings retry only a pod that is lost or cannot start, and not"
+                " a step that fails or is killed. Have retryPolicy set to Always in Argo's"
+                " templateDefaults, or give the step on_oom, which sets that for it."
             )
         else:
             return
