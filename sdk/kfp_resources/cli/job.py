@@ -68,9 +68,10 @@ def render(
 ) -> None:
     """Print the manifests for a job file."""
     definition, backend = _read(file, where["backend"], where["namespace"])
+    first, *_ = _attempts(file, definition, policy)
     # With the same name each time, the output can be compared and kept.
-    name = name or client.literal_blueprint(definition).unique_name("")
-    _print_manifests(_render(file, definition, backend, name, policy)[1], layout)
+    submission = client.Submission.of(first, backend, name or first.unique_name(""))
+    _print_manifests(submission.manifests, layout)
 
 
 @job.command()
@@ -85,7 +86,8 @@ def submit(
 ) -> None:
     """Create the job in a job file, and print its name."""
     definition, backend = _read(file, where["backend"], where["namespace"])
-    blueprint, manifests = _render(file, definition, backend, name, policy)
+    blueprint, *larger = _attempts(file, definition, policy)
+    submission = client.Submission.of(blueprint, backend, name)
     for field in ("on_oom", "queue_timeout"):
         if getattr(definition, field) is not None and not wait:
             raise ResourceError(
@@ -93,15 +95,14 @@ def submit(
                 "Add --wait, or take it out of the file",
                 field=f"{file}, {field}",
             )
-    api = connect(where["context"], blueprint.namespace)
-    handle = client.create(api, backend_named(backend), blueprint, manifests)
+    handle = submission.create(connect(where["context"], blueprint.namespace))
     identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
     click.echo(json.dumps(identity) if layout == "json" else handle.name)
     if wait:
         say = partial(click.echo, err=layout == "json")
-        _report_end(client.see_through(handle, blueprint, say))
+        _report_end(client.see_through(handle, [blueprint, *larger], say))
         return
-    if blueprint.on_oom:
+    if larger:
         click.echo("Warning: the policy's on_oom holds only with --wait", err=True)
     if blueprint.elastic:
         click.echo(f"To have it resized, run: kfp-resources job scale {handle.name}", err=True)
@@ -205,17 +206,14 @@ def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Job, 
     return definition, backend or own_backend or "job"
 
 
-def _render(
-    file: Path, definition: Job, backend: str, name: str | None, policy_file: Path | None
-) -> tuple[Blueprint, list[Data]]:
-    """A job under the policy, and its manifests. Prints what its author should know of it."""
+def _attempts(file: Path, definition: Job, policy_file: Path | None) -> list[Blueprint]:
+    """A job under the policy, and any larger ones. Prints what its author should know of it."""
     policy = read_policy(policy_file)
     with in_file(file):
-        blueprint = client.literal_blueprint(definition, policy)
-    manifests = client.render(definition, backend, name, policy)
-    for warning in warnings_for(blueprint):
+        attempts = client.literal_blueprint(definition, policy).attempts()
+    for warning in warnings_for(attempts[0]):
         click.echo(f"Warning: {warning}", err=True)
-    return blueprint, manifests
+    return attempts
 
 
 def _report_end(final: Status) -> None:

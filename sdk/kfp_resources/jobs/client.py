@@ -9,9 +9,10 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError, quote
+from kfp_resources.files.packages import dump_yaml
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.backends.base import JOB_LABEL, NAME_LABEL, Backend
 from kfp_resources.jobs.blueprint import Blueprint, slug
@@ -46,49 +47,69 @@ def literal_blueprint(job: Job, policy: Policy | None = None) -> Blueprint:
     return outline.blueprint()
 
 
+@dataclass(frozen=True)
+class Submission:
+    """A job that has no run-time values, ready to be created. It prints as its YAML.
+
+    Attributes:
+        manifests: The job's own, and then its companions'. Changes to them are submitted.
+    """
+
+    blueprint: Blueprint
+    backend: str
+    manifests: list[Data]
+
+    @classmethod
+    def of(cls, job: Blueprint, backend: str, name: str | None = None) -> Submission:
+        """Renders a job under `name`, which by default is its own with a random suffix."""
+        longest = len(replace(job, name="x" * 63).unique_name(""))
+        if name is not None and name != slug(name, longest):
+            raise ResourceError(
+                f"{quote(name)} cannot be this job's name",
+                f"Use up to {longest} lower-case letters, digits and '-', starting with a letter",
+            )
+        name = name or job.unique_name(uuid.uuid4().hex)
+        return cls(job, backend, backend_named(backend).render(job, name))
+
+    @property
+    def resource(self) -> Data:
+        """The job's own manifest."""
+        return self.manifests[0]
+
+    def create(self, api: Api) -> JobHandle:
+        """Creates the job, in its own namespace if it names one."""
+        api, backend = api.in_namespace(self.blueprint.namespace), backend_named(self.backend)
+        handle = JobHandle(api, backend, self.resource["metadata"]["name"])
+        check_queue(api, backend, self.blueprint)
+        if handle.listed():
+            raise ResourceError(
+                f"the job {handle.name} exists already", "Cancel it or use another name"
+            )
+        backend.fit_to_cluster(api, self.blueprint, self.resource)
+        handle.create(self.manifests)
+        return handle
+
+    def __str__(self) -> str:
+        return "---\n".join(map(dump_yaml, self.manifests))
+
+
 def render(
     job: Job, backend: str = "job", name: str | None = None, policy: Policy | None = None
 ) -> list[Data]:
-    """The manifests of a job that has no run-time values: the job's own, then its companions'.
-
-    Args:
-        name: Its name in the cluster. By default, the job's with a random suffix.
-        policy: The site's.
+    """The manifests of a job that has no run-time values.
 
     >>> from kfp_resources.jobs import Role
     >>> [each["kind"] for each in render(Job("hello", [Role("worker", "busybox", ["true"])]))]
     ['Job', 'Service']
     """
-    blueprint = literal_blueprint(job, policy).attempts()[0]
-    longest = len(replace(blueprint, name="x" * 63).unique_name(""))
-    if name is not None and name != slug(name, longest):
-        raise ResourceError(
-            f"{quote(name)} cannot be this job's name",
-            f"Use up to {longest} lower-case letters, digits and '-', starting with a letter",
-        )
-    return backend_named(backend).render(blueprint, name or blueprint.unique_name(uuid.uuid4().hex))
+    return Submission.of(literal_blueprint(job, policy).attempts()[0], backend, name).manifests
 
 
 def submit(
     api: Api, job: Job, backend: str = "job", name: str | None = None, policy: Policy | None = None
 ) -> JobHandle:
-    """Creates a job, in its own namespace if it names one. See `render` for the arguments."""
-    manifests = render(job, backend, name, policy)
-    return create(api, backend_named(backend), literal_blueprint(job, policy), manifests)
-
-
-def create(api: Api, backend: Backend, blueprint: Blueprint, manifests: list[Data]) -> JobHandle:
-    """Creates a job from what `render` gave for it."""
-    api = api.in_namespace(blueprint.namespace)
-    handle = JobHandle(api, backend, manifests[0]["metadata"]["name"])
-    check_queue(api, handle.backend, blueprint)
-    if handle.listed():
-        raise ResourceError(
-            f"the job {handle.name} exists already", "Cancel it or use another name"
-        )
-    backend.fit_to_cluster(api, blueprint, manifests[0])
-    handle.create(manifests)
-    return handle
+    """Creates a job that has no run-time values, and leaves it to itself."""
+    return Submission.of(literal_blueprint(job, policy).attempts()[0], backend, name).create(api)
 
 
 def list_jobs(
@@ -172,17 +193,18 @@ def supervise(
     return Supervisor(say, show_logs).follow(handle, elastic)
 
 
-def see_through(handle: JobHandle, blueprint: Blueprint, say: Callable[[str], None]) -> Status:
+def see_through(
+    handle: JobHandle, attempts: Sequence[Blueprint], say: Callable[[str], None]
+) -> Status:
     """Stays with a job that was just submitted as a step would, with its timeout and growth."""
     first = _with_long_retries(handle, say)
 
     def submit_larger(job: Blueprint) -> JobHandle:
-        name = job.unique_name(uuid.uuid4().hex)
-        larger = create(first.api, first.backend, job, first.backend.render(job, name))
-        say(f"Submitted {name}")
+        larger = Submission.of(job, first.backend.name).create(first.api)
+        say(f"Submitted {larger.name}")
         return larger
 
-    return Supervisor(say).run(first, blueprint.attempts(), submit_larger)
+    return Supervisor(say).run(first, attempts, submit_larger)
 
 
 def _with_long_retries(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:

@@ -174,7 +174,7 @@ def _role_sources(
 
     yield source(Setting(f"{role}, replicas"), group.replicas)
     for section in ("requests", "limits"):
-        for resource, size in (dig(spec, "containers", 0, "resources", section) or {}).items():
+        for resource, size in (group.container["resources"].get(section) or {}).items():
             noun = "gpu" if resource == DEFAULT_GPU or resource in vendors else resource
             label, subject = f"{role}, {noun} {section[:-1]}", f"{role}, {resource}"
             found = source(Setting(label, subject=subject, is_limit=section == "limits"), size)

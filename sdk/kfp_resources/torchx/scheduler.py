@@ -7,7 +7,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any, Dict, List  # noqa: UP035 (TorchX 0.7 knows an option's type only by these)
@@ -23,12 +23,10 @@ from torchx.schedulers.api import (
 )
 
 from kfp_resources.errors import JobWarning, ResourceError, quote
-from kfp_resources.files.packages import dump_yaml
 from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import client
-from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE, ROLE_LABEL, Backend
-from kfp_resources.jobs.blueprint import Blueprint, slug
+from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.slots import read
 from kfp_resources.jobs.status import Status, Worker
@@ -66,23 +64,6 @@ _STATES = {
 }
 
 
-@dataclass(frozen=True)
-class KueueRequest:
-    """What a dry run shows. Changes to its manifests are submitted with it."""
-
-    blueprint: Blueprint
-    backend: str
-    manifests: list[Data]
-
-    @property
-    def resource(self) -> Data:
-        """The Job or JobSet."""
-        return self.manifests[0]
-
-    def __str__(self) -> str:
-        return "---\n".join(map(dump_yaml, self.manifests))
-
-
 class KueueJobScheduler(Scheduler):  # type: ignore[misc]
     """Runs an app of one role as an Indexed Job, and one of several roles as a JobSet.
 
@@ -93,9 +74,8 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
         super().__init__(NAME, session_name)
 
     def schedule(self, dryrun_info: specs.AppDryRunInfo) -> str:
-        request: KueueRequest = dryrun_info.request
-        backend = backend_named(request.backend)
-        return _app_id(client.create(self._api, backend, request.blueprint, request.manifests))
+        request: client.Submission = dryrun_info.request
+        return _app_id(request.create(self._api))
 
     def describe(self, app_id: str) -> DescribeAppResponse | None:
         handle = self._find(app_id)
@@ -165,12 +145,10 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
             **{key: cfg.get(key) for key in ("namespace", "priority_class", "service_account")},
         )
         backend = "job" if len(app.roles) == 1 else "jobset"
-        policy = read_policy(None)
-        blueprint = client.literal_blueprint(job, policy)
+        blueprint = client.literal_blueprint(job, read_policy(None))
         for warning in warnings_for(blueprint):
             warnings.warn(warning, JobWarning, stacklevel=2)
-        request = KueueRequest(blueprint, backend, client.render(job, backend, policy=policy))
-        return specs.AppDryRunInfo(request, str)
+        return specs.AppDryRunInfo(client.Submission.of(blueprint, backend), str)
 
     def _cancel_existing(self, app_id: str) -> None:
         if handle := self._find(app_id):

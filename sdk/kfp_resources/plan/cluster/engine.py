@@ -16,7 +16,7 @@ from kfp_resources.plan.cluster.quotas import Finding
 from kfp_resources.plan.cluster.server import Server, Unreadable
 from kfp_resources.plan.model import Pod
 from kfp_resources.plan.values import Json, containers, dig
-from kfp_resources.pod import growth
+from kfp_resources.pod.growth import NEED_VARIABLE, REQUIRED
 
 KFP_ACCOUNT = "pipeline-runner"
 ASSUMED = (
@@ -71,7 +71,7 @@ def executor_sizes(server: Server, namespace: str) -> Json | None:
 def check_right_to_grow(server: Server, namespace: str, pods: Sequence[Pod]) -> Iterator[Finding]:
     """On KFP 2, a run whose steps grow edits its own Workflow."""
     env = (each for pod in pods for each in dig(pod.spec, "containers", 0, "env") or [])
-    needs = {each.get("value") for each in env if each.get("name") == growth.NEED_VARIABLE}
+    needs = {each.get("value") for each in env if each.get("name") == NEED_VARIABLE}
     if not needs:
         return
     with server.attempting("the check of the run's right to patch its Workflow"):
@@ -84,7 +84,7 @@ def check_right_to_grow(server: Server, namespace: str, pods: Sequence[Pod]) -> 
             f" in namespace {namespace!r}"
         )
         remedy = "Grant it that in a Role"
-        if growth.REQUIRED in needs:
+        if REQUIRED in needs:
             yield Finding("error", f"{problem}, which on_oom needs. {remedy}")
         else:
             yield Finding("warning", f"{problem}, so no step would grow after a kill. {remedy}")
