@@ -179,6 +179,7 @@ def test_what_cannot_be_read_is_named_and_the_rest_reported(server):
         assert words in result.stderr
     assert len(report["not_read"]) == 4
     assert report["total"]["unrecorded_attempts"] == 2
+    assert "step-1" not in [each["step"] for each in report["advice"]]
 
 
 def test_each_way_to_log_in_reaches_the_server(server, tmp_path):

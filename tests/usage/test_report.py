@@ -134,6 +134,16 @@ def test_a_long_history_is_thinned_but_keeps_its_largest_peak(page):
     assert "2.79Gi for an input of 30 (succeeded, run r2)" in written.texts
 
 
+def test_a_page_of_many_pipelines_folds_its_tables_and_stays_small(page):
+    rows = (f"p{i % 30},r{i},s{i // 30 % 4},,1,,{GB + i},{4 * GB},,\n" for i in range(20_000))
+
+    written = page(HISTORY + "".join(rows))
+
+    assert len(written.each("details")) == 31
+    assert {"Show all 31", "Show all 122"} <= set(written.texts)
+    assert len(written.each("circle")) < 6000
+
+
 def test_a_wrong_call_loses_nothing(usage, tmp_path):
     for arguments in (["--html", tmp_path / "history.csv"], ["--namespace", "team"]):
         assert usage(*arguments).exit_code == 2

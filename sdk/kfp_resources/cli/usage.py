@@ -78,7 +78,7 @@ def usage_command(
         source = KfpServer(**connection)
     elif not history:
         raise click.UsageError("Give a RUN, --host, --last, --workflow or --history.")
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         found = collect(source, wanted, history, site, progress)
 
     report = Report(found.attempts, site, found.gaps)
@@ -117,7 +117,7 @@ def _check_call(from_kfp: bool) -> None:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Progress]:
+def progress_bar() -> Iterator[Progress]:
     """A bar on a terminal, and a line for each hundred runs in a log."""
     with ExitStack() as stack:
         bar = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from kfp_resources.sizes.policy import Card, Policy
@@ -15,6 +15,7 @@ from kfp_resources.usage.wording import count, number, size, some_runs
 Kind = Literal[
     "unused_gpus", "idle_gpus", "cheaper_gpu", "throttled", "growth_off", "record", "no_price"
 ]
+_Finding = tuple[Kind, str, float | None]  # With its text and its saving.
 
 _HEADROOM = 1.1  # A peak must fit a cheaper GPU with this much to spare.
 _THROTTLED_SHARE = 0.05  # Of a step's time. Any step with a CPU limit is throttled now and then.
@@ -35,14 +36,18 @@ class Advice(NamedTuple):
     saving: float | None = None
 
 
-def advise(steps: Sequence[Usage], policy: Policy) -> list[Advice]:
-    """The largest savings first, and then the rest."""
+def advise(steps: Sequence[Usage], policy: Policy, unread: Collection[str]) -> list[Advice]:
+    """The largest savings first, and then the rest.
+
+    Args:
+        unread: The steps whose records may exist, but could not be read.
+    """
     on_gpus = [advice for step in steps for advice in _on_gpus(step, policy)]
     return [
         *sorted(on_gpus, key=lambda advice: -(advice.saving or 0)),
         *_on_growth(steps),
         *filter(None, map(_on_throttling, steps)),
-        *_worth_recording(steps, policy),
+        *_worth_recording([step for step in steps if step.step not in unread], policy),
         *_on_prices(steps, policy),
     ]
 
@@ -67,35 +72,49 @@ class _Gpus(NamedTuple):
     gpu_type: str
     card: Card
 
-    def advice(self, policy: Policy) -> Iterator[tuple[Kind, str, float | None]]:
-        held = count(self.devices, f"{self.gpu_type} GPU".lstrip())
+    def advice(self, policy: Policy) -> Iterator[_Finding]:
         needed = self._needed()
         if needed < self.devices:
-            hours = self._hours("gpu_seconds") * (self.devices - needed)
-            saving = None if self.card.price is None else hours * self.card.price
-            saved = f"would have saved {_gpu_hours(hours, saving)}"
-            if not needed:
-                yield "unused_gpus", f"it never used its {held}. Asking for none {saved}.", saving
-                return
-            text = f"it kept at most {needed} of its {held} busy. Asking for {needed} {saved}."
-            yield "idle_gpus", text, saving
-        if not self._has_finished("gpu_memory_peak") or self.card.price is None:
-            return
+            yield self._fewer(needed)
+        if needed and self._has_finished("gpu_memory_peak") and self._peak():
+            yield from self._cheaper(needed, policy)
+
+    def __str__(self) -> str:
+        return count(self.devices, f"{self.gpu_type} GPU".lstrip())
+
+    def _fewer(self, needed: int) -> _Finding:
+        hours = self._hours("gpu_seconds") * (self.devices - needed)
+        saving = None if self.card.price is None else hours * self.card.price
+        worth = "" if saving is None else f", worth {number(saving)}"
+        saved = f"Asking for {needed or 'none'} would have saved {number(hours)} GPU-hours{worth}."
+        if needed:
+            work = (
+                f"it had work for {needed} of its {self}, which leaves {self.devices - needed} idle"
+            )
+            return "idle_gpus", f"{work}. {saved}", saving
+        held = f", but for holding {size(self._peak())}" if self._peak() else ""
+        return "unused_gpus", f"it never used its {self}{held}. {saved}", saving
+
+    def _cheaper(self, needed: int, policy: Policy) -> Iterator[_Finding]:
+        """The peak is that of all devices together, and is taken to be spread evenly."""
         peak = self._peak() / needed
-        cheaper = []
+        fitting = []
         for name in policy.cards:
             memory, price = card_of(name, policy)
             if memory and peak * _HEADROOM <= memory and price is not None:
-                cheaper.append((price, memory, name))
-        if peak and cheaper and min(cheaper)[0] < self.card.price:
-            price, memory, name = min(cheaper)
-            saving = self._hours("gpu_memory_peak") * needed * (self.card.price - price)
-            each = " a device" if needed > 1 else ""
+                fitting.append((price, memory, name))
+        if not fitting or self.card.price is None:
+            return
+        price, memory, name = min(fitting)
+        saving = self._hours("gpu_memory_peak") * needed * (self.card.price - price)
+        if saving > 0:
+            each = " a device, if evenly spread," if needed > 1 else ""
+            more = " more" if needed < self.devices else ""
             text = (
-                f"its peak of {size(peak)}{each} on {held} would fit {name} ({size(memory)}). "
-                f"At the same speed that would have saved {number(saving)}"
+                f"on {self}, its peak of {size(peak)}{each} would fit {name} ({size(memory)}). "
+                f"At the same speed that would have saved {number(saving)}{more}."
             )
-            yield "cheaper_gpu", text + (" more." if needed < self.devices else "."), saving
+            yield "cheaper_gpu", text, saving
 
     def _needed(self) -> int:
         """How many of the devices any attempt had work for."""
@@ -123,10 +142,6 @@ class _Gpus(NamedTuple):
 
     def _peak(self) -> int:
         return max(each.gpu_memory_peak or 0 for each in self.attempts)
-
-
-def _gpu_hours(hours: float, cost: float | None) -> str:
-    return f"{number(hours)} GPU-hours" + ("" if cost is None else f", worth {number(cost)}")
 
 
 def _on_growth(steps: Sequence[Usage]) -> Iterator[Advice]:
@@ -170,7 +185,7 @@ def _worth_recording(steps: Sequence[Usage], policy: Policy) -> Iterator[Advice]
         ]
         what = f" of {', '.join(amounts)}" if amounts else ""
         worth = "" if usage.cost is None else f" (worth {number(usage.cost)})"
-        text = f"it was not recorded, so its use{what}{worth} is unknown. Compile it with --record."
+        text = f"it has no record, so its use{what}{worth} is unknown. It is worth recording."
         yield Advice("record", usage.pipeline, usage.step, text)
 
 

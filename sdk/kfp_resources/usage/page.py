@@ -15,6 +15,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from kfp_resources.errors import printable
 from kfp_resources.sizes.grammar import DECIMAL
+from kfp_resources.usage.advice import Advice
 from kfp_resources.usage.costs import Hours, Usage
 from kfp_resources.usage.history import Attempt
 from kfp_resources.usage.report import Report, Table, cores, gpus, headline, peak, tables
@@ -27,8 +28,13 @@ _METHOD = (
     " bound. A dash means unknown: what was not measured never counts as idle."
 )
 
-_ROWS_IN_SIGHT = 10  # Of a long table or list. The rest open on a click.
-_MOST_POINTS = 300
+_ADVICE = {
+    "GPUs to give back": ("unused_gpus", "idle_gpus", "cheaper_gpu"),
+    "Worth recording": ("record",),
+    "Warnings": ("growth_off", "throttled", "no_price"),
+}
+_ROWS_IN_SIGHT = 10  # Of a long table or list, as page.css has it. The rest open on a click.
+_MOST_POINTS, _MOST_IN_ALL = 300, 6000  # Of one step's attempts, and of all steps'.
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 420, 190, 56, 24, 14  # Of a scatter plot, in pixels.
 
 _Point = tuple[float, Attempt]  # With the value of an input.
@@ -54,7 +60,7 @@ def as_html(report: Report) -> str:
         tag("h1", title),
         tag("p.muted", " ".join([*headline(report), *_period(report.total)])),
         tag("div.tiles", *_tiles(report.total)),
-        _advice(report),
+        *_advice(report),
         *_body(report),
         _gaps(report),
         tag("footer.muted", _METHOD),
@@ -65,7 +71,10 @@ def as_html(report: Report) -> str:
 def as_fragment(report: Report) -> str:
     """The tables and the advice with no style, which a notebook gives them."""
     parts = [*map(_table, tables(report)), tag("p", " ".join(headline(report)))]
-    notes = [*_advice_items(report), *(tag("li", f"Not read: {x}") for x in report.gap_lines())]
+    notes = [
+        *_advice_items(report, report.advice),
+        *(tag("li", f"Not read: {x}") for x in report.gap_lines()),
+    ]
     return tostring(tag("div", *parts, tag("ul", *notes)), "unicode", "html")
 
 
@@ -119,25 +128,27 @@ def _tiles(total: Usage) -> Iterator[Element]:
     yield tile("Out-of-memory kills", f"{total.kills:,}", of_all, ".bad" * bool(total.kills))
 
 
-def _advice_items(report: Report) -> Iterator[Element]:
-    for each in report.advice:
+def _advice_items(report: Report, advice: Sequence[Advice]) -> Iterator[Element]:
+    for each in advice:
         title = report.title(each)
         yield tag("li", tag("b", f"{title}: ") if title else None, each.text)
 
 
-def _advice(report: Report) -> Element | None:
-    items = list(_advice_items(report))
-    return _section("What to change", tag("ul", *items), _fold(items)) if items else None
+def _advice(report: Report) -> Iterator[Element]:
+    for title, kinds in _ADVICE.items():
+        if items := list(_advice_items(report, [x for x in report.advice if x.kind in kinds])):
+            yield _section(title, tag("ul", *items), _fold(items))
 
 
 def _body(report: Report) -> Iterator[Element]:
     """One pipeline has its plots first. Several have them at the end, each under its name."""
+    most = max(min(_MOST_POINTS, _MOST_IN_ALL // len(report.steps)), 10)
     sections = {}
     for table in tables(report):
         scrolled = tag("div.scroll", _table(table))
         sections[table.title] = _section(table.title, scrolled, _fold(table.rows[:-1]))
     if "Pipelines" not in sections:
-        yield from _plots(report.steps)
+        yield from _plots(report.steps, most)
         yield from sections.values()
         return
     yield sections.pop("Pipelines")
@@ -145,10 +156,13 @@ def _body(report: Report) -> Iterator[Element]:
     plots = []
     for pipeline in report.pipelines:
         steps = [each for each in report.steps if each.pipeline == pipeline.pipeline]
-        name = tag("summary", tag("span.name", pipeline.pipeline or UNKNOWN))
-        plots.append(tag("details", name, *_plots(steps)))
-    plots[0].set("open", "")
-    yield _section("Plots for each pipeline", *plots)
+        about = tag("span.muted", f" {count(len(steps), 'step')}")
+        name = tag("summary", tag("span.name", pipeline.pipeline or UNKNOWN), about)
+        if pipeline.is_recorded:
+            plots.append(tag("details", name, *_plots(steps, most)))
+    if plots:
+        plots[0].set("open", "")
+        yield _section("Plots for each pipeline", *plots)
 
 
 def _fold(rows: Sized) -> Element | None:
@@ -158,22 +172,23 @@ def _fold(rows: Sized) -> Element | None:
     return tag("label.fold", tag("input", type="checkbox"), f"Show all {len(rows):,}")
 
 
-def _plots(steps: Sequence[Usage]) -> Iterator[Element]:
+def _plots(steps: Sequence[Usage], most: int) -> Iterator[Element]:
+    """Each plot draws about `most` attempts of a step."""
     rows = [tag("span.name"), tag("h3", "Peak memory"), tag("h3", "Average cores")]
     has_gpus = any(each.gpu.requested for each in steps)
     if has_gpus:
         rows.append(tag("h3", "GPUs busy"))
     for usage in steps:
-        rows += [tag("span.name", usage.step), _share_bar(usage.attempts, _memory_share)]
+        rows += [tag("span.name", usage.step), _share_bar(usage.attempts, _memory_share, most)]
         rows.append(_of("Memory", peak(usage), span(usage.values("memory_request"), size)))
-        rows.append(_share_bar(usage.attempts, _cpu_share))
+        rows.append(_share_bar(usage.attempts, _cpu_share, most))
         rows.append(_of("Cores", cores(usage), span(usage.values("cpu_request"), number)))
         if usage.gpu.requested:
-            rows.append(_share_bar(usage.attempts, _gpu_share))
+            rows.append(_share_bar(usage.attempts, _gpu_share, most))
             rows.append(_of("GPUs", percent(usage.gpu.share_used), gpus(usage)))
     shares = tag("div.shares" + ".with-gpus" * has_gpus, *rows)
     yield _section("Use against request", shares, key=_key("bar"))
-    if figures := list(filter(None, map(_against_input, steps))):
+    if figures := list(filter(None, (_against_input(each, most) for each in steps))):
         yield _section("Memory against input size", tag("div.figures", *figures), key=_key("dash"))
 
 
@@ -200,9 +215,10 @@ def _gpu_share(attempt: Attempt) -> float | None:
     return attempt.gpu_seconds / attempt.seconds / attempt.gpu_request
 
 
-def _against_input(usage: Usage) -> Element | None:
+def _against_input(usage: Usage, most: int) -> Element | None:
     """A step's memory over its `scales_with`, or else over the input that it follows best."""
-    drawn = _thinned([x for x in usage.attempts if x.memory_peak], lambda x: x.memory_peak or 0)
+    recorded = [each for each in usage.attempts if each.memory_peak]
+    drawn = _thinned(recorded, lambda each: each.memory_peak or 0, most)
     name, points = "", [(each.input, each) for each in drawn if each.input is not None]
     if not points:
         inputs = defaultdict(list)
@@ -251,12 +267,15 @@ def _key(request_mark: str) -> Element:
     return tag("div.key.muted", *(tag("span", tag(f"i.{k}"), text) for k, text in marks.items()))
 
 
-def _share_bar(attempts: Sequence[Attempt], share: Callable[[Attempt], float | None]) -> Element:
+def _share_bar(
+    attempts: Sequence[Attempt], share: Callable[[Attempt], float | None], most: int
+) -> Element:
     """A bar for the request, with a dot for the share of it that each attempt used."""
     known = [each for each in attempts if share(each) is not None]
     if not known:
         return tag("span.muted", "Not measured")
-    points = [(share(each) or 0, each) for each in _thinned(known, lambda a: share(a) or 0)]
+    drawn = _thinned(known, lambda each: share(each) or 0, most)
+    points = [(share(each) or 0, each) for each in drawn]
     largest = max(part for part, _ in points)
 
     def x(part: float) -> str:
@@ -332,11 +351,13 @@ def _dot(attempt: Attempt, x: float | str, y: float | str, text: str) -> Element
     return tag(f"circle.{kind}", tag("title", f"{text} ({attempt.state}{run})"), cx=x, cy=y, r=4)
 
 
-def _thinned(attempts: Sequence[Attempt], key: Callable[[Attempt], float]) -> list[Attempt]:
+def _thinned(
+    attempts: Sequence[Attempt], key: Callable[[Attempt], float], most: int
+) -> list[Attempt]:
     """Few enough to draw: evenly spaced by `key`, from its largest, with the kills last."""
     kept = []
     for are_kills in (False, True):
         alike = [each for each in attempts if (each.state == "oom") == are_kills]
-        stride = len(alike) // _MOST_POINTS + 1
+        stride = len(alike) // most + 1
         kept += sorted(alike, key=key, reverse=True)[::stride]
     return kept

@@ -48,7 +48,7 @@ class Report:
         self.steps.sort(key=Usage.by_waste)
         self.pipelines.sort(key=Usage.by_waste)
         self.total = Usage.sum(self.pipelines)
-        self.advice = advise(self.steps, policy)
+        self.advice = advise(self.steps, policy, {gap.step for gap in gaps})
         self.gaps = list(dict.fromkeys(gaps))
 
     @cached_property
@@ -177,6 +177,7 @@ def tables(report: Report) -> Iterator[Table]:
         x for x in report.steps if any(x.values("gpu_request") + x.values("gpu_memory_peak"))
     ]
     if with_gpus:
+        with_gpus.sort(key=lambda each: (-(each.gpu.wasted_cost or 0), -(each.gpu.wasted or 0)))
         yield Table("GPUs", *_cells(report, with_gpus, _GPU_COLUMNS, left_out))
     yield Table("Steps", *_cells(report, report.steps, _STEP_COLUMNS, left_out))
     if len(report.pipelines) > 1:
