@@ -34,7 +34,9 @@ STORED = FIRST_RELEASE / "9284fcd" / "jobs"
 DEFAULTS = {"n": "3", "vendor": "amd", "tag": "1"}
 EVERY_OPTION = Options(
     policy=read_policy(STORED / "policy.yaml"),
-    sizes=LearntSizes({"train/worker": LearntStep(5, LearntMemory(2**30))}),
+    sizes=LearntSizes(
+        {"train/worker": LearntStep(5, LearntMemory(2**30), sampled_at={"memory_limit": 2**34})}
+    ),
     record=True,
 )
 

@@ -228,7 +228,8 @@ def _group(role: Data) -> WorkerGroup:
     with slots.within(f"role '{role['name']}'"):
         if sizes.shm:
             _check_shm(sizes)
-            spec["volumes"][-1]["emptyDir"]["sizeLimit"] = sizes.shm
+            (volume,) = (each for each in spec["volumes"] if each["name"] == "shm")
+            volume["emptyDir"]["sizeLimit"] = sizes.shm
         for section, amounts in sizes.resources.items():
             for name in amounts.keys() & ceiling.keys():
                 amounts[name] = lowered(amounts[name], section, name, ceiling[name])
