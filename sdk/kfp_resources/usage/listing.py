@@ -20,6 +20,7 @@ from kfp_resources.usage.history import Attempt
 from kfp_resources.usage.server import V2, KfpServer
 from kfp_resources.usage.workflows import parse_time, pipeline_name, plain_name
 
+_PAGE = 100
 _UNFINISHED = ("", "pending", "running", "terminating", "canceling", "paused", "unknown")
 _LONGEST_RUN = timedelta(days=30)  # For KFP 1.8, which cannot filter by the time of the end.
 _AFTER_LAST_STEP = timedelta(minutes=5)  # A run that ends later than this has been retried.
@@ -105,7 +106,7 @@ class Listing:
     ) -> Iterator[_Row]:
         """The finished runs of the pipeline, newest first, each only once."""
         server, since = self._server, self._wanted.since
-        query = {"sort_by": "created_at desc", **server.in_namespace()}
+        query = {"sort_by": "created_at desc", "page_size": _PAGE, **server.in_namespace()}
         if earliest:
             time = earliest.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
             query |= server.where(key, "GREATER_THAN_EQUALS", timestamp_value=time)
@@ -167,7 +168,7 @@ class Listing:
 def uploaded(server: KfpServer, name: str) -> list[Data]:
     """The pipelines that are listed under a name: the user's own, and then the shared ones."""
     found: list[Data] = []
-    for scope in filter(None, [server.in_namespace(), {"page_size": 100}]):
+    for scope in [server.in_namespace(), {}] if server.namespace else [{}]:
         try:
             rows = list(server.items("pipelines", "pipelines", **scope))
         except Unreachable:

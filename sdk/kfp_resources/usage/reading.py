@@ -6,38 +6,30 @@ Whatever cannot be read is a `Gap`, and stops nothing else.
 from __future__ import annotations
 
 import re
-import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from json import dumps
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError, Unreachable
-from kfp_resources.files.documents import parse_documents
-from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup
-from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
+from kfp_resources.jobs.invocation import JOB_OPTION
 from kfp_resources.kube.api import Api, Data
-from kfp_resources.package import argo_step, ir_step, passes
 from kfp_resources.package.argo import V2_MARK
-from kfp_resources.package.formats import PackageFile
 from kfp_resources.package.ir_graph import at
-from kfp_resources.package.model import Container, Options
+from kfp_resources.pod import growth
 from kfp_resources.pod.recorder import MARKER
 from kfp_resources.sizes.kubernetes import DEFAULT_GPU
 from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark
 from kfp_resources.sizes.policy import Policy
-from kfp_resources.usage.history import Attempt, State
+from kfp_resources.usage.history import Attempt
 from kfp_resources.usage.listing import Listing, Wanted
 from kfp_resources.usage.records import Record, read_records
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.sites import Site
+from kfp_resources.usage.steps import state_of, step_of
 from kfp_resources.usage.workflows import (
     Pod,
-    exit_code_in,
+    Workers,
     is_gpu,
     memory_limit_in,
     requests_in,
@@ -49,15 +41,11 @@ Progress = Callable[[int, int], None]
 """Is told how many runs have been read, and of how many."""
 
 _RUNS_AT_ONCE, _LOGS_AT_ONCE = 4, 8
-_KILLED = 137
-_SIGNALLED = (130, _KILLED, 143)  # The exit statuses for SIGINT, SIGKILL and SIGTERM.
-_STOP_MESSAGE = re.compile("deadline|shutdown|terminated|stopped|deleted|evicted|low on", re.I)
 # The last words of the v2-compatible launcher, and of the pod that KFP 1.8's cache puts in.
 _CACHED = re.compile(r"\.go:\d+\] Cached$|^\"?This step output is taken from cache", re.MULTILINE)
 _CLOCK_SLACK = 2  # Seconds. A node's times are whole ones.
 _GKE_LABEL = "cloud.google.com/gke-accelerator"
 _NO_POLICY = Policy()
-_opening = threading.Lock()
 
 
 class Gap(NamedTuple):
@@ -136,56 +124,6 @@ def _read_all(
         logs.shutdown(cancel_futures=True)
 
 
-class Step(NamedTuple):
-    """A step of a package.
-
-    Attributes:
-        path: The names of the tasks around it, where its own can repeat, and then its own.
-        roles: The workers of its job, if it launches one.
-    """
-
-    path: list[str]
-    container: Container
-    roles: dict[str, Container]
-
-
-def step_of(pod: Pod) -> Step | None:
-    """The step that a pod ran, if the run's package can be read."""
-    with _opening:
-        steps = _steps_in(pod.run.package) if pod.run.package else None
-        if not steps and not pod.is_kfp2:  # KFP has changed little in the workflow that it ran.
-            steps = _steps_in(dumps({"kind": "Workflow", "spec": at(pod.run.workflow, "spec")}))
-
-    def is_around(step: Step) -> bool:
-        names = iter(pod.path)
-        return not pod.is_kfp2 or all(name in names for name in step.path)
-
-    found = filter(is_around, (steps or {}).get(pod.task, ()))
-    return max(found, key=lambda step: len(step.path), default=None)
-
-
-@lru_cache(maxsize=32)
-def _steps_in(text: str) -> dict[str, list[Step]]:
-    """A package's steps by name, with the identities that recording would give them."""
-    steps: dict[str, list[Step]] = {}
-    file = PackageFile("the run's package", [])
-    with suppress(ResourceError), file.reading(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They are for whoever compiles it.
-        file.documents = parse_documents(text, file.name) or [{}]
-        package, options = file.open(), Options(record=True)
-        passes.repair(package, options)
-        passes.identify(package, options)
-        for each in package.containers():
-            if each.role:
-                steps[each.step][-1].roles[each.role] = each
-            elif isinstance(each, ir_step.Step):
-                path = [node.name for node in (each.node, *each.node.around()) if node.name]
-                steps.setdefault(each.step, []).append(Step(path[::-1], each, {}))
-            elif isinstance(each, argo_step.StepContainer) and each.key == "main":
-                steps[each.step] = [Step([each.step], each, {})]
-    return steps
-
-
 class _PodReader:
     """The attempts of one pod: its own, or those of the workers of the job that it launched."""
 
@@ -247,7 +185,7 @@ class _PodReader:
         mark = container.given if container else Mark()
         attempt = self._sized(container.identity if container else pod.task, pod.spec, mark)
         state = state_of(pod.has_succeeded, pod.message, mark, exit_status, kills)
-        is_grown = "kfp-resources-grow-" in pod.name
+        is_grown = growth.TEMPLATE_PREFIX in pod.name
         is_off = mark.on_oom and pod.is_kfp2 and not is_grown
         return replace(attempt, state=state, growth="off" if is_off else "")
 
@@ -255,7 +193,7 @@ class _PodReader:
         status, kills = record.figures.get("exit"), record.figures.get("kills", 0)
         if record.worker:
             role = record.step.rpartition("/")[2]
-            group = next((each for each in self._groups() if each.name == role), None)
+            group = next((each for each in self._pod.workers if each.name == role), None)
             attempt = self._worker(role, group, record.worker)
             ending = record.ending or ("stopped" if status is None else "")
             state = state_of(status == 0, ending, Mark(), status, kills)
@@ -278,30 +216,19 @@ class _PodReader:
     def _workers(self, log: str) -> Iterator[Attempt]:
         """The workers of a job that was not recorded, for as long as its launcher ran."""
         pod = self._pod
-        for group in self._groups():
-            for index in range(group.replicas if isinstance(group.replicas, int) else 0):
+        for group in self._pod.workers:
+            for index in range(group.replicas):
                 name = f"{group.name}-{index}"
                 ending = re.search(rf"^{re.escape(name)} \(pod \S+\) failed: (.*)", log, re.M)
                 state = state_of(pod.has_succeeded, ending[1] if ending else "stopped", Mark())
                 yield replace(self._worker(group.name, group, name), state=state)
 
-    def _worker(self, role: str, group: WorkerGroup | None, name: str) -> Attempt:
+    def _worker(self, role: str, group: Workers | None, name: str) -> Attempt:
         workers = self._step.roles.get(role) if self._step else None
-        spec = at(group.template, "spec") if group else {"containers": [{}]}
-        container = spec["containers"][0] | {"nodeSelector": at(spec, "nodeSelector")}
+        container = group.container if group else {}
         identity = workers.identity if workers else f"{self._pod.task}/{role}"
         attempt = self._sized(identity, container, workers.given if workers else Mark())
         return replace(attempt, worker=name)
-
-    def _groups(self) -> list[WorkerGroup]:
-        """The job as its launcher made it. One that it refused has no workers."""
-        words = self._pod.words
-        with suppress(ValueError, LookupError, TypeError):
-            own = words[words.index(JOB_OPTION) - 2 :]
-            call = Invocation.parse(own)
-            values = {name: self._pod.filled(word) for name, word in call.inputs.items()}
-            return Blueprint.of(call.outline, values).groups
-        return []
 
     def _sized(self, identity: str, container: Data, mark: Mark) -> Attempt:
         pod, asked = self._pod, requests_in(container)
@@ -332,24 +259,6 @@ class _PodReader:
                 return name
         other = "" if resource == DEFAULT_GPU else resource
         return str(labels.get(PRODUCT_LABEL) or labels.get(_GKE_LABEL) or other)
-
-
-def state_of(
-    has_succeeded: bool, message: str, mark: Mark, exit_status: int | None = None, kills: int = 0
-) -> State:
-    """How an attempt ended, by Argo's message and by what the recorder lived to print."""
-    if has_succeeded:
-        return "succeeded"
-    reason = re.split(r"(?<=\d\)): ", message)[0]  # What follows is the step's own text.
-    code = exit_code_in(reason)
-    own_codes = mark.on_oom.exit_codes if mark.on_oom else ()
-    if "OOMKilled" in reason or kills or {exit_status, code} & {*own_codes}:
-        return "oom"
-    if _STOP_MESSAGE.search(reason):
-        return "stopped"
-    if code == _KILLED and exit_status is None:  # containerd can miss the kernel's event.
-        return "oom"
-    return "stopped" if {exit_status, code} & {*_SIGNALLED} else "failed"
 
 
 def _cut_short(attempt: Attempt, seconds: float | None) -> Attempt:

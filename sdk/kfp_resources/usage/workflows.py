@@ -12,11 +12,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
 from kfp_resources.kube.api import Data
 from kfp_resources.package.ir_graph import PARAMETER, at
 from kfp_resources.package.manifests import map_leaves
+from kfp_resources.pod import growth
 from kfp_resources.pod.recorder import MARKER
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX, as_text
 from kfp_resources.sizes.kubernetes import parse_quantity
@@ -94,6 +97,14 @@ class Run:
         return [Pod(self, node) for node in self.nodes if node.get("type") == "Pod"]
 
 
+class Workers(NamedTuple):
+    """One role of a job. `container` is as `pod_spec` gives it."""
+
+    name: str
+    replicas: int
+    container: Data
+
+
 @dataclass(frozen=True, eq=False)
 class Pod:
     """One attempt at a task, as a node of the workflow's status has it."""
@@ -142,12 +153,16 @@ class Pod:
     @property
     def is_step(self) -> bool:
         """Whether it ran a step of the pipeline: no helper, no manifest and no hit in the cache."""
-        is_ours = self.task.startswith(SIZING_STEP_PREFIX) or self.task == "kfp-resources-growth"
+        is_ours = self.task.startswith(SIZING_STEP_PREFIX) or self.task == growth.STEP_NAME
         if self.is_kfps_own or (is_ours and self.is_kfp2 and MARKER not in self.words):
             return False
+        return self.has_run and "resource" not in self._template and not self._is_cached
+
+    @property
+    def has_run(self) -> bool:
+        """Whether it got a machine."""
         was_placed = self.node.get("hostNodeName") or self.node.get("outputs")
-        has_run = was_placed or self.has_succeeded or self.exit_code is not None
-        return bool(has_run) and "resource" not in self._template and not self._is_cached
+        return bool(was_placed or self.has_succeeded or self.exit_code is not None)
 
     @property
     def _is_cached(self) -> bool:
@@ -202,14 +217,18 @@ class Pod:
 
         own = self._template.get("container") or self._template.get("script") or {}
         spec: Data = map_leaves(filled, own | {"nodeSelector": at(self._template, "nodeSelector")})
-        text = inputs.get("pod-spec-patch") if self.is_kfp2 else self._template.get("podSpecPatch")
+        text = (
+            inputs.get(growth.PATCH_INPUT) if self.is_kfp2 else self._template.get("podSpecPatch")
+        )
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # It is someone else's.
             if not self.is_kfp2:
                 text = filled(_LADDER_TAG.sub(lambda tag: self._rung(tag[0], inputs), text or ""))
-            patch = pod_spec(json.loads(text or ""))
+            whole = json.loads(text or "")
+            mains = [x for x in whole.get("containers", ()) if x.get("name", "main") == "main"]
+            patch = pod_spec(whole | {"containers": mains})
             spec = {**spec, **patch, **_merged(spec, patch)}
         for section, sizes in at(spec, "resources").items():
-            if ladder := json.loads(inputs.get(f"memory-{section}") or "[]"):
+            if ladder := json.loads(inputs.get(growth.SIZES_INPUT % section) or "[]"):
                 sizes["memory"] = ladder[min(self.retry, len(ladder) - 1)]
         return spec
 
@@ -229,10 +248,20 @@ class Pod:
         """What KFP 2's driver has told the launcher of the step's inputs and outputs."""
         return dict(json.loads(option(self.words, "--executor_input") or "{}"))
 
-    def filled(self, word: str) -> str:
+    def _filled(self, word: str) -> str:
         """A word of its command line, with the value for each of KFP 2's placeholders."""
         values = at(self.executor_input, "inputs", "parameterValues")
         return PARAMETER.sub(lambda name: as_text(values.get(name[1], "")), word)
+
+    @cached_property
+    def workers(self) -> list[Workers]:
+        """The roles of the job that it launched. A job that the launcher refused has none."""
+        with suppress(ValueError, LookupError, TypeError):
+            call = Invocation.parse(self.words[self.words.index(JOB_OPTION) - 2 :])
+            values = {name: self._filled(word) for name, word in call.inputs.items()}
+            groups = Blueprint.of(call.outline, values).groups
+            return [Workers(g.name, int(g.replicas), pod_spec(g.template["spec"])) for g in groups]
+        return []
 
     @property
     def seconds(self) -> float | None:
@@ -284,7 +313,7 @@ def node_of(pod: Data) -> Data:
 def pod_spec(spec: Data) -> Data:
     """The main container of a PodSpec, with the pod's ``nodeSelector`` in it."""
     containers = spec.get("containers") or [{}]
-    main: Data = next((each for each in containers if each.get("name", "main") == "main"), {})
+    main: Data = next((each for each in containers if each.get("name") == "main"), containers[0])
     return {**main, "nodeSelector": at(spec, "nodeSelector")}
 
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
@@ -60,6 +64,13 @@ _TRANSIENT_ERRORS = (
     "(?i)(imminent node shutdown|node is shutting down|preempt|evict|spot|pod deleted)"
 )
 
+_POST = """
+import sys, urllib.request as u
+url, body, token = sys.argv[1:]
+request = u.Request(url, body.encode(), {"Authorization": "Bearer " + open(token).read()})
+print(u.urlopen(request).read().decode())
+"""
+
 # What KFP lets a step do, less the kinds that no test has.
 _RUNNER_RULES = [
     rule("", "secrets", "get"),
@@ -97,6 +108,59 @@ def start_backend(node: Node) -> argo.Argo:
     sandbox.wait_until(lambda: "serving" in sandbox.log("metadata_server.py"), "ML Metadata")
     sandbox.wait_until(lambda: _services_are_ready(node), "KFP's Services")
     return engine
+
+
+class MultiUserServer:
+    """A second API server on the same database, in multi-user mode. It is only in the sandbox.
+
+    Attributes:
+        token: The file with the token of a user who may read runs in `NAMESPACE`.
+        experiment: The id of an experiment of that user's.
+    """
+
+    host = "http://127.0.0.1:18888"
+
+    def __init__(self, node: Node) -> None:
+        sandbox = node.sandbox
+        program = sandbox.folder / "apiserver-for-tenants"
+        program.symlink_to(controller("apiserver"))
+        ports = flags(rpcPortFlag=":18887", httpPortFlag=":18888")
+        _run_api_server(node, program, *ports, MULTIUSER="true")
+        rights = rule("pipelines.kubeflow.org", "runs experiments", "get list create readArtifact")
+        node.service_account("tenant", NAMESPACE, [rights])
+        request = manifest("authentication.k8s.io/v1", "TokenRequest", "tenant")
+        request["spec"] = {"audiences": ["pipelines.kubeflow.org"]}
+        path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/tenant/token"
+        token = json.loads(node._rest.send("POST", path, request))["status"]["token"]
+        self.token = sandbox.write("kfp/tenant-token", token)
+        sandbox.wait_until(lambda: "Starting Http Proxy" in sandbox.log(program.name), "its start")
+        body = json.dumps({"display_name": "tenant's", "namespace": NAMESPACE})
+        url = f"{self.host}/apis/v2beta1/experiments"
+        reply = sandbox.run(sys.executable, "-c", _POST, url, body, self.token)
+        self.experiment = json.loads(reply)["experiment_id"]
+
+
+@contextmanager
+def without_log_archive(node: Node) -> Iterator[None]:
+    """Argo archives no logs of the workflows that it starts meanwhile, as on OpenShift AI."""
+    name = "workflow-controller-configmap"
+    usual = node.get("ConfigMap", name, "default")["data"]["config"]
+
+    def configure(text: str) -> None:
+        def updates() -> int:
+            return node.sandbox.log("workflow-controller").count("Configuration updated")
+
+        before = updates()
+        node.patch("ConfigMap", name, {"data": {"config": text}}, "default")
+        node.sandbox.wait_until(lambda: updates() > before, "Argo to read its settings")
+
+    config = json.loads(usual)
+    config["artifactRepository"]["archiveLogs"] = False
+    configure(json.dumps(config))
+    try:
+        yield
+    finally:
+        configure(usual)
 
 
 def _start_databases(sandbox: Sandbox) -> None:
@@ -168,11 +232,16 @@ def _start_api_server(engine: argo.Argo) -> None:
         "ARCHIVE_CONFIG_LOG_FILE_NAME": "main.log",
         "ARCHIVE_CONFIG_LOG_PATH_PREFIX": "/artifacts",
     }
-    sandbox = engine.node.sandbox
-    sandbox.start(
-        controller("apiserver"),
-        *flags(config=sandbox.write("kfp/config.json", config).parent, logtostderr="true"),
-        KUBECONFIG=engine.node.inner_kubeconfig,
+    engine.node.sandbox.write("kfp/config.json", config)
+    _run_api_server(engine.node, controller("apiserver"))
+
+
+def _run_api_server(node: Node, program: Path, *arguments: str, **env: str) -> None:
+    node.sandbox.start(
+        program,
+        *flags(config=node.sandbox.folder / "kfp", logtostderr="true"),
+        *arguments,
+        KUBECONFIG=node.inner_kubeconfig,
         POD_NAMESPACE=NAMESPACE,
         V2_DRIVER_IMAGE=_KFP_IMAGE,
         V2_LAUNCHER_IMAGE=_KFP_IMAGE,
@@ -181,6 +250,7 @@ def _start_api_server(engine: argo.Argo) -> None:
         # It does not start without these, and never uses them.
         ML_PIPELINE_VISUALIZATIONSERVER_SERVICE_HOST="127.0.0.1",
         ML_PIPELINE_VISUALIZATIONSERVER_SERVICE_PORT=1,
+        **env,
     )
 
 

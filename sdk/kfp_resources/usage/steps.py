@@ -1,0 +1,97 @@
+"""Finds a pod's step in its run's own package, and tells how an attempt at it ended."""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from contextlib import suppress
+from functools import lru_cache
+from json import dumps
+from typing import NamedTuple
+
+from kfp_resources.errors import ResourceError
+from kfp_resources.files.documents import parse_documents
+from kfp_resources.package import argo_step, ir_step, passes
+from kfp_resources.package.formats import PackageFile
+from kfp_resources.package.ir_graph import at
+from kfp_resources.package.model import Container, Options
+from kfp_resources.sizes.mark import Mark
+from kfp_resources.usage.history import State
+from kfp_resources.usage.workflows import (
+    Pod,
+    exit_code_in,
+)
+
+_KILLED = 137
+_SIGNALLED = (130, _KILLED, 143)  # The exit statuses for SIGINT, SIGKILL and SIGTERM.
+_STOP_MESSAGE = re.compile("deadline|shutdown|terminated|stopped|deleted|evicted|low on", re.I)
+_opening = threading.Lock()
+
+
+class Step(NamedTuple):
+    """A step of a package.
+
+    Attributes:
+        path: The names of the tasks around it, where its own can repeat, and then its own.
+        roles: The workers of its job, if it launches one.
+    """
+
+    path: list[str]
+    container: Container
+    roles: dict[str, Container]
+
+
+def step_of(pod: Pod) -> Step | None:
+    """The step that a pod ran, if the run's package can be read."""
+    with _opening:
+        steps = _steps_in(pod.run.package) if pod.run.package else None
+        if not steps and not pod.is_kfp2:  # KFP has changed little in the workflow that it ran.
+            steps = _steps_in(dumps({"kind": "Workflow", "spec": at(pod.run.workflow, "spec")}))
+
+    def is_around(step: Step) -> bool:
+        names = iter(pod.path)
+        return not pod.is_kfp2 or all(name in names for name in step.path)
+
+    found = filter(is_around, (steps or {}).get(pod.task, ()))
+    return max(found, key=lambda step: len(step.path), default=None)
+
+
+@lru_cache(maxsize=32)
+def _steps_in(text: str) -> dict[str, list[Step]]:
+    """A package's steps by name, with the identities that recording would give them."""
+    steps: dict[str, list[Step]] = {}
+    file = PackageFile("the run's package", [])
+    with suppress(ResourceError), file.reading(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are for whoever compiles it.
+        file.documents = parse_documents(text, file.name) or [{}]
+        package, options = file.open(), Options(record=True)
+        passes.repair(package, options)
+        passes.identify(package, options)
+        for each in package.containers():
+            if each.role:
+                steps[each.step][-1].roles[each.role] = each
+            elif isinstance(each, ir_step.Step):
+                path = [node.name for node in (each.node, *each.node.around()) if node.name]
+                steps.setdefault(each.step, []).append(Step(path[::-1], each, {}))
+            elif isinstance(each, argo_step.StepContainer) and each.key == "main":
+                steps[each.step] = [Step([each.step], each, {})]
+    return steps
+
+
+def state_of(
+    has_succeeded: bool, message: str, mark: Mark, exit_status: int | None = None, kills: int = 0
+) -> State:
+    """How an attempt ended, by Argo's message and by what the recorder lived to print."""
+    if has_succeeded:
+        return "succeeded"
+    reason = re.split(r"(?<=\d\)): ", message)[0]  # What follows is the step's own text.
+    code = exit_code_in(reason)
+    own_codes = mark.on_oom.exit_codes if mark.on_oom else ()
+    if "OOMKilled" in reason or kills or {exit_status, code} & {*own_codes}:
+        return "oom"
+    if _STOP_MESSAGE.search(reason):
+        return "stopped"
+    if code == _KILLED and exit_status is None:  # containerd can miss the kernel's event.
+        return "oom"
+    return "stopped" if {exit_status, code} & {*_SIGNALLED} else "failed"

@@ -1,0 +1,207 @@
+"""Says why a run has failed or is stuck, and what to do about it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kfp_resources.engines.guards import REASON
+from kfp_resources.errors import ResourceError, shortened
+from kfp_resources.jobs.invocation import JOB_OPTION
+from kfp_resources.kube.api import Data
+from kfp_resources.pod.recorder import MARKER
+from kfp_resources.pod.sizing_step import REFUSED
+from kfp_resources.sizes.grammar import format_bytes
+from kfp_resources.sizes.kubernetes import format_quantity
+from kfp_resources.sizes.mark import Mark
+from kfp_resources.usage.records import read_records
+from kfp_resources.usage.sites import Site
+from kfp_resources.usage.steps import state_of, step_of
+from kfp_resources.usage.workflows import Pod, Run, memory_limit_in, requests_in
+
+_MOST_FINDINGS = 5
+_MOST_LOGS = 20
+_LONGEST_TEXT = 300
+_FAILED = ("Failed", "Error")
+_RETRY_INDEX = re.compile(r"\(\d+\)")
+# Our reason: from a guard on Argo, and from a selector or a sizing step on KFP 2.
+_GUARDS_REASON = re.compile(REASON)
+_KFP2_REASON = re.compile(rf"(?:no such key: |{REFUSED}|\): |^)(step '[^']*', [^\n]*)", re.M)
+_GPU_MEMORY = re.compile(
+    r"(CUDA|HIP)( error:)? out of memory.*|CUDA_ERROR_OUT_OF_MEMORY.*|cudaErrorMemoryAllocation.*"
+    r"|CUBLAS_STATUS_ALLOC_FAILED.*|OOM when allocating tensor.*|RESOURCE_EXHAUSTED: Out of mem.*"
+)
+_NOT_ADMITTED = (
+    (
+        re.compile(r"(exceeded|failed) quota.*|insufficient (unused )?quota.*"),
+        "is not admitted by the quota",
+        "Ask for less, wait for other pods to end, or have the quota raised",
+    ),
+    (
+        re.compile(r"\d+/\d+ nodes are available.*?(?=\.? (no new claims|preemption:)|$)"),
+        "fits no node",
+        "Ask for less or for other nodes, or wait for one. `kfp-resources plan --cluster` shows"
+        " what fits",
+    ),
+    (
+        re.compile(r"(?<=is forbidden: ).*"),
+        "is refused by the cluster",
+        "Bring it within the namespace's limits. `kfp-resources plan --cluster` checks them",
+    ),
+)
+_NOISE = re.compile(rf"{MARKER}|^time=|^[IWEF]\d{{4}} .*\.go:\d+\]|^Error: exit status|^\s*$")
+
+
+class Finding(NamedTuple):
+    """What is wrong with one step, and the remedy if we know one."""
+
+    step: str
+    problem: str
+    remedy: str = ""
+
+
+def explain(site: Site, run_id: str) -> list[str]:
+    """A line on the run's state, and then one for each cause and one for its remedy."""
+    run = site.run(run_id)
+    phase = run.status.get("phase")
+    state = {"Succeeded": "has succeeded", "Failed": "has failed", "Error": "has failed"}
+    lines = [f"Run {run.id} of {run.pipeline} {state.get(phase or '', 'has not ended')}."]
+    if run.shortfall or phase == "Succeeded":
+        return lines + [f"{run.shortfall}."] * (phase != "Succeeded")
+    pods = list(_unsuccessful(run))
+    findings = Counter(filter(None, (_finding(site, pod) for pod in pods[:_MOST_LOGS])))
+    for (step, problem, remedy), times in findings.most_common(_MOST_FINDINGS):
+        lines.append(f"Step '{step}'{f' ({times} pods)' * (times > 1)} {problem.rstrip('. ')}.")
+        lines += [f"  {remedy}."] * bool(remedy)
+    shown = sum(times for _, times in findings.most_common(_MOST_FINDINGS))
+    if more := findings.total() - shown + len(pods[_MOST_LOGS:]):
+        lines.append(f"{more} more of its pods have failed or wait.")
+    if not findings:
+        lines.append(_of_the_whole(run))
+    return lines
+
+
+def _unsuccessful(run: Run) -> Iterator[Pod]:
+    """The last attempt at each task, if that has failed or has not ended. Steps take turns."""
+    last: dict[str, Data] = {}
+    for node in run.nodes:
+        # Argo gives a node that it could make no pod for the type Skipped.
+        if node.get("type") in ("Pod", "Skipped") or _GUARDS_REASON.search(node.get("message", "")):
+            last[_RETRY_INDEX.sub("", node["name"])] = node
+    turns: Counter[str] = Counter()
+    ranked = []
+    for pod in (Pod(run, node) for node in last.values()):
+        is_job = pod.node.get("phase") == "Running" and JOB_OPTION in pod.words
+        if is_job or pod.node.get("phase") in (*_FAILED, "Pending"):
+            turns[pod.task] += 1
+            ranked.append((turns[pod.task], pod))
+    return (pod for _, pod in sorted(ranked, key=lambda each: each[0]))
+
+
+def _finding(site: Site, pod: Pod) -> Finding | None:
+    if found := _refusal(pod, pod.message) or _not_admitted(pod, pod.message):
+        return found
+    if pod.node["phase"] == "Pending":
+        is_starting = pod.message in ("", "PodInitializing", "ContainerCreating")
+        return None if is_starting else Finding(pod.task, f"waits: {_short(pod.message)}")
+    log, unread = "", ""
+    try:
+        log = site.log(pod) if pod.has_run or pod.node["phase"] == "Running" else ""
+    except ResourceError as error:
+        unread = f"Its log may say more, but cannot be read: {error.advice.rstrip('.')}"
+    if pod.node["phase"] == "Running":
+        return _waiting_job(pod, log)
+    if pod.is_kfps_own and (found := _refusal(pod, log)):
+        return found
+    last_words = [line for line in log.splitlines() if pod.is_kfps_own or not _NOISE.search(line)]
+    ending = f". Its log ends: {last_words[-1][-_LONGEST_TEXT:].strip()}" if last_words else ""
+    other = Finding(pod.task, f"has failed: {_short(pod.message)}{ending}", unread)
+    return _kill(pod, log) or _gpu_memory(pod, log) or other
+
+
+def _refusal(pod: Pod, text: str) -> Finding | None:
+    remedy = "Run it with another value. `kfp-resources plan` tries values without a run"
+    if reason := _KFP2_REASON.search(text):
+        step, _, rest = reason[1].removeprefix("step '").partition("', ")
+        rest = re.split(r'\\?"(?:: |$)', rest)[0]  # A driver may have quoted it.
+        return Finding(step, f"was refused its size. {_short(rest)}", remedy)
+    if pod.exit_code is None and (reason := _GUARDS_REASON.search(text)):
+        return Finding(pod.task, f"was refused its size: {_short(reason[0])}", remedy)
+    return None
+
+
+def _not_admitted(pod: Pod, text: str) -> Finding | None:
+    if pod.has_run and JOB_OPTION not in pod.words:  # The text is the step's own.
+        return None
+    asked = [f"{name} {format_quantity(name, n)}" for name, n in requests_in(pod.spec).items()]
+    sizes = f" for {', '.join(asked)}" if asked else ""
+    for pattern, problem, remedy in _NOT_ADMITTED:
+        if words := pattern.search(text):
+            subject = "has a job that" if pod.has_run else f"has a pod{sizes} that"
+            return Finding(pod.task, f"{subject} {problem}: {_short(words[0])}", remedy)
+    return None
+
+
+def _waiting_job(pod: Pod, log: str) -> Finding | None:
+    states = re.findall(r"^Job \S+ is (.*)", log, re.M)
+    if not states or not states[-1].startswith(("Queued", "Pending")):
+        return None
+    waiting = Finding(pod.task, f"has a job that is {_short(states[-1])}")
+    return _not_admitted(pod, states[-1]) or waiting
+
+
+def _kill(pod: Pod, log: str) -> Finding | None:
+    step = step_of(pod)
+    mark = step.container.given if step else Mark()
+    records = read_records(log.split("\n"))
+    figures = records[-1].figures if records and not records[-1].worker else {}
+    limit = memory_limit_in(pod.spec) or figures.get("limit")
+    if JOB_OPTION in pod.words and "OOMKilled" in pod.message.partition("): ")[2]:
+        limits = [memory_limit_in(group.container) or 0 for group in pod.workers]
+        return _out_of_memory(pod, "has a worker that was", max(limits, default=0), Mark())
+    if "low on resource: memory" in pod.message:
+        remedy = "Raise its memory request to what it uses, so that it gets a node with room"
+        return Finding(pod.task, f"was evicted: {_short(pod.message)}", remedy)
+    if state_of(False, pod.message, mark, figures.get("exit"), figures.get("kills", 0)) != "oom":
+        return None
+    return _out_of_memory(pod, "was", limit, mark)
+
+
+def _out_of_memory(pod: Pod, subject: str, limit: int | None, mark: Mark) -> Finding:
+    problem = f"{subject} killed for lack of memory"
+    if not limit:
+        remedy = "Give it a memory request, so that it gets a node with room"
+        return Finding(pod.task, f"{problem}, with no limit of its own", remedy)
+    remedy = f'Try memory="{format_bytes(2 * limit)}"'
+    if 2 * limit > mark.ceiling.get("memory", 2 * limit):
+        remedy += f", above the policy's ceiling of {format_bytes(mark.ceiling['memory'])}"
+    elif not mark.on_oom:
+        remedy += ", or on_oom=Grow() to retry it with more"
+    grown = f" in attempt {pod.retry + 1}" if mark.on_oom and pod.retry else ""
+    return Finding(pod.task, f"{problem} at its limit of {format_bytes(limit)}{grown}", remedy)
+
+
+def _gpu_memory(pod: Pod, log: str) -> Finding | None:
+    # A step can catch the error and go on, as a search for a batch size does.
+    tail = "\n".join([*log.splitlines()[-200:], pod.message])
+    if not (words := _GPU_MEMORY.search(tail)):
+        return None
+    remedy = "Use a smaller batch or a gpu_type with more memory. A larger memory= does not help"
+    sentences = ". ".join(words[0].split(". ")[:3])
+    return Finding(pod.task, f"ran out of GPU memory: {_short(sentences)}", remedy)
+
+
+def _of_the_whole(run: Run) -> str:
+    """For a run in which no pod has failed or waits."""
+    if message := run.status.get("message"):
+        return f"Argo says: {_short(message)}."
+    if run.has_ended:
+        return "None of its pods has failed, and Argo gives no reason."
+    going = dict.fromkeys(pod.task for pod in run.pods if pod.node.get("phase") != "Succeeded")
+    return f"Nothing is stuck. Under way: {_short(', '.join(going)) or 'no step yet'}."
+
+
+def _short(text: str) -> str:
+    return shortened(" ".join(text.split()).rstrip("."), _LONGEST_TEXT)
