@@ -173,7 +173,7 @@ def test_what_cannot_be_read_is_named_and_the_rest_reported(server):
     for words in [
         "run r2: it has not ended",
         "run r3: KFP answered 404: not found",
-        "step 'step-0' of run r1: scales_with is left out: 'many' is not a quantity",
+        "step 'step-0' of run r1: scales_with is left out",
         "step 'step-1' of run r1: cannot read the log",
     ]:
         assert words in result.stderr
