@@ -23,6 +23,7 @@ __all__ = [
     "UsageReport",
     "install",
     "job_op",
+    "learn",
     "length_of",
     "lookup",
     "preview",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from kfp_resources.sizes.mark import Grow
     from kfp_resources.trace.compiler import Compiler
     from kfp_resources.usage.collect import UsageReport, usage_of
+    from kfp_resources.usage.learning import learn
 else:
     _MODULES = {
         **dict.fromkeys(["Elastic", "Job", "Mount", "Role"], "jobs"),
@@ -60,6 +62,7 @@ else:
         "Grow": "sizes.mark",
         "Plan": "plan.model",
         "ResourceError": "errors",
+        "learn": "usage.learning",
         "preview": "planning",
     }
 

@@ -19,10 +19,11 @@ POLICY = {
     },
 }
 SIZES = {
+    "version": 1,
     "steps": {
         "index": {"samples": 9, "memory": {"base": "300Mi", "per_input": 2}, "cpu": 0.5},
         "fit-small": {"samples": 7, "memory": {"base": "1Gi"}},
-    }
+    },
 }
 
 

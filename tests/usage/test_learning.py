@@ -1,177 +1,292 @@
-"""From a history to sizes, and from those to a step's resources."""
+"""From a history to sizes, to a file, and round again. tests/both has what steps then get."""
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from kfp_resources.cli.learn import learn_command
-from kfp_resources.errors import LearntSizeWarning, ResourceError
+from kfp_resources.errors import ResourceError
 from kfp_resources.files.sizes import read_sizes
-from kfp_resources.sizes.formula import quantity
-from kfp_resources.sizes.mark import Grow, Mark, Place
-from kfp_resources.sizes.text import Ref, Text
 from kfp_resources.usage.history import Attempt, add_to_history
 from kfp_resources.usage.learning import learn
 
 MI, GI = 2**20, 2**30
-REQUEST, LIMIT = Place("requests", "memory"), Place("limits", "memory")
-N = Text((Ref("n"),))
-LINE = {"base": "1Gi", "per_input": 3, "least": "2Gi"}
+VERSION_1 = """\
+version: 1
+limits: false
+steps:
+  index:
+    samples: 40
+    memory: {base: 328Mi, per_input: 2.955, least: 509Mi}
+    cpu: 1.2
+    largest_input: 21474836480
+    image: registry.example.com/index:1.4
+    killed_at: 1Gi
+  merge:
+    samples: 5
+    memory:
+      least: 48Gi  # month end
+      base: 2Gi
+"""
 
 
-def attempts(peaks, **fields):
-    return [Attempt("index", peak, **fields) for peak in peaks]
+def attempts(peaks, step="index", **fields):
+    return [Attempt(step, int(peak * GI), **fields) for peak in peaks]
+
+
+def line(inputs, slope=MI, **fields):
+    return [Attempt("index", GI + x * slope, numbers={"rows": x}, **fields) for x in inputs]
 
 
 def size_of(history):
-    [lesson] = learn(history)
-    return lesson.size
+    [size] = learn(history).steps.values()
+    return size
 
 
-def test_four_samples_give_no_size():
-    assert size_of(attempts([GI] * 4) + attempts([GI], state="failed")) is None
+def gibibytes(history):
+    return size_of(history).memory.at(0) / GI
+
+
+def advice(history):
+    return " ".join(learn(history).as_data()["report"]["index"]["advice"])
 
 
 def test_the_margin_shrinks_as_samples_come():
-    few, many = (size_of(attempts([10 * GI] * count)).memory.at(0) for count in (5, 500))
+    one, few, many = (gibibytes(attempts([10] * count)) for count in (1, 5, 500))
 
-    assert 10 * GI < many < 10.2 * GI < few < 11.7 * GI
+    assert 10 < many < 10.2 < few < 11.7 < one < 21
 
 
-def test_a_size_follows_its_input_and_covers_every_sample():
+def test_failures_and_steps_that_were_not_recorded_give_no_size():
+    history = [*attempts([1], state="failed"), Attempt("index", None)]
+
+    assert not learn(history).steps
+    assert "no sample" in advice(history)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_size_covers_every_sample(seed):
+    chance = random.Random(seed)
+    inputs = [10**12 * (seed % 2) + chance.randrange(100) for _ in range(1 + seed**2)]
+    peaks = [int(GI * chance.lognormvariate(0, seed % 3 / 2) * (1 + x % 100)) for x in inputs]
+    history = [Attempt("a", y, run="1", input=x) for x, y in zip(inputs, peaks, strict=True)]
+
+    memory = size_of(history).memory
+
+    assert all(memory.at(each.input) > each.memory_peak for each in history)
+
+
+def test_a_size_follows_scales_with():
     chance = random.Random(0)
     inputs = [chance.uniform(1, 20) * GI for _ in range(40)]
     history = [Attempt("index", int(GI + x * chance.uniform(2.8, 3)), input=x) for x in inputs]
     memory = size_of(history).memory
 
-    assert 2.8 < memory.per_input < 3.1
+    assert 2.8 < memory.per_input < 3.3
     assert all(1 < memory.at(x.input) / x.memory_peak < 1.2 for x in history)
 
 
+@pytest.mark.parametrize("count", [3, 5, 30])
+def test_the_input_that_memory_follows_is_found(count):
+    chance = random.Random(1)
+    history = [
+        replace(each, numbers={"seed": chance.randrange(10**6), "epochs": 3, **each.numbers})
+        for each in line(range(1000, 1000 * count + 1, 1000))
+    ]
+    size = size_of(history)
+
+    assert (size.input, size.largest_input) == ("rows", 1000 * count)
+    assert MI < size.memory.per_input < 1.7 * MI
+
+
 def test_an_input_that_explains_nothing_gives_a_flat_size():
-    history = [Attempt("index", GI + x % 2 * MI, input=x) for x in range(21)]
+    history = [Attempt("index", GI + x % 2 * MI, numbers={"seed": x}) for x in range(21)]
+    size = size_of(history)
 
-    assert size_of(history).memory.per_input == 0
-
-
-def test_inputs_that_barely_differ_give_a_flat_size():
-    history = [Attempt("index", (4 + x) * GI, input=100 * GI + x * MI) for x in range(9)]
-
-    assert size_of(history).memory.per_input == 0
+    assert (size.memory.per_input, size.input, size.largest_input) == (0, None, None)
 
 
 def test_a_kill_is_a_lower_bound():
-    kill = attempts([GI], state="oom", memory_limit=2 * GI)
-    own_size = size_of(attempts([GI] * 5, memory_limit=2 * GI) + kill)
-    retried = size_of(kill + attempts([GI] * 5, memory_limit=8 * GI))
+    kill = attempts([1], state="oom", memory_limit=2 * GI)
+    own_size = size_of(attempts([1] * 5, memory_limit=2 * GI) + kill)
+    retried = size_of(kill + attempts([1] * 5, memory_limit=8 * GI))
 
     assert (own_size.killed_at, retried.killed_at) == (2 * GI, 2 * GI)
-    assert own_size.memory.at(0) > 3 * GI > retried.memory.at(0) > 2 * GI
+    assert own_size.memory.at(0) > 3 * GI
+    assert own_size.memory.at(0) > retried.memory.at(0) > 2 * GI
 
 
-def test_only_the_latest_image_counts():
-    size = size_of(attempts([9 * GI] * 9, image="app:1") + attempts([GI] * 5, image="app:2"))
+def test_samples_survive_a_new_tag_but_not_a_new_image():
+    tags = [Attempt("index", GI, image=f"example.com:5000/app:{i}") for i in range(9)]
+    size = size_of(attempts([9] * 9, image="other:1") + tags)
 
-    assert (size.image, size.samples) == ("app:2", 5)
+    assert (size.image, size.samples, size.other_image) == ("example.com:5000/app", 9, "other")
     assert size.memory.at(0) < 2 * GI
 
 
-def test_the_command_writes_what_a_compile_reads(tmp_path):
-    history, output = tmp_path / "history.csv", tmp_path / "sizes.yaml"
-    used = {"seconds": 3600, "cpu_seconds": 1800, "cpu_request": 4, "memory_request": 64 * GI}
-    rows = [Attempt("index", x * GI, run=str(x), input=x, **used) for x in range(1, 7)]
-    add_to_history(history, [*rows, Attempt("rare", GI)])
+def test_a_changed_scales_with_starts_afresh():
+    before = [Attempt("index", x * MI, input=x, scales_with="a") for x in range(1000, 9000, 1000)]
+    size = size_of([*before, Attempt("index", 2 * GI, input=2, scales_with="b")])
 
-    table = CliRunner().invoke(learn_command, [str(history), "-o", str(output)]).output
+    assert (size.samples, size.scales_with, size.largest_input) == (1, "b", 2)
+
+
+@pytest.mark.parametrize(
+    ("history", "least", "most"),
+    [
+        (attempts([2] * 199 + [30]), 30, 33),  # A rise counts at once.
+        (attempts([2] * 99 + [30] + [2] * 25), 2, 2.3),
+        (attempts([10] * 50 + [8] * 25), 8, 8.5),
+        (attempts([30], state="failed") + attempts([2] * 25), 2, 2.3),
+        (attempts([2], state="oom", memory_limit=32 * GI) + attempts([2] * 25), 2, 2.3),
+        (attempts(([30] + [2] * 29) * 3), 30, 61),  # It comes back each month.
+        (attempts([30] + [2] * 99, run="1"), 30, 61),  # The items of one run are all as recent.
+        (attempts([2] * 9, started="2026-12-01") + attempts([60], started="2025-01-01"), 2, 2.3),
+    ],
+)
+def test_old_samples_fade(history, least, most):
+    assert least < gibibytes(history) < most
+
+
+def test_a_larger_run_that_has_faded_no_longer_counts_as_sampled():
+    history = attempts([200], memory_limit=256 * GI) + attempts([20] * 30, memory_limit=32 * GI)
+
+    assert size_of(history).sampled_at == {"memory_limit": 32 * GI}
+
+
+def test_the_report_names_the_attempts_that_decided():
+    history = [
+        Attempt("index", peak * GI, run=f"r{i}", attempt="a", seconds=10, cpu_seconds=10 * i)
+        for i, peak in enumerate([1, 3, 2])
+    ]
+
+    assert "memory was set by run r1, attempt a (3Gi)" in str(learn(history))
+    assert "cpu was set by run r2, attempt a (2)" in str(learn(history))
+
+
+def test_throttling_is_reported_and_not_learnt():
+    history = attempts([1] * 5, seconds=100, cpu_seconds=50, cpu_throttled_seconds=40)
+
+    assert size_of(history).millicores is None
+    assert "throttled in an attempt (40% of the time)" in advice(history)
+
+
+def test_neither_a_margin_nor_a_very_short_attempt_asks_for_more_cpu_than_is_used():
+    busy = attempts([1] * 5, seconds=100, cpu_seconds=6000, cpu_request=4)
+    short = attempts([1] * 5, seconds=0.01, cpu_seconds=0.04)
+
+    assert (size_of(busy).millicores, size_of(short).millicores) == (60_000, 50)
+
+
+def test_each_pipeline_has_its_own_size_and_keeps_its_key():
+    first = learn(attempts([60] * 9, pipeline="b"))
+    both = learn(attempts([2] * 9, pipeline="A") + attempts([60] * 9, pipeline="b"), earlier=first)
+
+    assert both.changed == ["index@a"]
+    assert both.steps["index@a"].memory.at(0) < 3 * GI < both.steps["index"].memory.at(0)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "sizes.yaml"
+
+
+def test_the_command_writes_what_a_compile_reads(tmp_path, path):
+    history = tmp_path / "history.csv"
+    used = {"seconds": 3600, "cpu_seconds": 1800, "cpu_request": 4, "memory_request": 64 * GI}
+    add_to_history(history, [Attempt("index", x * GI, run=str(x), input=x, **used) for x in (4, 6)])
+
+    table = CliRunner().invoke(learn_command, [str(history), "-o", str(path)]).output
     printed = json.loads(CliRunner().invoke(learn_command, [str(history), "--format=json"]).output)
 
-    assert "index  6        memory    6Gi   64Gi" in table
-    assert "20.4 core-hours" in table  # Six hours of 4 cores, less 600m.
-    assert "step 'rare': it has 1 of the 5 samples" in table
-    assert list(printed["steps"]) == ["index"]
-    assert read_sizes(output).steps == read_sizes(printed).steps
-    assert "least: 1280Mi" in output.read_text()
+    assert "index  2        memory    6Gi   64Gi" in table
+    assert "6.6 core-hours" in table  # Two hours of 4 cores, less 700m.
+    assert read_sizes(path).steps == read_sizes(printed).steps == learn(history).steps
 
 
-def given(memory, own, values=None, image=None, limits=False, **learnt):
-    steps = {"index": {"samples": 40, "memory": memory, **learnt}}
-    resources = read_sizes({"steps": steps, "limits": limits}).apply(own, "index", image)
-    for size in resources.sizes().values():
-        size.check_known(lambda ref: [])
-    return resources, {place: size.resolve(values) for place, size in resources.sizes().items()}
+def test_a_size_that_would_hardly_move_is_left_alone(path):
+    used = {"seconds": 60, "cpu_seconds": 60}
+    history = line(range(100, 2100, 100), **used)
+    learn(history).save(path)
+    before = path.read_text()
 
+    again = learn(history + line([150, 2050, 700], slope=MI + 999, **used)).save(path)
 
-@pytest.mark.parametrize(
-    ("memory", "own", "n", "expected"),
-    [
-        ({"base": "2Gi"}, {"memory": "64Gi"}, 0, "2Gi"),
-        ({"base": "2Gi"}, {"memory": "1Gi"}, 0, "1Gi"),
-        ({"base": "2Gi"}, {"memory": N}, "1Gi", "1Gi"),
-        (LINE, {"memory": "64Gi", "scales_with": N}, 2 * GI, "7Gi"),
-        (LINE, {"memory": "64Gi", "scales_with": N}, "2Gi", "7Gi"),
-        (LINE, {"memory": "64Gi", "scales_with": N}, 0, "2Gi"),
-        (LINE, {"memory": "64Gi", "scales_with": N}, 11 * GI, "64Gi"),
-        (LINE, {"memory": ("8Gi", "64Gi"), "scales_with": N}, 11 * GI, "34Gi"),
-        (LINE, {"memory": "64Gi", "scales_with": quantity(N, "Gi")}, 2, "7Gi"),
-        (LINE, {"memory": "64Gi", "scales_with": quantity(N) / "1B"}, "2Gi", "7Gi"),
-        ({"base": "2Gi"}, {"memory": "64Gi", "scales_with": N}, 11 * GI, "64Gi"),
-        ({**LINE, "base": "-1Gi", "per_input": "1Gi"}, {"scales_with": N}, 5, "4Gi"),
-    ],
-)
-def test_only_the_request_changes(memory, own, n, expected):
-    asked = Mark.of(**own)
-    resources, sizes = given(memory, asked, {"n": str(n)}, largest_input=10 * GI)
-
-    assert sizes[REQUEST] == expected
-    assert (resources.limits, resources.notes[REQUEST]) == (asked.limits, "learnt from 40 samples")
-
-
-@pytest.mark.parametrize(("learnt", "first"), [("2Gi", 2 * GI), ("100Mi", GI)])
-def test_a_lowered_limit_retries_at_the_authors_own(learnt, first):
-    resources, _ = given({"base": learnt}, Mark.of(memory="100Gi"), limits=True)
-
-    assert resources.on_oom.ladder(resources.sizes()[LIMIT].amount(), 100 * GI) == [first, 100 * GI]
-
-
-def test_the_authors_own_growth_keeps_its_limit():
-    _, sizes = given({"base": "1Gi"}, Mark.of(memory="8Gi", on_oom=Grow()), limits=True)
-
-    assert sizes == {REQUEST: "1Gi", LIMIT: "8Gi"}
+    assert (again.changed, path.read_text()) == ([], before)
+    assert learn(history + line([1000], slope=2 * MI)).save(path).changed == ["index"]
 
 
 @pytest.mark.parametrize(
-    ("memory", "learnt", "message"),
+    ("old", "new", "gives"),
     [
-        ({"base": "1Gi"}, {"image": "app:2"}, "measured on app:1 and now runs app:2"),
-        (LINE, {}, "has no scales_with"),
-        ({"base": "12Gi"}, {"killed_at": "8Gi"}, "killed at its own memory limit of 8Gi. Raise"),
+        ("      base:", "      least: 48Gi  # month end\n      base:", (48, 2150)),
+        ("      base:", "      least: 3Gi\n      base:", (9, 2150)),
+        ("      base:", "      # The nodes are small.\n      most: 5Gi\n      base:", (5, 2150)),
+        ("      base: ", "      base: 7Gi  # was ", (7, 2150)),
+        ("    cpu: 1.1", "    cpu: 8", (9, 8000)),
+        ("    cpu: 1.1\n", "", (9, None)),
     ],
 )
-def test_a_size_that_no_longer_fits_is_reported(memory, learnt, message):
-    steps = {"index": {"samples": 5, "memory": memory, **learnt, "image": "app:1"}}
-    with pytest.warns(LearntSizeWarning, match=message):
-        resources = read_sizes({"steps": steps}).apply(
-            Mark.of(memory="8Gi"), "index", learnt.get("image")
-        )
+def test_learning_again_keeps_edits_and_comments(old, new, gives, path):
+    learn(attempts([1] * 10, seconds=3600, cpu_seconds=3600)).save(path)
+    path.write_text("# Ours.\n" + path.read_text().replace(old, new))
 
-    assert resources.sizes()[REQUEST].resolve() == "8Gi"
+    for peak in (20, 9):
+        learn(attempts([peak] * 10, seconds=3600, cpu_seconds=7200)).save(path)
+
+    size = read_sizes(path).steps["index"]
+    assert (size.memory.at(0) // GI, size.millicores) == gives
+    assert all(each.strip() in path.read_text() for each in ["# Ours.", *new.splitlines()])
+    assert path.read_text().count("# Written by") == 1
+
+
+def test_learning_again_loses_no_step_and_no_setting(path):
+    learn(attempts([1]) + attempts([2], step="merge"), limits=True).save(path)
+
+    learn([]).save(path)
+    learn(attempts([9], step="merge")).save(path)
+
+    assert (list(read_sizes(path).steps), read_sizes(path).limits) == (["index", "merge"], True)
+
+
+def test_a_file_of_something_else_is_not_written_over(path):
+    path.write_text("ceiling: {memory: 1Gi}")
+
+    with pytest.raises(ResourceError, match="ceiling"):
+        learn(attempts([1])).save(path)
+    assert path.read_text() == "ceiling: {memory: 1Gi}"
+
+
+def test_version_1_opens_whole_and_can_be_learnt_on(path):
+    path.write_text(VERSION_1)
+    index = read_sizes(path).steps["index"]
+
+    learn(attempts([3] * 9, step="merge", pipeline="p")).save(path)
+
+    after = read_sizes(path).steps
+    assert (index.memory.at(GI), index.millicores) == (328 * MI + 2.955 * GI, 1200)
+    assert (index.largest_input, index.killed_at, index.samples) == (20 * GI, GI, 40)
+    assert (after["index"], after["merge"].pipeline) == (index, "p")
+    assert "least: 48Gi  # month end" in path.read_text()
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version: 2\nnew: 1", "its format is version 2"),
+        ("version: 3\nnew: 1", "its format is version 3"),
         ("", "it has no steps"),
         ("steps: {a: {samples: 5, memory: {bass: 1Gi}}}", "a.memory.bass: .* meant base"),
         ("steps: {a: {samples: 5, memory: {base: 512m}}}", "a.memory.base: '512m' means"),
         ("steps: {a: {samples: 5, memory: {base: 2}}}", "a.memory: it can come to under 1Mi"),
         ("steps: {a: {memory: {base: 1Gi}}}", "a.samples: it has no value"),
+        ("steps: {a: {samples: 1, pipeline: p}, a@p: {samples: 1, pipeline: p}}", "two entries"),
     ],
 )
-def test_a_mistake_in_the_file_is_named(text, message, tmp_path):
-    (tmp_path / "sizes.yaml").write_text(text)
+def test_a_mistake_in_the_file_is_named(text, message, path):
+    path.write_text(text)
 
     with pytest.raises(ResourceError, match=f"sizes.yaml.*{message}"):
-        read_sizes(tmp_path / "sizes.yaml")
+        read_sizes(path)

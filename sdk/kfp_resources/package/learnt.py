@@ -1,19 +1,288 @@
-"""Finds the steps of a package that learnt sizes are for."""
+"""Gives each step the size that was learnt for it, in those runs that are like its samples."""
 
 from __future__ import annotations
 
-from kfp_resources.errors import blame
-from kfp_resources.package.model import Package
-from kfp_resources.sizes.learnt import LearntSizes
+import math
+import operator
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from kfp_resources.errors import LearntSizeWarning, blame
+from kfp_resources.files.sizes import VERSION, read_sizes, step_for_people
+from kfp_resources.package import learnt_limits
+from kfp_resources.package.learnt_limits import at_least, at_most, is_same, limit_of, request_of
+from kfp_resources.package.model import Container, Package
+from kfp_resources.sizes.formula import Formula, is_negative, quantity
+from kfp_resources.sizes.grammar import BYTES, MEBIBYTE, format_millis
+from kfp_resources.sizes.learnt import (
+    MEMORY_LIMIT,
+    NOTE,
+    REACH,
+    LearntMemory,
+    LearntSizes,
+    LearntStep,
+    in_bytes,
+    plain_name,
+    roughly,
+    untagged,
+)
+from kfp_resources.sizes.mark import GPUS_VARIABLE, Mark, Place
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.sizes.size import Size
+from kfp_resources.sizes.terms import natural_grammar, when
+
+_MEMORY = Place("requests", "memory")
+_CPU = Place("requests", "cpu")
+_LEARN_AGAIN = "so it keeps its own size. Record it and learn again"
 
 
-def apply(sizes: LearntSizes, package: Package) -> None:
-    used = set()
+def apply(sizes: LearntSizes, package: Package, policy: Policy | None = None) -> None:
+    """Sizes each step that has an entry of this pipeline's, or one that names no pipeline."""
+    keys, used = sizes.keys_by_owner(), set()
+    pipeline = plain_name(package.name) if any(each for each, _ in keys) else ""
     for container in package.containers():
         names = (container.identity, *container.former_identities)
-        if name := next((name for name in names if name in sizes.steps), None):
-            used.add(name)
-            with blame(step=container.step):
-                image = container.spec.get("image")
-                container.given = sizes.apply(container.given, name, image, container.can_grow)
-    sizes.warn_of_unused(used)
+        owners = [(each, name) for each in (pipeline, "") for name in names]
+        if key := next((keys[owner] for owner in owners if owner in keys), None):
+            used.add(key)
+            with blame(step=container.step, role=container.role):
+                size_step(container, sizes.steps[key], sizes.limits, policy or Policy())
+            lesson = {"limits": sizes.limits, "steps": {key: step_for_people(sizes.steps[key])}}
+            container.given = replace(container.given, lesson=lesson)
+    # In a file that names pipelines, an unused entry with none may well be another's.
+    for key in sorted({key for (each, _), key in keys.items() if each == pipeline} - used):
+        if sizes.steps[key].memory or sizes.steps[key].millicores:
+            message = f"{sizes.name} has a size for '{key}', and the pipeline has no such step."
+            warnings.warn(f"{message} Remove its memory and cpu.", LearntSizeWarning, stacklevel=2)
+
+
+def sizes_in(package: Package) -> LearntSizes | None:
+    """The learnt sizes that a package was compiled with, if any."""
+    lessons = [each.given.lesson for each in package.containers() if each.given.lesson]
+    if not lessons:
+        return None
+    steps = {key: step for lesson in lessons for key, step in lesson["steps"].items()}
+    return read_sizes({"version": VERSION, "limits": lessons[0]["limits"], "steps": steps})
+
+
+def size_step(container: Container, learnt: LearntStep, limits: bool, policy: Policy) -> None:
+    """Changes the mark that one container is given. With `limits`, its limit may go down too."""
+    sizing = _Sizing(container, learnt, policy)
+    if sizing.has_same_image():
+        if learnt.millicores:
+            sizing.give_cpu(learnt.millicores)
+        if learnt.memory:
+            sizing.give_memory(learnt.memory, limits)
+
+
+class _Sizing:
+    """One container and what was learnt of it. "Own" is what it has without that."""
+
+    def __init__(self, container: Container, learnt: LearntStep, policy: Policy) -> None:
+        self._container, self._learnt, self._ceiling = container, learnt, policy.ceiling
+        self._own = container.given
+        self._note = f"{NOTE} {learnt.samples} sample{'s' * (learnt.samples != 1)}"
+
+    def has_same_image(self) -> bool:
+        learnt, now = self._learnt, untagged(str(self._container.spec.get("image") or ""))
+        if not learnt.image or now == learnt.image:
+            return True
+        if now and "{{" not in now:
+            self._warn(f"was measured on {learnt.image} and now runs {now}, {_LEARN_AGAIN}")
+            return False
+        if learnt.other_image:  # The run chooses the image, and the size fits only one.
+            self._keep(_MEMORY, f"it has run on both {learnt.image} and {learnt.other_image}")
+        return not learnt.other_image
+
+    def give_cpu(self, millicores: int) -> None:
+        unlike = [*self._larger("cpu"), *self._more_gpus()]
+        if not _adds_a_value(more_memory := self._larger("memory"), unlike):
+            unlike += more_memory
+        if self._may_change(_CPU, unlike):
+            size = at_most(quantity(format_millis(millicores)), limit_of(self._own, "cpu"))
+            self._give(_CPU, _unless(unlike, request_of(self._own, "cpu"), size), self._note)
+
+    def give_memory(self, memory: LearntMemory, limits: bool) -> None:
+        own, learnt, container = self._own, self._learnt, self._container
+        unlike, value = [*self._larger("memory"), *self._more_gpus()], self._input()
+        if value is None and (memory.per_input or learnt.scales_with):
+            name = f"input {learnt.input}" if learnt.input else "scales_with"
+            self._warn(f"has no {name} like that of its samples, {_LEARN_AGAIN}")
+            return
+        if learnt.input and not memory.per_input and _adds_a_value([value], unlike):
+            value = None  # An input that has shown no effect is not worth a sizing step.
+        if warning := learnt_limits.too_low(own, learnt):
+            self._warn(warning)
+        if learnt.input and value is not None and not value.given:  # Such as -1 for "all rows".
+            unlike = [*_possible([is_negative(value)]), *unlike]
+        if not self._may_change(_MEMORY, unlike, value):
+            return
+
+        limit, is_limit_free = limit_of(own), not self._is_told(MEMORY_LIMIT)
+        outgrown = learnt_limits.outgrown(own, learnt) if own.on_oom and is_limit_free else None
+        lowers = limits and is_limit_free and outgrown is None and limit is not None
+        with blame(field="scales_with"):
+            size = self._memory(memory if lowers else self._modest(memory), value, unlike, outgrown)
+        note = self._memory_note(memory, value)
+        self._give(_MEMORY, size, note)
+        if limit is None:
+            return
+        if outgrown is not None:
+            self._give(MEMORY_LIMIT, at_least(size, limit), note)
+        elif lowers:
+            container.given = learnt_limits.lowered(container, learnt, own, memory.at(0))
+        if not own.on_oom:
+            container.given = replace(container.given, need=learnt_limits.need(own, learnt, value))
+
+    def _larger(self, resource: str) -> list[Formula]:
+        """The conditions under which the own size is above any that was sampled."""
+        request, limit = request_of(self._own, resource), limit_of(self._own, resource)
+        pairs = [(request, self._learnt.sampled_at.get(f"{resource}_request"))]
+        if limit is not None and (most := self._learnt.sampled_at.get(f"{resource}_limit")):
+            # The samples' requests may be learnt ones, so the limit says more.
+            pairs = [(limit, most), *([] if is_same(request, limit) else pairs)]
+        conditions = []
+        for own, most in pairs:
+            if own is not None and most is not None:
+                # A cgroup rounds its limit down to whole pages.
+                steps = round(most + MEBIBYTE if resource == "memory" else most * 1000)
+                bound = in_bytes(steps) if resource == "memory" else format_millis(steps)
+                if steps < self._ceiling.get(resource, math.inf):
+                    conditions.append(own > bound)
+        return _possible(conditions)
+
+    def _more_gpus(self) -> list[Formula]:
+        gpus = replace(self._own, expose=True).exposed().get(GPUS_VARIABLE)
+        most = self._learnt.sampled_at.get("gpu_request")
+        if not gpus or most is None or most >= self._ceiling.get(str(gpus.place[1]), math.inf):
+            return []
+        return _possible([quantity(self._own.limits[gpus.place.resource]) > int(most)])
+
+    def _input(self) -> Formula | None:
+        """The number that its memory follows, if it still has that."""
+        if name := self._learnt.input:
+            number = self._container.numbers.get(name)
+            return number.value if number else None
+        return None if self._own.scales_with is None else quantity(self._own.scales_with)
+
+    def _may_change(
+        self, place: Place, unlike: Sequence[Formula], value: Formula | None = None
+    ) -> bool:
+        """Whether some run can get the learnt size. If not, the plan is told why."""
+        resource, sampled = str(place.resource), self._learnt.sampled_at
+        own = request_of(self._own, resource)
+        is_unknown = not sampled.keys() & {f"{resource}_request", f"{resource}_limit"}
+        if self._is_told(place):
+            self._keep(place, "the step is told this size")
+        elif not all(each.has_refs for each in unlike):
+            self._keep(place, "the step is sized or called unlike its samples")
+        elif is_unknown and _values([own]) - _values([value]):
+            self._keep(place, "the samples do not say what size they ran with")
+        else:
+            return True
+        return False
+
+    def _memory(
+        self,
+        memory: LearntMemory,
+        value: Formula | None,
+        unlike: list[Formula],
+        outgrown: Formula | None,
+    ) -> Formula:
+        """The request: the learnt size under the limit, or the own one in a run that is unlike."""
+        own, limit, grow = request_of(self._own), limit_of(self._own), self._own.on_oom
+        largest, far = self._learnt.largest_input, []
+        fallback = in_bytes(memory.at(largest or 0)) if own is None else own
+        highest = memory.at((largest or 0) * REACH)
+        if value is not None and largest is not None:
+            far = [value > _like(value, largest * REACH)]
+            if limit is None:  # Nothing else would end the line.
+                memory = replace(memory, most=highest)
+        if grow and outgrown is not None:
+            up_to = None if grow.up_to is None else quantity(grow.up_to)
+            limit = when(outgrown, at_most(in_bytes(highest), up_to), limit)
+        size = at_most(_folded(memory.formula(value), _MEMORY), limit)
+        if is_same(own, limit):
+            unlike = [*unlike, *far]
+        elif far and own is not None and not size.has_refs:
+            size = _unless(far, at_least(size, own), size)
+        elif far and own is not None:
+            size = at_least(size, when(far[0], own, in_bytes(0)))
+        return _unless(unlike, fallback, size)
+
+    def _modest(self, memory: LearntMemory) -> LearntMemory:
+        """A margin alone does not lift a request above the author's, which is known to fit."""
+        own, peak = request_of(self._own), self._learnt.peak
+        if own is None or own.has_refs or not peak or memory.per_input or self._learnt.edited:
+            return memory
+        most = max(learnt_limits.amount(own), math.ceil(peak * 1.05 / MEBIBYTE) * MEBIBYTE)
+        return LearntMemory(min(memory.at(0), most))
+
+    def _memory_note(self, memory: LearntMemory, value: Formula | None) -> str:
+        unlike = self._larger("memory") or self._more_gpus()
+        name, largest = self._learnt.input or "input", self._learnt.largest_input
+        note, exceptions = self._note, ["you ask for more"] if unlike else []
+        if memory.per_input or unlike:
+            note += f": {memory.describe(name)}"
+        if value is not None and largest is not None:
+            reach = largest * REACH
+            exceptions.append(f"{name} > {roughly(reach) if reach > 1e8 else f'{reach:.9g}'}")
+        if not exceptions or request_of(self._own) is None:
+            return note
+        return f"{note}; yours if {' or '.join(exceptions)}"
+
+    def _is_told(self, place: Place) -> bool:
+        """Whether the step reads a size, which may then set its threads or its heap."""
+        if self._own.expose and (place == MEMORY_LIMIT or place.resource not in self._own.limits):
+            return True
+        sources = (each.get("valueFrom") or {} for each in self._container.spec.get("env") or ())
+        read = [(source.get("resourceFieldRef") or {}).get("resource") for source in sources]
+        return f"{place.section}.{place.resource}" in read
+
+    def _give(self, place: Place, size: Formula, note: str) -> None:
+        self._container.given = self._container.given.with_size(place, _folded(size, place), note)
+
+    def _keep(self, place: Place, reason: str) -> None:
+        if place.resource in self._own.requests and place not in self._own.notes:
+            notes = {place: f"not learnt, as {reason}"}
+            self._container.given = self._container.given.updated(Mark(notes=notes))
+
+    def _warn(self, what: str) -> None:
+        message = f"step '{self._container.identity}' {what}."
+        warnings.warn(message, LearntSizeWarning, stacklevel=2)
+
+
+def _possible(conditions: Sequence[Formula]) -> list[Formula]:
+    """The conditions, less those that are false already."""
+    return [each for each in conditions if each.has_refs or str(when(each, 1, 0)) == "1"]
+
+
+def _unless(conditions: Sequence[Formula], own: Formula | None, size: Formula) -> Formula:
+    if own is None or is_same(own, size) or not (conditions := _possible(conditions)):
+        return size
+    if not all(each.has_refs for each in conditions):
+        return own
+    return when(reduce(operator.or_, conditions), own, size)
+
+
+def _values(formulas: Sequence[Formula | None]) -> set[str]:
+    return {ref.name for each in formulas if each is not None for ref in each.refs()}
+
+
+def _adds_a_value(new: Sequence[Formula | None], others: Sequence[Formula]) -> bool:
+    """Whether a size would read a further run-time value. A selector in CEL sees only one."""
+    return bool(_values(others)) and not _values(new) <= _values(others)
+
+
+def _like(value: Formula, number: float) -> Formula:
+    """A number that an input can be compared with."""
+    if natural_grammar(value) is BYTES:
+        return in_bytes(number)
+    return quantity(int(number) if float(number).is_integer() else number)
+
+
+def _folded(size: Formula, place: Place) -> Formula:
+    """A formula with no run-time value as the literal that it comes to."""
+    return size if size.has_refs else quantity(Size(size, place.field()).resolve())

@@ -1,63 +1,100 @@
-"""Learnt sizes, and how a compile gives them to steps."""
+"""Learnt sizes as values. `usage.learning` makes them, and `package.learnt` gives them to steps."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
 
-from kfp_resources.errors import LearntSizeWarning, blame
-from kfp_resources.sizes.formula import Formula, SizeValue, quantity
-from kfp_resources.sizes.grammar import BYTES, CORES, format_bytes, format_millis
-from kfp_resources.sizes.mark import MAX_FACTOR, Grow, Mark, Place
+from kfp_resources.errors import ResourceError
+from kfp_resources.sizes.formula import Formula, quantity
+from kfp_resources.sizes.grammar import BINARY, CORES, MEBIBYTE, format_bytes
+from kfp_resources.sizes.mark import Mark, Place
 from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.terms import natural_grammar, when
-from kfp_resources.sizes.text import Text
+from kfp_resources.sizes.terms import Values, natural_grammar
 
-_NOTE = "learnt from"
-_MEMORY_LIMIT = Place("limits", "memory")
+NOTE = "learnt from"
+REACH = 2  # A size holds for inputs up to this many times the largest that was sampled.
+MEMORY_LIMIT = Place("limits", "memory")
 
 
 @dataclass(frozen=True)
 class LearntMemory:
-    """``base + per_input * input`` bytes, kept between `least` and `most`."""
+    """``base + per_input * input`` bytes, kept between `least` and `most`.
+
+    A line is rounded up to a multiple of `step`, which by default is up to 3% of its least size.
+
+    >>> LearntMemory(base=300 * 2**20, per_input=3231).describe("rows")
+    '3.16Ki * rows + 300Mi'
+    """
 
     base: float
     per_input: float = 0
     least: float | None = None
     most: float | None = None
+    step: float | None = None
 
     def at(self, size_of_input: float) -> float:
         size = max(self.base + self.per_input * size_of_input, self.least or 0)
         return size if self.most is None else min(size, self.most)
 
-    def formula(self, size_of_input: SizeValue) -> Formula:
+    def formula(self, size_of_input: Formula | None) -> Formula:
         """The same for a run-time input, which may be a count or a size in bytes."""
-        is_count = natural_grammar(quantity(size_of_input)) is CORES
-        scaled = quantity(size_of_input) * (f"{self.per_input}B" if is_count else self.per_input)
-        base = _bytes(abs(self.base))
-        size = (scaled + base if self.base >= 0 else scaled - base).round_up("1Mi")
-        return size.clamp(*(None if x is None else _bytes(x) for x in (self.least, self.most)))
+        if size_of_input is None or not self.per_input:
+            return in_bytes(self.at(0))
+        is_count = natural_grammar(size_of_input) is CORES
+        scaled = size_of_input * (f"{self.per_input}B" if is_count else self.per_input)
+        line = scaled + in_bytes(self.base) if self.base >= 0 else scaled - in_bytes(-self.base)
+        # The result is in KFP 2's cache key. In coarse steps, it outlasts small edits.
+        step = min(max(MEBIBYTE, 2 ** int(math.log2(self.at(0))) // 32), 32 * MEBIBYTE)
+        size = line.round_up(in_bytes(self.step or step))
+        bounds = [None if each is None else in_bytes(each) for each in (self.least, self.most)]
+        return size if self.least is None and self.most is None else size.clamp(*bounds)
+
+    def describe(self, name: str) -> str:
+        """One short line for people. `name` is that of the input."""
+        if not self.per_input:
+            return roughly(self.at(0))
+        sign = "-" if self.base < 0 else "+"
+        line = f"{roughly(self.per_input)} * {name} {sign} {roughly(abs(self.base))}"
+        if self.most is not None:
+            return f"{line}, from {roughly(self.at(0))} to {roughly(self.most)}"
+        return f"{line}, at least {roughly(self.at(0))}" if self.at(0) > self.base else line
 
 
 @dataclass(frozen=True)
 class LearntStep:
-    """One step's sizes.
+    """One step's sizes, and what tells whether a run is like their samples.
 
     Attributes:
-        largest_input: The largest ``scales_with`` that the samples had.
-        image: The image that they ran on.
-        killed_at: The largest memory limit that it was killed at.
+        largest_input: The largest input among the samples.
+        image: The image that they ran on, without its tag.
+        killed_at: The largest memory limit that it was lately killed at.
+        pipeline: Empty if the history named none. Then it is for this step of any pipeline.
+        input: The step's int or float input that memory follows; None for its ``scales_with``.
+        scales_with: The digest of the ``scales_with`` that memory follows, if it is known.
+        peak: The most that a sample needed.
         sampled_at: The largest sizes that the samples ran with, by the history's columns.
+        other_image: Another image that the step has run on, whose attempts were left out.
+        edited: The parts that a person has set, as `files.sizes` names them.
     """
 
     samples: int
-    memory: LearntMemory
+    memory: LearntMemory | None
     millicores: int | None = None
     largest_input: float | None = None
     image: str | None = None
     killed_at: int | None = None
+    pipeline: str = ""
+    input: str | None = None
+    scales_with: str | None = None
+    peak: int | None = None
     sampled_at: Mapping[str, float] = field(default_factory=dict)
+    other_image: str | None = None
+    edited: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -65,7 +102,8 @@ class LearntSizes:
     """A sizes file. `files.sizes` reads and writes one.
 
     Attributes:
-        limits: Whether memory limits go down too, with a retry at the author's own.
+        steps: By the step's identity or, if another pipeline's has taken that, ``STEP@PIPELINE``.
+        limits: Whether memory limits go down too, where a step can grow back to its own.
         name: What to call the file in a message.
     """
 
@@ -73,92 +111,59 @@ class LearntSizes:
     limits: bool = False
     name: str = "the learnt sizes"
 
-    def apply(
-        self, resources: Mark, step: str, image: object = None, can_grow: bool = True
-    ) -> Mark:
-        """A step's resources with what was learnt of it. No size passes the author's limit.
-
-        Args:
-            step: Its identity.
-            can_grow: Whether it can be retried with more memory.
-        """
-        if (learnt := self.steps.get(step)) is None:
-            return resources
-        now = Text.of(image or "")
-        if learnt.image and now.parts and not now.refs and str(now) != learnt.image:
-            _warn(step, f"was measured on {learnt.image} and now runs {now}, so it keeps its sizes")
-            return resources
-        note = f"{_NOTE} {learnt.samples} samples"
-        if learnt.millicores:
-            cpu = _at_most(quantity(format_millis(learnt.millicores)), resources, "cpu")
-            resources = resources.with_size(Place("requests", "cpu"), cpu, note)
-        limit = resources.limits.get("memory")
-        if (memory := _memory(step, learnt, resources)) is None:
-            return resources
-        if self.limits and can_grow and limit is not None and not resources.on_oom:
-            # One retry must reach the author's limit, and a retry multiplies by this at most.
-            memory = _folded(memory.clamp(low=quantity(limit) / MAX_FACTOR), "memory")
-            resources = resources.with_size(_MEMORY_LIMIT, memory, note)
-            resources = replace(resources, on_oom=Grow(MAX_FACTOR, retries=1, up_to=limit))
-        return resources.with_size(Place("requests", "memory"), memory, note)
-
-    def warn_of_unused(self, used: Collection[str]) -> None:
-        """Warns of each size that is for none of a pipeline's steps."""
-        for step in sorted(self.steps.keys() - set(used)):
-            message = f"{self.name} has a size for '{step}', and the pipeline has no such step."
-            warnings.warn(f"{message} Learn again, or remove it.", LearntSizeWarning, stacklevel=2)
+    def keys_by_owner(self) -> dict[tuple[str, str], str]:
+        """Each key of `steps`, by its pipeline's plain name and its step's identity."""
+        return {
+            (plain_name(step.pipeline), key.removesuffix(f"@{step.pipeline}")): key
+            for key, step in self.steps.items()
+        }
 
 
 def has_learnt_size(mark: Mark) -> bool:
-    return any(note.startswith(_NOTE) for note in mark.notes.values())
+    return any(note.startswith(NOTE) for note in mark.notes.values())
 
 
-def _memory(step: str, learnt: LearntStep, resources: Mark) -> Formula | None:
-    size_of_input, largest = resources.scales_with, learnt.largest_input
-    limit = resources.limits.get("memory")
-    if learnt.killed_at and limit is not None and not any(quantity(limit).refs()):
-        own = Size(limit, _MEMORY_LIMIT.field())
-        if own.amount() <= learnt.killed_at:
-            _warn(step, f"was killed at its own memory limit of {own.resolve()}", "Raise that")
-    if size_of_input is None:
-        if learnt.memory.per_input:
-            _warn(step, "was sized by its input and has no scales_with, so it keeps its memory")
-            return None
-        return _at_most(quantity(_bytes(learnt.memory.at(0))), resources, "memory")
-
-    with blame(field="scales_with"):
-        is_flat = not learnt.memory.per_input
-        memory = quantity(_bytes(learnt.memory.at(0)))
-        memory = memory if is_flat else learnt.memory.formula(size_of_input)
-        # Past the inputs that were measured, the author's word counts for more than a line.
-        fallback = resources.requests.get("memory", limit)
-        if largest is not None and fallback is not None:
-            is_size = natural_grammar(quantity(size_of_input)) is BYTES
-            is_beyond = quantity(size_of_input) > (_bytes(largest) if is_size else _plain(largest))
-            memory = when(is_beyond, memory.clamp(low=fallback), memory)
-        return _at_most(memory, resources, "memory")
+def shortfall(mark: Mark, values: Values) -> str | None:
+    """A warning if, in a run with these values, the learnt need is above the step's limit."""
+    limit = mark.limits.get("memory") if mark.full_limit is None else mark.full_limit
+    if mark.need is None or limit is None:
+        return None
+    with suppress(ResourceError):  # A value is not yet known, or the line does not hold for it.
+        need, most = (Size(x, MEMORY_LIMIT.field()).amount(values) for x in (mark.need, limit))
+        if need > most:
+            return (
+                f"past runs suggest that it needs {roughly(need)} of memory, and its limit is"
+                f" {roughly(most)}. Raise that, or let it grow with on_oom"
+            )
+    return None
 
 
-def _at_most(size: Formula, resources: Mark, resource: str) -> Formula:
-    limit = resources.limits.get(resource)
-    return _folded(size if limit is None else size.clamp(high=limit), resource)
+@cache
+def plain_name(name: str) -> str:
+    """A pipeline's name as both KFPs put it into a workflow's.
+
+    >>> plain_name("Index the Docs!")
+    'index-the-docs'
+    """
+    return re.sub("[^0-9a-z]+", "-", name.lower()).strip("-")
 
 
-def _folded(size: Formula, resource: str) -> Formula:
-    """A formula with no run-time value as the literal that it comes to."""
-    if any(size.refs()):
-        return size
-    return quantity(Size(size, Place("requests", resource).field()).resolve())
+def untagged(image: str) -> str:
+    """An image's name without its tag, its digest, and what Docker Hub's names may leave out.
+
+    >>> untagged("example.com:5000/app:v2@sha256:0f"), untagged("docker.io/library/python:3")
+    ('example.com:5000/app', 'python')
+    """
+    return re.sub(r"^(docker\.io/)?(library/)?|(:[^/@]*)?(@.*)?$", "", image)
 
 
-def _bytes(size: float) -> str:
+def in_bytes(size: float) -> Formula:
     text = format_bytes(round(size))
-    return text + "B" if text.isdigit() else text
+    return quantity(text + "B" if text.isdigit() else text)
 
 
-def _plain(number: float) -> float:
-    return int(number) if float(number).is_integer() else number
-
-
-def _warn(step: str, what: str, remedy: str = "Record it and learn again") -> None:
-    warnings.warn(f"step '{step}' {what}. {remedy}.", LearntSizeWarning, stacklevel=3)
+def roughly(size: float) -> str:
+    """Bytes to about three digits."""
+    fitting = [(factor, unit) for unit, factor in BINARY.items() if factor <= size]
+    factor, unit = max(fitting, default=(1, ""))
+    return f"{size / factor:.{3 if size / factor < 999 else 4}g}{unit}"

@@ -1,286 +1,243 @@
-"""Learns each step's size from what its attempts used, and says what that would have saved.
-
-docs/learning.md explains the rule.
-"""
+"""Learns sizes from a history, on top of earlier ones, and says what they would have saved."""
 
 from __future__ import annotations
 
+import html
 import math
-import statistics
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
 from kfp_resources.errors import printable
-from kfp_resources.sizes.grammar import MEBIBYTE, format_millis
-from kfp_resources.sizes.learnt import LearntMemory, LearntStep
+from kfp_resources.files.documents import decode, read_bytes
+from kfp_resources.files.packages import collector_paused, write_whole
+from kfp_resources.files.sizes import SizesSource, read_sizes, sizes_as_data, sizes_as_yaml
+from kfp_resources.sizes.grammar import format_millis
+from kfp_resources.sizes.learnt import LearntSizes, LearntStep, plain_name, roughly
 from kfp_resources.sizes.policy import Policy
-from kfp_resources.usage import report
-from kfp_resources.usage.history import Attempt
+from kfp_resources.usage.history import Attempt, distinct, read_history
+from kfp_resources.usage.lessons import Lesson, described, lesson_of
+from kfp_resources.usage.relearning import relearnt
+from kfp_resources.usage.wording import UNKNOWN, number
 
-LEAST_SAMPLES = 5
+FilePath = str | os.PathLike[str]
 
-_FIXED_MARGIN = 128 * MEBIBYTE  # For the runtime around the step, which varies too.
-_MARGIN_FOR_ONE_SAMPLE = 0.75  # Divided by the number of samples: 15% at five.
-_PAST_A_KILL = 1.5  # How far above a limit to go, if no attempt has shown what is enough.
-
-Point = tuple[float, float]  # An input, and the memory that it took.
-
+_NO_SIZES = LearntSizes({})
 _HEADER = ("STEP", "SAMPLES", "RESOURCE", "PEAK", "REQUEST", "LEARNT", "WOULD HAVE SAVED")
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """What one step's history teaches.
-
-    Attributes:
-        attempts: Those on the step's latest image.
-        older: How many others were set aside, because another image may need other sizes.
-        samples: The attempts that ran to their end or were killed for memory.
-        killed_at: The largest limit that it was killed at, if any.
-        size: None if there are too few samples.
-    """
-
-    step: str
-    attempts: Sequence[Attempt]
-    older: int
-    samples: Sequence[Attempt]
-    killed_at: int | None
-    size: LearntStep | None
-
-
-def learn(history: Iterable[Attempt]) -> list[Lesson]:
-    """A lesson for each step, in the order of their names."""
-    by_step: dict[str, list[Attempt]] = defaultdict(list)
-    seen = set()
-    for attempt in history:
-        # Two files may hold one attempt. Rows that name none cannot be told apart.
-        if not (attempt.run and attempt.attempt and attempt.key in seen):
-            seen.add(attempt.key)
-            by_step[attempt.step].append(attempt)
-    return [_lesson(step, by_step[step]) for step in sorted(by_step)]
-
-
-def _lesson(step: str, every: list[Attempt]) -> Lesson:
-    with_image = [each for each in reversed(every) if each.image]  # The last row wins a tie.
-    image = max(with_image, key=lambda each: each.started).image if with_image else ""
-    attempts = [each for each in every if each.image in (image, "")]
-    samples = [each for each in attempts if each.state in ("succeeded", "oom") and _needed(each)]
-    killed_at = max((_needed(each) for each in samples if each.state == "oom"), default=None)
-    size = None
-    if len(samples) >= LEAST_SAMPLES:
-        inputs = [each.input for each in samples if each.input is not None]
-        size = LearntStep(
-            samples=len(samples),
-            memory=_memory(attempts, samples),
-            millicores=_millicores(samples),
-            largest_input=max(inputs, default=None),
-            image=image or None,
-            killed_at=killed_at,
-        )
-    return Lesson(step, attempts, len(every) - len(attempts), samples, killed_at, size)
-
-
-def _needed(attempt: Attempt) -> int:
-    """The least that an attempt is known to have needed."""
-    limit = attempt.memory_limit if attempt.state == "oom" else None
-    return max(attempt.memory_peak or 0, limit or 0)
-
-
-def _memory(attempts: Sequence[Attempt], samples: Sequence[Attempt]) -> LearntMemory:
-    """A level or a line above every attempt, failed ones too, and a margin on top."""
-    enough = 0  # The most that an attempt which succeeded had to hand.
-    for each in samples:
-        if each.state == "succeeded":
-            enough = max(enough, _needed(each), each.memory_limit or 0)
-
-    def height(attempt: Attempt) -> float:
-        if attempt.state == "oom" and _needed(attempt) >= enough:
-            return _needed(attempt) * _PAST_A_KILL
-        return _needed(attempt)
-
-    def points(among: Sequence[Attempt]) -> list[Point]:
-        return [(each.input, height(each)) for each in among if each.input is not None]
-
-    base = least = max(map(height, attempts))
-    slope = 0.0
-    if _follows_input(points(samples)) and (line := _line_above(points(attempts))):
-        base, slope = line
-        # Below the smallest input the size stays level. It also covers attempts with no input.
-        smallest_input, _ = min(points(samples))
-        without_input = [height(each) for each in attempts if each.input is None]
-        least = max([base + slope * smallest_input, *without_input])
-
-    factor = 1 + _MARGIN_FOR_ONE_SAMPLE / len(samples)
-    return LearntMemory(
-        base=_whole_mebibytes(base * factor + _FIXED_MARGIN),
-        per_input=_four_digits(slope * factor),
-        least=_whole_mebibytes(least * factor + _FIXED_MARGIN),
-    )
-
-
-def _follows_input(points: Sequence[Point]) -> bool:
-    """Whether memory rises with the input more clearly than chance would have it."""
-    if len(points) < LEAST_SAMPLES:
-        return False
-    if min(points)[0] > 0.95 * max(points)[0]:  # Such near inputs would give a wild slope.
-        return False
-    with suppress(statistics.StatisticsError):  # One of the two never changes.
-        correlation = statistics.correlation([x for x, _ in points], [y for _, y in points])
-        return correlation > max(0.2, 1.5 / math.sqrt(len(points)))
-    return False
-
-
-def _line_above(points: Sequence[Point]) -> tuple[float, float] | None:
-    """The base and slope of the line above all points that is lowest at their mean input.
-
-    That is an edge of their upper convex hull. None if it does not rise.
-    """
-    hull: list[Point] = []
-    for point in dict(sorted(points)).items():  # The highest for each input.
-        while len(hull) > 1 and _slope(hull[-2], hull[-1]) <= _slope(hull[-2], point):
-            hull.pop()
-        hull.append(point)
-    mean = statistics.fmean(x for x, _ in points)
-    for left, right in pairwise(hull):
-        if right[0] >= mean:
-            slope = _slope(left, right)
-            return (left[1] - slope * left[0], slope) if slope > 0 else None
-    return None
-
-
-def _slope(left: Point, right: Point) -> float:
-    return (right[1] - left[1]) / (right[0] - left[0])
-
-
-def _millicores(samples: Sequence[Attempt]) -> int | None:
-    """The highest mean use of any attempt. Too little CPU only slows a step, so this is enough."""
-    cores = []
-    for each in samples:
-        if each.state == "succeeded" and each.seconds and each.cpu_seconds is not None:
-            cores.append(each.cpu_seconds / each.seconds)
-    if len(cores) < LEAST_SAMPLES:
-        return None
-    wanted = max(cores) * (1 + _MARGIN_FOR_ONE_SAMPLE / len(cores))
-    return 50 * max(1, math.ceil(wanted * 20))  # Rounded up to 50m.
-
-
-def _whole_mebibytes(size: float) -> int:
-    return math.ceil(size / MEBIBYTE) * MEBIBYTE
-
-
-def _four_digits(number: float) -> float:
-    """Rounds up to four significant digits."""
-    exponent = math.floor(math.log10(number or 1)) - 3
-    return float(f"{math.ceil(number / 10.0**exponent)}e{exponent}")
-
-
-def as_table(lessons: Sequence[Lesson], policy: Policy) -> str:
-    """What the sizes would change and save, for the person who commits them."""
-    rows, notes = [], []
-    gb_hours = core_hours = 0.0
-    for lesson in lessons:
-        saved = _saving(lesson)
-        gb_hours += saved.gb_hours or 0
-        core_hours += saved.core_hours or 0
-        rows += [list(map(printable, row)) for row in _rows(lesson, saved)]
-        notes += [printable(f"step '{lesson.step}': {note}") for note in _advice(lesson)]
-
-    table = tabulate([_HEADER, *rows], tablefmt="plain", disable_numparse=True)
-    parts = [table if rows else "No step has enough samples yet."]
-    if gb_hours or core_hours:
-        hours = f"{_hours(gb_hours, 'GB')} and {_hours(core_hours, 'core')}"
-        cost = policy.hourly_cost({"memory": gb_hours * 1e9, "cpu": core_hours})
-        worth = "" if cost is None else f", worth {report.number(cost)} at the policy's prices"
-        parts.append(f"These sizes would have saved {hours} in the runs recorded{worth}.")
-    if notes:
-        parts.append("\n".join(notes))
-    return "\n\n".join(parts)
-
-
-def as_data(lessons: Iterable[Lesson]) -> dict[str, object]:
-    """Each step's savings and advice, for JSON."""
-    return {
-        lesson.step: {
-            "samples": len(lesson.samples),
-            "saved": _saving(lesson)._asdict(),
-            "advice": list(_advice(lesson)),
-        }
-        for lesson in lessons
-    }
-
-
-class _Saving(NamedTuple):
+class Saving(NamedTuple):
     """What the samples would have reserved less. None where the history has no request or time."""
 
     gb_hours: float | None
     core_hours: float | None
 
+    def cost(self, policy: Policy) -> float | None:
+        """Its worth at a policy's prices, if that has any."""
+        return policy.hourly_cost({"memory": (self[0] or 0) * 1e9, "cpu": self[1] or 0})
 
-def _saving(lesson: Lesson) -> _Saving:
+
+def learn(
+    history: FilePath | Iterable[FilePath | Attempt],
+    *,
+    limits: bool | None = None,
+    earlier: SizesSource = None,
+) -> Learning:
+    """Works out each step's size from what it used in past runs.
+
+    Args:
+        history: The path of a history, several paths, or attempts.
+        limits: Whether memory limits go down too, where a killed step can grow back to its own.
+            Unless `earlier` says otherwise, they stay.
+        earlier: Sizes that were learnt before. Edits to them stay, as do their steps that the
+            history lacks, and each size that would hardly move.
+
+    Returns:
+        A value for ``sizes=``, which prints as a table and has a `Learning.save`.
+
+    >>> sizes = learn([Attempt("train", memory_peak=4 * 2**30)] * 10)
+    >>> sizes.steps["train"].memory.describe("input")
+    '4.19Gi'
+    """
+    sources = [history] if isinstance(history, str | os.PathLike) else list(history)
+    attempts: list[Attempt] = []
+    by_owner: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
+    with collector_paused():
+        for each in sources:
+            attempts += [each] if isinstance(each, Attempt) else read_history(Path(each))
+        for attempt in distinct(attempts) if len(sources) > 1 else attempts:
+            by_owner[plain_name(attempt.pipeline), attempt.step].append(attempt)
+        lessons = [lesson_of(*owner, own) for owner, own in by_owner.items()]
+    return _on_top_of(earlier, lessons, limits)
+
+
+def _on_top_of(source: SizesSource, lessons: Sequence[Lesson], limits: bool | None) -> Learning:
+    earlier = _NO_SIZES if source is None else read_sizes(source)
+    keys, steps = earlier.keys_by_owner(), dict(earlier.steps)
+    # An entry that names no pipeline passes to those that the history now names.
+    unnamed = {each.step for each in lessons if not each.pipeline}
+    for each in lessons:
+        if each.size and each.step not in unnamed and ("", each.step) in keys:
+            steps.pop(keys["", each.step], None)
+    by_key: dict[str, Lesson] = {}
+    for each in sorted(lessons, key=lambda lesson: bool(lesson.pipeline)):
+        is_taken = each.step in steps or each.step in by_key
+        own = keys.get((each.pipeline, each.step))
+        key = own or (f"{each.step}@{each.pipeline}" if is_taken else each.step)
+        by_key[key] = each
+        if each.size:
+            old = earlier.steps.get(own or keys.get(("", each.step), ""))
+            steps[key] = relearnt(old, each.size, each) if old else each.size
+    return Learning(
+        steps=dict(sorted(steps.items())),
+        limits=earlier.limits if limits is None else limits,
+        lessons=by_key,
+        earlier=earlier,
+        asked_limits=limits,
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Learning(LearntSizes):
+    """Learnt sizes, with the lessons behind them and the sizes that they follow on from."""
+
+    lessons: Mapping[str, Lesson] = field(default_factory=dict)
+    earlier: LearntSizes = _NO_SIZES
+    asked_limits: bool | None = None
+
+    @property
+    def changed(self) -> list[str]:
+        """The steps whose entries are not as they were."""
+        return [key for key, step in self.steps.items() if step != self.earlier.steps.get(key)]
+
+    @property
+    def saved(self) -> Saving:
+        """What all the sizes would have saved in the runs recorded."""
+        return Saving(*(_total(each[i] for each in self._savings.values()) for i in (0, 1)))
+
+    def save(self, path: FilePath) -> Learning:
+        """Writes a sizes file, on top of the one that is there, and returns what it now holds."""
+        before = decode(read_bytes(Path(path)), os.fspath(path)) if Path(path).is_file() else ""
+        sizes = self
+        if before.strip():
+            sizes = _on_top_of(path, list(self.lessons.values()), self.asked_limits)
+        if not before.strip() or sizes.changed or sizes.limits != sizes.earlier.limits:
+            write_whole(sizes_as_yaml(sizes, before).encode(), path)
+        return sizes
+
+    def as_data(self) -> dict[str, Any]:
+        """The sizes in bytes and cores, with each step's savings and advice under ``report``."""
+        changed = set(self.changed)
+        report = {
+            key: {
+                "samples": lesson.size.samples if lesson.size else 0,
+                "changed": key in changed,
+                "saved": self._savings[key]._asdict(),
+                "decided_by": self._deciders(key),
+                "advice": list(self._advice(key)),
+            }
+            for key, lesson in sorted(self.lessons.items())
+        }
+        return sizes_as_data(self) | {"report": report}
+
+    def table(self, policy: Policy | None = None) -> str:
+        """What the sizes would change and save, for the person who commits them."""
+        rows, notes = [], []
+        for key in sorted(self.lessons):
+            rows += [list(map(printable, row)) for row in self._rows(key)]
+            said = [f"{what} was set by {each}." for what, each in self._deciders(key).items()]
+            notes += [printable(f"step '{key}': {note}") for note in (*said, *self._advice(key))]
+        table = tabulate([_HEADER, *rows], tablefmt="plain", disable_numparse=True)
+        summary = " ".join(self._summary(policy or Policy()))
+        parts = [table if rows else "No step has a sample yet.", summary, "\n".join(notes)]
+        return "\n\n".join(filter(None, parts))
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.table())}</pre>"
+
+    @cached_property
+    def _savings(self) -> dict[str, Saving]:
+        return {key: _saving(each, self.steps.get(key)) for key, each in self.lessons.items()}
+
+    def _summary(self, policy: Policy) -> Iterator[str]:
+        if any(saved := self.saved):
+            hours = f"{_hours(saved[0] or 0, 'GB')} and {_hours(saved[1] or 0, 'core')}"
+            cost = saved.cost(policy)
+            worth = "" if cost is None else f", worth {number(cost)} at the policy's prices"
+            yield f"These sizes would have saved {hours} in the runs recorded{worth}."
+        if self.earlier.steps:
+            yield printable(f"Changed: {', '.join(self.changed) or 'nothing'}.")
+
+    def _rows(self, key: str) -> Iterator[tuple[str, ...]]:
+        lesson, saved = self.lessons[key], self._savings[key]
+        if not lesson.size:
+            return
+        size, attempts = self.steps[key], [need.attempt for _, need in lesson.needs]
+        peak = _bytes(max(each.memory_peak or 0 for each in attempts))
+        request = _bytes(max(each.memory_request or 0 for each in attempts))
+        memory = size.memory.describe(size.input or "input") if size.memory else UNKNOWN
+        yield key, str(lesson.size.samples), "memory", peak, request, memory, _hours(saved[0], "GB")
+        if size.millicores and lesson.cores:
+            peak = _cores(max(cores for cores, _ in lesson.cores))
+            request = _cores(max(each.cpu_request or 0 for each in attempts))
+            cpu = format_millis(size.millicores)
+            yield "", "", "cpu", peak, request, cpu, _hours(saved[1], "core")
+
+    def _deciders(self, key: str) -> dict[str, str]:
+        """For each size, the attempt that comes closest to it."""
+        lesson, found = self.lessons[key], {}
+        if lesson.size and (memory := lesson.size.memory):
+            _, need = max(lesson.needs, key=lambda each: each[1].memory / memory.at(each[0]))
+            found["memory"] = described(need.attempt)
+        if lesson.cores:
+            cores, attempt = max(lesson.cores, key=lambda each: each[0])
+            found["cpu"] = described(attempt, _cores(cores))
+        return found
+
+    def _advice(self, key: str) -> Iterator[str]:
+        lesson = self.lessons[key]
+        yield from lesson.advice
+        if lesson.size and lesson.size.memory and self.steps[key].edited:
+            memory = lesson.size.memory.describe(lesson.size.input or "input")
+            cpu = f" and {format_millis(cpu)} of CPU" if (cpu := lesson.size.millicores) else ""
+            yield f"your edits stay. Its history alone gives {memory}{cpu}."
+
+
+def _saving(lesson: Lesson, size: LearntStep | None) -> Saving:
     memory: list[float] = []
     cpu: list[float] = []
-    for each in lesson.samples:
-        if lesson.size and each.seconds is not None:
-            hours = each.seconds / 3600
-            if each.memory_request:
-                size = lesson.size.memory.at(each.input or 0)
-                size = min(size, each.memory_limit or size)
-                memory.append((each.memory_request - size) / 1e9 * hours)
-            if each.cpu_request and lesson.size.millicores:
-                cpu.append((each.cpu_request - lesson.size.millicores / 1000) * hours)
-    return _Saving(sum(memory) if memory else None, sum(cpu) if cpu else None)
+    for x, (attempt, _, _) in lesson.needs:
+        if size and attempt.seconds is not None:
+            hours = attempt.seconds / 3600
+            if attempt.memory_request and size.memory:
+                learnt = min(size.memory.at(x), attempt.memory_limit or math.inf)
+                memory.append((attempt.memory_request - learnt) / 1e9 * hours)
+            if attempt.cpu_request and size.millicores:
+                cpu.append((attempt.cpu_request - size.millicores / 1000) * hours)
+    return Saving(_total(memory), _total(cpu))
 
 
-def _advice(lesson: Lesson) -> Iterator[str]:
-    """What the table's figures do not show."""
-    if lesson.killed_at:
-        limit = _size(lesson.killed_at)
-        yield f"it was killed for memory at {limit}. Raise its own limit above that."
-    if lesson.older:
-        yield f"{lesson.older} of its attempts ran on an earlier image, and were left out."
-    if len(pipelines := {each.pipeline for each in lesson.samples} - {""}) > 1:
-        names = ", ".join(sorted(pipelines))
-        yield f"its samples come from several pipelines ({names}), and the size covers them all."
-    if not lesson.size:
-        yield f"it has {len(lesson.samples)} of the {LEAST_SAMPLES} samples that a size needs."
+def _total(amounts: Iterable[float | None]) -> float | None:
+    known = [each for each in amounts if each is not None]
+    return sum(known) if known else None
 
 
-def _rows(lesson: Lesson, saved: _Saving) -> Iterator[tuple[str, ...]]:
-    size, samples = lesson.size, lesson.samples
-    if not size:
-        return
-    peak = _size(max(each.memory_peak or 0 for each in samples))
-    request = _size(max(each.memory_request or 0 for each in samples))
-    hours = _hours(saved.gb_hours, "GB")
-    yield lesson.step, str(size.samples), "memory", peak, request, _formula(size.memory), hours
-    if size.millicores:
-        busy = [(each.cpu_seconds or 0) / each.seconds for each in samples if each.seconds]
-        request = _cores(max(each.cpu_request or 0 for each in samples))
-        hours = _hours(saved.core_hours, "core")
-        yield "", "", "cpu", _cores(max(busy)), request, format_millis(size.millicores), hours
-
-
-def _formula(memory: LearntMemory) -> str:
-    if not memory.per_input:
-        return _size(memory.at(0))
-    slope = _size(memory.per_input) if memory.per_input >= MEBIBYTE else f"{memory.per_input:g}"
-    sign = "-" if memory.base < 0 else "+"
-    return f"{slope} * input {sign} {_size(abs(memory.base))}"
-
-
-def _size(amount: float) -> str:
-    return report.size(amount or None)
+def _bytes(amount: float) -> str:
+    return roughly(amount) if amount else UNKNOWN
 
 
 def _cores(amount: float) -> str:
-    return format_millis(round(amount * 1000)) if amount else report.UNKNOWN
+    return format_millis(round(amount * 1000)) if amount else UNKNOWN
 
 
 def _hours(amount: float | None, unit: str) -> str:
-    return report.UNKNOWN if amount is None else f"{report.number(amount)} {unit}-hours"
+    return UNKNOWN if amount is None else f"{number(amount)} {unit}-hours"

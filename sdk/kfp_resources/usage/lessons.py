@@ -1,0 +1,289 @@
+"""What one step's attempts teach: which of them still count, what memory follows, and its sizes."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from operator import attrgetter
+from typing import NamedTuple
+
+from kfp_resources.sizes.grammar import MEBIBYTE
+from kfp_resources.sizes.learnt import LearntMemory, LearntStep, roughly, untagged
+from kfp_resources.usage.fit import Point, fit
+from kfp_resources.usage.history import Attempt
+
+_RECENT_RUNS = 20
+_OLDEST = timedelta(days=100)  # Before the step's latest sample. It covers a quarter's end.
+_STANDS_OUT = 1.1  # An older need fades if it is this far above what recent runs call for.
+_PAST_A_KILL = 1.5  # How far above a limit to go, if no later attempt has shown what is enough.
+_THROTTLED = 0.1  # The share of its time for which a step may be held back unremarked.
+_CPU_MARGIN = 0.75  # Divided by the number of samples: 15% at five.
+_SAMPLED_AT = ("memory_request", "memory_limit", "cpu_request", "gpu_request")
+_SAMPLES = ("succeeded", "oom")
+
+
+class Need(NamedTuple):
+    """What an attempt is taken to have needed. `age` counts the runs since its own."""
+
+    attempt: Attempt
+    memory: float
+    age: int
+
+
+@dataclass
+class Lesson:
+    """What one step of one pipeline teaches.
+
+    Attributes:
+        size: None if no attempt has run to its end or been killed for memory.
+        needs: The attempts that count, each with its input.
+        cores: The mean use of CPU in each recent attempt that succeeded.
+        advice: What its figures do not show.
+    """
+
+    pipeline: str
+    step: str
+    size: LearntStep | None = None
+    needs: list[tuple[float, Need]] = field(default_factory=list)
+    cores: list[tuple[float, Attempt]] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+
+def lesson_of(pipeline: str, step: str, attempts: Sequence[Attempt]) -> Lesson:
+    """Learns from all the attempts of one step."""
+    lesson = Lesson(pipeline, step)
+    measured = [x for x in attempts if x.memory_peak or (x.state == "oom" and x.memory_limit)]
+    measured.sort(key=attrgetter("started"))
+    alike, image, other_image, digest = _like_the_latest(measured, lesson.advice)
+    if not (every := _needs(alike)):
+        lesson.advice.append("it has no sample: no attempt was recorded to its end.")
+        return lesson
+    oldest = _oldest(next(x.attempt.started for x in every if x.attempt.state in _SAMPLES))
+    needs = [x for x in every if not "" < x.attempt.started < oldest]
+    name, has_effect = _followed_input(needs)
+    lesson.needs = _unfaded(needs, name, has_effect)
+    memory = _fit(lesson.needs, has_effect)
+    samples = [need for _, need in lesson.needs if need.attempt.state in _SAMPLES]
+    recent = [need.attempt for need in samples if need.age < _RECENT_RUNS]
+    kills = [_least_needed(each) for each in recent if each.state == "oom"]
+    largest = max(x for x, need in lesson.needs if need.attempt.state in _SAMPLES)
+    lesson.size = LearntStep(
+        samples=len(samples),
+        memory=memory,
+        millicores=_millicores(recent, len(samples), lesson),
+        largest_input=None if name is None else largest,
+        image=image,
+        killed_at=max(kills, default=None),
+        pipeline=pipeline,
+        input=name or None,
+        scales_with=digest if name == "" else None,
+        peak=math.ceil(max(need.memory for _, need in lesson.needs)),
+        sampled_at=_sampled_at(_placed(every, name), memory),
+        other_image=other_image,
+    )
+    lesson.advice += _advice(every, lesson, recent)
+    return lesson
+
+
+def described(attempt: Attempt, use: str = "") -> str:
+    """Such as ``run r7, attempt 2 (4Gi)``. `use` takes the place of its memory."""
+    names = [f"{key} {name}" for key in ("run", "attempt") if (name := getattr(attempt, key))]
+    names = names or [f"the attempt of {attempt.started}" if attempt.started else "an attempt"]
+    ending = {"succeeded": "", "oom": "killed at "}.get(attempt.state, f"{attempt.state} at ")
+    return f"{', '.join(names)} ({use or ending + roughly(_least_needed(attempt))})"
+
+
+# Which attempts count.
+
+
+def _oldest(latest: str) -> str:
+    """The first day that counts. A row with no date comes first, and is never too old."""
+    try:
+        return str(date.fromisoformat(latest[:10]) - _OLDEST)
+    except (ValueError, OverflowError):
+        return ""
+
+
+def _like_the_latest(
+    attempts: list[Attempt], advice: list[str]
+) -> tuple[list[Attempt], str | None, str | None, str | None]:
+    """Those with the latest sample's image and scales_with; that image, another, the digest."""
+    names = {image: untagged(image) for image in {each.image for each in attempts}}
+    samples = [each for each in reversed(attempts) if each.state in _SAMPLES]
+    image = next((names[each.image] for each in samples if each.image), None)
+    digest = next((each.scales_with for each in samples if each.scales_with), None)
+    others = [names[each.image] for each in attempts if names[each.image] not in (image, "")]
+    if others and samples:
+        advice.append(f"{len(others)} of its attempts ran on another image, and were left out.")
+        attempts = [each for each in attempts if names[each.image] in (image, "")]
+    alike = [each for each in attempts if each.scales_with in (digest, "")]
+    if samples and (count := len(attempts) - len(alike)):
+        advice.append(f"{count} of its attempts had another scales_with, and were left out.")
+    return alike, image, others[-1] if others else None, digest
+
+
+def _least_needed(attempt: Attempt) -> int:
+    limit = attempt.memory_limit if attempt.state == "oom" else None
+    return max(attempt.memory_peak or 0, limit or 0)
+
+
+def _needs(attempts: Sequence[Attempt]) -> list[Need]:
+    """Each attempt's need, latest first; none if there is no sample among them."""
+    needs, enough = [], 0  # The most that a later success had to hand.
+    ages: dict[object, int] = {}
+    for attempt in reversed(attempts):
+        memory: float = attempt.memory_peak or 0
+        if attempt.state == "succeeded":
+            enough = max(enough, attempt.memory_limit or attempt.memory_peak or 0)
+        elif attempt.state == "oom":
+            memory = _least_needed(attempt)
+            memory *= _PAST_A_KILL if memory >= enough else 1
+        age = len(ages)
+        if attempt.state in _SAMPLES:  # A string of failures must not make the samples look old.
+            age = ages.setdefault(attempt.run or age, age)
+        needs.append(Need(attempt, memory, age))
+    return needs if ages else []
+
+
+def _unfaded(needs: list[Need], name: str | None, has_effect: bool) -> list[tuple[float, Need]]:
+    """Leaves out the older needs that stand above the recent ones, unless they keep coming back."""
+    placed = _placed(needs, name)
+    recent = [each for each in placed if each[1].age < _RECENT_RUNS]
+    if len(recent) == len(placed):
+        return placed
+    size, largest = _fit(recent, has_effect), max(x for x, _ in recent)
+    floor = size.at(0) * _STANDS_OUT
+
+    def stands_out(x: float, need: Need) -> bool:
+        beyond = x / largest if x > largest > 0 and has_effect else 1
+        return need.memory > size.at(min(x, largest)) * beyond * _STANDS_OUT
+
+    high = {id(need): need.age for x, need in placed if need.memory > floor and stands_out(x, need)}
+    ages = sorted(set(high.values()))
+    is_due_again = len(ages) > 1 and ages[0] < 3 * (ages[-1] - ages[0]) / (len(ages) - 1)
+    return placed if is_due_again else [each for each in placed if id(each[1]) not in high]
+
+
+# The input.
+
+
+def _placed(needs: Sequence[Need], name: str | None) -> list[tuple[float, Need]]:
+    """Each need with its input, where "" names scales_with. One with none gets the largest."""
+    if name is None:
+        return [(0, need) for need in needs]
+    inputs = [need.attempt.numbers.get(name) if name else need.attempt.input for need in needs]
+    largest = max(x for x in inputs if x is not None)
+    pairs = zip(inputs, needs, strict=True)
+    return [(largest if x is None or x < 0 else x, need) for x, need in pairs]
+
+
+def _followed_input(needs: Sequence[Need]) -> tuple[str | None, bool]:
+    """The input that a size depends on, and whether memory is taken to rise with it."""
+    samples = [each for each in needs if each.attempt.state in _SAMPLES]
+    recent = [each for each in samples if each.age < _RECENT_RUNS]
+    if any(each.attempt.input is not None for each in samples if not each.age):
+        return "", True
+    names = sorted(name for name, x in samples[0].attempt.numbers.items() if x >= 0)
+    for among in (samples, recent) if len(recent) < len(samples) else (samples,):
+        chances = {name: _chance_of_no_effect(among, name) for name in names}
+        best = min(names, key=chances.__getitem__, default=None)
+        if best and chances[best] * len(names) < 0.05:
+            return best, True
+    # One that has hardly varied may yet have an effect. The largest is likeliest to count the data.
+    untried = {}
+    for name in names:
+        seen = [x for each in samples if (x := each.attempt.numbers.get(name, -1)) >= 0]
+        if max(seen) >= 1 and (len(seen) < 4 or max(seen) < 2 * min(seen)):
+            untried[name] = max(seen)
+    return max(untried, key=untried.__getitem__, default=None), False
+
+
+def _chance_of_no_effect(samples: Sequence[Need], name: str) -> float:
+    """About how likely chance alone is to make memory rise this clearly with an input."""
+    known = [each for each in samples if each.attempt.numbers.get(name, -1) >= 0]
+    inputs, needs = [each.attempt.numbers[name] for each in known], [each.memory for each in known]
+    with suppress(statistics.StatisticsError):  # One of the two never changes.
+        correlation = statistics.correlation(inputs, needs)
+        if correlation > 0.3 and max(needs) > 1.02 * min(needs):
+            return float(max(0, 1 - correlation**2) ** ((len(known) - 2) / 2)) / 3
+    return 1
+
+
+# The sizes.
+
+
+def _fit(placed: Sequence[tuple[float, Need]], has_effect: bool) -> LearntMemory:
+    """A size over the samples. A mere lower bound counts only if it would not fit."""
+    samples: list[Point] = []
+    others: list[Point] = []
+    for x, (attempt, memory, _) in placed:
+        hours = 1 if attempt.seconds is None else max(attempt.seconds, 1) / 3600
+        point = (x if has_effect else 0, memory, hours)
+        is_estimate = attempt.state == "succeeded" or memory > _least_needed(attempt)
+        (samples if is_estimate else others).append(point)
+    size = fit(samples)
+    above = [point for point in others if point[1] > size.at(point[0])]
+    return fit(samples + above) if above else size
+
+
+def _millicores(recent: Sequence[Attempt], samples: int, lesson: Lesson) -> int | None:
+    """The highest mean use of any attempt. Too little CPU only slows a step, so this is enough."""
+    timed = [each for each in recent if each.state == "succeeded" and each.seconds]
+    for each in timed:
+        if (share := (each.cpu_throttled_seconds or 0) / (each.seconds or 1)) > _THROTTLED:
+            lesson.advice.append(
+                f"it was throttled in {described(each, f'{min(share, 1):.0%} of the time')}, so its"
+                " CPU is not learnt. Raise its CPU limit."
+            )
+            return None
+    # In a very short attempt, the start of the process is all that there is.
+    lesson.cores = [
+        (each.cpu_seconds / max(each.seconds or 0, 1), each)
+        for each in timed
+        if each.cpu_seconds is not None
+    ]
+    if not lesson.cores:
+        return None
+    used, busiest = max(lesson.cores, key=lambda each: each[0])
+    request = max(each.cpu_request or 0 for each in timed)
+    if busiest.cpu_throttled_seconds is None and 0.98 * request < used <= 1.01 * request:
+        lesson.advice.append("it used all the CPU that it asked for, and may have been throttled.")
+    # A margin alone must not ask for more than is known to fit on a node.
+    wanted = min(used * (1 + _CPU_MARGIN / samples), max(used, request) if request else math.inf)
+    return 50 * max(1, math.ceil(wanted * 20 - 1e-9))  # Rounded up to 50m.
+
+
+def _sampled_at(placed: Sequence[tuple[float, Need]], size: LearntMemory) -> dict[str, float]:
+    """The largest sizes among the samples that a size covers, however old those are.
+
+    The recent ones may all have run with learnt sizes, which say nothing of the author's.
+    """
+    floor = size.at(0)
+    covered = [
+        need.attempt
+        for x, need in placed
+        if need.attempt.state in _SAMPLES and (need.memory <= floor or need.memory <= size.at(x))
+    ]
+    sizes = {key: {getattr(each, key) for each in covered} - {None} for key in _SAMPLED_AT}
+    return {key: max(values) for key, values in sizes.items() if values}
+
+
+def _advice(every: Sequence[Need], lesson: Lesson, recent: Sequence[Attempt]) -> Iterator[str]:
+    if lesson.size and (limit := lesson.size.killed_at):
+        yield f"it was killed for memory at {roughly(limit)}. Its limit should be above that."
+    if count := len(every) - len(lesson.needs):
+        counted = {id(need) for _, need in lesson.needs}
+        highest = max((x for x in every if id(x) not in counted), key=lambda need: need.memory)
+        yield f"{count} of its attempts have faded. The highest is {described(highest.attempt)}."
+    for each in recent:
+        if each.state == "succeeded" and 0 <= _room(each) < MEBIBYTE:
+            yield f"its peak was its limit in {described(each)}, which may be cached files."
+            break
+
+
+def _room(attempt: Attempt) -> float:
+    return (attempt.memory_limit or math.inf) - (attempt.memory_peak or 0)
