@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from kfp import dsl
@@ -99,12 +100,24 @@ def test_the_outer_shell_tells_a_kill_and_leaves_the_cache_key_alone(file, kills
     assert step["container"]["args"] == ["false"]
 
 
+def test_the_shells_keep_a_variable_that_dash_would_drop(tmp_path, monkeypatch, capfd):
+    def pipeline():
+        task = component("train", ["printenv", "db.url"])()
+        set_resources(task, memory="1Gi", on_oom=Grow(exit_codes=[247]))
+
+    monkeypatch.setenv("db.url", "a * b\n$c")
+
+    assert exit_code(template(compiled(pipeline, V2), "train"), tmp_path) == 0
+    assert capfd.readouterr() == ("a * b\n$c\n", "")
+
+
 def exit_code(step, folder):
     """Runs a step with `folder` for its cgroup and its volume, and a launcher that exits 1."""
     command = step["container"]["command"]
     shell = ["sh", *command[1 : command.index(argo_launcher.LAUNCHER)]]
     own = ["sh" if word == command[0] else word for word in step["container"]["args"]]
-    words = [*shell, "sh", "-c", '"$@" || exit 1', "launch", *own]
+    launcher = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]) != 0)"
+    words = [*shell, sys.executable, "-c", launcher, *own]
     for path in ("/sys/fs/cgroup", "/kfp-launcher"):
         words = [word.replace(path, str(folder)) for word in words]
     return subprocess.run(words, check=False).returncode

@@ -32,10 +32,17 @@ _NUMBERS = {
 
 _SHELL_NAME = "kfp-resources-exit"
 _CODE_FILE = "/kfp-launcher/exit-code"
-_NOTE_CODE = f'"$@" && exit; code=$?; echo $code >{_CODE_FILE}; exit $code'
-# The two files are those of cgroup v2 and v1. Only the shell's own commands are used.
+# Both scripts start so: they run their arguments, and go on only after a failure.
+_RUN = (
+    # dash drops a variable such as db.url, so `env` puts it back. ${$} is $$, which Kubernetes eats.
+    r"set -f; IFS=$(printf '\036'); for _kfp in $(tr 2>/dev/null '\0' '\036' </proc/${$}/environ);"
+    ' do case ${_kfp%%=*} in "$_kfp") ;; *[!_a-zA-Z0-9]*|[0-9]*) set -- env -- "$_kfp" "$@"; esac;'
+    ' done; "$@" && exit; code=$?;'
+)
+_NOTE_CODE = f"{_RUN} echo $code >{_CODE_FILE}; exit $code"
 _TELL_CODE = (
-    f'"$@" && exit; code=$?; [ -s {_CODE_FILE} ] && read code <{_CODE_FILE};'
+    f"{_RUN} [ -s {_CODE_FILE} ] && read code <{_CODE_FILE};"
+    # These are the files of cgroup v2 and v1.
     " for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do"
     ' [ -r $file ] && while read line; do case $line in "oom_kill "[1-9]*) code=137; esac;'
     " done <$file; done; exit $code"
