@@ -342,7 +342,7 @@ def labels_in(workflow):
     words = [
         word for each in containers for key in ("command", "args") for word in each.get(key, [])
     ]
-    return [word for word in words if word.startswith("step=")]
+    return [word.split()[0] for word in words if word.startswith("step=")]
 
 
 @pytest.mark.skipif(not HAS_STOCK_V2, reason="kfp 1.8.24 has no such mode")

@@ -47,6 +47,7 @@ def take_off(step: Step, main: StepContainer) -> None:
         argo_launcher.remove_shells(main.spec)
         argo_launcher.remove_size_input(main.spec)
     recording.take_off_container(main)
+    step.containers = [each for each in step.containers if each.name != "kfp-resources-shell"]
     if mark.expose and "variables" in step.own:
         ours = {*mark.exposed(step.own["variables"]), SIZE_VARIABLE}
         main.set_variables([each for each in main.variables() if each["name"] not in ours])

@@ -34,7 +34,7 @@ _SHELL_NAME = "kfp-resources-exit"
 _CODE_FILE = "/kfp-launcher/exit-code"
 # Both scripts start so: they run their arguments, and go on only after a failure.
 _RUN = (
-    # dash drops a variable such as db.url, so `env` puts it back. ${$} is $$, which Kubernetes eats.
+    # dash drops a variable such as db.url, so `env` puts it back. Kubernetes would eat a $$.
     r"set -f; IFS=$(printf '\036'); for _kfp in $(tr 2>/dev/null '\0' '\036' </proc/${$}/environ);"
     ' do case ${_kfp%%=*} in "$_kfp") ;; *[!_a-zA-Z0-9]*|[0-9]*) set -- env -- "$_kfp" "$@"; esac;'
     ' done; "$@" && exit; code=$?;'

@@ -16,6 +16,7 @@ from kfp_resources.package.argo_graph import (
     tasks_of,
 )
 from kfp_resources.package.model import Json
+from kfp_resources.pod import recorder
 
 LONGEST_NAME = 128  # Argo's limit for a template or a task.
 
@@ -132,7 +133,7 @@ def _hand_on_inputs(dag: Json, call: Json, step: Json) -> None:
 
 
 def _handed_back(step: Json, read: Collection[str]) -> Json:
-    """A step's outputs, less the files that no task reads: KFP would report metrics twice."""
+    """A step's outputs, less its record and the files that no task reads, which would count twice."""
     outputs: Json = {}
     for kind in ("parameters", "artifacts"):
         for output in ports(step, "outputs", kind):
@@ -142,6 +143,8 @@ def _handed_back(step: Json, read: Collection[str]) -> Json:
                 source = {"from": inner}
             if output.get("optional"):
                 source["optional"] = True
-            if kind == "parameters" or output["name"] in read:
+            if (kind == "parameters" and output["name"] != recorder.MARKER) or output[
+                "name"
+            ] in read:
                 outputs.setdefault(kind, []).append({"name": output["name"], **source})
     return outputs

@@ -13,6 +13,7 @@ from kfp_resources.package import argo_launcher
 from kfp_resources.plan.argo.tags import substitute
 from kfp_resources.plan.local import LocalRunner, command_of, read_output
 from kfp_resources.plan.values import Json, Scope, dig, is_unknown
+from kfp_resources.pod import recorder
 
 _VALUE_KEYS = {"INT": "intValue", "DOUBLE": "doubleValue", "STRING": "stringValue"}
 _PLACEHOLDER = re.compile(r"\{\{\$(?:\.(in|out)puts\.(parameters|artifacts)\['(.*?)'\][.\w]*)?\}\}")
@@ -40,6 +41,7 @@ def run(runner: LocalRunner, template: Json, scope: Scope) -> dict[str, str]:
 
     root, outputs = runner.new_folder(), template.get("outputs") or {}
     parameters = {each["name"]: each["valueFrom"]["path"] for each in outputs.get("parameters", [])}
+    parameters.pop(recorder.MARKER, None)  # The recorder's own, which a pod may leave unwritten.
     artifacts = {each["name"]: each["path"] for each in outputs.get("artifacts", [])}
     local = {p: _inside(root, p) for p in (*files, *parameters.values(), *artifacts.values())}
     for path, content in files.items():

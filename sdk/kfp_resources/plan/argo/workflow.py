@@ -25,6 +25,7 @@ from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Problem
 from kfp_resources.plan.tasks import Call, Comparison, Pipeline, Round, Task
 from kfp_resources.plan.values import Json, Scope, Value, is_unknown, settings_in
+from kfp_resources.pod import recorder
 from kfp_resources.sizes.formula import COMPARISONS
 from kfp_resources.sizes.text import Unknown
 
@@ -150,7 +151,8 @@ class _Task(Task):
         for name, port in _ports(self._template, "outputs"):
             own_name = f"{self.step}.{port['name'].removeprefix(f'{self.step}-')}"
             shown = port["name"] if "dag" in self._template else own_name
-            yield name, shown, types.get(dig(port, "valueFrom", "path"), "")
+            if port["name"] != recorder.MARKER:
+                yield name, shown, types.get(dig(port, "valueFrom", "path"), "")
 
     def subtasks(self) -> list[_Task] | None:
         if self._subtasks is None and (dag := self._template.get("dag")) is not None:
