@@ -128,7 +128,9 @@ def unfilled_placeholders(node: Node) -> Iterator[Problem]:
 
 
 def argument_faults(node: Node, inputs: Inputs) -> Iterator[Problem]:
-    """Warns of the arguments that a step would not get."""
+    """Warns of the arguments that a step would not get, and of what is wrong with its sizes."""
+    for warning in filter(None, (value.warning for value in inputs.values())):
+        yield Problem(node.name, "warning", f"memory: {warning}.")
     declared, passed = node.declared(), node.inputs()
     # The stock compiler passes a run-time size as an argument named after its field.
     for port in (*CPU_AND_MEMORY, COUNT, TYPE):

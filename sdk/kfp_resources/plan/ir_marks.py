@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.package.ir_graph import Node, constant_in, selected_field
@@ -23,7 +25,9 @@ from kfp_resources.pod.sizing_step import (
     key_of,
 )
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.formula import VALUE
+from kfp_resources.sizes.formula import VALUE, SizeValue, quantity
+from kfp_resources.sizes.learnt import NOTE, shortfall
+from kfp_resources.sizes.mark import Mark
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import Ref
 
@@ -31,8 +35,9 @@ from kfp_resources.sizes.text import Ref
 class _Explained:
     """Says where each output of a mark comes from, in the names that the user knows."""
 
-    def __init__(self, outputs: MarkOutputs) -> None:
-        self._outputs = outputs
+    def __init__(self, outputs: MarkOutputs, mark: Mark) -> None:
+        self._outputs, self._mark = outputs, mark
+        self._learnt = {key_of(at) for at, note in mark.notes.items() if note.startswith(NOTE)}
         self._renamed: dict[tuple[str, ...], MarkOutputs] = {}  # A loop asks for each item.
 
     def _without_text(self, output: str, operands: Inputs) -> TypedValue:
@@ -55,6 +60,8 @@ class _Explained:
 
     def _origin(self, key: str, values: dict[Ref, TypedValue]) -> str:
         """Such as ``parameter memory``, or ``when(n > 3, 8, 1), with n=5; n > 3 is true``."""
+        if key in self._learnt:  # Its note says it in fewer words than its formula.
+            return "literal"
         used = {values[ref].name: values[ref] for ref in self._outputs.refs([key])}
         names = (key, *used)
         if names not in self._renamed:
@@ -92,8 +99,15 @@ class TaskMark(_Explained):
             field = fields.get(ref.name)
             return Ref("item", path=(field, *ref.path)) if field else ref
 
-        formulas = {key: each.with_refs(in_item) for key, each in outputs.formulas.items()}
-        super().__init__(outputs.with_formulas(formulas))
+        def moved(size: SizeValue | None) -> Any:
+            return None if size is None else quantity(size).with_refs(in_item)
+
+        formulas = {key: moved(each) for key, each in outputs.formulas.items()}
+        limits: Any = {"memory": moved(mark.limits.get("memory"))}
+        needs = replace(
+            mark, limits=limits, need=moved(mark.need), full_limit=moved(mark.full_limit)
+        )
+        super().__init__(outputs.with_formulas(formulas), needs)
         self.notes = {key_of(place): note for place, note in mark.notes.items()}
 
     def select(self, value: TypedValue, output: str) -> TypedValue:
@@ -110,6 +124,8 @@ class TaskMark(_Explained):
                 result.text = self._spelled(output, dict.fromkeys(names, text), value)
             except ResourceError as error:
                 result.refusal = error
+            if output.startswith("memory"):
+                result.warning = shortfall(self._mark, dict.fromkeys(names, text))
         return result
 
     def _spelled(self, output: str, texts: dict[str, str], value: TypedValue) -> str:
@@ -126,9 +142,9 @@ class SizingStep(_Explained):
     """What a sizing step would output. It goes through the code that the step runs."""
 
     def __init__(self, node: Node) -> None:
-        instructions = Instructions.parse(constant_in(node.inputs()[MARK_INPUT]))
-        outputs, self._keys, self._is_deferred = instructions
-        super().__init__(outputs)
+        text = constant_in(node.inputs()[MARK_INPUT])
+        outputs, self._keys, self._is_deferred = Instructions.parse(text)
+        super().__init__(outputs, marks.load(json.loads(text))[1])
 
     def work_out(self, inputs: Inputs, outputs: dict[str, Value]) -> list[Problem]:
         """Fills in the outputs as far as the inputs are known, and says why the step would fail."""
@@ -150,6 +166,9 @@ class SizingStep(_Explained):
                 result.refusal = errors[0]
             else:
                 result.has_failed |= bool(errors)
+        if request := results.get("memory_request"):
+            given = {k: v for k, v in texts.items() if v is not None and not is_unknown(v)}
+            request.warning = shortfall(self._mark, given)
         outputs |= results
         if self._is_deferred:
             return []

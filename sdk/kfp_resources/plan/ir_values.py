@@ -54,6 +54,7 @@ class TypedValue(Value):
         has_failed: Whether the step that makes it would fail.
         is_checked: Whether it is a size that a selector or a sizing step has checked.
         refusal: Why the driver of a task that takes it would fail.
+        warning: What to tell of a task that takes it.
         derivation: Where a computed value came from.
         label_origins: For a computed node selector, where single labels came from.
     """
@@ -65,6 +66,7 @@ class TypedValue(Value):
     has_failed: bool = False
     is_checked: bool = False
     refusal: ResourceError | None = None
+    warning: str | None = None
     derivation: str = ""
     label_origins: dict[str, str] = field(default_factory=dict)
 

@@ -19,8 +19,6 @@ from kfp_resources.usage.history import Attempt
 from kfp_resources.usage.reading import Gap
 from kfp_resources.usage.wording import UNKNOWN, count, number, percent, size, some_runs, span
 
-__all__ = ["UNKNOWN", "Report", "as_json", "as_table", "number", "size"]
-
 
 class Report:
     """What attempts requested, used and wasted.
