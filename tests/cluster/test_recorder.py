@@ -35,6 +35,7 @@ STEPS = {
     "shm": (256, "succeeded", "x = hold(56); write('/dev/shm/big', 200); time.sleep(2)"),
     "fork": (256, "succeeded", "os.fork(); os.fork(); x = hold(64); time.sleep(6)"),
     "spike": (256, "succeeded", "time.sleep(1.3); hold(256); time.sleep(2)"),
+    "names": (32, "succeeded", "[os.path.exists(f'/tmp/{i:040}') for i in range(150_000)]"),
     "unprivileged": (256, "succeeded", "assert os.getuid(); x = hold(256)"),
     "fail": (256, "failed", "x = hold(256); sys.exit(3)"),
     "killed": (256, "oom", "x = [hold(8) for _ in range(99)]"),
@@ -60,6 +61,7 @@ def measured():
     locked = k8s.V1SecurityContext(run_as_user=1234, read_only_root_filesystem=True)
     steps["unprivileged"].container.set_security_context(locked)
     python_step("busy", "while time.process_time() < 2: pass")
+    python_step("throttled", "while time.process_time() < 0.3: pass", cpu="100m")
     component("idle", ["sleep", "20"])()
     set_resources(component("opted-out", ["true"])(), record=False)
 
@@ -109,6 +111,7 @@ def test_steps_are_measured_within_15_percent_or_32_mebibytes(argo, tmp_path):
     assert (hold.memory_request, hold.memory_limit, hold.cpu_request) == (2**30, 2**30, 0.25)
     assert (idle.memory_request, idle.memory_limit, idle.cpu_request) == (None, None, None)
     assert rows["busy"].cpu_seconds == pytest.approx(2, rel=0.15)
+    assert rows["throttled"].cpu_throttled_seconds > 1 > hold.cpu_throttled_seconds
     assert idle.seconds == pytest.approx(20, rel=0.15)
     assert idle.cpu_seconds < 0.01 * idle.seconds
     assert [gap["step"] for gap in report["not_read"]] == ["opted-out"]

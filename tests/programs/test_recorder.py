@@ -1,5 +1,6 @@
 """The recorder under each shell that an image may have, with cgroups made of plain files."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,12 +8,16 @@ import string
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
+from kfp_resources.errors import ResourceError
 from kfp_resources.pod import recorder
 from kfp_resources.usage.records import read_records
 from tests.cluster.harness.programs import TOOLS
+from tests.cluster.harness.waiting import wait_until
 
 MI = 2**20
 V1 = {
@@ -41,6 +46,15 @@ while not seen: time.sleep(0.01)
 time.sleep(0.1)
 sys.exit(6 + len(seen))
 """
+# Stands in for nvidia-smi: holds some memory, prints its rows, and goes on running.
+NVIDIA_SMI = """
+import json, os, sys, time
+started, mebibytes, rows, *words = sys.argv[1:]
+held = b"x" * (int(mebibytes) << 20)
+print(rows, flush=True)
+with open(started, "w") as file: json.dump([os.getpid(), words], file)
+time.sleep(60)
+"""
 
 
 class Container:
@@ -63,10 +77,15 @@ class Container:
         (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.bin / name).chmod(0o755)
 
+    def add_tools(self, *names):
+        for name in names:
+            (self.bin / name).symlink_to(shutil.which(name))
+
     def start(self, *command, variables=(), **options):
         sh, flag, script, *labels = recorder.prefix("train", **options)
         script = script.replace("/sys/fs/cgroup", str(self.cgroup))
         script = script.replace("/proc/self/cgroup", f"{self.cgroup}/cgroup")
+        script = script.replace(recorder.KEPT_IN, str(self.bin.parent / "kept"))
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         return subprocess.Popen(
             [sh, flag, script, *labels, *command],
@@ -158,6 +177,31 @@ def test_the_steps_variables_are_not_overwritten(container, is_worker):
     assert result.stdout == "kept" * len(variables) + "\n"
 
 
+@either_kind
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_variables_that_a_shell_would_drop_or_set_reach_the_command(container, is_worker, locale):
+    container.add_tools("env", "tr")
+    variables = {"db.url": "é\x01 '$(x)' *\n\n", "api-key": "", "-i": "1", "2nd": "x=y"}
+    variables |= {"IFS": ",", "OPTIND": "9", "RANDOM": "42", "PS1": "5", "LC_ALL": locale}
+    variables |= {f"_{letter}": "7" for letter in string.ascii_letters}
+    command = [sys.executable, "-ISc", "import json, os; print(json.dumps(dict(os.environ)))"]
+
+    result = finish(container.start(*command, variables=variables, is_worker=is_worker))
+
+    assert json.loads(result.stdout).items() >= variables.items()
+
+
+def test_a_command_that_leads_its_own_group_gets_the_signal_once(container):
+    program = f"import os; os.setpgrp(){COUNT_SIGNALS}"
+    process = container.start(sys.executable, "-Sc", program, str(int(signal.SIGTERM)))
+    process.stdout.readline()
+
+    os.killpg(process.pid, signal.SIGTERM)
+
+    result = finish(process)
+    assert (result.returncode, record_in(result.stderr).figures["signal"]) == (7, signal.SIGTERM)
+
+
 def test_a_missing_command_is_named(container):
     result = finish(container.start("no-such-program"))
 
@@ -170,7 +214,7 @@ def test_a_missing_command_is_named(container):
 def test_a_signal_reaches_the_command_once(container, number, is_worker):
     command = [sys.executable, "-Sc", COUNT_SIGNALS, str(int(number))]
     if is_worker:  # A shell with no `env` cannot trap the INT that it was started ignoring.
-        (container.bin / "env").symlink_to(shutil.which("env"))
+        container.add_tools("env")
     process = container.start(*command, is_worker=is_worker)
     process.stdout.readline()
 
@@ -195,6 +239,32 @@ def test_memory_counts_shm_but_not_the_page_cache(container, files):
 
     assert (record.figures["memory"], record.figures["kills"]) == (160 * MI, 1)
     assert record.figures.get("limit") == 1024 * MI
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        V1
+        | {"memory/memory.stat": f"rss {20 * MI}\n"}
+        | {"memory/memory.kmem.max_usage_in_bytes": f"{530 * MI}\n"},
+        V2
+        | {"memory.stat": f"anon {20 * MI}\nslab_reclaimable {530 * MI}\nslab_unreclaimable 9\n"},
+    ],
+    ids=["v1", "v2"],
+)
+def test_the_kernels_cache_of_names_is_no_need(container, files):
+    container.write(files)
+
+    assert record_in(container.run("true").stderr).figures["memory"] == 20 * MI
+
+
+@pytest.mark.parametrize(("key", "second"), [("throttled_usec", 10**6), ("throttled_time", 10**9)])
+def test_throttling_since_the_start(container, key, second):
+    container.write(V2 | {"cpu.stat": f"nr_throttled 5\n{key} {second}\n"})
+
+    record = container.after_a_sample(f"echo {key} {4 * second} > cpu.stat")
+
+    assert record.measured()["cpu_throttled_seconds"] == 3
 
 
 def test_a_spike_between_samples_and_the_cpu_since_the_start(container):
@@ -255,14 +325,63 @@ def test_an_image_with_no_sleep_still_runs_the_command(container):
     assert (result.returncode, result.stdout, own_lines(result.stderr)) == (4, "fine\n", [])
 
 
-def test_gpu_memory_is_summed_over_the_devices(container):
-    container.add_program("nvidia-smi", "echo 1200; echo '[N/A]'; echo 300")
-    process = container.start("sh", "-c", "read go")
+def gpu_record(container, rounds, held=0, **options):
+    """The record of a step beside a stand-in for nvidia-smi, and that program's id and words."""
+    stand_in = container.bin.parent / "stand_in.py"
+    stand_in.write_text(NVIDIA_SMI)
+    arguments = f"{stand_in} {container.cgroup}/started {held} '{rounds}'"
+    container.add_program("nvidia-smi", f'exec {sys.executable} -IS {arguments} "$@"')
+    waiting = f"until [ -s {container.cgroup}/started ]; do sleep 0.05; done; sleep 0.3"
+    record = record_in(container.run(waiting, **options).stderr)
+    return record, *json.loads((container.cgroup / "started").read_text())
 
-    lines = [process.stderr.readline() for _ in range(3)]
 
-    finish(process)
-    assert read_records(lines)[0].figures["gpu_mi"] == 1500
+@either_kind
+def test_gpus_are_measured_by_one_stream_that_ends_with_the_step(container, is_worker):
+    rounds = "0, 1200, 80\n1, 300, 0\n0, 20480, 40\n1, 300, 0\n0, 100, 0\n1, 300, 0"
+
+    record, pid, _ = gpu_record(container, rounds, held=100, is_worker=is_worker)
+
+    found = record.measured()
+    assert (found["gpu_memory_peak"], found["gpus_used"], record.gpus_seen) == (20780 * MI, 1, 2)
+    assert found["gpu_seconds"] == pytest.approx(0.4 * found["seconds"], abs=0.001)
+    assert 50 * MI < found["memory_peak"] <= 60 * MI  # 160Mi in the cgroup, less its own.
+    wait_until(lambda: not is_running(pid), "nvidia-smi to end", timeout=5)
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return " Z " not in Path(f"/proc/{pid}/stat").read_text()
+    return False
+
+
+def test_only_the_allotted_gpus_are_asked_for(container):
+    _, _, words = gpu_record(container, "", variables={"NVIDIA_VISIBLE_DEVICES": "GPU-a,GPU-b"})
+
+    assert words[:2] == ["-i", "GPU-a,GPU-b"]
+
+
+@pytest.mark.parametrize(
+    "rounds", ["0, [Insufficient Permissions], [N/A]", "0, 5, [N/A]", "No GPU"]
+)
+def test_a_gpu_that_gives_no_figure_is_not_idle(container, rounds):
+    assert "gpu_seconds" not in gpu_record(container, rounds)[0].measured()
+
+
+def test_a_stream_that_stopped_early_is_not_idle():
+    line = f"{recorder.MARKER} id=1 ms=3600000 gpu_rows=3 gpu_seen=1 gpu_percent=0"
+
+    assert "gpu_seconds" not in record_in(line).measured()
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_only_a_step_that_succeeds_keeps_its_record_outside_the_log(container, status):
+    kept = container.bin.parent / "kept"
+    kept.touch()
+
+    log = container.run(f"sleep 0.2; exit {status}", keeps_record=True).stderr
+
+    assert read_records(kept.read_text().splitlines()) == ([] if status else [record_in(log)])
 
 
 def test_an_nvidia_smi_that_hangs_holds_nothing_up(container):
@@ -277,14 +396,30 @@ def test_an_nvidia_smi_that_hangs_holds_nothing_up(container):
     assert record_in(result.stderr).figures["memory"] == 160 * MI
 
 
-def test_a_run_time_value_is_printed_and_never_run(container):
-    value = "$(echo 1) `echo 2` * ; exit 9\n"
+def test_only_numbers_are_printed_of_a_steps_inputs(container):
+    numbers = {"rows": "5000", "a rate": " -1.5e-3\n", "size": "4 Gi"}
+    texts = ['{"pin": 9876}', "hunter2", "$(echo 1) `echo 2` * ; exit 9", "1 step=x", "98-76"]
+    texts += ["1.2.3.4", "0x1F", "inf", "'a", "-n", "", "e", "x" * 100_000]
+    numbers |= {f"t{i}": text for i, text in enumerate(texts)}
+    options = {"scales_with": "{{pipelineparam:op=;name=n}}", "text_of": lambda _: "hunter2"}
 
-    result = container.run(
-        "true", scales_with="{{pipelineparam:op=;name=n}}", text_of=lambda _: value
-    )
+    result = container.run("echo $#", "input=own", numbers=numbers, **options)
 
-    assert (result.returncode, record_in(result.stderr).operands) == (0, [value.strip()])
+    printed = [word for word in result.stderr.splitlines()[0].split() if word.startswith("input")]
+    assert [word.partition("=")[2] for word in printed] == ["5000", "-1.5e-3", "4Gi", *"?" * 14]
+    record = record_in(result.stderr)
+    assert (result.stdout, record.numbers) == ("1\n", {"rows": 5000, "a rate": -0.0015})
+    with pytest.raises(ResourceError, match="no number"):
+        record.input()
+
+
+def test_what_the_released_recorder_printed_is_read_and_never_quoted():
+    line = f'{recorder.MARKER} id=1 step=a formula=["value",[["0","rows"]],""] input='
+
+    assert record_in(line + '{"rows": 5000, "password": "hunter2"}').input() == 5000
+    with pytest.raises(ResourceError) as raised:
+        record_in(line + '{"password": "hunter2"}').input()
+    assert "hunter2" not in str(raised.value)
 
 
 @either_kind

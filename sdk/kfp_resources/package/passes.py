@@ -93,11 +93,8 @@ def record(package: Package, options: Options) -> None:
     Before: ``command: [python3, train.py]``
     After:  ``command: [sh, -c, SCRIPT, kfp-resources-usage, step=train, python3, train.py]``
     """
-    if not options.record:
-        return
-    for container in package.containers():
-        if container.identity and container.given.record is not False:
-            recording.record(container)
+    if options.record:
+        recording.record(package, options)
 
 
 def check(package: Package, options: Options) -> None:

@@ -1,38 +1,31 @@
-"""Reads the lines that the recorder prints among a step's own, and makes attempts of them.
-
-A log gives a `Record` for each run of the recorder. With what the workflow says of the pod, each
-record becomes an `Attempt`. Whatever cannot be read is a `Gap`, and stops nothing else.
-"""
+"""Reads the lines that the recorder prints among a step's own, as a `Record` for each run of it."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
-from kfp_resources.errors import ResourceError, quote
-from kfp_resources.pod.recorder import MARKER, WORKER
+from kfp_resources.errors import ResourceError
+from kfp_resources.pod.recorder import MARKER, NO_NUMBER, WORKER, choices, compared_texts
 from kfp_resources.sizes.formula import Formula
-from kfp_resources.sizes.grammar import ANY
-from kfp_resources.sizes.kubernetes import parse_quantity
+from kfp_resources.sizes.grammar import ANY, NUMBER
 from kfp_resources.sizes.size import ExactNumber
-from kfp_resources.usage.history import Attempt, State
-from kfp_resources.usage.runs import Run, StepPod, plain_name
 
 # The step may have left a line unfinished. A job's launcher puts the worker's name first.
 _LINE = re.compile(rf"(?:\[(?P<worker>[^]\s]+)\] )?.*?{MARKER} id=(?P<id>\d+) (?P<rest>.*)")
 _WORKER_FAILED = re.compile(r"(?P<worker>\S+) \(pod \S+\) failed: (?P<reason>.*)")
 _NUMBER = re.compile("[0-9]{1,18}")  # This leaves out the 2**63 that is cgroup v1's "no limit".
-
-_LOGS_AT_ONCE = 8
-_SIGNALLED = (130, 137, 143)  # The exit statuses for SIGINT, SIGKILL and SIGTERM.
-_STOP_MESSAGE = re.compile("deadline|shutdown|terminated|stopped|deleted|evicted|low on", re.I)
+_DECIMAL = re.compile(f"-?{NUMBER}")
+_LABELS = ("step", "pipeline", "image", "formula", "scales_with")
+_INPUT = "input."
+_ONE_VALUE = '["value",[["0"]],""]'
+# In seconds. A round of nvidia-smi is due every half second.
+_GPU_START, _LONGEST_GPU_ROUND = 10, 1.5
 
 
 @dataclass
@@ -44,6 +37,8 @@ class Record:
         worker: The name of a job's worker; empty for a step.
         labels: What the compiler told it, such as ``step`` and ``image``.
         figures: The largest value of each figure. ``exit`` is missing if the recorder was killed.
+            ``at`` is its start in seconds since 1970, and ``signal`` one that it was sent.
+        numbers: The step's int and float inputs.
         operands: The run-time values behind `scales_with`.
         ending: Why a worker failed, as its launcher says.
     """
@@ -52,6 +47,7 @@ class Record:
     worker: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     figures: dict[str, int] = field(default_factory=dict)
+    numbers: dict[str, float] = field(default_factory=dict)
     operands: list[str] = field(default_factory=list)
     ending: str = ""
 
@@ -59,31 +55,82 @@ class Record:
     def step(self) -> str:
         return unquote(self.labels.get("step", ""))
 
-    def input(self) -> float | None:
-        """The value of `scales_with`, if the step has one.
-
-        Raises:
-            ResourceError: If the run's values give no number.
-        """
-        if "formula" not in self.labels:
-            return float(ANY.read(self.operands[0])[0]) if self.operands else None
-        text = unquote(self.labels["formula"])
-        try:
-            number = ExactNumber(Formula.from_data(json.loads(text)), "scales_with")
-        except (ValueError, TypeError, LookupError, AttributeError):
-            raise ResourceError(f"{quote(text)} is not a formula") from None
-        values = {str(i): operand for i, operand in enumerate(self.operands)}
-        return float(ANY.read(number.resolve(values))[0])
+    @property
+    def pipeline(self) -> str:
+        """The name in the package, for a run that does not tell it."""
+        return unquote(self.labels.get("pipeline", ""))
 
     def add(self, text: str) -> None:
         """Takes in what follows the id on one line."""
         words, *operands = re.split(" input= ?", text.rstrip())
         self.operands = operands or self.operands
         for key, _, value in (word.partition("=") for word in words.split()):
-            if key in ("step", "image", "formula"):
+            if key in _LABELS:
                 self.labels[key] = value
+            elif key.startswith(_INPUT):
+                if _DECIMAL.fullmatch(value):
+                    self.numbers[unquote(key.removeprefix(_INPUT))] = float(value)
             elif _NUMBER.fullmatch(value):
                 self.figures[key] = max(int(value), self.figures.get(key, 0))
+
+    def measured(self) -> dict[str, Any]:
+        """The fields of an `Attempt` that the lines tell, by name, other than ``input``."""
+        figures = self.figures
+        found: dict[str, Any] = {
+            "image": self.labels.get("image"),
+            "scales_with": self.labels.get("scales_with"),
+            "numbers": self.numbers or None,
+            "seconds": _thousandths(figures.get("ms")),
+            "memory_request": figures.get("memory_request") or None,
+            "memory_limit": figures.get("limit"),
+            "cpu_request": _thousandths(figures.get("cpu_request")) or None,
+        }
+        if memory := figures.get("memory"):  # Else it found no cgroup.
+            nvidia_smi = figures.get("own_ki", 0) * 2**10
+            found["memory_peak"] = memory - nvidia_smi if memory > nvidia_smi else memory
+            found["cpu_seconds"] = _thousandths(figures.get("cpu_ms"))
+            found["cpu_throttled_seconds"] = _thousandths(figures.get("throttled_ms"))
+        found |= self._of_gpus()
+        return {name: value for name, value in found.items() if value is not None}
+
+    @property
+    def gpus_seen(self) -> int:
+        """The devices behind its GPU figures. If it asked for fewer, they are not all its own."""
+        return self.figures.get("gpu_seen", 0).bit_count()
+
+    def _of_gpus(self) -> dict[str, Any]:
+        figures, seconds = self.figures, self.figures.get("ms", 0) / 1000
+        found: dict[str, Any] = {"gpu_memory_peak": figures.get("gpu_mi", 0) * 2**20 or None}
+        rounds = figures.get("gpu_rows", 0) / (self.gpus_seen or 1)
+        # An nvidia-smi that hung or died early says nothing of the rest of the step.
+        if rounds and seconds <= _GPU_START + rounds * _LONGEST_GPU_ROUND:
+            found["gpu_seconds"] = round(figures.get("gpu_percent", 0) / 100 / rounds * seconds, 3)
+            found["gpus_used"] = figures.get("gpu_used", 0).bit_count()
+        return found
+
+    def input(self) -> float | None:
+        """The value of `scales_with`, if the step has one.
+
+        Raises:
+            ResourceError: If the run's values give no number. It never quotes them: an older
+                recorder printed whatever it was given.
+        """
+        if "formula" not in self.labels and not self.operands:
+            return None
+        try:
+            formula = Formula.from_data(json.loads(unquote(self.labels.get("formula", _ONE_VALUE))))
+            text = ExactNumber(formula, "scales_with").resolve(self._values(formula))
+            return float(ANY.read(text)[0])
+        except (ValueError, TypeError, LookupError, AttributeError):
+            raise ResourceError("the run's values give no number") from None
+
+    def _values(self, formula: Formula) -> dict[str, str]:
+        # Text that is not printed is known only to be none of the formula's own.
+        for texts in compared_texts(formula) if NO_NUMBER in self.operands else ():
+            if sum(len(text.parts) for text in texts if text.refs) > 1:
+                raise ValueError("it compares text that was not printed")
+        named = {f"@{i}": text for i, text in enumerate(choices(formula))}
+        return {str(i): named.get(operand, operand) for i, operand in enumerate(self.operands)}
 
 
 def read_records(log: Sequence[str]) -> list[Record]:
@@ -117,118 +164,5 @@ def _add_endings(records: list[Record], log: Sequence[str]) -> None:
             waiting.pop(0).ending = match["reason"]
 
 
-class Gap(NamedTuple):
-    """Something that could not be read. `step` is empty if that is the whole run."""
-
-    run: str
-    step: str
-    reason: str
-
-
-@dataclass
-class Reading:
-    """What some pods' logs hold, and what they lack."""
-
-    attempts: list[Attempt] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
-
-    def add(self, other: Reading) -> None:
-        self.attempts += other.attempts
-        self.gaps += other.gaps
-
-
-def finished_runs(
-    names: Iterable[str], fetch: Callable[[str], Run], gaps: list[Gap], pipeline: str | None = None
-) -> Iterator[Run]:
-    """Fetches each run, or each of one pipeline. Those that cannot be had are added to `gaps`."""
-    for name in names:
-        try:
-            run = fetch(name)
-            if not run.has_ended:
-                raise ResourceError("it has not ended yet")
-            if pipeline is not None and run.pipeline != plain_name(pipeline):
-                continue
-            if not run.pods:
-                raise ResourceError("none of its steps ran: they were cached, or never started")
-        except ResourceError as error:
-            gaps.append(Gap(name, "", error.advice))
-        else:
-            yield run
-
-
-def read_pods(pods: Iterable[tuple[Run, StepPod]]) -> Iterator[Reading]:
-    """One reading for each pod, in order. Several logs are fetched at once."""
-    pool = ThreadPoolExecutor(_LOGS_AT_ONCE)
-    try:
-        yield from pool.map(lambda each: _read_pod(*each), pods)
-    finally:
-        pool.shutdown(cancel_futures=True)  # After Ctrl-C, the logs still queued are not wanted.
-
-
-def _read_pod(run: Run, pod: StepPod) -> Reading:
-    gap = partial(Gap, run.id, pod.step)
-    try:
-        log = run.read_log(pod).decode(errors="replace")
-    except ResourceError as error:
-        return Reading([], [gap(f"cannot read the log of {pod.name}: {error.problem}")])
-    reading = Reading()
-    records = read_records(log.split("\n"))
-    if not records:
-        reading.gaps.append(gap("its log has no record. Was it compiled with record=True?"))
-    for record in records:
-        if not record.figures.get("memory"):
-            reading.gaps.append(gap("the recorder found no figures in /sys/fs/cgroup"))
-        try:
-            scale = record.input()
-        except ResourceError as error:
-            scale = None
-            reading.gaps.append(gap(f"scales_with is left out: {error.problem}"))
-        reading.attempts.append(_attempt(run, pod, record, scale))
-    return reading
-
-
-def _attempt(run: Run, pod: StepPod, record: Record, scale: float | None) -> Attempt:
-    figures = record.figures
-    # On KFP 2 the driver's container has what the recorder is told elsewhere.
-    container = {} if record.worker else pod.container
-    resources = container.get("resources", {})
-    requests = resources.get("limits", {}) | resources.get("requests", {})  # A limit stands in.
-    memory = figures.get("memory_request") or parse_quantity(requests.get("memory"))
-    cpu = _thousandths(figures.get("cpu_request")) or parse_quantity(requests.get("cpu"))
-    return Attempt(
-        pipeline=run.pipeline,
-        run=run.id,
-        step=record.step or pod.step,
-        attempt=f"{pod.node['id']}/{record.id}",  # KFP's Retry button uses a node's id again.
-        worker=record.worker,
-        state=_state(pod, record),
-        image=record.labels.get("image") or container.get("image", ""),
-        started=pod.node.get("startedAt") or "",
-        seconds=_thousandths(figures.get("ms")),
-        input=scale,
-        memory_peak=figures.get("memory") or None,
-        memory_request=int(memory) if memory else None,
-        memory_limit=figures.get("limit"),
-        cpu_seconds=_thousandths(figures.get("cpu_ms")) if figures.get("memory") else None,
-        cpu_request=float(cpu) if cpu else None,
-        gpu_memory_peak=figures.get("gpu_mi", 0) * 2**20 or None,
-    )
-
-
 def _thousandths(amount: int | None) -> float | None:
     return None if amount is None else amount / 1000
-
-
-def _state(pod: StepPod, record: Record) -> State:
-    status = record.figures.get("exit")
-    if record.worker:  # The pod is the job's launcher, which has passed on how the worker ended.
-        has_succeeded, message = status == 0, record.ending
-    else:
-        has_succeeded, message = pod.node["phase"] == "Succeeded", pod.node.get("message", "")
-    if has_succeeded:
-        return "succeeded"
-    if "OOMKilled" in message or record.figures.get("kills"):
-        return "oom"
-    if status is None or status in _SIGNALLED or _STOP_MESSAGE.search(message):
-        return "stopped"
-    return "failed"

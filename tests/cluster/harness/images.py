@@ -16,6 +16,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kfp_resources.pod import shell
 from tests.cluster.harness.programs import CONTROLLERS_VARIABLE, folder_in, installed
 
 PAUSE = "pause.invalid/pause:test"
@@ -84,6 +85,12 @@ def python_image(environment: str = "python") -> Image:
     )
 
 
+def image_without_sh() -> Image:
+    """Returns an image with Python, and none of the programs that the recorder starts."""
+    hidden = {f"/bin/.wh.{name}": "" for name in ("sh", "date", "env", "sleep", "tr")}
+    return python_image().with_files(hidden | {"/usr/bin/.wh.env": ""})
+
+
 def torch_image() -> Image:
     """Returns an image with PyTorch for the CPU."""
     # The environment's own torchrun names its interpreter by a path on the host.
@@ -95,7 +102,7 @@ def stock_images() -> list[tuple[Image, Sequence[str]]]:
     """Returns the images that every node starts with, and their names."""
     return [
         (Image(command=["sleep", "2147483647"]), [PAUSE]),
-        (Image(), [BUSYBOX]),
+        (Image(), [BUSYBOX, shell.IMAGE]),
         (python_image(), PYTHON_NAMES),
         (torch_image(), [TORCH, "pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime"]),
     ]
