@@ -7,7 +7,6 @@ and puts everything back when the passes are done.
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -38,6 +37,7 @@ from kfp_resources.package.argo_step import (
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Call, Container, Json, Options
 from kfp_resources.pod import size_of
+from kfp_resources.sizes.learnt import plain_name
 
 V2_MARK = "pipelines.kubeflow.org/v2_pipeline"
 
@@ -161,8 +161,7 @@ def _pipeline_name(document: Json) -> str:
     described = annotations_of(document).get("pipelines.kubeflow.org/pipeline_spec", "{}")
     metadata = document.get("metadata") or {}
     own = metadata.get("name") or metadata.get("generateName", "").removesuffix("-")
-    name = str(json.loads(described).get("name") or own)
-    return re.sub("[^0-9a-z]+", "-", name.lower()).strip("-")
+    return plain_name(str(json.loads(described).get("name") or own))
 
 
 def _order(owner: Json, keys: Sequence[str]) -> None:

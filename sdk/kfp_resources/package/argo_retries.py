@@ -133,7 +133,7 @@ def _hand_on_inputs(dag: Json, call: Json, step: Json) -> None:
 
 
 def _handed_back(step: Json, read: Collection[str]) -> Json:
-    """A step's outputs, less its record and the files that no task reads, which would count twice."""
+    """A step's outputs, less its record and unread files, which KFP would count twice."""
     outputs: Json = {}
     for kind in ("parameters", "artifacts"):
         for output in ports(step, "outputs", kind):

@@ -48,6 +48,7 @@ from kfp_resources.plan.values import (
     settings_in,
     unknown,
 )
+from kfp_resources.sizes import learnt
 from kfp_resources.sizes.kubernetes import Field, parse_quantity, whole_field
 from kfp_resources.sizes.mark import MAX_RETRIES, PRODUCT_LABEL
 from kfp_resources.sizes.text import Ref
@@ -71,11 +72,13 @@ class _Result(Value):
 
     Attributes:
         written: How its author wrote it; empty for a literal.
-        remarks: The branches taken, and what a ceiling or growth did to it.
+        branches: Those that its choices took.
+        growth: What retries have done to it.
     """
 
     written: str = ""
-    remarks: Sequence[str] = ()
+    branches: Sequence[str] = ()
+    growth: str = ""
 
     @property
     def origin(self) -> str:
@@ -113,17 +116,14 @@ class _Evaluator:
             known = {name: text for name, text in texts.items() if not is_unknown(text)}
             try:
                 result.text = slot.resolve(known, attempt)
-                result.remarks = [
-                    *slot.meaning.branches(known),
-                    *self._growth(result.text, attempt),
-                ]
+                result.branches = list(slot.meaning.branches(known))
             except ResourceError as error:
                 result.text = self._missing(error, texts)
                 if result.text is None:
                     error.problem += f" (from {', '.join(x.origin for x in operands.values())})"
                     error.field = error.field or slot.label
                     raise
-                result.remarks = self._growth(result.text, attempt)
+            result.growth = self._growth(result.text, attempt)
         if slot.is_bare and result.text.isdecimal():
             result.text = Integer(result.text)
         return result
@@ -140,12 +140,12 @@ class _Evaluator:
             return ", ".join(dict.fromkeys(value.origin for value in operands.values()))
         return describe(self._formula, operands)
 
-    def _growth(self, size: str, attempt: int) -> list[str]:
+    def _growth(self, size: str, attempt: int) -> str:
         if not attempt or not isinstance(self.slot, GrowingSlot):
-            return []
+            return ""
         is_capped = self._memory_ceiling and parse_quantity(size) == self._memory_ceiling
         bound = ", up to the policy's ceiling" if is_capped else ""
-        return [f"grown by on_oom after kill {attempt}{bound}"]
+        return f"grown by on_oom after kill {attempt}{bound}"
 
 
 class PlannedStep:
@@ -188,6 +188,16 @@ class PlannedStep:
         if errors:
             raise Refused(*errors.values())
         return scope
+
+    def shortfall(self, inputs: Scope) -> str | None:
+        """A warning if past runs suggest that the step needs more memory than its limit."""
+        mark = self._step.given
+        if mark.need is None:
+            return None
+        texts = {ref.name: look_up(INPUT + ref.name, inputs).read() for ref in mark.refs()}
+        return learnt.shortfall(
+            mark, {k: text for k, text in texts.items() if not is_unknown(text)}
+        )
 
     def _retry_sources(self, scope: Scope) -> list[Source]:
         return [_source(setting, tags, scope) for setting, tags in self._retries]
@@ -396,8 +406,12 @@ def _source(
     """Where a setting's value came from. By default the value is what its tags came to."""
     values = [scope[tag.strip()] for tag in tags if tag.strip() in scope]
     origins = [each.origin for each in values] + ["expression" for x in tags if x.startswith("=")]
-    remarks = [note, ", ".join(dict.fromkeys(filter(None, origins)))]
-    remarks += [remark for each in values if isinstance(each, _Result) for remark in each.remarks]
+    results = [each for each in values if isinstance(each, _Result)]
+    remarks = [note]
+    if not note.startswith(learnt.NOTE):  # That says it better than the formula would.
+        remarks.append(", ".join(dict.fromkeys(filter(None, origins))))
+        remarks += [branch for each in results for branch in each.branches]
+    remarks += [each.growth for each in results]
     if value is None:
         value = join(resolve(tag, scope) for tag in tags)
     return Source(setting, value, "; ".join(dict.fromkeys(filter(None, remarks))) or "literal")

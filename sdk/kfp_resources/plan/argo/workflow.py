@@ -203,6 +203,8 @@ class _Task(Task):
         try:
             if self._planned:
                 made += self._planned.create(call.inputs)
+                if message := self._planned.shortfall(call.inputs):
+                    yield Problem(self.step, "warning", message)
             elif "resource" in self._template:
                 yield Problem(self.step, "warning", "it applies a JSON patch, which is not shown")
             elif "suspend" not in self._template:
