@@ -32,6 +32,7 @@ from kfp_resources.usage.workflows import (
     Workers,
     is_gpu,
     memory_limit_in,
+    parse_time,
     requests_in,
 )
 
@@ -104,6 +105,9 @@ def _read_all(
         reading = Reading([], [Gap(run.id, "all", run.shortfall)] if run.shortfall else [])
         for part in logs.map(lambda pod: _PodReader(site, pod, policy).read(), steps):
             reading.add(part)
+        if run.shortfall:  # KFP gives a pod's log for the nodes around it too. Its own comes last.
+            found = {(a.step, a.worker, a.attempt.partition("/")[2]): a for a in reading.attempts}
+            reading.attempts = list(found.values())
         return reading
 
     try:
@@ -146,7 +150,7 @@ class _PodReader:
         elif pod.run.shortfall:
             return Reading()
         else:
-            attempts = list(self._workers(log)) if self._is_job else [self._unrecorded()]
+            attempts = list(self._workers(log)) if self._is_job else [self._own()]
             if self._is_recorded and not self._gaps and pod.has_succeeded:
                 self._note("it was compiled to be recorded, but its log has no record")
         return Reading(attempts, self._gaps)
@@ -162,7 +166,7 @@ class _PodReader:
         if MARKER in kept and pod.archived_log:  # That has shown that it is not from the cache.
             return kept
         may_be_cached = V2_MARK in at(pod.run.workflow, "metadata", "annotations")
-        if self._step and not (self._is_recorded or self._is_job or may_be_cached):
+        if self._step and pod.words and not (self._is_recorded or self._is_job or may_be_cached):
             return ""
         try:
             return self._site.log(pod)
@@ -180,26 +184,21 @@ class _PodReader:
     def _note(self, reason: str) -> None:
         self._gaps.append(Gap(self._pod.run.id, self._pod.task, reason))
 
-    def _unrecorded(self, exit_status: int | None = None, kills: int = 0) -> Attempt:
+    def _own(self, record: Record | None = None) -> Attempt:
+        """The step's attempt, with no figure from its record."""
         pod, container = self._pod, self._step and self._step.container
         mark = container.given if container else Mark()
         attempt = self._sized(container.identity if container else pod.task, pod.spec, mark)
-        state = state_of(pod.has_succeeded, pod.message, mark, exit_status, kills)
+        has_succeeded = pod.has_succeeded
+        if record and pod.run.shortfall:  # Only the record tells this attempt from a later one.
+            has_succeeded = record.figures.get("exit") == 0
+        state = state_of(has_succeeded, pod.message, mark, record)
         is_grown = growth.TEMPLATE_PREFIX in pod.name
         is_off = mark.on_oom and pod.is_kfp2 and not is_grown
         return replace(attempt, state=state, growth="off" if is_off else "")
 
     def _recorded(self, record: Record) -> Attempt:
-        status, kills = record.figures.get("exit"), record.figures.get("kills", 0)
-        if record.worker:
-            role = record.step.rpartition("/")[2]
-            group = next((each for each in self._pod.workers if each.name == role), None)
-            attempt = self._worker(role, group, record.worker)
-            ending = record.ending or ("stopped" if status is None else "")
-            state = state_of(status == 0, ending, Mark(), status, kills)
-            attempt = replace(attempt, state=state, seconds=None)
-        else:
-            attempt = self._unrecorded(status, kills)
+        base = self._recorded_worker(record) if record.worker else self._own(record)
         measured = {name: value for name, value in _measured(record).items() if value is not None}
         if not measured.get("memory_peak"):
             self._note("the recorder found no figures in /sys/fs/cgroup")
@@ -208,10 +207,21 @@ class _PodReader:
         except ResourceError as error:
             self._note(f"scales_with is left out: {error.problem}")
         # KFP's Retry button uses a node's id again.
-        measured |= {"step": record.step or attempt.step}
-        measured |= {"attempt": f"{self._pod.node['id']}/{record.id}"}
-        whole = replace(attempt, **measured)
-        return _cut_short(whole, attempt.seconds) if status is None else whole
+        measured["attempt"] = f"{self._pod.node['id']}/{record.id}"
+        attempt = replace(base, step=record.step or base.step, **measured)
+        if "exit" in record.figures:
+            return attempt
+        ended = parse_time(self._pod.node.get("finishedAt"))
+        if ended and base.seconds and "at" in record.figures:
+            return _cut_short(attempt, min(base.seconds, ended.timestamp() - record.figures["at"]))
+        return _cut_short(attempt, base.seconds)
+
+    def _recorded_worker(self, record: Record) -> Attempt:
+        role, status = record.step.rpartition("/")[2], record.figures.get("exit")
+        group = next((each for each in self._pod.workers if each.name == role), None)
+        ending = record.ending or ("stopped" if status is None else "")
+        state = state_of(status == 0, ending, Mark(), record)
+        return replace(self._worker(role, group, record.worker), state=state, seconds=None)
 
     def _workers(self, log: str) -> Iterator[Attempt]:
         """The workers of a job that was not recorded, for as long as its launcher ran."""

@@ -194,14 +194,15 @@ def _workflow_of_tasks(run: Data, spec: Data) -> Data:
 
     A task does not tell its own id, so each child is taken to be a pod with its parent's times.
     """
-    nodes = {}
-    for task in at(run, "run_details").get("task_details") or ():
+    nodes, tasks = {}, at(run, "run_details").get("task_details") or []
+    if any(task.get("display_name") == "executor(0)" for task in tasks):  # Each step has retries.
+        tasks = [task for task in tasks if task.get("display_name") == "executor"]
+    for task in tasks:
         for child in task.get("child_tasks") or ():
             nodes[child.get("pod_name")] = {
                 "id": child.get("pod_name"),
                 "name": task.get("display_name", ""),
                 "type": "Pod",
-                "phase": str(task.get("state")).title(),
                 "startedAt": task.get("start_time"),
                 "outputs": {"artifacts": [{"name": LOG_ARTIFACT}]},
             }

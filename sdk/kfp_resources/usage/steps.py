@@ -7,17 +7,16 @@ import threading
 import warnings
 from contextlib import suppress
 from functools import lru_cache
-from json import dumps
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import parse_documents
 from kfp_resources.package import argo_step, ir_step, passes
 from kfp_resources.package.formats import PackageFile
-from kfp_resources.package.ir_graph import at
 from kfp_resources.package.model import Container, Options
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.usage.history import State
+from kfp_resources.usage.records import Record
 from kfp_resources.usage.workflows import (
     Pod,
     exit_code_in,
@@ -26,6 +25,8 @@ from kfp_resources.usage.workflows import (
 _KILLED = 137
 _SIGNALLED = (130, _KILLED, 143)  # The exit statuses for SIGINT, SIGKILL and SIGTERM.
 _STOP_MESSAGE = re.compile("deadline|shutdown|terminated|stopped|deleted|evicted|low on", re.I)
+# KFP 2's launcher exits 1 however its child has ended.
+_LAUNCHERS_LAST_LINE = re.compile(r"execute component: (?:signal: killed|exit status (\d+))")
 _opening = threading.Lock()
 
 
@@ -45,15 +46,15 @@ class Step(NamedTuple):
 def step_of(pod: Pod) -> Step | None:
     """The step that a pod ran, if the run's package can be read."""
     with _opening:
-        steps = _steps_in(pod.run.package) if pod.run.package else None
-        if not steps and not pod.is_kfp2:  # KFP has changed little in the workflow that it ran.
-            steps = _steps_in(dumps({"kind": "Workflow", "spec": at(pod.run.workflow, "spec")}))
+        steps = _steps_in(pod.run.package)
+        if not steps and not pod.is_kfp2:
+            steps = _steps_in(pod.run.as_package)
 
     def is_around(step: Step) -> bool:
         names = iter(pod.path)
         return not pod.is_kfp2 or all(name in names for name in step.path)
 
-    found = filter(is_around, (steps or {}).get(pod.task, ()))
+    found = filter(is_around, steps.get(pod.task, ()))
     return max(found, key=lambda step: len(step.path), default=None)
 
 
@@ -79,19 +80,21 @@ def _steps_in(text: str) -> dict[str, list[Step]]:
     return steps
 
 
-def state_of(
-    has_succeeded: bool, message: str, mark: Mark, exit_status: int | None = None, kills: int = 0
-) -> State:
+def state_of(has_succeeded: bool, message: str, mark: Mark, record: Record | None = None) -> State:
     """How an attempt ended, by Argo's message and by what the recorder lived to print."""
     if has_succeeded:
         return "succeeded"
+    figures = record.figures if record else {}
     reason = re.split(r"(?<=\d\)): ", message)[0]  # What follows is the step's own text.
     code = exit_code_in(reason)
+    if launcher := _LAUNCHERS_LAST_LINE.search(message):
+        code = int(launcher[1] or _KILLED)
+    codes = {code, figures.get("exit")}
     own_codes = mark.on_oom.exit_codes if mark.on_oom else ()
-    if "OOMKilled" in reason or kills or {exit_status, code} & {*own_codes}:
+    if "OOMKilled" in reason or figures.get("kills") or codes.intersection(own_codes):
         return "oom"
-    if _STOP_MESSAGE.search(reason):
+    if _STOP_MESSAGE.search(reason) or "signal" in figures:
         return "stopped"
-    if code == _KILLED and exit_status is None:  # containerd can miss the kernel's event.
+    if code == _KILLED and "exit" not in figures:  # containerd can miss the kernel's event.
         return "oom"
-    return "stopped" if {exit_status, code} & {*_SIGNALLED} else "failed"
+    return "stopped" if codes.intersection(_SIGNALLED) else "failed"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from kfp_resources.engines.guards import REASON
@@ -12,7 +11,7 @@ from kfp_resources.errors import ResourceError, shortened
 from kfp_resources.jobs.invocation import JOB_OPTION
 from kfp_resources.kube.api import Data
 from kfp_resources.pod.recorder import MARKER
-from kfp_resources.pod.sizing_step import REFUSED
+from kfp_resources.pod.sizing_step import REFUSED, SIZING_STEP_PREFIX
 from kfp_resources.sizes.grammar import format_bytes
 from kfp_resources.sizes.kubernetes import format_quantity
 from kfp_resources.sizes.mark import Mark
@@ -22,9 +21,10 @@ from kfp_resources.usage.steps import state_of, step_of
 from kfp_resources.usage.workflows import Pod, Run, memory_limit_in, requests_in
 
 _MOST_FINDINGS = 5
-_MOST_LOGS = 20
+_MOST_LOGS, _LOGS_OF_ONE_STEP = 20, 3
 _LONGEST_TEXT = 300
 _FAILED = ("Failed", "Error")
+_GOING = ("Pending", "Running")
 _RETRY_INDEX = re.compile(r"\(\d+\)")
 # Our reason: from a guard on Argo, and from a selector or a sizing step on KFP 2.
 _GUARDS_REASON = re.compile(REASON)
@@ -51,7 +51,8 @@ _NOT_ADMITTED = (
         "Bring it within the namespace's limits. `kfp-resources plan --cluster` checks them",
     ),
 )
-_NOISE = re.compile(rf"{MARKER}|^time=|^[IWEF]\d{{4}} .*\.go:\d+\]|^Error: exit status|^\s*$")
+_NOISE = re.compile(rf"{MARKER}|^time=|^Error: exit status|^\s*$")  # The recorder's and Argo's.
+_KFPS_LINE = re.compile(r"[IWEF]\d{4} .*\.go:\d+\]")
 
 
 class Finding(NamedTuple):
@@ -69,35 +70,35 @@ def explain(site: Site, run_id: str) -> list[str]:
     state = {"Succeeded": "has succeeded", "Failed": "has failed", "Error": "has failed"}
     lines = [f"Run {run.id} of {run.pipeline} {state.get(phase or '', 'has not ended')}."]
     if run.shortfall or phase == "Succeeded":
-        return lines + [f"{run.shortfall}."] * (phase != "Succeeded")
-    pods = list(_unsuccessful(run))
-    findings = Counter(filter(None, (_finding(site, pod) for pod in pods[:_MOST_LOGS])))
+        return lines if phase == "Succeeded" else [*lines, f"{run.shortfall}."]
+    findings: Counter[Finding] = Counter()
+    alike = _unsuccessful(run)
+    for pods in alike[:_MOST_LOGS]:
+        for number, pod in enumerate(pods[:_LOGS_OF_ONE_STEP], 1):
+            if found := _finding(site, pod):  # The last that is read stands for the rest.
+                findings[found] += 1 + len(pods[number:]) * (number == _LOGS_OF_ONE_STEP)
     for (step, problem, remedy), times in findings.most_common(_MOST_FINDINGS):
         lines.append(f"Step '{step}'{f' ({times} pods)' * (times > 1)} {problem.rstrip('. ')}.")
         lines += [f"  {remedy}."] * bool(remedy)
-    shown = sum(times for _, times in findings.most_common(_MOST_FINDINGS))
-    if more := findings.total() - shown + len(pods[_MOST_LOGS:]):
-        lines.append(f"{more} more of its pods have failed or wait.")
-    if not findings:
-        lines.append(_of_the_whole(run))
-    return lines
+    if len(findings) > _MOST_FINDINGS or len(alike) > _MOST_LOGS:
+        lines.append("More of its pods have failed or wait.")
+    return lines if findings else [*lines, _of_the_whole(run)]
 
 
-def _unsuccessful(run: Run) -> Iterator[Pod]:
-    """The last attempt at each task, if that has failed or has not ended. Steps take turns."""
+def _unsuccessful(run: Run) -> list[list[Pod]]:
+    """The last attempts that have failed or may be stuck, by their step and how they stand."""
     last: dict[str, Data] = {}
     for node in run.nodes:
         # Argo gives a node that it could make no pod for the type Skipped.
-        if node.get("type") in ("Pod", "Skipped") or _GUARDS_REASON.search(node.get("message", "")):
+        if node.get("type") in ("Pod", "Skipped"):
             last[_RETRY_INDEX.sub("", node["name"])] = node
-    turns: Counter[str] = Counter()
-    ranked = []
+    alike: dict[object, list[Pod]] = {}
     for pod in (Pod(run, node) for node in last.values()):
-        is_job = pod.node.get("phase") == "Running" and JOB_OPTION in pod.words
-        if is_job or pod.node.get("phase") in (*_FAILED, "Pending"):
-            turns[pod.task] += 1
-            ranked.append((turns[pod.task], pod))
-    return (pod for _, pod in sorted(ranked, key=lambda each: each[0]))
+        phase = pod.node.get("phase")
+        if phase in (*_FAILED, "Pending") or (phase == "Running" and JOB_OPTION in pod.words):
+            key = pod.task, phase, pod.exit_code, "OOMKilled" in pod.message
+            alike.setdefault((*key, memory_limit_in(pod.spec)), []).append(pod)
+    return list(alike.values())
 
 
 def _finding(site: Site, pod: Pod) -> Finding | None:
@@ -115,7 +116,10 @@ def _finding(site: Site, pod: Pod) -> Finding | None:
         return _waiting_job(pod, log)
     if pod.is_kfps_own and (found := _refusal(pod, log)):
         return found
-    last_words = [line for line in log.splitlines() if pod.is_kfps_own or not _NOISE.search(line)]
+    lines = [line for line in log.splitlines() if not _NOISE.search(line)]
+    last_words = [line for line in lines if not _KFPS_LINE.match(line)] or lines
+    if pod.is_kfps_own:
+        last_words = lines
     ending = f". Its log ends: {last_words[-1][-_LONGEST_TEXT:].strip()}" if last_words else ""
     other = Finding(pod.task, f"has failed: {_short(pod.message)}{ending}", unread)
     return _kill(pod, log) or _gpu_memory(pod, log) or other
@@ -123,10 +127,11 @@ def _finding(site: Site, pod: Pod) -> Finding | None:
 
 def _refusal(pod: Pod, text: str) -> Finding | None:
     remedy = "Run it with another value. `kfp-resources plan` tries values without a run"
-    if reason := _KFP2_REASON.search(text):
+    is_sizing = pod.is_kfps_own or pod.task.startswith(SIZING_STEP_PREFIX)
+    if is_sizing and (reason := _KFP2_REASON.search(text)):
         step, _, rest = reason[1].removeprefix("step '").partition("', ")
         rest = re.split(r'\\?"(?:: |$)', rest)[0]  # A driver may have quoted it.
-        return Finding(step, f"was refused its size. {_short(rest)}", remedy)
+        return Finding(step, f"was refused its size: {_short(rest)}", remedy)
     if pod.exit_code is None and (reason := _GUARDS_REASON.search(text)):
         return Finding(pod.task, f"was refused its size: {_short(reason[0])}", remedy)
     return None
@@ -156,16 +161,16 @@ def _kill(pod: Pod, log: str) -> Finding | None:
     step = step_of(pod)
     mark = step.container.given if step else Mark()
     records = read_records(log.split("\n"))
-    figures = records[-1].figures if records and not records[-1].worker else {}
-    limit = memory_limit_in(pod.spec) or figures.get("limit")
+    record = records[0] if records and not records[0].worker else None
     if JOB_OPTION in pod.words and "OOMKilled" in pod.message.partition("): ")[2]:
         limits = [memory_limit_in(group.container) or 0 for group in pod.workers]
         return _out_of_memory(pod, "has a worker that was", max(limits, default=0), Mark())
     if "low on resource: memory" in pod.message:
         remedy = "Raise its memory request to what it uses, so that it gets a node with room"
         return Finding(pod.task, f"was evicted: {_short(pod.message)}", remedy)
-    if state_of(False, pod.message, mark, figures.get("exit"), figures.get("kills", 0)) != "oom":
+    if state_of(False, pod.message, mark, record) != "oom":
         return None
+    limit = memory_limit_in(pod.spec) or (record.figures.get("limit") if record else None)
     return _out_of_memory(pod, "was", limit, mark)
 
 
@@ -199,7 +204,7 @@ def _of_the_whole(run: Run) -> str:
         return f"Argo says: {_short(message)}."
     if run.has_ended:
         return "None of its pods has failed, and Argo gives no reason."
-    going = dict.fromkeys(pod.task for pod in run.pods if pod.node.get("phase") != "Succeeded")
+    going = dict.fromkeys(pod.task for pod in run.pods if pod.node.get("phase") in _GOING)
     return f"Nothing is stuck. Under way: {_short(', '.join(going)) or 'no step yet'}."
 
 

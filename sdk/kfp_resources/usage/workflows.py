@@ -79,6 +79,11 @@ class Run:
         return pipeline_name(self.workflow, is_recurring)
 
     @cached_property
+    def as_package(self) -> str:
+        """The workflow in place of its package. KFP changes little in one from KFP 1.8."""
+        return json.dumps({"kind": "Workflow", "spec": at(self.workflow, "spec")})
+
+    @cached_property
     def templates(self) -> dict[str, Data]:
         spec = at(self.status, "storedWorkflowTemplateSpec") or at(self.workflow, "spec")
         return {each["name"]: each for each in spec.get("templates") or ()}

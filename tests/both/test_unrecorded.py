@@ -1,0 +1,69 @@
+"""A step that was not recorded has the identity that recording would have given it."""
+
+import json
+import re
+
+import pytest
+import yaml
+from kfp import __version__, components, dsl
+
+from kfp_resources import Compiler, set_resources
+from kfp_resources.usage.reading import Wanted, read_runs
+from kfp_resources.usage.server import KfpServer
+from tests.kfp_stand_in import GI, running
+
+IS_KFP2 = __version__.startswith("2.")
+POLICY = {"gpu_types": {"l4": {"node_selector": {"example.com/card": "l4"}}}}
+
+
+def fit(depth):
+    container = {"image": "app:1", "command": ["sh", "-c", "fit", {"inputValue": "depth"}]}
+    inputs = [{"name": "depth", "type": "Integer"}]
+    spec = {"name": "fit", "inputs": inputs, "implementation": {"container": container}}
+    return components.load_component_from_text(json.dumps(spec))(depth=depth)
+
+
+@dsl.pipeline(name="two-fits")
+def pipeline():
+    set_resources(fit(3), memory="1Gi")
+    with dsl.ParallelFor([1, 2]) as depth:
+        set_resources(fit(depth), memory="2Gi", cpu="500m", gpu=2, gpu_type="l4")
+
+
+def node(path, resources):
+    if not IS_KFP2:
+        return {"name": f"r1.{path}", "templateName": path.rpartition(".")[2]}
+    spec = {"containers": [{"name": "main", "image": "app:1", "resources": {"limits": resources}}]}
+    inputs = {"parameters": [{"name": "pod-spec-patch", "value": json.dumps(spec)}]}
+    name = f"r1(0).root(0).{path}(0).executor(0)"
+    return {"name": name, "templateName": "system-container-impl", "inputs": inputs}
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    def text(record):
+        Compiler(record=record, policy=POLICY).compile(pipeline, str(tmp_path / "p.yaml"))
+        return (tmp_path / "p.yaml").read_text()
+
+    return text
+
+
+def test_its_row_has_its_identity_sizes_and_time_and_takes_no_log(compiled):
+    recorded = set(re.findall(r"step=(fit-\w+)", compiled(record=True)))
+    gpus = {"memory": "2Gi", "cpu": "500m", "nvidia.com/gpu": "2"}
+    # It has waited for its GPUs for 40 of its 60 seconds.
+    second = node("for-loop-2(0:1).fit-2", gpus) | {"resourcesDuration": {"nvidia.com/gpu": 40}}
+    with running() as server:
+        workflow = server.add("r1", ("", node("fit", {"memory": "1Gi"})), ("", second))
+        server.packages["r1"] = package = compiled(record=False)
+        workflow["spec"] = {} if IS_KFP2 else yaml.safe_load(package)["spec"]
+
+        [reading] = read_runs(KfpServer(host=server.host), Wanted(["r1"]))
+
+    assert {each.step for each in reading.attempts} == recorded
+    rows = [
+        (a.memory_request, a.cpu_request, a.gpu_request, a.gpu_type, a.seconds, a.memory_peak)
+        for a in reading.attempts
+    ]
+    assert rows == [(GI, None, None, "", 60, None), (2 * GI, 0.5, 2, "l4", 20, None)]
+    assert (reading.gaps, len(server.requests)) == ([], 2)
