@@ -18,7 +18,7 @@ LAYERS = [
     {"jobs"},
     {"package"},
     {"plan", "trace", "usage"},
-    {"api", "planning"},
+    {"api", "planning", "tuning"},
     {"torchx"},
     {"cli"},
     {"__init__", "__main__"},

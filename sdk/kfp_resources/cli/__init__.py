@@ -16,6 +16,7 @@ from kfp_resources.cli.compile import compile_command
 from kfp_resources.cli.job import job
 from kfp_resources.cli.learn import learn_command
 from kfp_resources.cli.plan import plan_command
+from kfp_resources.cli.tune import tune_command
 from kfp_resources.cli.usage import usage_command
 from kfp_resources.cli.why import why_command
 from kfp_resources.errors import ResourceError, WrongCall, printable
@@ -60,5 +61,13 @@ def main() -> None:
     """
 
 
-for command in (compile_command, plan_command, usage_command, why_command, learn_command, job):
+for command in (
+    compile_command,
+    plan_command,
+    usage_command,
+    why_command,
+    learn_command,
+    tune_command,
+    job,
+):
     main.add_command(command)

@@ -31,6 +31,11 @@ record_option = click.option(
     default=None,
     help="Have each step print what it used, for `usage`.  [default: as the policy says]",
 )
+limits_option = click.option(
+    "--limits/--no-limits",
+    default=None,
+    help="Lower memory limits too, and let a killed step grow back to its own.",
+)
 mode_option = click.option(
     "--mode",
     type=click.Choice(["v1", "v2-compatible"]),

@@ -66,11 +66,14 @@ class PackageFile:
         """Reads a file. It must have been compiled in the `mode` of KFP 1.8, if one is given."""
         if not path.exists() or path.is_dir():
             raise WrongCall(f"there is no file {path}")
-        text = read_package(path)
-        comments = takewhile(lambda line: line.startswith("#"), text.splitlines(keepends=True))
-        package = cls(str(path), parse_documents(text, str(path)), "".join(comments))
+        package = cls.parse(read_package(path), str(path))
         package._check_mode(mode)
         return package
+
+    @classmethod
+    def parse(cls, text: str, name: str) -> PackageFile:
+        comments = takewhile(lambda line: line.startswith("#"), text.splitlines(keepends=True))
+        return cls(name, parse_documents(text, name), "".join(comments))
 
     @property
     def workflow(self) -> Json | None:
@@ -103,9 +106,9 @@ class PackageFile:
     def write(self, path: str | os.PathLike[str]) -> None:
         """Writes it whole or not at all, in the format that the path's ending names."""
         if self.workflow is not None:
-            write_package(self.workflow_as_yaml().encode(), path)
+            write_package(self.as_yaml().encode(), path)
         elif not os.fspath(path).endswith(JSON):
-            write_package((self.header + _ir_as_yaml(self.documents)).encode(), path, JSON)
+            write_package(self.as_yaml().encode(), path, JSON)
         elif self.documents[1:]:
             problem = f"{os.fspath(path)} is JSON, which has no place for Kubernetes settings"
             raise ResourceError(problem, "End the name with .yaml")
@@ -113,10 +116,14 @@ class PackageFile:
             text = json.dumps(self.documents[0], indent=2, sort_keys=True)
             write_package(text.encode(), path, JSON)
 
-    def workflow_as_yaml(self) -> str:
+    def as_yaml(self) -> str:
+        if (workflow := self.workflow) is None:
+            return self.header + _ir_as_yaml(self.documents)
         text = dump_yaml(self.documents[0])
-        _warn_if_large(_workflow_in(self.documents, self.name), len(text))
+        _warn_if_large(workflow, len(text))
         return text
+
+    workflow_as_yaml = as_yaml
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -35,6 +35,7 @@ from kfp_resources.sizes.size import Size, TextFormula
 from kfp_resources.sizes.terms import natural_grammar
 
 HOURLY_COST = "hourly_cost"
+_DEFAULT_NOTE = "policy default"
 _SECTIONS = ("requests", "limits")
 
 
@@ -88,7 +89,7 @@ class Policy:
             name: size for name, size in self.defaults.items() if name not in asked
         }
         if added:
-            notes = {Place(side, name): "policy default" for name in added for side in _SECTIONS}
+            notes = {Place(side, name): _DEFAULT_NOTE for name in added for side in _SECTIONS}
             resources = resources.updated(Mark(added, added, notes=notes))
         if self.on_oom and can_grow and "memory" in resources.limits and not resources.on_oom:
             resources = replace(
@@ -177,6 +178,14 @@ class Policy:
             node_selector={**resources.node_selector, **placement.node_selector},
             tolerations=(*resources.tolerations, *placement.tolerations),
         )
+
+
+def shows_a_policy(asked: Mark, given: Mark) -> bool:
+    """Whether a policy has had a part in what a container was given."""
+    has_default = _DEFAULT_NOTE in given.notes.values()
+    has_growth = given.on_oom and not asked.on_oom and given.full_limit is None
+    was_placed = asked.gpu_type is not None and PRODUCT_LABEL not in given.node_selector
+    return bool(given.ceiling or given.helper_image or has_default or has_growth or was_placed)
 
 
 def _growth_from(growth: Grow, limit: SizeValue) -> Grow | None:

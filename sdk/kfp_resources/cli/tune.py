@@ -1,0 +1,99 @@
+"""``kfp-resources tune``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kfp_resources.cli.options import FILE_TO_WRITE, limits_option, policy_option
+from kfp_resources.cli.server_options import server_options
+from kfp_resources.errors import ResourceError, printable, quote
+from kfp_resources.files.policy import read_policy
+from kfp_resources.plan.saved import changes_table
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.tuning import LAST_RUNS, Tuner, Tuning
+from kfp_resources.usage.server import KfpServer
+from kfp_resources.usage.versions import Uploaded
+
+
+@click.command("tune")
+@click.option(
+    "--pipeline", "names", metavar="NAME", multiple=True, help="As KFP lists it. Can be repeated."
+)
+@click.option("--all", "every", is_flag=True, help="Every pipeline of the namespace.")
+@click.option("--apply", is_flag=True, help="Upload the result as a new version.")
+@click.option(
+    "--history",
+    type=FILE_TO_WRITE,
+    metavar="FILE.csv",
+    help=f"To add to and learn from.  [default: the last {LAST_RUNS} runs]",
+)
+@limits_option
+@policy_option
+@server_options
+def tune_command(
+    names: tuple[str, ...],
+    every: bool,
+    apply: bool,
+    history: Path | None,
+    limits: bool | None,
+    policy: Path | None,
+    **connection: Any,
+) -> None:
+    """Right-size pipelines on a KFP server, with no source.
+
+    It reads a pipeline's runs, learns, and shows what would change. With --apply it uploads a new
+    version, which is recorded and has the learnt sizes. It never edits or deletes anything.
+    """
+    if bool(names) == every:
+        raise click.UsageError("Give either --pipeline or --all.")
+    site, server = read_policy(policy), KfpServer(**connection)
+    tuner, has_failed = Tuner(server, site, history, limits), False
+    listed = {each.name: each for each in Uploaded.all(server)} if every else {}
+    for number, name in enumerate(listed or dict.fromkeys(names)):
+        try:
+            pipeline = listed.get(name) or Uploaded.named(server, name)
+            tuning = tuner.apply(pipeline) if apply else tuner.propose(pipeline)
+        except ResourceError as error:
+            click.echo(printable(f"Error: pipeline {quote(name)}: {error}"), err=True)
+            has_failed = True
+            continue
+        for gap in tuning.gaps:
+            place = ", ".join(filter(None, [gap.run, gap.step]))
+            click.echo(printable(f"Not read: {place}: {gap.reason}"), err=True)
+        click.echo("\n" * bool(number) + "\n\n".join(_paragraphs(tuning, site)))
+    if every and not listed:
+        click.echo("KFP lists no pipeline there.")
+    if has_failed:
+        raise click.exceptions.Exit(1)
+
+
+def _paragraphs(tuning: Tuning, policy: Policy) -> Iterator[str]:
+    yield printable(f"Pipeline {quote(tuning.pipeline)}, from version {quote(tuning.source.name)}")
+    if any(each.size for each in tuning.learning.lessons.values()):
+        yield tuning.learning.table(policy)
+    else:
+        yield "No run has been recorded yet, so there is nothing to learn from."
+    if tuning.changes:
+        yield changes_table(tuning.changes)
+    if tuning.uploaded:
+        outcome = f"Uploaded version {quote(tuning.uploaded.name)}, whose steps are recorded."
+    elif tuning.package:
+        outcome = "--apply would upload this as a new version, whose steps are recorded."
+    else:
+        outcome = "The latest version is up to date, so there is nothing to upload."
+    yield "\n".join(map(printable, [outcome, *_schedules(tuning)]))
+
+
+def _schedules(tuning: Tuning) -> Iterator[str]:
+    names = {each.id: f"version {quote(each.name)}" for each in tuning.versions}
+    for run in tuning.recurring_runs:
+        subject = f"Recurring run {quote(run.name)}{'' if run.is_enabled else ' (disabled)'}"
+        if run.version is None:
+            yield f"{subject} follows the latest version."
+        elif tuning.package or run.version != tuning.versions[0].id:
+            version = names.get(run.version, "the version that it was made with")
+            yield f"{subject} is pinned to {version}. Create it anew to get the new sizes."

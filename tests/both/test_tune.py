@@ -1,0 +1,191 @@
+"""`tune` against a stand-in for each KFP's server. tests/cluster/backend has it on a real one."""
+
+import json
+import threading
+from importlib.metadata import version
+
+import pytest
+import yaml
+from click.testing import CliRunner
+from kfp import components, dsl
+
+from kfp_resources import Compiler, preview, set_resources
+from kfp_resources.cli import main
+from tests.kfp_stand_in import GI, StandIn, log_of
+
+TRAIN = "{name: train, implementation: {container: {image: 'app:1', command: [sh, -c, train]}}}"
+APIS = ["v2beta1"] if version("kfp").startswith("2.") else ["v1beta1", "v2beta1"]
+
+
+class Server(StandIn):
+    """It also keeps uploaded versions, the latest last, by pipeline."""
+
+    def __init__(self):
+        super().__init__()
+        self.uploads, self.schedules, self.on_request = {}, [], lambda path: None
+
+    def upload(self, pipeline, name, package, description=""):
+        own = self.uploads.setdefault(pipeline, [])
+        identifier = f"{pipeline}-v{len(own) + 1}"
+        own.append({"id": identifier, "name": name, "description": description, "text": package})
+        return own[-1]
+
+    def answer(self, path, query):
+        self.on_request(path)
+        _, _, api, *rest = path.split("/")
+        by_id = {each["id"]: each for own in self.uploads.values() for each in own}
+        key = "pipeline_version_id" if api == "v2beta1" else "id"
+
+        def rows(pipeline):
+            return [each | {key: each["id"]} for each in reversed(self.uploads[pipeline])]
+
+        match rest if api in self.versions else []:
+            case ["pipelines"]:
+                key = "pipeline_id" if api == "v2beta1" else "id"
+                return 200, {"pipelines": [{key: name, "name": name} for name in self.uploads]}
+            case ["pipelines", pipeline, "versions"]:
+                return 200, {"pipeline_versions": rows(pipeline)}
+            case ["pipeline_versions"]:
+                return 200, {"versions": rows(query["resource_key.id"])}
+            case ["pipelines", _, "versions", identifier]:
+                spec, *platform = yaml.safe_load_all(by_id[identifier]["text"])
+                both = {"pipeline_spec": spec, "platform_spec": platform and platform[0]}
+                return 200, {"pipeline_spec": both if platform else spec}
+            case ["pipeline_versions", identifier, "templates"]:
+                return 200, {"template": by_id[identifier]["text"]}
+            case ["pipelines", "upload_version"]:
+                text = self.requests[-1][2].decode().split("\r\n\r\n", 1)[1].rsplit("\r\n--", 1)[0]
+                return 200, self.upload(
+                    query["pipelineid"], query["name"], text, query["description"]
+                )
+            case ["recurringruns"] | ["jobs"]:
+                return 200, {"recurringRuns": self.schedules, "jobs": self.schedules}
+        return super().answer(path, query)
+
+
+@pytest.fixture(params=APIS)
+def server(request, monkeypatch):
+    monkeypatch.setattr("kfp_resources.tuning._PAUSE", 0)
+    with Server() as server:
+        server.versions = sorted({"v1beta1", request.param})
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def package(tmp_path):
+    def compiled(memory="4Gi", gpu_type=None, **options):
+        @dsl.pipeline(name="nightly")
+        def pipeline():
+            task = components.load_component_from_text(TRAIN)()
+            set_resources(task, memory=memory, gpu_type=gpu_type)
+
+        Compiler(**options).compile(pipeline, str(tmp_path / "p.yaml"))
+        return (tmp_path / "p.yaml").read_text()
+
+    return compiled
+
+
+@pytest.fixture
+def latest(server, tmp_path):
+    def pod(pipeline="nightly"):
+        (tmp_path / "latest.yaml").write_text(server.uploads[pipeline][-1]["text"])
+        return preview(tmp_path / "latest.yaml").step("train")
+
+    return pod
+
+
+def tune(server, *words, status=0):
+    words = words if {"--all", "--pipeline"} & {*words} else [*words, "--pipeline", "nightly"]
+    result = CliRunner().invoke(main, ["tune", "--host", server.host, *map(str, words)])
+    assert result.exit_code == status, (result.output, result.exception)
+    return result.output
+
+
+def add_runs(server, *peaks):
+    for peak in peaks:
+        log = log_of(memory=int(peak * GI), ms=3_600_000)
+        server.add(f"run-{len(server.workflows)}", log, pipeline="nightly")
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+def test_it_records_then_sizes_and_then_leaves_alone(
+    server, package, latest, has_history, tmp_path
+):
+    server.upload("nightly", "first", package())
+    versions = server.uploads["nightly"]
+    words = ["--apply", *["--history", tmp_path / "history.csv"] * has_history]
+    assert "--apply would upload" in tune(server)
+    assert len(versions) == 1
+
+    tune(server, *words)
+    assert "kfp-resources-usage" in json.dumps(latest().spec)
+    assert "nothing to upload" in tune(server, *words)
+
+    add_runs(server, *[1] * 8)
+    assert "would have saved" in tune(server, *words)
+    assert "1Gi" < latest().requests["memory"] < "1.5Gi"
+    assert latest().limits["memory"] == "4Gi"
+    assert "from version 'first' (nightly-v1)" in versions[-1]["description"]
+    assert "train memory request from 4Gi to " in versions[-1]["description"]
+
+    add_runs(server, 0.99, 1.001)
+    assert "nothing to upload" in tune(server, *words)
+    add_runs(server, 2)
+    tune(server, *words)
+    assert (len(versions), latest().requests["memory"] > "2Gi") == (4, True)
+
+
+def test_it_starts_from_the_authors_new_version(server, package, latest):
+    server.upload("nightly", "first", package())
+    tune(server, "--apply")
+    server.upload("nightly", "second", package("6Gi"))
+
+    assert "from version 'second'" in tune(server, "--apply")
+    assert latest().limits["memory"] == "6Gi"
+
+
+@pytest.mark.parametrize("moment", ["runs", "upload_version"])
+def test_a_version_that_arrives_meanwhile_is_not_buried(server, package, latest, moment):
+    server.upload("nightly", "first", package())
+    waiting = [package("6Gi")]
+    server.on_request = lambda path: (
+        path.endswith(moment) and waiting and server.upload("nightly", "second", waiting.pop())
+    )
+
+    tune(server, "--apply")
+
+    assert (waiting, latest().limits["memory"]) == ([], "6Gi")
+    assert "from version 'second'" in server.uploads["nightly"][-1]["description"]
+
+
+def test_one_failure_does_not_stop_the_rest(server, package):
+    policy = {"gpu_types": {"l4": {"node_selector": {"card": "l4"}}}}
+    server.upload("broken", "first", "kind: Pod\napiVersion: v1")
+    server.upload("policed", "first", package(gpu_type="l4", policy=policy))
+    server.upload("nightly", "first", package())
+
+    said = tune(server, "--all", "--apply", status=1)
+
+    assert [len(each) for each in server.uploads.values()] == [1, 1, 2]
+    assert "Error: pipeline 'broken': version 'first' is " in said
+    assert "'policed': version 'first' was compiled under a policy. Give that with --policy" in said
+    assert "KFP has no pipeline 'other'" in tune(server, "--pipeline", "other", status=1)
+
+
+def test_it_says_which_recurring_runs_follow(server, package):
+    server.upload("nightly", "first", package())
+    for name, pipeline, pinned in [("a", "nightly", ""), ("b", "nightly", "-v1"), ("c", "x", "")]:
+        source = {"pipeline_id": pipeline, "pipeline_version_id": pinned and pipeline + pinned}
+        server.schedules.append(
+            {"name": name, "status": "ENABLED", "enabled": True}
+            | {"pipeline_version_reference": source}
+            | {"resource_references": [{"key": {"id": pipeline + pinned}}]}
+        )
+
+    lines = [line for line in tune(server).splitlines() if line.startswith("Recurring run")]
+
+    assert len(lines) == 2
+    assert ("'a' follows the latest" in lines[0]) == ("v2beta1" in server.versions)
+    assert "'b' is pinned to version 'first'" in lines[1]
