@@ -6,6 +6,7 @@ import pytest
 from kfp import dsl
 
 from kfp_resources import Grow, quantity, set_resources, size_of
+from tests.cluster.harness import images
 from tests.support import compiled, component, sizes
 
 pytestmark = pytest.mark.node
@@ -35,7 +36,8 @@ def scaling(cores: int = 1):
 
 
 def growing(memory: str = "100Mi"):
-    killed = component("killed", ["python3", "-c", _HOLD], image="python:3.12-slim")()
+    # Nothing shows that this image has a shell, so it is brought one.
+    killed = component("killed", ["python3", "-c", _HOLD], image=images.TORCH)()
     asks, fails = component("asks", ["sh", "-c", _ASK])(), component("fails", ["false"])()
     set_resources(killed, memory=memory, on_oom=Grow())
     for task in (asks, fails):

@@ -10,6 +10,7 @@ from kfp import dsl
 from kfp_resources import Grow, quantity, set_resources
 from kfp_resources.package import argo_launcher
 from kfp_resources.plan.local import LocalRunner
+from kfp_resources.pod import shell
 from tests.kfp1.test_packages import transformed
 from tests.oracles.argo_run import Run
 from tests.support import both_modes, compiled, component, plan_workflow, producer, template, train
@@ -111,13 +112,30 @@ def test_the_shells_keep_a_variable_that_dash_would_drop(tmp_path, monkeypatch, 
     assert capfd.readouterr() == ("a * b\n$c\n", "")
 
 
+@pytest.mark.parametrize("record", [False, True])
+def test_an_image_with_no_sign_of_a_shell_is_brought_one_while_it_grows(record):
+    def pipeline():
+        component("train", ["/train"], image="example.com/bare")().set_memory_limit("1Gi")
+
+    plain = compiled(pipeline, V2)
+    options = {"policy": {"on_oom": {"retries": 1}, "shell_image": "mirror"}, "record": record}
+
+    growing = transformed(plain, **options)
+
+    step = template(growing, "train")
+    assert step["container"]["command"][0] == shell.BROUGHT
+    assert [each["image"] for each in step["initContainers"][1:]] == ["mirror"]
+    assert transformed(growing, **options) == growing
+    assert transformed(growing) == plain
+
+
 def exit_code(step, folder):
     """Runs a step with `folder` for its cgroup and its volume, and a launcher that exits 1."""
     command = step["container"]["command"]
-    shell = ["sh", *command[1 : command.index(argo_launcher.LAUNCHER)]]
+    outer = ["sh", *command[1 : command.index(argo_launcher.LAUNCHER)]]
     own = ["sh" if word == command[0] else word for word in step["container"]["args"]]
     launcher = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]) != 0)"
-    words = [*shell, sys.executable, "-c", launcher, *own]
+    words = [*outer, sys.executable, "-c", launcher, *own]
     for path in ("/sys/fs/cgroup", "/kfp-launcher"):
         words = [word.replace(path, str(folder)) for word in words]
     return subprocess.run(words, check=False).returncode

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.package import (
@@ -76,6 +75,7 @@ class ArgoPackage:
         self.name = _pipeline_name(document)
         self._graph, self._steps = lift(self._spec)
         self._jobs: dict[str, JobStep] = {}
+        self._layouts: list[Layout] = []  # `check` makes them, and `lower` writes them.
         for step in self._steps.values():
             if step.main:
                 argo_additions.take_off(step, step.main)
@@ -106,9 +106,9 @@ class ArgoPackage:
 
     def check(self, options: Options) -> None:
         _refuse_hidden_sizes(self._spec.get("podSpecPatch"), options)
-        for layout in self._layouts:
-            step = layout.step
+        for step in self._steps.values():
             with blame(step=step.name):
+                self._layouts.append(layout := _lay_out(step, options))
                 for slot in layout.slots.values():
                     for ref in slot.refs:  # Stock KFP can leave a value unwired.
                         step.graph.wire(step.name, ref.name)
@@ -143,17 +143,14 @@ class ArgoPackage:
             if "container" in template:
                 _order(template["container"], sorted(template["container"]))
 
-    @cached_property
-    def _layouts(self) -> list[Layout]:
-        layouts = []
-        for step in self._steps.values():
-            with blame(step=step.name):
-                for container in step.containers:
-                    argo_literals.write(container)
-                if step.main:
-                    argo_additions.put_on(step, step.main)
-                layouts.append(Layout(step))
-        return layouts
+
+def _lay_out(step: Step, options: Options) -> Layout:
+    """Puts what a step has been given into its template, with a slot for each run-time value."""
+    for container in step.containers:
+        argo_literals.write(container)
+    if step.main:
+        argo_additions.put_on(step, step.main, options.policy.shell_image)
+    return Layout(step)
 
 
 def _pipeline_name(document: Json) -> str:

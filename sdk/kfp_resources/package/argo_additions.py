@@ -14,11 +14,12 @@ from kfp_resources.package.argo_step import (
     set_or_remove,
 )
 from kfp_resources.package.model import Json
+from kfp_resources.pod import shell
 from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.mark import GPUS_VARIABLE, Mark
 
 
-def put_on(step: Step, main: StepContainer) -> None:
+def put_on(step: Step, main: StepContainer, shell_image: str | None) -> None:
     """Adds what the given mark asks for. `Step.own` notes what was there before."""
     mark, template = main.given, step.template
     for variable in main.variables() if main.is_helper else ():
@@ -31,7 +32,8 @@ def put_on(step: Step, main: StepContainer) -> None:
     if mark.expose and main.is_launched:
         argo_launcher.add_size_input(main.spec, SIZE_VARIABLE)
     if mark.on_oom and main.is_launched:
-        argo_launcher.add_shells(main.spec, "sh", bool(mark.on_oom.exit_codes))
+        sh = recording.shell_for(main, shell_image)
+        argo_launcher.add_shells(main.spec, sh, bool(mark.on_oom.exit_codes))
     if mark.tolerations:
         tolerations = template.get("tolerations") or []
         set_or_remove(step.own, "tolerations", [x for x in mark.tolerations if x in tolerations])
@@ -47,7 +49,7 @@ def take_off(step: Step, main: StepContainer) -> None:
         argo_launcher.remove_shells(main.spec)
         argo_launcher.remove_size_input(main.spec)
     recording.take_off_container(main)
-    step.containers = [each for each in step.containers if each.name != "kfp-resources-shell"]
+    step.containers = [each for each in step.containers if each.name != shell.NAME]
     if mark.expose and "variables" in step.own:
         ours = {*mark.exposed(step.own["variables"]), SIZE_VARIABLE}
         main.set_variables([each for each in main.variables() if each["name"] not in ours])

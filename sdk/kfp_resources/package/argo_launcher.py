@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.model import Json
+from kfp_resources.pod import recorder
 
 LAUNCHER = "/kfp-launcher/launch"
 RUNTIME_INFO = "KFP_V2_RUNTIME_INFO"
@@ -32,20 +33,13 @@ _NUMBERS = {
 
 _SHELL_NAME = "kfp-resources-exit"
 _CODE_FILE = "/kfp-launcher/exit-code"
-# Both scripts start so: they run their arguments, and go on only after a failure.
-_RUN = (
-    # dash drops a variable such as db.url, so `env` puts it back. Kubernetes would eat a $$.
-    r"set -f; IFS=$(printf '\036'); for _kfp in $(tr 2>/dev/null '\0' '\036' </proc/${$}/environ);"
-    ' do case ${_kfp%%=*} in "$_kfp") ;; *[!_a-zA-Z0-9]*|[0-9]*) set -- env -- "$_kfp" "$@"; esac;'
-    ' done; "$@" && exit; code=$?;'
-)
-_NOTE_CODE = f"{_RUN} echo $code >{_CODE_FILE}; exit $code"
-_TELL_CODE = (
-    f"{_RUN} [ -s {_CODE_FILE} ] && read code <{_CODE_FILE};"
-    # These are the files of cgroup v2 and v1.
+# What each shell does after a failure. The last two files are those of cgroup v2 and v1.
+_NOTE_CODE = f"echo $code >{_CODE_FILE}"
+_FIND_CODE = (
+    f"[ -s {_CODE_FILE} ] && read code <{_CODE_FILE};"
     " for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do"
     ' [ -r $file ] && while read line; do case $line in "oom_kill "[1-9]*) code=137; esac;'
-    " done <$file; done; exit $code"
+    " done <$file; done"
 )
 
 
@@ -111,9 +105,14 @@ def add_shells(container: Json, shell: str, has_exit_codes: bool) -> None:
     A shell around the launcher exits 137 after a kill. That leaves the cache key as it is. To tell
     the step's own exit code as well takes a second shell under the launcher, which does not.
     """
-    container["command"] = [shell, "-c", _TELL_CODE, _SHELL_NAME, *container["command"]]
+
+    def wrapped(words: list[str], after_failure: str) -> list[str]:
+        script = f"({recorder.become(shell)}) && exit; code=$?; {after_failure}; exit $code"
+        return [shell, "-c", script, _SHELL_NAME, *words]
+
+    container["command"] = wrapped(container["command"], _FIND_CODE)
     if has_exit_codes:
-        container["args"] = [shell, "-c", _NOTE_CODE, _SHELL_NAME, *container["args"]]
+        container["args"] = wrapped(container["args"], _NOTE_CODE)
 
 
 def remove_shells(container: Json) -> None:
