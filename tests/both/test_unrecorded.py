@@ -33,14 +33,16 @@ def pipeline():
 def node(path, resources):
     if not IS_KFP2:
         return {"name": f"r1.{path}", "templateName": path.rpartition(".")[2]}
-    spec = {"containers": [{"name": "main", "image": "app:1", "resources": {"limits": resources}}]}
+    spec = {"containers": [{"name": "main", "args": ["sh"], "resources": {"limits": resources}}]}
     inputs = {"parameters": [{"name": "pod-spec-patch", "value": json.dumps(spec)}]}
     name = f"r1(0).root(0).{path}(0).executor(0)"
     return {"name": name, "templateName": "system-container-impl", "inputs": inputs}
 
 
 @pytest.fixture
-def compiled(tmp_path):
+def compiled(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "missing"))
+
     def text(record):
         Compiler(record=record, policy=POLICY).compile(pipeline, str(tmp_path / "p.yaml"))
         return (tmp_path / "p.yaml").read_text()
