@@ -36,6 +36,8 @@ def expand(text: str, variables: dict[str, str]) -> str:
 class OneJob:
     """A package whose only step is a job's launcher."""
 
+    name = "pipeline"
+
     def __init__(self, name: str, launcher: dict) -> None:
         self.step = JobStep.of(name, launcher)
         self.call = Call(name, name, containers=self.step.roles)

@@ -9,10 +9,13 @@ from kfp_resources import Grow, ResourceError, job_op, lookup, preview, quantity
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.jobs import Job
 from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.status import Failure
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Options
+from kfp_resources.pod import shell
 from kfp_resources.sizes.formula import dict_field
 from tests.jobs.support import expand, invocation, job, launched, pod_specs, role, run_time, under
 
@@ -196,6 +199,19 @@ def test_recorded_worker_runs_its_command_and_prints_its_figures():
 
     assert (done.returncode, done.stdout) == (3, "a b\n")
     assert "step=train/worker" in done.stderr
+
+
+def test_a_brought_shell_leaves_the_shared_memory_its_size():
+    step = launcher_step(job(shm="1Gi"))
+    launcher = {"command": step.command, "args": step.args({}, {}, "run")}
+    packaged = JobStep.of(step.name, launcher)
+    packaged.roles[0].record(shell_image="busybox")
+    packaged.lower(Options())
+
+    (group,) = Blueprint.of(Invocation.parse(launcher["args"]).outline, {}).groups
+
+    sizes = [each["emptyDir"].get("sizeLimit") for each in group.template["spec"]["volumes"]]
+    assert (group.container["command"][0], sizes) == (shell.BROUGHT, ["1Gi", None])
 
 
 def test_role_that_opts_out_or_has_no_command_is_not_recorded():

@@ -107,7 +107,7 @@ class Role(PodSettings):
         requests: Other resources by name, such as ``{"hugepages-2Mi": "1Gi"}``.
         limits: Likewise. Devices need only be named here.
         ports: A mapping from name to number, or a list of numbers.
-        record: False keeps the recorder out of this role, for an image with no shell.
+        record: False keeps the recorder out of this role. True says that its image has ``sh``.
 
     >>> Role("worker", "pytorch/pytorch", ["torchrun", "train.py"], replicas=4, gpu=1).replicas
     4

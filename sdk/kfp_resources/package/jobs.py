@@ -20,7 +20,7 @@ from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
 from kfp_resources.jobs.outline import set_default_growth
 from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.package.model import Container, Json, Options
-from kfp_resources.pod import recorder
+from kfp_resources.pod import recorder, shell
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import VALUE, Formula
 from kfp_resources.sizes.mark import Argument, Mark
@@ -32,20 +32,31 @@ _MOST_COMBINATIONS = 1000  # Of the known values that one field reads.
 
 
 class Workers(Container):
-    """The workers of one role. It edits the role that it was read from."""
+    """The workers of one role. It edits the role that it was read from.
 
-    def __init__(self, step: str, role: Json) -> None:
+    Attributes:
+        takes_init_containers: Whether the job's backend lets its pods have any.
+    """
+
+    def __init__(self, step: str, role: Json, takes_init_containers: bool) -> None:
+        self.takes_init_containers = takes_init_containers
         self._role = role
-        self._container = role["template"]["spec"]["containers"][0]
+        self._pod = role["template"]["spec"]
+        self._container = self._pod["containers"][0]
         self._remove_recorder()
         # An image that the run chooses cannot be compared with the one that a size was learnt on.
         image = self._container["image"]
         spec = self._container | {"image": image if isinstance(image, str) else ""}
         super().__init__(step, spec, *marks.load(role["sizes"][slots.MARK]), role=role["name"])
 
-    def record(self) -> None:
+    def record(
+        self, pipeline: str = "", has_gpus: bool = True, shell_image: str | None = None
+    ) -> None:
+        """Puts the recorder before the command, with a shell from `shell_image` if one is named."""
         container = self._container
-        container["command"] = [*self._recorder_words(), *container["command"]]
+        sh = shell.bring(self._pod, container, shell_image) if shell_image else shell.own(container)
+        options = {"pipeline": pipeline, "has_gpus": has_gpus, "sh": sh, "is_worker": True}
+        container["command"] = [*self._recorder_words(**options), *container["command"]]
         container["env"] = [*container.get("env", []), *recorder.request_variables()]
 
     def store_marks(self) -> None:
@@ -65,15 +76,15 @@ class Workers(Container):
             bounded = argument.formula.to_data(lambda ref: ref.name)
             slot[3:] = [] if bounded == slot[2] else [bounded]
 
-    def _recorder_words(self) -> list[Any]:
+    def _recorder_words(self, **options: Any) -> list[Any]:
         image = self._container["image"]
         if isinstance(image, str):
-            return recorder.prefix(self.identity, image=image, is_worker=True)
+            return recorder.prefix(self.identity, image=image, **options)
         formula = Formula.from_data(image[slots.SLOT][2])
         if formula.operator != VALUE:  # A choice cannot be part of a text, so it is not reported.
-            return recorder.prefix(self.identity, is_worker=True)
+            return recorder.prefix(self.identity, **options)
         # The last word names the image, so it becomes a slot too.
-        *words, labels = recorder.prefix(self.identity, image="\0", is_worker=True)
+        *words, labels = recorder.prefix(self.identity, image="\0", **options)
         before, after = labels.split("\0")
         text = Formula(VALUE, text=Text((before, *formula.text.parts, after)))
         slot = ["argument", f"role '{self.role}', command", text.to_data(lambda ref: ref.name)]
@@ -81,6 +92,7 @@ class Workers(Container):
 
     def _remove_recorder(self) -> None:
         container = self._container
+        shell.take_back(self._pod, container)
         command = container.get("command", [])
         if (own := recorder.unwrapped(command)) == command:
             return
@@ -103,8 +115,8 @@ class JobStep:
         with blame(step=step), launcher.reading_a_package():
             self._call = Invocation.parse(container["args"])
             set_default_growth(self._call.outline, Policy())
-            roles = self._call.outline["roles"]
-            self.roles: Sequence[Workers] = [Workers(step, role) for role in roles]
+            roles, has_init = self._call.outline["roles"], self._call.backend.takes_init_containers
+            self.roles: Sequence[Workers] = [Workers(step, role, has_init) for role in roles]
 
     @classmethod
     def of(cls, step: str, container: Json) -> JobStep | None:

@@ -14,7 +14,7 @@ from kfp_resources.jobs.step import is_launcher, reading_a_package
 from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.plan.model import Object, Source, Workers
 from kfp_resources.plan.values import Json, Scope, Setting, Value, dig, is_unknown, unknown
-from kfp_resources.sizes import marks
+from kfp_resources.sizes import learnt, marks
 from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.kubernetes import DEFAULT_GPU, under_ceiling
 from kfp_resources.sizes.size import Size
@@ -139,6 +139,9 @@ def _explained(
 
 
 def _origin(decision: Decision, inputs: Scope) -> str:
+    for note in decision.notes:
+        if note.startswith(learnt.NOTE):  # Its formula is ours, and would tell the author nothing.
+            return note
     return ", ".join(dict.fromkeys([*(inputs[k].origin for k in decision.inputs), *decision.notes]))
 
 

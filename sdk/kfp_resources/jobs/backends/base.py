@@ -37,6 +37,7 @@ class Backend(ABC):
         kueue_integration: What Kueue's configuration calls its kind.
         create_options: The query of the request that creates the job.
         takes_runtime: Whether a job may name a runtime.
+        takes_init_containers: Whether a role's pods may have any.
         size_paths: JSON pointers to the fields that hold an elastic job's number of workers.
     """
 
@@ -50,6 +51,7 @@ class Backend(ABC):
     kueue_integration = ""
     create_options: Mapping[str, str] = {}
     takes_runtime = False
+    takes_init_containers = True
     size_paths: Sequence[str] = ()
 
     def render(self, job: Blueprint, name: str) -> list[Data]:

@@ -59,6 +59,7 @@ class TrainJob(Backend):
     kueue_integration = "trainer.kubeflow.org/trainjob"
     create_options = {"fieldValidation": "Strict"}  # noqa: RUF012 (2.1 would drop the patch)
     takes_runtime = True
+    takes_init_containers = False
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
         self._check(job)
