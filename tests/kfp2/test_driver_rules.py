@@ -4,7 +4,7 @@ from typing import Optional
 
 import pytest
 import yaml
-from kfp import dsl
+from kfp import dsl, kubernetes
 
 from kfp_resources import Compiler, ResourceError, preview, quantity, set_resources
 from kfp_resources.trace.kfp2.private import StockCompiler
@@ -115,3 +115,28 @@ def test_an_option_leaves_a_steps_inputs_alone_and_so_its_place_in_the_cache(tmp
 
     sizes = {"steps": {"count": {"samples": 5, "memory": {"base": "1Gi"}}}}
     assert inputs(sizes=sizes) == inputs()
+
+
+def test_a_job_on_vertex_ai_shows_its_gpus_and_no_fault_of_the_driver():
+    machine = {"accelerator_type": "NVIDIA_TESLA_T4", "accelerator_count": 4}
+
+    @dsl.pipeline
+    def pipeline():
+        custom_job(worker_pool_specs=[{"machine_spec": machine, "replica_count": 2}, {}])
+
+    plan = preview(pipeline)
+
+    assert (plan.problems, plan.peak) == ([], {"nvidia.com/gpu": 8})
+    assert "NVIDIA_TESLA_T4" in str(plan)
+
+
+@pytest.mark.skipif(not hasattr(kubernetes, "add_resource_claim"), reason="it has no DRA claims")
+def test_a_claimed_device_is_shown():
+    @dsl.pipeline
+    def pipeline():
+        kubernetes.add_resource_claim(count(rows=1), "one-h100")
+
+    table = str(preview(pipeline))
+
+    assert "one-h100" in table
+    assert "The peak leaves out the devices that are claimed by count." in table

@@ -57,7 +57,7 @@ def apply_learnt_sizes(package: Package, options: Options) -> None:
     After:  ``{requests: {memory: 3Gi}, limits: {memory: 64Gi}}``
     """
     if options.sizes:
-        learnt.apply(options.sizes, package)
+        learnt.apply(options.sizes, package, options.policy)
 
 
 def apply_policy(package: Package, options: Options) -> None:
