@@ -235,3 +235,12 @@ def test_a_post_sends_json_or_a_file_once(server):
     assert b'name="uploadfile"; filename="p.yaml"' in server.requests[-1][2]
     with pytest.raises(ApiError, match="503"):
         kfp.post("a")
+
+
+@pytest.mark.parametrize(("asked", "peak"), [(2, GI), (1, None), (0, None)])
+def test_figures_of_more_gpus_than_a_pod_asked_for_are_not_its_own(server, asked, peak):
+    workflow = server.add("r1", log_of() + "kfp-resources-usage id=7 gpu_seen=3 gpu_mi=1024\n")
+    container = {"image": "app:1", "resources": {"limits": {"nvidia.com/gpu": asked}}}
+    workflow["spec"] = {"templates": [{"name": "step-0", "container": container}]}
+
+    assert [row.gpu_memory_peak for row in read(server).attempts] == [peak]

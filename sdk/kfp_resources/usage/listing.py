@@ -16,9 +16,10 @@ from kfp_resources.errors import NotFound, ResourceError, Unreachable
 from kfp_resources.files.documents import parse_documents
 from kfp_resources.kube.api import Data
 from kfp_resources.package.ir_graph import at
+from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.usage.history import Attempt
 from kfp_resources.usage.server import V2, KfpServer
-from kfp_resources.usage.workflows import parse_time, pipeline_name, plain_name
+from kfp_resources.usage.workflows import parse_time, pipeline_name
 
 _PAGE = 100
 _UNFINISHED = ("", "pending", "running", "terminating", "canceling", "paused", "unknown")

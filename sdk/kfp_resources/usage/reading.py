@@ -19,6 +19,7 @@ from kfp_resources.package.ir_graph import at
 from kfp_resources.pod import growth
 from kfp_resources.pod.recorder import MARKER
 from kfp_resources.sizes.kubernetes import DEFAULT_GPU
+from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.history import Attempt
@@ -175,7 +176,7 @@ class _PodReader:
         except ResourceError as error:
             records = read_records(kept.split("\n"))
             if records and pod.seconds is not None:
-                is_own = _measured(records[0]).get("seconds", 0) <= pod.seconds + _CLOCK_SLACK
+                is_own = records[0].measured().get("seconds", 0) <= pod.seconds + _CLOCK_SLACK
                 return kept if is_own else "This step output is taken from cache"
             if self._is_recorded or not pod.words:
                 self._note(f"cannot read the log: {error.advice}")
@@ -199,7 +200,9 @@ class _PodReader:
 
     def _recorded(self, record: Record) -> Attempt:
         base = self._recorded_worker(record) if record.worker else self._own(record)
-        measured = {name: value for name, value in _measured(record).items() if value is not None}
+        measured = record.measured()
+        if base.image and record.gpus_seen > (base.gpu_request or 0):  # It saw other pods' too.
+            measured = {name: value for name, value in measured.items() if "gpu" not in name}
         if not measured.get("memory_peak"):
             self._note("the recorder found no figures in /sys/fs/cgroup")
         try:
@@ -208,6 +211,7 @@ class _PodReader:
             self._note(f"scales_with is left out: {error.problem}")
         # KFP's Retry button uses a node's id again.
         measured["attempt"] = f"{self._pod.node['id']}/{record.id}"
+        measured["pipeline"] = plain_name(record.pipeline) or base.pipeline
         attempt = replace(base, step=record.step or base.step, **measured)
         if "exit" in record.figures:
             return attempt
@@ -281,13 +285,3 @@ def _cut_short(attempt: Attempt, seconds: float | None) -> Attempt:
     return replace(
         attempt, seconds=seconds, cpu_seconds=None, cpu_throttled_seconds=None, gpu_seconds=None
     )
-
-
-def _measured(record: Record) -> Data:
-    figures = record.figures
-    found: Data = {name: figures.get(name) or None for name in ("memory_request",)}
-    found |= {"memory_peak": figures.get("memory") or None, "memory_limit": figures.get("limit")}
-    for name, key in (("seconds", "ms"), ("cpu_seconds", "cpu_ms"), ("cpu_request", "cpu_request")):
-        found[name] = figures.get(key, 0) / 1000 or None
-    found["gpu_memory_peak"] = figures.get("gpu_mi", 0) * 2**20 or None
-    return found | {"image": record.labels.get("image")}

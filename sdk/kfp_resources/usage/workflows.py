@@ -23,6 +23,7 @@ from kfp_resources.pod import growth
 from kfp_resources.pod.recorder import MARKER
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX, as_text
 from kfp_resources.sizes.kubernetes import parse_quantity
+from kfp_resources.sizes.learnt import plain_name as plain_name
 
 RUN_LABEL = "pipeline/runid"
 LOG_ARTIFACT = "main-logs"
@@ -372,12 +373,3 @@ def pipeline_name(workflow: Data, is_recurring: bool) -> str:
     entrypoint = is_recurring and at(workflow, "spec").get("entrypoint")
     own = metadata.get("generateName") or metadata.get("name", "")
     return plain_name(json.loads(described).get("name") or entrypoint or own)
-
-
-def plain_name(name: str) -> str:
-    """A pipeline's name as both KFPs put it into a workflow's.
-
-    >>> plain_name("Index the Docs!")
-    'index-the-docs'
-    """
-    return re.sub("[^0-9a-z]+", "-", name.lower()).strip("-")
