@@ -64,9 +64,10 @@ def nextflow_steps(path: Path, columns: Sequence[str]) -> Steps:
     return list(steps.values())
 
 
-def ponder_trace(name: str, folder: Path) -> Steps:
-    path = folder / "MemorySizingExperiments/results/8nodes" / name / "1/trace.csv"
-    return nextflow_steps(path, ("process", "input_size", "peak_rss", "memory", "realtime"))
+def ponder_trace(name: str, folder: Path, size: str = "input_size") -> Steps:
+    checkout = folder if (folder / "results").is_dir() else folder / "MemorySizingExperiments"
+    path = checkout / "results/8nodes" / name / "1/trace.csv"
+    return nextflow_steps(path, ("process", size, "peak_rss", "memory", "realtime"))
 
 
 def lotaru_trace(name: str, folder: Path) -> Steps:
@@ -101,7 +102,7 @@ SOURCES = {
         partial(ponder_trace, f"{name}/cws-ceph") for name in ("mag", "rangeland", "rnaseq")
     ],
     "Further traces, untuned": [
-        partial(ponder_trace, "sarek/orig-ceph"),
+        partial(ponder_trace, "sarek/orig-ceph", size="rchar"),  # It has only the bytes read.
         *(partial(lotaru_trace, x) for x in ("atacseq", "bacass", "chipseq", "eager", "methylseq")),
         *(partial(segments_trace, name) for name in ("eager", "sarek")),
     ],

@@ -1,6 +1,10 @@
 """What a step gets of the sizes that were learnt, on either KFP."""
 
+import re
+
+import kfp
 import pytest
+import yaml
 from kfp import components, dsl
 
 from kfp_resources import Compiler, Grow, learn, lookup, preview, quantity, set_resources, when
@@ -8,6 +12,7 @@ from kfp_resources.package.formats import PackageFile
 from kfp_resources.package.learnt import sizes_in
 from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.usage.history import Attempt
+from tests.oracles.selectors import checking_selectors
 
 MI, GI = 2**20, 2**30
 work = components.load_component_from_text("""
@@ -15,6 +20,12 @@ name: work
 inputs: [{name: rows, type: Integer}]
 implementation: {container: {image: "app:2", command: [echo, {inputValue: rows}]}}
 """)
+
+
+@pytest.fixture(autouse=True)
+def selectors_agree_with_the_plan():
+    with checking_selectors():
+        yield
 
 
 def flow(sizes, name="p"):
@@ -122,6 +133,45 @@ def test_far_past_the_samples_a_line_ends_at_the_limit_or_where_it_was(own, expe
     assert memory(planned(LINE, {"memory": own}, {"n": 10**5})) == about(expected)
 
 
+@pytest.mark.parametrize(
+    ("own", "limits", "n", "warns"),
+    [
+        ({}, False, 6000, False),
+        ({}, False, 7000, True),
+        ({}, True, 7000, True),
+        ({"on_oom": Grow(retries=1)}, False, 7000, False),
+        ({"on_oom": Grow(retries=1)}, False, 14_000, True),
+    ],
+)
+def test_the_plan_warns_of_a_need_above_all_that_a_step_can_get(own, limits, n, warns):
+    plan = planned(LINE, {"memory": "32Gi", **own}, {"n": n}, limits=limits)
+
+    assert ("past runs suggest that it needs" in said(plan)) == warns
+
+
+def test_the_plan_has_one_line_for_a_learnt_size():
+    sources = planned(LINE, {"memory": "32Gi"}).step("work").sources
+    [origin] = [each.origin for each in sources if each.field == "memory request"]
+
+    assert re.fullmatch(
+        r"learnt from 20 samples: 5\S+Mi \* rows [^;]+; yours if rows > 4000", origin
+    )
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(1, 5), (1000, 32)])
+def test_a_changed_scales_with_keeps_the_authors_size(factor, expected, tmp_path):
+    def sizes(factor):
+        return lambda n, **_: {"memory": "32Gi", "scales_with": quantity(n) / factor}
+
+    Compiler(record=True).compile(flow(sizes(1)), str(path := tmp_path / "p.yaml"))
+    [digest] = set(re.findall(r"scales_with=(\w+)", path.read_text()))
+    history = [row(n / 200, input=n, scales_with=digest) for n in range(100, 2001, 100)]
+
+    plan = planned(history, sizes(factor))
+
+    assert (memory(plan), "has no scales_with like" in said(plan)) == (about(expected), factor > 1)
+
+
 def test_a_small_edit_to_a_line_gives_the_same_size():
     def sized(base):
         steps = {"work": {"samples": 8, "memory": {"base": base, "per_input": 100}}}
@@ -174,6 +224,15 @@ def test_kills_raise_the_limit_of_a_step_that_may_grow(up_to, least, most):
     assert ("Raise its up_to" in said(plan)) == bool(up_to)
 
 
+@pytest.mark.parametrize(("given", "least", "most"), [("32Gi", 48, 64), ("2Gi", 2, 2)])
+def test_kills_raise_a_run_time_limit_in_runs_like_theirs(given, least, most):
+    plan = planned(
+        KILLED, lambda memory, **_: {"memory": memory, "on_oom": Grow()}, {"memory": given}
+    )
+
+    assert least <= memory(plan)[0] == memory(plan, "limits")[0] <= most
+
+
 @pytest.mark.parametrize(
     ("history", "message"),
     [
@@ -197,6 +256,16 @@ def test_sizes_of_version_1_replace_a_literal_but_no_formula(sizes, expected):
     plan = planned({"version": 1, "steps": {"work": step}}, sizes)
 
     assert (memory(plan), said(plan)) == ([expected], "")
+
+
+@pytest.mark.skipif(kfp.__version__.startswith("1."), reason="this is KFP 2's cache key")
+def test_a_new_flat_size_changes_no_input_of_the_task(tmp_path):
+    def inputs(history):
+        Compiler(sizes=learn(history)).compile(flow({"memory": "32Gi"}), str(tmp_path / "p.yaml"))
+        spec = yaml.safe_load((tmp_path / "p.yaml").read_text())
+        return spec["root"]["dag"]["tasks"]["work"]["inputs"]
+
+    assert inputs([]) == inputs(FLAT) == inputs([row(9)])
 
 
 def test_a_package_remembers_its_sizes(tmp_path):

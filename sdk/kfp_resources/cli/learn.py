@@ -7,7 +7,13 @@ from pathlib import Path
 
 import click
 
-from kfp_resources.cli.options import EXISTING_FILE, FILE_TO_WRITE, format_option, policy_option
+from kfp_resources.cli.options import (
+    EXISTING_FILE,
+    FILE_TO_WRITE,
+    format_option,
+    limits_option,
+    policy_option,
+)
 from kfp_resources.files.policy import read_policy
 from kfp_resources.usage.learning import learn
 
@@ -20,11 +26,7 @@ from kfp_resources.usage.learning import learn
     type=FILE_TO_WRITE,
     help="The sizes file, such as sizes.yaml. If it is there, your edits to it stay.",
 )
-@click.option(
-    "--limits/--no-limits",
-    default=None,
-    help="Lower memory limits too, and let a killed step grow back to its own.",
-)
+@limits_option
 @policy_option
 @format_option("table", "A table for people, or JSON in bytes and cores.")
 def learn_command(

@@ -14,6 +14,7 @@ from kfp_resources.files.sizes import VERSION, read_sizes, step_for_people
 from kfp_resources.package import learnt_limits
 from kfp_resources.package.learnt_limits import at_least, at_most, is_same, limit_of, request_of
 from kfp_resources.package.model import Container, Package
+from kfp_resources.package.recording import scales_with_digest
 from kfp_resources.sizes.formula import Formula, is_negative, quantity
 from kfp_resources.sizes.grammar import BYTES, MEBIBYTE, format_millis
 from kfp_resources.sizes.learnt import (
@@ -102,7 +103,10 @@ class _Sizing:
             unlike += more_memory
         if self._may_change(_CPU, unlike):
             size = at_most(quantity(format_millis(millicores)), limit_of(self._own, "cpu"))
-            self._give(_CPU, _unless(unlike, request_of(self._own, "cpu"), size), self._note)
+            own, note = request_of(self._own, "cpu"), self._note
+            if unlike and own is not None:
+                note += f": {format_millis(millicores)}; yours if you ask for more"
+            self._give(_CPU, _unless(unlike, own, size), note)
 
     def give_memory(self, memory: LearntMemory, limits: bool) -> None:
         own, learnt, container = self._own, self._learnt, self._container
@@ -133,18 +137,23 @@ class _Sizing:
             self._give(MEMORY_LIMIT, at_least(size, limit), note)
         elif lowers:
             container.given = learnt_limits.lowered(container, learnt, own, memory.at(0))
-        if not own.on_oom:
-            container.given = replace(container.given, need=learnt_limits.need(own, learnt, value))
+        container.given = replace(container.given, need=learnt_limits.need(own, learnt, value))
+
+    def _with_sampled(self, resource: str) -> list[tuple[Formula | None, float | None]]:
+        """Each own size of a resource, with the largest that a sample had in its place."""
+        request, limit = request_of(self._own, resource), limit_of(self._own)
+        requested = self._learnt.sampled_at.get(f"{resource}_request")
+        limited = self._learnt.sampled_at.get("memory_limit")
+        if resource != "memory":  # A history has no limit for it.
+            return [(request, requested)]
+        if is_same(request, limit):  # The samples' requests may be learnt ones.
+            return [(limit, limited or requested)]
+        return [(request, requested), (limit, limited)]
 
     def _larger(self, resource: str) -> list[Formula]:
         """The conditions under which the own size is above any that was sampled."""
-        request, limit = request_of(self._own, resource), limit_of(self._own, resource)
-        pairs = [(request, self._learnt.sampled_at.get(f"{resource}_request"))]
-        if limit is not None and (most := self._learnt.sampled_at.get(f"{resource}_limit")):
-            # The samples' requests may be learnt ones, so the limit says more.
-            pairs = [(limit, most), *([] if is_same(request, limit) else pairs)]
         conditions = []
-        for own, most in pairs:
+        for own, most in self._with_sampled(resource):
             if own is not None and most is not None:
                 # A cgroup rounds its limit down to whole pages.
                 steps = round(most + MEBIBYTE if resource == "memory" else most * 1000)
@@ -165,20 +174,21 @@ class _Sizing:
         if name := self._learnt.input:
             number = self._container.numbers.get(name)
             return number.value if number else None
-        return None if self._own.scales_with is None else quantity(self._own.scales_with)
+        digest = scales_with_digest(self._container)
+        is_same_one = digest and self._learnt.scales_with in (None, digest)
+        return quantity(self._own.scales_with) if is_same_one else None
 
     def _may_change(
         self, place: Place, unlike: Sequence[Formula], value: Formula | None = None
     ) -> bool:
         """Whether some run can get the learnt size. If not, the plan is told why."""
-        resource, sampled = str(place.resource), self._learnt.sampled_at
-        own = request_of(self._own, resource)
-        is_unknown = not sampled.keys() & {f"{resource}_request", f"{resource}_limit"}
+        pairs = self._with_sampled(str(place.resource))
+        unchecked = _values([own for own, most in pairs if most is None]) - _values([value])
         if self._is_told(place):
             self._keep(place, "the step is told this size")
         elif not all(each.has_refs for each in unlike):
             self._keep(place, "the step is sized or called unlike its samples")
-        elif is_unknown and _values([own]) - _values([value]):
+        elif unchecked:
             self._keep(place, "the samples do not say what size they ran with")
         else:
             return True

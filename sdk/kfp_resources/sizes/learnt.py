@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.sizes.formula import Formula, quantity
+from kfp_resources.sizes.formula import Formula, SizeValue, quantity
 from kfp_resources.sizes.grammar import BINARY, CORES, MEBIBYTE, format_bytes
 from kfp_resources.sizes.mark import Mark, Place
 from kfp_resources.sizes.size import Size
@@ -124,16 +124,21 @@ def has_learnt_size(mark: Mark) -> bool:
 
 
 def shortfall(mark: Mark, values: Values) -> str | None:
-    """A warning if, in a run with these values, the learnt need is above the step's limit."""
-    limit = mark.limits.get("memory") if mark.full_limit is None else mark.full_limit
-    if mark.need is None or limit is None:
+    """A warning if, with a run's values, the learnt need is above all that a step can get."""
+    if mark.need is None or "memory" not in mark.limits:
         return None
+
+    def amount(size: SizeValue) -> int:
+        return Size(size, MEMORY_LIMIT.field()).amount(values)
+
     with suppress(ResourceError):  # A value is not yet known, or the line does not hold for it.
-        need, most = (Size(x, MEMORY_LIMIT.field()).amount(values) for x in (mark.need, limit))
+        need, most = amount(mark.need), amount(mark.limits["memory"])
+        if grow := mark.on_oom:
+            most = grow.ladder(most, need if grow.up_to is None else amount(grow.up_to))[-1]
         if need > most:
             return (
-                f"past runs suggest that it needs {roughly(need)} of memory, and its limit is"
-                f" {roughly(most)}. Raise that, or let it grow with on_oom"
+                f"past runs suggest that it needs {roughly(need)} of memory, and it can get only"
+                f" {roughly(most)}. Raise its limit, or let it grow further with on_oom"
             )
     return None
 
