@@ -1,11 +1,14 @@
 """Growth on KFP 2, as far as the package and its plan show it."""
 
+import sys
 from typing import Optional
 
 import pytest
 from kfp import dsl, local
 
 from kfp_resources import Compiler, Grow, ResourceError, quantity, set_resources
+from kfp_resources.errors import PackageWarning
+from kfp_resources.package import growth_step
 from kfp_resources.pod.growth import NEED_VARIABLE, OFF, STEP_NAME
 from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, LearntStep
 from kfp_resources.sizes.policy import Policy
@@ -58,6 +61,7 @@ def test_the_request_and_the_limit_grow_up_to_the_bound():
     ]
     assert limits(plan, "memory") == ["2Gi", "3Gi", "4608Mi", "5Gi"]
     assert plan.step("train", attempt=2).sources[-1].origin == "grown by on_oom after kill 2"
+    assert plan.step("train").retry_strategy["limit"] == 3
 
 
 @pytest.mark.parametrize(
@@ -169,17 +173,39 @@ def test_the_step_takes_the_policys_image_and_defaults_and_is_not_recorded():
     assert container["command"][0] == "python3"
 
 
+def test_a_learnt_limit_is_lowered_only_by_the_run(tmp_path):
+    learning, path = Compiler(sizes=LEARNT), tmp_path / "learnt.yaml"
+    learning.compile(stock, path)
+
+    written = compiled(path, learning)["deploymentSpec"]["executors"]["exec-train"]["container"]
+    first, *_, last = limits(planned(path, compiler=learning), "memory")
+    assert written["resources"]["resourceMemoryLimit"] == "4Gi"
+    assert written["resources"]["resourceMemoryRequest"] == "1Gi"
+    assert (first, last) == ("1Gi", "4Gi")
+    assert compiled(path) == compiled(stock)
+
+
 @pytest.mark.parametrize(
     ("sizes", "compiler", "message"),
     [
         ({"cpu": 1, "on_oom": Grow()}, None, "on_oom: there is no memory size to grow"),
         ({"memory": "2Gi", "on_oom": Grow(up_to="1Gi")}, None, "1Gi is below the memory limit"),
-        ({"memory": "2Gi", "on_oom": Grow()}, STEPS, "this package is for Vertex AI"),
+        ({"memory": "2Gi", "on_oom": Grow()}, STEPS, "sizing steps are for Vertex AI"),
     ],
 )
 def test_growth_that_cannot_be_is_refused(sizes, compiler, message):
     with pytest.raises(ResourceError, match=f"step 'train'.*{message}"):
         compiled(one_step(**sizes), compiler)
+
+
+def test_for_vertex_ai_the_site_adds_no_growth_and_lowers_no_limit():
+    compiler = Compiler(policy=Policy(on_oom=Grow()), sizes=LEARNT, sizing_steps=True)
+
+    with pytest.warns(PackageWarning, match="no step grows and no limit is lowered"):
+        plan = planned(stock, compiler=compiler)
+
+    assert resources(plan) == [{"requests": {"memory": "1Gi"}, "limits": {"memory": "4Gi"}}]
+    assert STEP_NAME not in {pod.step for pod in plan.pods}
 
 
 @pytest.mark.filterwarnings("ignore:.*no effect in the current local runner")
@@ -208,3 +234,28 @@ def test_the_plan_warns_of_retries_that_the_backend_would_not_make():
     unretried = [each.partition(":")[0] for each in warnings if "fails or is killed" in each]
     assert sorted(unretried) == ["measure", "train"]  # The inner pipeline's train says the same.
     assert IS_OLDEST_KFP or any("refuses a package that names a policy" in x for x in warnings)
+
+
+@pytest.mark.parametrize(("need", "code"), [("required", 1), ("optional", 0)])
+@pytest.mark.parametrize(
+    ("workflow", "argo", "reason"),
+    [
+        ("{{workflow.name}}", "v4.0.5", "the run is not on Argo"),
+        ("run", "v3.4.17", "Argo v3.4.17 does not tell"),
+        ("run", "v3.5.14", "the pod has no service account token"),
+    ],
+)
+def test_the_step_says_why_growth_is_off(
+    need, code, workflow, argo, reason, tmp_path, monkeypatch, capsys
+):
+    executor = tmp_path / "argoexec"
+    executor.write_text(f"#!/bin/sh\necho 'argoexec: {argo}'\n")
+    executor.chmod(0o755)
+    monkeypatch.setattr(growth_step, "_ARGO_EXECUTOR", str(executor))
+    monkeypatch.setattr(sys, "argv", ["-c", "", workflow, "id"])
+    monkeypatch.setenv(NEED_VARIABLE, need)
+    monkeypatch.setenv("CLOUD_ML_JOB_ID", "1")
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+    assert growth_step.main() == code
+    assert capsys.readouterr().out.startswith(OFF + reason)

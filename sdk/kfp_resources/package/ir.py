@@ -131,11 +131,10 @@ class IrPackage:
         _warn_of_unplaced_defaults(options)
         # Sizing steps are for Vertex AI, or else for kfp.local, whose package may go anywhere.
         is_for_vertex = options.sizing_steps and not self._is_for_kfp_local
-        has_argo = not (is_for_vertex or self._graph.is_for_vertex)
         for node, step in self._steps.items():
             with blame(step=step.step):
                 _refuse_unfilled_placeholders({**node.container, **node.settings})
-                ir_growth.settle(step, has_argo)
+                ir_growth.settle(step, is_for_vertex)
                 self._lowerings.append(Lowering(step, options))
                 if node in self._jobs:
                     self._jobs[node].check(partial(_known_for_word, node))

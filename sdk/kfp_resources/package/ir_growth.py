@@ -61,10 +61,14 @@ def passes_sizes_on(component: Json) -> bool:
     return any(each.get("field") == "RESOURCES" and not each.get("applyToTask") for each in passed)
 
 
-def settle(step: Step, has_argo: bool) -> None:
+def settle(step: Step, is_for_vertex: bool) -> None:
     """Checks a step's growth, and leaves in its mark the limit that it has if growth is off.
 
     A limit that was learnt goes back to the author's. The recipe lowers it again, to the request.
+
+    Args:
+        is_for_vertex: Whether the compile says so. Where the package only shows a sign of that, an
+            author's growth stays, and fails a run there at its start.
     """
     mark = step.given
     if not mark.on_oom:
@@ -74,8 +78,8 @@ def settle(step: Step, has_argo: bool) -> None:
         limit = full.formula if full.refs or not full.is_lowered() else full.resolve()
         mark = replace(mark, limits={**mark.limits, "memory": limit})
     if step.asked.on_oom:
-        _check(step, has_argo)
-    elif not has_argo:
+        _check(step, is_for_vertex)
+    elif is_for_vertex or step.node.graph.is_for_vertex:
         message = "Vertex AI cannot retry a step with more memory, so no step grows"
         warnings.warn(f"{message} and no limit is lowered.", PackageWarning, stacklevel=2)
         notes = {k: x for k, x in mark.notes.items() if k != _LIMIT or mark.full_limit is None}
@@ -83,9 +87,9 @@ def settle(step: Step, has_argo: bool) -> None:
     step.given = mark
 
 
-def _check(step: Step, has_argo: bool) -> None:
-    if not has_argo:
-        problem = "growth needs KFP's open-source backend, and this package is for Vertex AI"
+def _check(step: Step, is_for_vertex: bool) -> None:
+    if is_for_vertex:
+        problem = "growth needs KFP's open-source backend, and sizing steps are for Vertex AI"
         remedy = "Take it out or, for that backend, compile without sizing steps"
         raise ResourceError(problem, remedy, field="on_oom")
     if not step.can_grow:
@@ -141,6 +145,15 @@ def run_first(graph: Graph, container: Json) -> None:
     for node in (tasks[each] for each in able):
         if not node.waits & able:
             node.set_waits({*node.waits, name})
+
+
+def retry_rule_of(node: Node, recipe: str) -> Json | None:
+    """The retry strategy that the nearest growth step gives a task's pod."""
+    for dag in node.around():
+        if (step := dag.children.get(STEP_NAME)) and is_growth_step(step):
+            found = growth_step.unpacked(step.container["args"][0]).get(recipe)
+            return found.template["retryStrategy"] if found else None
+    return None
 
 
 def _literal_most(grow: Grow | None) -> int | None:

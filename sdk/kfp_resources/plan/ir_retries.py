@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kfp_resources.package.ir_graph import Node, at
-from kfp_resources.package.ir_growth import MEMORY_VARIABLE, UP_TO_INPUT
+from kfp_resources.package.ir_growth import MEMORY_VARIABLE, UP_TO_INPUT, retry_rule_of
 from kfp_resources.package.ir_step import stored_mark
 from kfp_resources.plan.ir_values import Inputs
 from kfp_resources.plan.model import Pod, Problem, Source
 from kfp_resources.plan.tasks import Stopped
-from kfp_resources.plan.values import is_unknown, resource_setting
+from kfp_resources.plan.values import Setting, is_unknown, resource_setting
 from kfp_resources.pod.growth import GROWTH_KEY
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.kubernetes import parse_quantity
@@ -29,26 +29,31 @@ class Retries:
         self._node = node
         stored = stored_mark(node)
         _, self._mark = marks.load(stored)
-        self._grow = self._mark.on_oom if GROWTH_KEY in stored else None
+        growth = stored.get(GROWTH_KEY)
+        self._grow = self._mark.on_oom if growth else None
+        self._rule = retry_rule_of(node, growth["recipe"]) if growth else None
+        # The backend hands a pipeline's retries down to each step that has none of its own.
+        policies = (at(each.task, "retryPolicy") for each in (node, *node.around()))
+        self._own = next(filter(None, policies), {})
         self._is_told = MEMORY_VARIABLE in stored.get("exposed", ())
 
     def attempts(self, pod: Pod, inputs: Inputs) -> list[Pod]:
         """One pod for each attempt, given the pod that the driver would make."""
         if not (grow := self._grow):
             return [pod]
-        most = self._most(grow, inputs)
+        most, pod.retry_strategy = self._most(grow, inputs), self._rule
+        if count := self._own.get("maxRetryCount"):
+            origin = "literal; these retries start again from the first size"
+            pod.sources.append(Source(Setting("retry count"), str(int(count)), origin))
         return [self._attempt(pod, grow, most, number) for number in range(grow.retries + 1)]
 
     def faults(self) -> Iterator[Problem]:
         """Warns where ``set_retry`` will not do what it says on KFP 2.17."""
-        # The backend hands a pipeline's retries down to each step that has none of its own.
-        policies = (at(each.task, "retryPolicy") for each in (self._node, *self._node.around()))
-        retries = next(filter(None, policies), {})
         if self._node.graph.is_for_vertex:
             return
-        if "policy" in retries:
+        if "policy" in self._own:
             message = "KFP 2.17 refuses a package that names a policy. Take policy= out."
-        elif retries.get("maxRetryCount") and not self._grow:
+        elif self._own.get("maxRetryCount") and not self._grow:
             message = (
                 "KFP 2.17's default settings retry only a pod that is lost or cannot start, and not"
                 " a step that fails or is killed. Have retryPolicy set to Always in Argo's"
