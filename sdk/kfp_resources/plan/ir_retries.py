@@ -57,7 +57,7 @@ class Retries:
             message = (
                 "KFP 2.17's default settings retry only a pod that is lost or cannot start, and not"
                 " a step that fails or is killed. Have retryPolicy set to Always in Argo's"
-                " templateDefaults, or give the step on_oom, which sets that for it."
+                " templateDefaults. A step that has on_oom from set_resources needs no such change."
             )
         else:
             return
