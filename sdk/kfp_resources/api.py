@@ -66,7 +66,8 @@ def set_resources(
         expose: Whether to tell the step its size in environment variables, and to set
             ``OMP_NUM_THREADS`` and its like to match.
         scales_with: The run-time number, such as the input's size, that a learnt size may follow.
-        record: False leaves the step out of ``Compiler(record=True)``, for an image with no shell.
+        record: False leaves the step out of ``Compiler(record=True)``. True says that its image has
+            ``sh``, where nothing else shows it.
 
     Raises:
         ResourceError: For a size that is wrong, or that this KFP has no place for.
