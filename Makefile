@@ -67,6 +67,7 @@ bench: $(VENVS)/demo/ready $(VENVS)/hera/ready $(VENVS)/kfp-2/ready tools
 	$(VENVS)/demo/bin/python -m benchmarks.guards --argo $(TOOLS)/control/bin/argo
 	$(KFP2_BIN)/pytest -q -s -rs -m node tests/cluster/backend/test_cost_kfp2.py
 	$(VENVS)/demo/bin/python -m benchmarks --hera-python $(VENVS)/hera/bin/python
+	$(VENVS)/demo/bin/python -m benchmarks.traces_speed
 	$(if $(TRACES),$(VENVS)/demo/bin/python -m benchmarks.traces $(TRACES))
 
 clean:

@@ -21,7 +21,7 @@ from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.jobs import is_job_step
 from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source
 from kfp_resources.plan.values import Json, is_unknown, unknown
-from kfp_resources.pod import size_of
+from kfp_resources.pod import growth, size_of
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX
 from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
 
@@ -87,11 +87,13 @@ def _width() -> int:
 
 
 def is_helper(step: str, spec: Json) -> bool:
-    """Whether a pod is a job's launcher, a sizing step or a `size_of` step."""
+    """Whether a pod is a job's launcher, a sizing step, the growth step or a `size_of` step."""
     main = spec["containers"][0]
     words = [*(main.get("command") or []), *(main.get("args") or [])]
     is_size_of = size_of.is_in(words)
-    return is_size_of or is_job_step(main) or step.startswith(SIZING_STEP_PREFIX)
+    return (
+        is_size_of or is_job_step(main) or step.startswith((SIZING_STEP_PREFIX, growth.STEP_NAME))
+    )
 
 
 def _rows_and_notes(plan: Plan, in_full: bool) -> tuple[list[tuple[str, ...]], list[str]]:
