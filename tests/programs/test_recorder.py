@@ -202,6 +202,15 @@ def test_a_command_that_leads_its_own_group_gets_the_signal_once(container):
     assert (result.returncode, record_in(result.stderr).figures["signal"]) == (7, signal.SIGTERM)
 
 
+@either_kind
+def test_a_command_that_signals_its_group_as_it_ends_keeps_its_status(container, is_worker):
+    script = "trap '' TERM; kill 0; exit 5"
+
+    statuses = {container.run(script, is_worker=is_worker).returncode for _ in range(5)}
+
+    assert statuses == {5}
+
+
 def test_a_missing_command_is_named(container):
     result = finish(container.start("no-such-program"))
 

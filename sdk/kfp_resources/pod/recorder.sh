@@ -199,6 +199,8 @@ if is_worker; then
   exec 9<&0
   (trap - $_signals; _become $_undo "$@" <&9 2>&8 8>&- 9>&-) &
   _pass_on $!
+  # bash's `wait` never returns if a signal comes just as the command ends, as after `kill 0`.
+  while [ "$BASH" ] && kill -0 $! && sleep .3; do :; done
   # A signal ends `wait` too, with a status above 128.
   while _signalled=; wait $!; [ $((_status=$?)) -gt 128 -a "$_signalled" ]; do :; done
 else
@@ -222,7 +224,7 @@ if keeps_record; then
   # Argo would show the lines of a step that has failed as its error.
   [ $_status = 0 ] && _end=26 _keep=1
 fi
-# bash can lose a signal, and `wait` would wait for an nvidia-smi that is stuck in its driver.
+# A reader may not have its trap yet, and `wait` would wait for an nvidia-smi that is stuck.
 for _pid in $_gpu_reader $_sampler; do
   while kill -$_end $_pid; do (:); done
 done
