@@ -3,20 +3,19 @@
 import json
 import os
 import sys
-import time
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from click.testing import CliRunner
 from kfp import components, dsl
 
-from kfp_resources import Compiler, Grow, Job, Role, job_op, quantity, set_resources
+from kfp_resources import Grow, Job, Role, job_op, quantity, set_resources
 from kfp_resources.cli.why import why_command
 from kfp_resources.errors import NotFound
 from kfp_resources.usage.reading import Reading, Wanted, read_runs
 from kfp_resources.usage.server import V1, KfpServer
 from kfp_resources.usage.sites import Site
-from tests.cluster.backend.steps import MI, step
+from tests.cluster.backend.steps import MI, compiler_for, step
 from tests.cluster.harness import images, kfp_servers
 from tests.cluster.harness.kfp_runs import IS_KFP2
 from tests.cluster.harness.waiting import wait_until
@@ -77,20 +76,21 @@ def tenants(kfp):
 
 @pytest.fixture(scope="module")
 def runs(kfp, tenants):
-    def start(pipeline, record=True, **options):
-        run = kfp.submit(
-            pipeline, compiler=Compiler(record=record), enable_caching=False, **options
-        )
-        wait_until(lambda: "status" in kfp.argo.refresh(run.workflow), "Argo to take it")
-        return run
+    def start(pipeline, record=True, mode="", **options):
+        compiler = compiler_for("" if IS_KFP2 else mode, record=record)
+        return kfp.submit(pipeline, compiler=compiler, enable_caching=False, **options)
+
+    def has_its_store(run):
+        return "artifactRepositoryRef" in kfp.argo.refresh(run.workflow).get("status", {})
 
     kfp.node.quota("ration", kfp.namespace, hard={"requests.rationed.example.com/gpu": "0"})
     kfp.node.advertise({"counted.example.com/gpu": "2"})
     with kfp_servers.without_log_archive(kfp.node):
         started = {"unarchived": start(small)}
+        wait_until(lambda: has_its_store(started["unarchived"]), "Argo to take it")
     started |= {
         "large": start(large),
-        "tenant": start(small, experiment_id=tenants.experiment),
+        "tenant": start(small, mode="v2-compatible", experiment_id=tenants.experiment),
         "failing": start(failing),
         "stuck": start(stuck, record=False),
         "unrecorded": start(unrecorded, record=False),
@@ -201,6 +201,8 @@ def test_a_run_whose_status_is_offloaded_is_read_from_its_pods(kfp, runs, monkey
 def test_a_site_that_archives_no_logs(kfp, runs):
     assert measured(read(kfp, runs["unarchived"])) == [("one", 256 * MI)]
 
+    assert not any(pod.archived_log for pod in Site(server(kfp)).run(runs["unarchived"].id).pods)
+
     delete_pods(kfp, runs["unarchived"])
     later = read(kfp, runs["unarchived"])
 
@@ -213,13 +215,13 @@ def test_a_site_that_archives_no_logs(kfp, runs):
 def test_the_server_filters_and_pages(kfp, runs, monkeypatch):
     monkeypatch.setattr("kfp_resources.usage.listing._PAGE", 1)
     first, second = (read(kfp, runs[name]).attempts for name in ("unarchived", "tenant"))
-    since = datetime.fromisoformat(first[0].started[:-1]).replace(second=0, tzinfo=timezone.utc)
+    now = datetime.now(timezone.utc)
 
-    found = read(kfp, pipeline="one-step", since=since.replace(minute=0), stored=first)
+    found = read(kfp, pipeline="one-step", since=now - timedelta(hours=1), stored=first)
 
     assert found.attempts == second
     assert read(kfp, pipeline="one-step", stored=first + second).attempts == []
-    assert read(kfp, since=datetime.fromtimestamp(time.time() + 60, timezone.utc)) == Reading()
+    assert read(kfp, since=now + timedelta(minutes=1)) == Reading()
 
 
 def test_several_users(kfp, runs, tenants):
