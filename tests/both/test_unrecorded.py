@@ -7,13 +7,16 @@ import pytest
 import yaml
 from kfp import __version__, components, dsl
 
-from kfp_resources import Compiler, set_resources
+from kfp_resources import Compiler, Grow, Job, Role, job_op, set_resources
 from kfp_resources.usage.reading import Wanted, read_runs
 from kfp_resources.usage.server import KfpServer
 from tests.kfp_stand_in import GI, running
 
 IS_KFP2 = __version__.startswith("2.")
-POLICY = {"gpu_types": {"l4": {"node_selector": {"example.com/card": "l4"}}}}
+POLICY = {
+    "gpu_types": {"l4": {"node_selector": {"example.com/card": "l4"}}},
+    "on_oom": {"retries": 2},
+}
 
 
 def fit(depth):
@@ -43,7 +46,7 @@ def node(path, resources):
 def compiled(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "missing"))
 
-    def text(record):
+    def text(record, pipeline=pipeline):
         Compiler(record=record, policy=POLICY).compile(pipeline, str(tmp_path / "p.yaml"))
         return (tmp_path / "p.yaml").read_text()
 
@@ -68,4 +71,36 @@ def test_its_row_has_its_identity_sizes_and_time_and_takes_no_log(compiled):
         for a in reading.attempts
     ]
     assert rows == [(GI, None, None, "", 60, None), (2 * GI, 0.5, 2, "l4", 20, None)]
+    # No template of this workflow has the edit with which KFP 2 grows a step.
+    assert {each.growth for each in reading.attempts} == {"off" if IS_KFP2 else ""}
     assert (reading.gaps, len(server.requests)) == ([], 2)
+
+
+def test_a_jobs_workers_have_their_kills_and_not_their_wait(compiled):
+    @dsl.pipeline(name="job")
+    def with_a_job():
+        role = Role("w", "app:1", ["fit"], replicas=2, memory="1Gi", gpu=4, gpu_type="l4")
+        job_op(Job("fit", [role], on_oom=Grow()))
+
+    package = compiled(record=False, pipeline=with_a_job)
+    log = """Job fit-a has waited 45 s for its first worker
+w-1 (pod fit-a-1) failed: OOMKilled (exit code 137)
+Job fit-a ran out of memory. Attempt 1 gets 2Gi for w
+"""
+    document, launcher = next(yaml.safe_load_all(package)), node("fit", {})
+    if IS_KFP2:
+        containers = [document["deploymentSpec"]["executors"]["exec-fit"]["container"]]
+        patch = {"containers": [{"args": each["args"]} for each in containers]}
+        launcher["inputs"]["parameters"][0]["value"] = json.dumps(patch)
+    with running() as server:
+        server.add("r1", (log, launcher))["spec"] = document.get("spec", {})
+        server.packages["r1"] = package
+
+        [reading] = read_runs(KfpServer(host=server.host), Wanted(["r1"]))
+
+    assert [(a.worker, a.state, a.memory_limit, a.seconds) for a in reading.attempts] == [
+        ("w-1", "oom", GI, None),
+        ("w-0", "succeeded", 2 * GI, 15),
+        ("w-1", "succeeded", 2 * GI, 15),
+    ]
+    assert {(a.step, a.gpu_request, a.gpu_type) for a in reading.attempts} == {("fit/w", 4, "l4")}

@@ -6,6 +6,7 @@ Whatever cannot be read is a `Gap`, and stops nothing else.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -22,12 +23,12 @@ from kfp_resources.sizes.kubernetes import DEFAULT_GPU
 from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.sizes.mark import PRODUCT_LABEL, Mark
 from kfp_resources.sizes.policy import Policy
-from kfp_resources.usage.history import Attempt
+from kfp_resources.usage.history import Attempt, State
 from kfp_resources.usage.listing import Listing, Wanted
 from kfp_resources.usage.records import Record, read_records
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.sites import Site
-from kfp_resources.usage.steps import state_of, step_of
+from kfp_resources.usage.steps import JOB_GREW, state_of, step_of
 from kfp_resources.usage.workflows import (
     Pod,
     Workers,
@@ -45,6 +46,8 @@ Progress = Callable[[int, int], None]
 _RUNS_AT_ONCE, _LOGS_AT_ONCE = 4, 8
 # The last words of the v2-compatible launcher, and of the pod that KFP 1.8's cache puts in.
 _CACHED = re.compile(r"\.go:\d+\] Cached$|^\"?This step output is taken from cache", re.MULTILINE)
+_JOB_WAITED = re.compile(r"^Job \S+ has waited (\d+) s", re.MULTILINE)
+_WORKER_FAILED = re.compile(r"^(\S+) \(pod (\S+)\) failed: (.*)", re.MULTILINE)
 _CLOCK_SLACK = 2  # Seconds. A node's times are whole ones.
 _GKE_LABEL = "cloud.google.com/gke-accelerator"
 _NO_POLICY = Policy()
@@ -140,7 +143,7 @@ class _PodReader:
 
     def read(self) -> Reading:
         pod, step = self._pod, self._step
-        if step and step.container.is_helper and not self._is_job:
+        if step and step.is_helper and not self._is_job:
             return Reading()
         log = self._log()
         records = read_records(log.split("\n"))
@@ -187,9 +190,9 @@ class _PodReader:
 
     def _own(self, record: Record | None = None) -> Attempt:
         """The step's attempt, with no figure from its record."""
-        pod, container = self._pod, self._step and self._step.container
-        mark = container.given if container else Mark()
-        attempt = self._sized(container.identity if container else pod.task, pod.spec, mark)
+        pod, step = self._pod, self._step
+        mark = step.mark if step else Mark()
+        attempt = self._sized(step.identity if step else pod.task, pod.spec, mark)
         has_succeeded = pod.has_succeeded
         if record and pod.run.shortfall:  # Only the record tells this attempt from a later one.
             has_succeeded = record.figures.get("exit") == 0
@@ -222,26 +225,40 @@ class _PodReader:
 
     def _recorded_worker(self, record: Record) -> Attempt:
         role, status = record.step.rpartition("/")[2], record.figures.get("exit")
-        group = next((each for each in self._pod.workers if each.name == role), None)
+        group = next((each for each in self._pod.workers() if each.name == role), None)
         ending = record.ending or ("stopped" if status is None else "")
         state = state_of(status == 0, ending, Mark(), record)
         return replace(self._worker(role, group, record.worker), state=state, seconds=None)
 
     def _workers(self, log: str) -> Iterator[Attempt]:
-        """The workers of a job that was not recorded, for as long as its launcher ran."""
-        pod = self._pod
-        for group in self._pod.workers:
-            for index in range(group.replicas):
-                name = f"{group.name}-{index}"
-                ending = re.search(rf"^{re.escape(name)} \(pod \S+\) failed: (.*)", log, re.M)
-                state = state_of(pod.has_succeeded, ending[1] if ending else "stopped", Mark())
-                yield replace(self._worker(group.name, group, name), state=state)
+        """The workers of a job that was not recorded.
+
+        The launcher's log tells of each that failed, but not for how long it ran. So the last of
+        each name get all the time for which the job did not wait.
+        """
+        pod, parts = self._pod, JOB_GREW.split(log)
+        waited = sum(map(int, _JOB_WAITED.findall(log)))
+        seconds = pod.seconds and max(pod.seconds - waited, 0)
+        for number, part in enumerate(parts, 1):
+            failures, is_last = defaultdict(list), number == len(parts)
+            for name, own_pod, reason in _WORKER_FAILED.findall(part):
+                failures[name].append((own_pod, state_of(False, reason, Mark())))
+            for group in pod.workers(number - 1):
+                for name in (f"{group.name}-{index}" for index in range(group.replicas)):
+                    row, ended = self._worker(group.name, group, name), failures[name]
+                    state: State = "succeeded" if pod.has_succeeded else "stopped"
+                    if is_last and ended and not pod.has_succeeded:
+                        _, state = ended.pop()
+                    for own_pod, how in ended:
+                        yield replace(row, attempt=row.attempt + own_pod, state=how, seconds=None)
+                    if is_last:
+                        yield replace(row, state=state, seconds=seconds)
 
     def _worker(self, role: str, group: Workers | None, name: str) -> Attempt:
         workers = self._step.roles.get(role) if self._step else None
         container = group.container if group else {}
         identity = workers.identity if workers else f"{self._pod.task}/{role}"
-        attempt = self._sized(identity, container, workers.given if workers else Mark())
+        attempt = self._sized(identity, container, workers.mark if workers else Mark())
         return replace(attempt, worker=name)
 
     def _sized(self, identity: str, container: Data, mark: Mark) -> Attempt:

@@ -6,6 +6,7 @@ import re
 import threading
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import parse_documents
 from kfp_resources.package import argo_step, ir_step, passes
 from kfp_resources.package.formats import PackageFile
-from kfp_resources.package.model import Container, Options
+from kfp_resources.package.model import Options
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.usage.history import State
 from kfp_resources.usage.records import Record
@@ -21,6 +22,8 @@ from kfp_resources.usage.workflows import (
     Pod,
     exit_code_in,
 )
+
+JOB_GREW = re.compile(r"^Job \S+ ran out of memory\. Attempt", re.MULTILINE)  # In a launcher's log.
 
 _KILLED = 137
 _SIGNALLED = (130, _KILLED, 143)  # The exit statuses for SIGINT, SIGKILL and SIGTERM.
@@ -35,12 +38,15 @@ class Step(NamedTuple):
 
     Attributes:
         path: The names of the tasks around it, where its own can repeat, and then its own.
+        mark: What the compile gave it, with the author's name for its type of GPU.
         roles: The workers of its job, if it launches one.
     """
 
     path: list[str]
-    container: Container
-    roles: dict[str, Container]
+    identity: str
+    mark: Mark
+    is_helper: bool
+    roles: dict[str, Step]
 
 
 def step_of(pod: Pod) -> Step | None:
@@ -67,16 +73,19 @@ def _steps_in(text: str) -> dict[str, list[Step]]:
         warnings.simplefilter("ignore")  # They are for whoever compiles it.
         file.documents = parse_documents(text, file.name) or [{}]
         package, options = file.open(), Options(record=True)
+        # A repair starts again from the author's mark.
+        marks = [replace(x.given, gpu_type=x.asked.gpu_type) for x in package.containers()]
         passes.repair(package, options)
         passes.identify(package, options)
-        for each in package.containers():
+        for each, mark in zip(package.containers(), marks, strict=True):
+            step = Step([each.step], each.identity, mark, each.is_helper, {})
             if each.role:
-                steps[each.step][-1].roles[each.role] = each
+                steps[each.step][-1].roles[each.role] = step
             elif isinstance(each, ir_step.Step):
-                path = [node.name for node in (each.node, *each.node.around()) if node.name]
-                steps.setdefault(each.step, []).append(Step(path[::-1], each, {}))
+                step.path[:0] = [node.name for node in each.node.around() if node.name][::-1]
+                steps.setdefault(each.step, []).append(step)
             elif isinstance(each, argo_step.StepContainer) and each.key == "main":
-                steps[each.step] = [Step([each.step], each, {})]
+                steps[each.step] = [step]
     return steps
 
 

@@ -17,7 +17,7 @@ from kfp_resources.sizes.kubernetes import format_quantity
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.usage.records import read_records
 from kfp_resources.usage.sites import Site
-from kfp_resources.usage.steps import state_of, step_of
+from kfp_resources.usage.steps import JOB_GREW, state_of, step_of
 from kfp_resources.usage.workflows import Pod, Run, memory_limit_in, requests_in
 
 _MOST_FINDINGS = 5
@@ -159,11 +159,13 @@ def _waiting_job(pod: Pod, log: str) -> Finding | None:
 
 def _kill(pod: Pod, log: str) -> Finding | None:
     step = step_of(pod)
-    mark = step.container.given if step else Mark()
+    mark = step.mark if step else Mark()
     records = read_records(log.split("\n"))
     record = records[0] if records and not records[0].worker else None
     if JOB_OPTION in pod.words and "OOMKilled" in pod.message.partition("): ")[2]:
-        limits = [memory_limit_in(group.container) or 0 for group in pod.workers]
+        groups = pod.workers(len(JOB_GREW.findall(log)))
+        named = [group for group in groups if f"{group.name}-" in pod.message] or groups
+        limits = [memory_limit_in(group.container) or 0 for group in named]
         return _out_of_memory(pod, "has a worker that was", max(limits, default=0), Mark())
     if "low on resource: memory" in pod.message:
         remedy = "Raise its memory request to what it uses, so that it gets a node with room"

@@ -259,14 +259,17 @@ class Pod:
         values = at(self.executor_input, "inputs", "parameterValues")
         return PARAMETER.sub(lambda name: as_text(values.get(name[1], "")), word)
 
+    def workers(self, attempt: int = 0) -> list[Workers]:
+        """The roles in one attempt at the job that it launched; none if that was refused."""
+        groups = self._jobs[min(attempt, len(self._jobs) - 1)].groups if self._jobs else []
+        return [Workers(g.name, int(g.replicas), pod_spec(g.template["spec"])) for g in groups]
+
     @cached_property
-    def workers(self) -> list[Workers]:
-        """The roles of the job that it launched. A job that the launcher refused has none."""
+    def _jobs(self) -> list[Blueprint]:
         with suppress(ValueError, LookupError, TypeError):
             call = Invocation.parse(self.words[self.words.index(JOB_OPTION) - 2 :])
             values = {name: self._filled(word) for name, word in call.inputs.items()}
-            groups = Blueprint.of(call.outline, values).groups
-            return [Workers(g.name, int(g.replicas), pod_spec(g.template["spec"])) for g in groups]
+            return Blueprint.of(call.outline, values).attempts()
         return []
 
     @property

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 from kfp import components, dsl
 
-from kfp_resources import Grow, Job, Role, job_op, quantity, set_resources
+from kfp_resources import Compiler, Grow, Job, Role, job_op, quantity, set_resources
 from kfp_resources.cli.why import why_command
 from kfp_resources.errors import NotFound
 from kfp_resources.usage.reading import Reading, Wanted, read_runs
@@ -17,7 +17,7 @@ from kfp_resources.usage.server import V1, KfpServer
 from kfp_resources.usage.sites import Site
 from tests.cluster.backend.steps import MI, compiler_for, step
 from tests.cluster.harness import images, kfp_servers
-from tests.cluster.harness.kfp_runs import IS_KFP2
+from tests.cluster.harness.kfp_runs import IS_KFP2, Run
 from tests.cluster.harness.waiting import wait_until
 
 pytestmark = pytest.mark.node
@@ -76,9 +76,17 @@ def tenants(kfp):
 
 @pytest.fixture(scope="module")
 def runs(kfp, tenants):
-    def start(pipeline, record=True, mode="", **options):
-        compiler = compiler_for("" if IS_KFP2 else mode, record=record)
-        return kfp.submit(pipeline, compiler=compiler, enable_caching=False, **options)
+    def start(pipeline, record=True):
+        return kfp.submit(pipeline, compiler=Compiler(record=record), enable_caching=False)
+
+    def start_as_tenant(pipeline):
+        package = kfp.node.sandbox.folder / "tenant.yaml"
+        compiler = compiler_for("kfp2" if IS_KFP2 else "v2-compatible", record=True)
+        compiler.compile(pipeline, str(package))
+        made = kfp.client.run_pipeline(tenants.experiment, "a", str(package), enable_caching=False)
+        run_id = made.run_id if IS_KFP2 else made.id
+        [workflow] = kfp.node.list("Workflow", kfp.namespace, labels=f"pipeline/runid={run_id}")
+        return Run(kfp, run_id, workflow, package, {})
 
     def has_its_store(run):
         return "artifactRepositoryRef" in kfp.argo.refresh(run.workflow).get("status", {})
@@ -90,7 +98,7 @@ def runs(kfp, tenants):
         wait_until(lambda: has_its_store(started["unarchived"]), "Argo to take it")
     started |= {
         "large": start(large),
-        "tenant": start(small, mode="v2-compatible", experiment_id=tenants.experiment),
+        "tenant": start_as_tenant(small),
         "failing": start(failing),
         "stuck": start(stuck, record=False),
         "unrecorded": start(unrecorded, record=False),
