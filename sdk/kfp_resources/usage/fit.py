@@ -29,6 +29,7 @@ _DOUBT = 0.5  # Divided by the number of samples, this is added to their misses.
 _WIDEST = 2  # The most that a margin multiplies a shape by, unless many samples miss by more.
 _RAMP_GAIN = 0.98  # A ramp stops rising, so it has to reserve clearly less than a line.
 _MOST_REFITS = 4
+_EXACT_BELOW = 2**50  # A run works in doubles, so a line with larger terms would be off.
 
 
 class _Shape(NamedTuple):
@@ -55,9 +56,9 @@ def fit(samples: Sequence[Point]) -> LearntMemory:
     if (handicap := _handicap(samples)) < 1:
         kinds = [cloud.line, cloud.ramp] if cloud.levels_off() else [cloud.line]
         _, shape = min((cost * (1 - handicap), shape), *map(cloud.priced, kinds))
+    if not 0 < shape.slope < _EXACT_BELOW or abs(shape.base) > _EXACT_BELOW:
+        return LearntMemory(_whole(shape.at(cloud.points[-1][0]) - _PAD))
     least = _whole(shape.least - _PAD)
-    if not shape.slope:
-        return LearntMemory(least)
     most = None if shape.most == math.inf else _whole(shape.most - _PAD)
     # The slope is rounded about the point where the line starts to rise.
     slope, start = _four_digits(shape.slope), (shape.least - shape.base) / shape.slope
