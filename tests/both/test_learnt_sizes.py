@@ -101,6 +101,12 @@ def test_a_larger_run_keeps_its_cpu_too(model, cores):
     assert plan.step("work").requests["cpu"] == cores
 
 
+def test_a_step_under_the_ceiling_was_sampled_at_the_ceiling():
+    plan = planned(FLAT, {"memory": "900Gi"}, policy={"ceiling": {"memory": "32Gi"}})
+
+    assert memory(plan) == about(2)
+
+
 @pytest.mark.parametrize(("name", "expected"), [("p", 2), ("q", 20), ("r", 32)])
 def test_one_file_serves_many_pipelines(name, expected):
     others = [row(20, pipeline="q")] * 20 + [Attempt("more", GI, pipeline="s")]

@@ -39,7 +39,7 @@ _CPU = Place("requests", "cpu")
 _LEARN_AGAIN = "so it keeps its own size. Record it and learn again"
 
 
-def apply(sizes: LearntSizes, package: Package, policy: Policy | None = None) -> None:
+def apply(sizes: LearntSizes, package: Package, policy: Policy) -> None:
     """Sizes each step that has an entry of this pipeline's, or one that names no pipeline."""
     keys, used = sizes.keys_by_owner(), set()
     pipeline = plain_name(package.name) if any(each for each, _ in keys) else ""
@@ -49,7 +49,7 @@ def apply(sizes: LearntSizes, package: Package, policy: Policy | None = None) ->
         if key := next((keys[owner] for owner in owners if owner in keys), None):
             used.add(key)
             with blame(step=container.step, role=container.role):
-                size_step(container, sizes.steps[key], sizes.limits, policy or Policy())
+                size_step(container, sizes.steps[key], sizes.limits, policy)
             lesson = {"limits": sizes.limits, "steps": {key: step_for_people(sizes.steps[key])}}
             container.given = replace(container.given, lesson=lesson)
     # In a file that names pipelines, an unused entry with none may well be another's.
