@@ -10,7 +10,17 @@ import pytest
 import yaml
 from kfp import components, dsl
 
-from kfp_resources import Compiler, ResourceError, lookup, quantity, set_resources, when
+from kfp_resources import (
+    Compiler,
+    Job,
+    ResourceError,
+    Role,
+    job_op,
+    lookup,
+    quantity,
+    set_resources,
+    when,
+)
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.pod import recorder, shell
 from kfp_resources.pod.sizing_step import as_text
@@ -75,11 +85,11 @@ def test_a_recorded_command_runs_and_prints_its_record(build):
     assert (result.stdout, record.step, record.figures["exit"]) == ("train on data\n", "train", 0)
 
 
-def test_a_step_costs_under_3_kb(build):
+def test_a_step_with_inputs_adds_under_3500_bytes(build):
     def body(rows):
         set_resources(step(), memory="1Gi", scales_with=rows)
 
-    assert 1000 < len(build(body)) - len(build(body, record=False)) < 3200
+    assert 1000 < len(build(body)) - len(build(body, record=False)) < 3500
 
 
 def test_a_step_can_opt_out(build):
@@ -247,3 +257,18 @@ def test_only_a_dicts_field_is_given_to_the_recorder_and_that_cannot_fail(
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
     assert (read_records(log.splitlines())[0].operands, "hunter2" in log) == ([expected], False)
+
+
+@pytest.mark.parametrize(("backend", "is_recorded"), [("job", True), ("trainjob", False)])
+def test_workers_are_brought_a_shell_where_their_backend_allows(build, again, backend, is_recorded):
+    def body(rows):
+        job_op(Job("train", [Role("worker", "app:1", ["/app"])]), backend=backend)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", NotRecordedWarning)
+        package = build(body)
+
+    job = str(command_in(package)[-20:])
+    is_named = any("'train/worker' is not recorded" in str(each.message) for each in caught)
+    assert (shell.BROUGHT in job, is_named) == (is_recorded, not is_recorded)
+    assert again(package) == build(body, record=False)

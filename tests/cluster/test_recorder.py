@@ -39,7 +39,7 @@ STEPS = {
     "unprivileged": (256, "succeeded", "assert os.getuid(); x = hold(256)"),
     "fail": (256, "failed", "x = hold(256); sys.exit(3)"),
     "killed": (256, "oom", "x = [hold(8) for _ in range(99)]"),
-    "killed-whole": (256, "stopped", "x = hold(256); time.sleep(4); os.killpg(0, signal.SIGKILL)"),
+    "killed-whole": (256, "oom", "x = hold(100); time.sleep(4); os.killpg(0, signal.SIGKILL)"),
     "stopped": (
         256 + 16,  # To send the signal, Argo starts a second argoexec in the container.
         "stopped",
@@ -57,6 +57,7 @@ def python_step(name, program, **sizes):
 @dsl.pipeline(name="measured")
 def measured():
     special = {"shm": {"shm": "512Mi"}, "killed": {"memory": "256Mi"}}
+    special["killed-whole"] = special["killed"]
     steps = {k: python_step(k, program, **special.get(k, {})) for k, (*_, program) in STEPS.items()}
     locked = k8s.V1SecurityContext(run_as_user=1234, read_only_root_filesystem=True)
     steps["unprivileged"].container.set_security_context(locked)
@@ -114,7 +115,7 @@ def test_steps_are_measured_within_15_percent_or_32_mebibytes(argo, tmp_path):
     assert rows["throttled"].cpu_throttled_seconds > 1 > hold.cpu_throttled_seconds
     assert idle.seconds == pytest.approx(20, rel=0.15)
     assert idle.cpu_seconds < 0.01 * idle.seconds
-    assert [gap["step"] for gap in report["not_read"]] == ["opted-out"]
+    assert (rows["opted-out"].memory_peak, report["not_read"]) == (None, [])
 
 
 def test_each_attempt_of_a_step_that_grows_and_a_v2_compatible_step(argo, launcher_image, tmp_path):

@@ -26,6 +26,7 @@ from kfp_resources.jobs.invocation import INPUT_OPTION, Invocation
 from kfp_resources.jobs.step import INSTALLED_LAUNCHER, launcher_step
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Options
+from kfp_resources.pod import recorder, shell
 from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, LearntStep
 from tests.jobs.support import job, role, run_time, transformed, under
 
@@ -136,7 +137,11 @@ def test_stored_job_is_the_same_under_its_own_options_but_for_shm():
     after = pods(once)
     assert after["server"] == before["server"]  # It stays unrecorded, too.
     for spec in (before["trainer"], after["trainer"]):
-        del spec["volumes"], spec["containers"][0]["command"][2]  # /dev/shm, and the script.
+        [main] = spec["containers"]
+        shell.take_back(spec, main)
+        assert recorder.MARKER in main["command"]
+        main["command"] = recorder.unwrapped(main["command"])
+        del spec["volumes"]  # /dev/shm
     assert after["trainer"] == before["trainer"]
     assert transformed("train", copy.deepcopy(once), options) == once
 

@@ -49,9 +49,7 @@ class Workers(Container):
         spec = self._container | {"image": image if isinstance(image, str) else ""}
         super().__init__(step, spec, *marks.load(role["sizes"][slots.MARK]), role=role["name"])
 
-    def record(
-        self, pipeline: str = "", has_gpus: bool = True, shell_image: str | None = None
-    ) -> None:
+    def record(self, pipeline: str, has_gpus: bool, shell_image: str | None) -> None:
         """Puts the recorder before the command, with a shell from `shell_image` if one is named."""
         container = self._container
         sh = shell.bring(self._pod, container, shell_image) if shell_image else shell.own(container)

@@ -21,7 +21,7 @@ from kfp_resources.sizes.text import LENGTH, Ref, Text
 
 _NO_SHELL = (
     "nothing shows that its image has sh, and this backend cannot bring one. If it has one, set"
-    " record=True on the step or start its command with sh"
+    " record=True on it or start its command with sh"
 )
 
 
@@ -38,7 +38,7 @@ def record(package: Package, options: Options) -> None:
             continue
         shell_image = None if has_shell else options.policy.shell_image or shell.IMAGE
         with blame(step=container.step, field="scales_with"):
-            _wrap(container, package, shell_image, has_cel=not options.sizing_steps)
+            _wrap(container, package.name, shell_image, has_cel=not options.sizing_steps)
 
 
 def _can_record(container: Container, has_shell: bool) -> bool:
@@ -46,20 +46,20 @@ def _can_record(container: Container, has_shell: bool) -> bool:
     name = container.identity if container.role else container.step
     if not recorder.can_record(name, container.command()):
         return False
-    if not has_shell and isinstance(container, Step):  # Its backend has no init containers.
+    takes_init_containers = isinstance(container, StepContainer) or (
+        isinstance(container, Workers) and container.takes_init_containers
+    )
+    if not has_shell and not takes_init_containers:
         recorder.warn(name, _NO_SHELL)
         return False
     return True
 
 
-def _wrap(container: Container, package: Package, shell_image: str | None, has_cel: bool) -> None:
-    if isinstance(container, Workers):
-        container.record()
-        return
+def _wrap(container: Container, pipeline: str, shell_image: str | None, has_cel: bool) -> None:
     prefix = partial(
         recorder.prefix,
         container.identity,
-        pipeline=package.name,
+        pipeline=pipeline,
         numbers={name: number.word for name, number in container.numbers.items()},
         scales_with=_scales_with(container),
         has_gpus=_asks_for_gpus(container),
@@ -76,6 +76,8 @@ def _wrap(container: Container, package: Package, shell_image: str | None, has_c
             container.set_command([*words, *container.command()])
             container.set_variables([*container.variables(), *recorder.request_variables()])
             set_parameters(template, "outputs", [*ports(template, "outputs"), _record_output()])
+        case Workers():
+            container.record(pipeline, _asks_for_gpus(container), shell_image)
 
 
 def take_off_task(node: Node) -> None:

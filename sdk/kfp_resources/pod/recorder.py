@@ -77,10 +77,10 @@ def prefix(
         sh: The shell that runs the script.
     """
     labels = [WORKER] * is_worker + [f"step={quote(step)}"]
-    if pipeline:
-        labels.append(f"pipeline={quote(pipeline)}")
     if image:
         labels.append(f"image={image}")
+    if pipeline:
+        labels.append(f"pipeline={quote(pipeline)}")
     if has_requests:
         labels += [f"{label}=$({name})" for label, (name, _) in _REQUESTS.items()]
     inputs = [f"input.{quote(name)}={word}" for name, word in (numbers or {}).items()]

@@ -184,10 +184,10 @@ if has_gpus; then
   trap - 26 27
 fi
 
-# Sends each signal on to a process, or to a group.
+# Sends each signal on to a process, or to a group. A kill that follows TERM is not for memory.
 _pass_on() {
   for _key in $_signals; do
-    trap "kill -$_key $1; _say signal=$_key; _signalled=1" $_key
+    trap "kill -$_key $1; [ $_key = 15 ] && _say signal=15; _signalled=1" $_key
   done
 }
 

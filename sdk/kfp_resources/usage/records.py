@@ -37,7 +37,7 @@ class Record:
         worker: The name of a job's worker; empty for a step.
         labels: What the compiler told it, such as ``step`` and ``image``.
         figures: The largest value of each figure. ``exit`` is missing if the recorder was killed.
-            ``at`` is its start in seconds since 1970, and ``signal`` one that it was sent.
+            ``at`` is its start in seconds since 1970, and ``signal`` is there if it got SIGTERM.
         numbers: The step's int and float inputs.
         operands: The run-time values behind `scales_with`.
         ending: Why a worker failed, as its launcher says.

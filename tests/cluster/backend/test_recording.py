@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from kfp import components, dsl
 
-from kfp_resources import Compiler, length_of, quantity, set_resources
+from kfp_resources import Compiler, Job, Role, job_op, length_of, quantity, set_resources
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.usage.records import read_records
 from tests.cluster.harness import images
@@ -35,6 +35,7 @@ def pipeline(config: dict, rows: int = 7):
     set_resources(show("dash", DASH, rows), record=True, scales_with=size)
     set_resources(show("text", DASH, 3), scales_with=quantity(config["password"]) + config["none"])
     show("bare", BARE, rows)
+    job_op(Job("job", [Role("worker", BARE, ["python3", "-ISc", SHOW], env={"db.url": "there"})]))
 
 
 def test_steps_see_their_variables_and_only_numbers_are_printed(kfp):
@@ -50,10 +51,11 @@ def test_steps_see_their_variables_and_only_numbers_are_printed(kfp):
         run = kfp.submit(pipeline, {"config": config}, compiler=compiler, enable_caching=False)
 
     assert run.wait().state == "SUCCEEDED", run.describe()
-    logs = {step: run.logs(step) for step in ("dash", "text", "bare")}
+    logs = {step: run.logs(step) for step in ("dash", "text", "bare", "job")}
     assert [step for step, log in logs.items() if SEEN not in log] == []
     lines = {k: [x for x in log.splitlines() if "usage id=" in x] for k, log in logs.items()}
     assert "made-up-1" not in str(lines)
-    [sized], [text], bare = (read_records(each) for each in lines.values())
+    [sized], [text], bare, [worker] = (read_records(each) for each in lines.values())
     assert (sized.input(), sized.numbers, text.operands) == (5_000_002, {"rows": 7}, ["?", "?"])
+    assert (worker.step, worker.figures["exit"]) == ("job/worker", 0)
     assert [each.figures["exit"] for each in bare] == ([] if IS_KFP2 else [0])
