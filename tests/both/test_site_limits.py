@@ -53,6 +53,27 @@ def test_so_is_one_whose_size_is_a_whole_value():
     assert told(preview(pipeline).step("train"))[0] == "124Gi"
 
 
+def test_the_plan_objects_where_a_value_is_passed_as_it_is():
+    @dsl.pipeline(name="heap")
+    def pipeline(memory: str = "1Gi"):
+        sized(train(memory), memory=memory)
+
+    [problem] = preview(pipeline, {"memory": "128Gi"}, policy=CEILING).problems
+
+    assert "the ceiling lowers it to 64Gi, but the step is passed 128Gi" in problem.message
+    assert preview(pipeline, policy=CEILING).problems == []
+
+
+def test_the_policy_can_say_which_images_have_a_shell():
+    @dsl.pipeline(name="shell")
+    def pipeline():
+        train()
+
+    spec = preview(pipeline, policy={"images_with_sh": ["i*"], "record": True}).step("train").spec
+
+    assert (spec["containers"][0]["command"][0], spec.get("initContainers")) == ("sh", None)
+
+
 def test_lowering_a_literal_is_a_warning(tmp_path):
     @dsl.pipeline(name="large")
     def pipeline():

@@ -19,7 +19,7 @@ PolicySource = Policy | str | os.PathLike[str] | Mapping[str, object] | None
 
 _KEYS = (
     *("defaults", "ceiling", "helper_image", "gpu_types", "prices"),
-    *("shell_image", "record", "on_oom", "budget"),
+    *("shell_image", "images_with_sh", "record", "on_oom", "budget"),
 )
 _GPU_TYPE = ("node_selector", "tolerations", "memory", "price")
 _PRICE = "a price such as 0.03, with a point and no currency"
@@ -51,6 +51,7 @@ def _policy(entry: Entry) -> Policy:
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
         ceiling=ceiling,
         helper_image=keys["helper_image"].optional(_image),
+        images_with_sh=[_image(each) for each in keys["images_with_sh"].items()],
         shell_image=keys["shell_image"].optional(_image),
         gpu_types=keys["gpu_types"].each(_placement),
         prices=keys["prices"].each(_price),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import fnmatch
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -21,7 +22,7 @@ from kfp_resources.sizes.text import LENGTH, Ref, Text
 
 _NO_SHELL = (
     "nothing shows that its image has sh, and this backend cannot bring one. If it has one, set"
-    " record=True on it or start its command with sh"
+    " record=True on it or list the image in the policy's images_with_sh"
 )
 
 
@@ -29,6 +30,8 @@ def record(package: Package, options: Options) -> None:
     """Has each step print what it used, unless that could change what it does."""
     containers = list(package.containers())
     with_shell = {image for each in containers if (image := _image(each)) and _has_shell(each)}
+    for pattern in options.policy.images_with_sh:
+        with_shell.update(fnmatch.filter(map(_image, containers), pattern))
     for container in containers:
         if not container.identity or container.given.record is False:
             continue

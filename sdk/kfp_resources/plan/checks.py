@@ -17,12 +17,14 @@ from kfp_resources.plan.values import (
     resource_setting,
     volume_settings,
 )
+from kfp_resources.pod import recorder
 from kfp_resources.sizes import kubernetes
 from kfp_resources.sizes.grammar import MEBIBYTE
 from kfp_resources.sizes.kubernetes import parse_quantity, resource_errors, volume_field
 
 _LEAST_MEMORY = 4 * MEBIBYTE  # A container runtime cannot start a process in less.
 _DNS_LABEL = re.compile(kubernetes.DNS_LABEL)
+_LOWERED = re.compile(r"lowered from ([0-9.]+[A-Za-z]+) by")  # A bare number could be anything.
 _DIGIT = re.compile("[0-9]")
 _LABEL_REMEDY = "Use up to 63 letters, digits, dots, dashes or underscores"
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -35,6 +37,8 @@ def check(made: Pod | Object) -> Iterator[Problem]:
         for key, value in made.labels.items():
             for error in _label_errors("label", key, [value]):
                 yield Problem.of(made.step, error)
+        for warning in _wrongly_told(made):
+            yield Problem.of(made.step, warning, "warning")
     else:
         specs = [workers.spec for workers in made.pods if made.action != "patch"]
         for message in made.warnings:
@@ -47,6 +51,20 @@ def check(made: Pod | Object) -> Iterator[Problem]:
             yield Problem.of(made.step, error)
         for warning in _warnings(spec):
             yield Problem.of(made.step, warning, "warning")
+
+
+def _wrongly_told(pod: Pod) -> Iterator[ResourceError]:
+    """A size that the ceiling has lowered, while the step is passed it as it was asked for."""
+    for source in pod.sources:
+        if source.setting.is_limit and (asked := _LOWERED.search(source.origin)):
+            main = pod.spec["containers"][0]
+            words = [main.get("args"), recorder.unwrapped(main.get("command") or [])]
+            if re.search(rf"(?<![\w.]){re.escape(asked[1])}(?![\w.])", str(words)):
+                problem = (
+                    f"the ceiling lowers it to {source.value}, but the step is passed {asked[1]}"
+                )
+                remedy = "Pass quantity(value) * 1, which is lowered too, or use expose=True"
+                yield ResourceError(problem, remedy, field=source.field)
 
 
 def _container_errors(spec: Json) -> Iterator[ResourceError]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -58,6 +58,7 @@ class Policy:
         prices: An hour of a core, of a Gi or of a device.
         record: Whether to record every pipeline, unless a compile says otherwise.
         shell_image: One with a static busybox, for a recorded step whose own may have no shell.
+        images_with_sh: Patterns for the images that have one.
         on_oom: The growth of each step that has a memory limit and no growth of its own.
         budget: The most for a run's peak, in cores, bytes or devices, and under `HOURLY_COST`.
         cards: What is known of one device of each named kind of GPU.
@@ -74,6 +75,7 @@ class Policy:
     prices: Mapping[str, float] = field(default_factory=dict)
     record: bool = False
     shell_image: str | None = None
+    images_with_sh: Sequence[str] = ()
     on_oom: Grow | None = None
     budget: Mapping[str, float] = field(default_factory=dict)
     cards: Mapping[str, Card] = field(default_factory=dict)

@@ -85,15 +85,14 @@ def test_tune_run_tune_run(kfp, tmp_path):
 
     assert "nothing to learn from" in site.tune("--apply")
     assert "nothing to upload" in site.tune("--apply")
-    first = site.run(60)
+    first = site.run(40)
     assert first.wait().state == "SUCCEEDED", first.describe()
-    print(site.tune("--apply"))
+    assert "would have saved" in site.tune("--apply")
     assert "nothing to upload" in site.tune("--apply")
-    second, larger = site.run(55), site.run(1200)
+    second, larger = site.run(35), site.run(1200)
 
     assert second.wait().state == "SUCCEEDED", second.describe()
     [pod] = second.pods("index")
-    print(sizes(pod["spec"]))
     assert sizes(pod["spec"])["requests.memory"] < 1024 * MI / 3
     assert larger.wait().state == "SUCCEEDED", larger.describe()
     assert sorted(limits(larger, "index")) == [1024 * MI, 2048 * MI]
