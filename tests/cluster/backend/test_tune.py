@@ -116,7 +116,7 @@ def test_a_recurring_run_follows_as_tune_says(kfp, tmp_path):
     node.sandbox.start(
         controller("scheduledworkflow"),
         *options,
-        *flags(mlPipelineAPIServerName="127.0.0.1"),
+        *flags(mlPipelineAPIServerName="127.0.0.1", metricsPort=0),
         KUBECONFIG=node.inner_kubeconfig,
     )
 
