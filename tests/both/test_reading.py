@@ -244,3 +244,12 @@ def test_figures_of_more_gpus_than_a_pod_asked_for_are_not_its_own(server, asked
     workflow["spec"] = {"templates": [{"name": "step-0", "container": container}]}
 
     assert [row.gpu_memory_peak for row in read(server).attempts] == [peak]
+
+
+def test_a_workflow_that_is_out_of_shape_stops_no_other_run(server):
+    server.add("odd", (log_of(), {"inputs": {"parameters": ["text"]}}))
+    server.add("sound", log_of())
+
+    reading = read(server)
+
+    assert (runs_in(reading), [gap.run for gap in reading.gaps]) == (["sound"], ["odd"])

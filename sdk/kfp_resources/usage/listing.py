@@ -117,8 +117,8 @@ class Listing:
             if self.shortfall or (since and row.created and row.created < since):
                 return
             is_old = ended_since and not (row.finished and row.finished >= ended_since)
-            has_ended = str(data.get("state") or data.get("status") or "").lower()
-            if has_ended not in _UNFINISHED and not is_old and row.id not in self._seen:
+            state = str(data.get("state") or data.get("status") or "").lower()
+            if state not in _UNFINISHED and not is_old and row.id not in self._seen:
                 self._seen.add(row.id)
                 if self._is_of_pipeline(row):
                     yield row
@@ -140,10 +140,14 @@ class Listing:
         return found == name if found else self._is_by_its_workflow(row, name)
 
     def _is_by_its_workflow(self, row: _Row, name: str) -> bool:
-        with suppress(NotFound):
+        try:
             if self._pipeline_of(row.id) == name:
                 self._misses = 0
                 return True
+        except Unreachable:
+            raise
+        except ResourceError:
+            pass
         self._misses += 1
         if self._misses == _MOST_MISSES and "pipeline_version_reference" not in row.data:
             self.shortfall = (

@@ -100,22 +100,9 @@ def _read_all(
     site: Site, names: list[str], policy: Policy, progress: Progress | None, in_order: bool
 ) -> Iterator[Reading]:
     runs, logs = ThreadPoolExecutor(_RUNS_AT_ONCE), ThreadPoolExecutor(_LOGS_AT_ONCE)
-
-    def read(name: str) -> Reading:
-        run = site.run(name)
-        if not run.has_ended:
-            raise ResourceError("it has not ended yet")
-        steps = [pod for pod in run.pods if pod.is_step]
-        reading = Reading([], [Gap(run.id, "all", run.shortfall)] if run.shortfall else [])
-        for part in logs.map(lambda pod: _PodReader(site, pod, policy).read(), steps):
-            reading.add(part)
-        if run.shortfall:  # KFP gives a pod's log for the nodes around it too. Its own comes last.
-            found = {(a.step, a.worker, a.attempt.partition("/")[2]): a for a in reading.attempts}
-            reading.attempts = list(found.values())
-        return reading
-
     try:
-        for done, future in enumerate([runs.submit(read, name) for name in names]):
+        futures = [runs.submit(_read_run, site, name, policy, logs) for name in names]
+        for done, future in enumerate(futures):
             try:
                 reading = future.result()
             except ResourceError as error:
@@ -124,12 +111,29 @@ def _read_all(
                     reason = f"{error.problem}. It and any later runs are left for the next time"
                     yield Reading([], [Gap(names[done], "", reason)])
                     return
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                reason = f"its workflow has a part that cannot be read ({error!r})"
+                reading = Reading([], [Gap(names[done], "", reason)])
             if progress:
                 progress(done + 1, len(names))
             yield reading
     finally:  # After Ctrl-C, what is still queued is not wanted.
         runs.shutdown(wait=False, cancel_futures=True)
         logs.shutdown(cancel_futures=True)
+
+
+def _read_run(site: Site, name: str, policy: Policy, logs: ThreadPoolExecutor) -> Reading:
+    run = site.run(name)
+    if not run.has_ended:
+        raise ResourceError("it has not ended yet")
+    steps = [pod for pod in run.pods if pod.is_step]
+    reading = Reading([], [Gap(run.id, "all", run.shortfall)] if run.shortfall else [])
+    for part in logs.map(lambda pod: _PodReader(site, pod, policy).read(), steps):
+        reading.add(part)
+    if run.shortfall:  # KFP gives a pod's log for the nodes around it too. Its own comes last.
+        found = {(a.step, a.worker, a.attempt.partition("/")[2]): a for a in reading.attempts}
+        reading.attempts = list(found.values())
+    return reading
 
 
 class _PodReader:
