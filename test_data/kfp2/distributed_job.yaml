@@ -117,7 +117,7 @@ deploymentSpec:
         - --job-outline
         - '{"labels":{},"annotations":{},"name":"train","roles":[{"name":"worker","replicas":1,"template":{"metadata":{"labels":{},"annotations":{}},"spec":{"containers":[{"name":"main","image":{"$slot":["image","role
           ''worker'', image",["value",[["image"]],""]]},"command":["torchrun","train.py"]}]}},"sizes":{"$mark":{"sizes":{"memory":["*",["value",[["gpus"]],""],["value",["16Gi"],""]],"nvidia.com/gpu":["gpus"]}},"role":"worker"}}],"retries":0,"queue":{"$slot":["class","queue",["value",[["queue"]],""]]},"elastic":{"min_replicas":1,"max_replicas":{"$slot":["bound","elastic,
-          max_replicas",["value",[["count-workers.Output"]],""]]},"nproc_per_node":"1","rdzv_backend":"c10d","max_restarts":20,"warmup":3,"window":20,"margin":0.05,"pending_grace":60.0,"retry_after":300.0,"rdzv_endpoint":null,"rdzv_conf":{},"fixed_global_batch":false,"pattern":null}}'
+          max_replicas",["value",[["count-workers.Output"]],""]]},"rdzv_backend":"c10d","max_restarts":20,"warmup":3,"window":20,"margin":0.05,"pending_grace":60.0,"retry_after":300.0,"nproc_per_node":null,"rdzv_endpoint":null,"rdzv_conf":{},"fixed_global_batch":false,"pattern":null}}'
         - --run
         - '{{$.inputs.parameters[''run'']}}'
         - --input-image

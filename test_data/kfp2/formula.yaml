@@ -119,11 +119,22 @@ deploymentSpec:
         - python3
         - -c
         - "# Needs Python alone, so it can run wherever kfp.dsl.executor_main can.\nimport
-          os, sys\n\nartifact, output = sys.argv[1:]\nif os.path.isdir(artifact):\n
+          json, os, re, sys\n\ndef size_of(artifact):\n    if not os.path.lexists(artifact):
+          \ # KFP's launchers store nothing for an empty folder.\n        print(\"Nothing
+          was stored for\", artifact, \"so it counts as empty.\")\n        return
+          0\n    if not os.path.isdir(artifact):\n        return os.path.getsize(artifact)\n
           \   paths = (os.path.join(top, name) for top, _, names in os.walk(artifact)
-          for name in names)\n    size = sum(os.path.getsize(path) for path in paths
-          if os.path.isfile(path))\nelse:\n    size = os.path.getsize(artifact)\nos.makedirs(os.path.dirname(output),
-          exist_ok=True)\nwith open(output, \"w\") as file:\n    file.write(str(size))\n"
+          for name in names)\n    return sum(os.path.getsize(path) for path in paths
+          if os.path.isfile(path))\n\ndef path_of(artifact):\n    path = artifact.get(\"customPath\")
+          or artifact[\"uri\"]\n    path = re.sub(\"^(minio|s3)://\", r\"/\\1/\",
+          re.sub(\"^gs://\", \"/gcs/\", path))\n    if \"://\" in path:\n        sys.exit(\"size_of
+          can measure only files in gs, minio or s3, and not \" + path)\n    in_workspace
+          = artifact.get(\"metadata\", {}).get(\"_kfp_workspace\")\n    return \"/kfp-workspace/.artifacts\"
+          + path if in_workspace else path\n\ngiven, output, *measure = sys.argv[1:]\nif
+          measure:\n    items = json.loads(given)[\"inputs\"][\"artifacts\"][\"artifact\"].get(\"artifacts\",
+          [])\n    result = len(items) if measure == [\"length\"] else sum(size_of(path_of(x))
+          for x in items)\nelse:\n    result = size_of(given)\nos.makedirs(os.path.dirname(output),
+          exist_ok=True)\nwith open(output, \"w\") as file:\n    file.write(str(result))\n"
         image: python:3.12-slim
 pipelineInfo:
   name: formula

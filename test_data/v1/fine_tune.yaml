@@ -81,6 +81,8 @@ spec:
             divisor: '1'
       - name: KFP_RESOURCES_GPUS
         value: '{{inputs.parameters._3}}'
+      - name: KFP_RESOURCES_SIZE
+        value: memory={{inputs.parameters._2}},nvidia.com/gpu={{inputs.parameters._3}}
       image: python:3.12-slim
     inputs:
       parameters:

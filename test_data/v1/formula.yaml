@@ -161,6 +161,8 @@ spec:
           resourceFieldRef:
             resource: limits.cpu
             divisor: '1'
+      - name: KFP_RESOURCES_SIZE
+        value: cpu={{inputs.parameters._1}},memory={{inputs.parameters._2}}
       image: python:3.12-slim
     inputs:
       parameters:
@@ -187,17 +189,34 @@ spec:
       - python3
       - -c
       - |
-        import os, sys
+        import json, os, re, sys
 
-        artifact, output = sys.argv[1:]
-        if os.path.isdir(artifact):
+        def size_of(artifact):
+            if not os.path.lexists(artifact):  # KFP's launchers store nothing for an empty folder.
+                print("Nothing was stored for", artifact, "so it counts as empty.")
+                return 0
+            if not os.path.isdir(artifact):
+                return os.path.getsize(artifact)
             paths = (os.path.join(top, name) for top, _, names in os.walk(artifact) for name in names)
-            size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+            return sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+
+        def path_of(artifact):
+            path = artifact.get("customPath") or artifact["uri"]
+            path = re.sub("^(minio|s3)://", r"/\1/", re.sub("^gs://", "/gcs/", path))
+            if "://" in path:
+                sys.exit("size_of can measure only files in gs, minio or s3, and not " + path)
+            in_workspace = artifact.get("metadata", {}).get("_kfp_workspace")
+            return "/kfp-workspace/.artifacts" + path if in_workspace else path
+
+        given, output, *measure = sys.argv[1:]
+        if measure:
+            items = json.loads(given)["inputs"]["artifacts"]["artifact"].get("artifacts", [])
+            result = len(items) if measure == ["length"] else sum(size_of(path_of(x)) for x in items)
         else:
-            size = os.path.getsize(artifact)
+            result = size_of(given)
         os.makedirs(os.path.dirname(output), exist_ok=True)
         with open(output, "w") as file:
-            file.write(str(size))
+            file.write(str(result))
       - /tmp/inputs/artifact/data
       - /tmp/outputs/bytes/data
       image: python:3.12-slim
@@ -219,8 +238,8 @@ spec:
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
         pipelines.kubeflow.org/enable_caching: 'true'
       annotations:
-        pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"command": ["python3", "-c", "import os, sys\n\nartifact, output = sys.argv[1:]\nif os.path.isdir(artifact):\n    paths = (os.path.join(top, name) for top, _, names in os.walk(artifact) for name in names)\n    size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))\nelse:\n    size = os.path.getsize(artifact)\nos.makedirs(os.path.dirname(output), exist_ok=True)\nwith open(output, \"w\") as file:\n    file.write(str(size))\n", {"inputPath": "artifact"}, {"outputPath": "bytes"}], "image": "python:3.12-slim"}}, "inputs": [{"name": "artifact"}], "name": "Size of", "outputs": [{"name": "bytes", "type": "Integer"}]}'
-        pipelines.kubeflow.org/component_ref: '{"digest": "dec1f16d95fdeb25dc164dd1714b384f73ee0e4d7775601490d937b52afab0a2"}'
+        pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"command": ["python3", "-c", "import json, os, re, sys\n\ndef size_of(artifact):\n    if not os.path.lexists(artifact):  # KFP''s launchers store nothing for an empty folder.\n        print(\"Nothing was stored for\", artifact, \"so it counts as empty.\")\n        return 0\n    if not os.path.isdir(artifact):\n        return os.path.getsize(artifact)\n    paths = (os.path.join(top, name) for top, _, names in os.walk(artifact) for name in names)\n    return sum(os.path.getsize(path) for path in paths if os.path.isfile(path))\n\ndef path_of(artifact):\n    path = artifact.get(\"customPath\") or artifact[\"uri\"]\n    path = re.sub(\"^(minio|s3)://\", r\"/\\1/\", re.sub(\"^gs://\", \"/gcs/\", path))\n    if \"://\" in path:\n        sys.exit(\"size_of can measure only files in gs, minio or s3, and not \" + path)\n    in_workspace = artifact.get(\"metadata\", {}).get(\"_kfp_workspace\")\n    return \"/kfp-workspace/.artifacts\" + path if in_workspace else path\n\ngiven, output, *measure = sys.argv[1:]\nif measure:\n    items = json.loads(given)[\"inputs\"][\"artifacts\"][\"artifact\"].get(\"artifacts\", [])\n    result = len(items) if measure == [\"length\"] else sum(size_of(path_of(x)) for x in items)\nelse:\n    result = size_of(given)\nos.makedirs(os.path.dirname(output), exist_ok=True)\nwith open(output, \"w\") as file:\n    file.write(str(result))\n", {"inputPath": "artifact"}, {"outputPath": "bytes"}], "image": "python:3.12-slim"}}, "inputs": [{"name": "artifact"}], "name": "Size of", "outputs": [{"name": "bytes", "type": "Integer"}]}'
+        pipelines.kubeflow.org/component_ref: '{"digest": "b9f17181d7e3ad48acd25792d702910d3e3807fb74e552edf432afd3c5ae4e1c"}'
   arguments:
     parameters:
     - name: mebibytes

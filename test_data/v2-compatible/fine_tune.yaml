@@ -70,6 +70,7 @@ spec:
       - --
       - model={{inputs.parameters.model}}
       - processes={{inputs.parameters._1}}
+      - kfp-resources-size=$(KFP_RESOURCES_SIZE)
       - --
       env:
       - name: KFP_RESOURCES_CPU
@@ -114,6 +115,8 @@ spec:
             divisor: '1'
       - name: KFP_RESOURCES_GPUS
         value: '{{inputs.parameters._3}}'
+      - name: KFP_RESOURCES_SIZE
+        value: memory={{inputs.parameters._2}},nvidia.com/gpu={{inputs.parameters._3}}
       - name: KFP_POD_NAME
         valueFrom:
           fieldRef:
@@ -141,7 +144,7 @@ spec:
       - name: KFP_V2_IMAGE
         value: python:3.12-slim
       - name: KFP_V2_RUNTIME_INFO
-        value: '{"inputParameters": {"model": {"type": "STRING"}, "processes": {"type": "INT"}}, "inputArtifacts": {}, "outputParameters": {}, "outputArtifacts": {}}'
+        value: '{"inputParameters": {"model": {"type": "STRING"}, "processes": {"type": "INT"}, "kfp-resources-size": {"type": "STRING"}}, "inputArtifacts": {}, "outputParameters": {}, "outputArtifacts": {}}'
       envFrom:
       - configMapRef:
           name: metadata-grpc-configmap

@@ -244,6 +244,7 @@ spec:
       - --enable_caching
       - $(ENABLE_CACHING)
       - --
+      - kfp-resources-size=$(KFP_RESOURCES_SIZE)
       - --
       env:
       - name: KFP_RESOURCES_CPU
@@ -286,6 +287,8 @@ spec:
           resourceFieldRef:
             resource: limits.cpu
             divisor: '1'
+      - name: KFP_RESOURCES_SIZE
+        value: cpu={{inputs.parameters._1}},memory={{inputs.parameters._2}}
       - name: KFP_POD_NAME
         valueFrom:
           fieldRef:
@@ -313,7 +316,7 @@ spec:
       - name: KFP_V2_IMAGE
         value: python:3.12-slim
       - name: KFP_V2_RUNTIME_INFO
-        value: '{"inputParameters": {}, "inputArtifacts": {"data": {"metadataPath": "/tmp/inputs/data/data", "schemaTitle": "system.Dataset", "instanceSchema": "", "schemaVersion": "0.0.1"}}, "outputParameters": {}, "outputArtifacts": {}}'
+        value: '{"inputParameters": {"kfp-resources-size": {"type": "STRING"}}, "inputArtifacts": {"data": {"metadataPath": "/tmp/inputs/data/data", "schemaTitle": "system.Dataset", "instanceSchema": "", "schemaVersion": "0.0.1"}}, "outputParameters": {}, "outputArtifacts": {}}'
       envFrom:
       - configMapRef:
           name: metadata-grpc-configmap
@@ -359,17 +362,34 @@ spec:
       - python3
       - -c
       - |
-        import os, sys
+        import json, os, re, sys
 
-        artifact, output = sys.argv[1:]
-        if os.path.isdir(artifact):
+        def size_of(artifact):
+            if not os.path.lexists(artifact):  # KFP's launchers store nothing for an empty folder.
+                print("Nothing was stored for", artifact, "so it counts as empty.")
+                return 0
+            if not os.path.isdir(artifact):
+                return os.path.getsize(artifact)
             paths = (os.path.join(top, name) for top, _, names in os.walk(artifact) for name in names)
-            size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+            return sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+
+        def path_of(artifact):
+            path = artifact.get("customPath") or artifact["uri"]
+            path = re.sub("^(minio|s3)://", r"/\1/", re.sub("^gs://", "/gcs/", path))
+            if "://" in path:
+                sys.exit("size_of can measure only files in gs, minio or s3, and not " + path)
+            in_workspace = artifact.get("metadata", {}).get("_kfp_workspace")
+            return "/kfp-workspace/.artifacts" + path if in_workspace else path
+
+        given, output, *measure = sys.argv[1:]
+        if measure:
+            items = json.loads(given)["inputs"]["artifacts"]["artifact"].get("artifacts", [])
+            result = len(items) if measure == ["length"] else sum(size_of(path_of(x)) for x in items)
         else:
-            size = os.path.getsize(artifact)
+            result = size_of(given)
         os.makedirs(os.path.dirname(output), exist_ok=True)
         with open(output, "w") as file:
-            file.write(str(size))
+            file.write(str(result))
       - '{{$.inputs.artifacts[''artifact''].path}}'
       - '{{$.outputs.parameters[''bytes''].output_file}}'
       command:
@@ -457,7 +477,7 @@ spec:
     metadata:
       annotations:
         pipelines.kubeflow.org/v2_component: 'true'
-        pipelines.kubeflow.org/component_ref: '{"digest": "dec1f16d95fdeb25dc164dd1714b384f73ee0e4d7775601490d937b52afab0a2"}'
+        pipelines.kubeflow.org/component_ref: '{"digest": "b9f17181d7e3ad48acd25792d702910d3e3807fb74e552edf432afd3c5ae4e1c"}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp

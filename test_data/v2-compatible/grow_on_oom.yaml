@@ -24,7 +24,7 @@ spec:
     dag:
       tasks:
       - name: load
-        template: load
+        template: load-retries
         arguments:
           parameters:
           - name: mebibytes
@@ -61,6 +61,10 @@ spec:
       - --mebibytes
       - '{{$.inputs.parameters[''mebibytes'']}}'
       command:
+      - sh
+      - -c
+      - (set -f;if _a=$(exec 2>/dev/null;env tr '\0' '\377'</proc/${$}/environ);then LC_ALL=C IFS=$(printf '\377');for _b in $_a;do _c=${_b%%=*};case $_c in *[!_a-zA-Z0-9]*|[0-9]*);;*) eval "_d=\${$_c-.}";[ "$_c=$_d" = "$_b" ]&&continue;esac;set -- "$_b" "$@";done;case $1 in *=*) set -- env -- "$@";esac;fi;exec "$@") && exit; code=$?; [ -s /kfp-launcher/exit-code ] && read code </kfp-launcher/exit-code; for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do [ -r $file ] && while read line; do case $line in "oom_kill "[1-9]*) code=137; esac; done <$file; done; exit $code
+      - kfp-resources-exit
       - /kfp-launcher/launch
       - --mlmd_server_address
       - $(METADATA_GRPC_SERVICE_HOST)
@@ -139,7 +143,7 @@ spec:
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
-        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"]}'
+        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"],"own":{"not_in_retries":["limit","retryPolicy","expression"]}}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
@@ -161,6 +165,34 @@ spec:
     - name: kfp-launcher
     podSpecPatch: '{"containers":[{"name":"main","resources":{"limits":{"memory":"{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]'' + ''}'' + ''}''}}"},"requests":{"memory":"{{=''{'' + ''{='' + inputs.parameters[''_1''] + ''[sprig.min(asInt(retries), 3)]'' + ''}'' + ''}''}}"}}}]}'
     timeout: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1)}}'
+  - name: load-retries
+    inputs:
+      parameters:
+      - name: mebibytes
+      - name: pipeline-name
+      - name: pipeline-root
+      - name: '_1'
+    dag:
+      tasks:
+      - name: load
+        template: load
+        arguments:
+          parameters:
+          - name: mebibytes
+            value: '{{inputs.parameters.mebibytes}}'
+          - name: pipeline-name
+            value: '{{inputs.parameters.pipeline-name}}'
+          - name: pipeline-root
+            value: '{{inputs.parameters.pipeline-root}}'
+          - name: '_1'
+            value: '{{inputs.parameters._1}}'
+    retryStrategy:
+      limit: 2
+      retryPolicy: OnError
+      expression: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1) == ''''}}'
+    metadata:
+      annotations:
+        kfp-resources/retries: load
   arguments:
     parameters:
     - name: mebibytes
