@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import runpy
 
 import pytest
@@ -277,7 +278,10 @@ def test_a_package_of_the_second_release_gives_the_same_plan(name, mode):
 
     now = json.loads(cli("plan", path, *given, "--format", "json").stdout)
 
-    assert by_field(now) == by_field(json.loads(path.with_suffix(".plan.json").read_text()))
+    stored = path.with_suffix(".plan.json").read_text()
+    # A learnt size is now told without its formula.
+    stored = re.sub(r"(learnt from \d+ samples); \(rows [^;\"]*", r"\1", stored)
+    assert by_field(now) == by_field(json.loads(stored))
 
 
 def every_released_package():

@@ -60,8 +60,11 @@ def port(owner: Json, side: str, name: str, kind: str = "parameters") -> Json | 
 
 
 def set_parameters(owner: Json, side: str, parameters: list[Json]) -> None:
-    """Replaces a template's input parameters or a task's, and leaves nothing empty behind."""
-    section = {"parameters": [], **(owner.get(side) or {})}
+    """Replaces a template's parameters or a task's, and leaves nothing empty behind."""
+    section = owner.get(side) or {}
+    # KFP lists them before the artifacts, but for outputs that it has added later.
+    if side != "outputs" or "parameters" not in section:
+        section = {"parameters": [], **section}
     section["parameters"] = parameters
     if not parameters:
         del section["parameters"]
