@@ -10,6 +10,7 @@ from tests.kfp_stand_in import running
 
 NO_POD = {"outputs": {}}
 PENDING = {"phase": "Pending", **NO_POD}
+NO_TIMEOUT = "invalid timeout format. time: invalid duration"
 GUARD = "invalid memory limit (512m): write a size such as 512Mi or 4Gi"
 DRIVER = (
     "F0102 13:00:00.000000 1 main.go:112] KFP driver: driver.Container(...) failed: "
@@ -41,7 +42,7 @@ def why(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("log", "node", "words"),
     [
-        (None, failed(f'time: invalid duration "{GUARD}. "', **NO_POD), f"its size: {GUARD}.\n"),
+        (None, failed(f'{NO_TIMEOUT} "{GUARD}. "', **NO_POD), f"its size: {GUARD}.\n"),
         (
             DRIVER,
             failed("Error (exit code 1)", templateName="system-container-driver"),

@@ -27,7 +27,7 @@ _FAILED = ("Failed", "Error")
 _GOING = ("Pending", "Running")
 _RETRY_INDEX = re.compile(r"\(\d+\)")
 # Our reason: from a guard on Argo, and from a selector or a sizing step on KFP 2.
-_GUARDS_REASON = re.compile(REASON)
+_GUARDS_REASON = re.compile(f'(?<="){REASON}')  # Argo quotes it, after an "invalid" of its own.
 _KFP2_REASON = re.compile(rf"(?:no such key: |{REFUSED}|\): |^)(step '[^']*', [^\n]*)", re.M)
 _GPU_MEMORY = re.compile(
     r"(CUDA|HIP)( error:)? out of memory.*|CUDA_ERROR_OUT_OF_MEMORY.*|cudaErrorMemoryAllocation.*"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from datetime import datetime, timedelta, timezone
 
@@ -141,7 +142,7 @@ def measured(reading):
 def test_why_names_a_refusal_a_kill_and_cudas_memory(kfp, runs):
     text = why(kfp, runs["failing"].wait())
 
-    assert "Step 'refused' was refused its size" in text
+    assert re.search("Step 'refused' was refused its size: (invalid )?memory limit", text)
     assert "Step 'killed' was killed for lack of memory at its limit of 1Gi" in text
     assert 'Try memory="2Gi"' in text
     assert "Step 'cuda' ran out of GPU memory: CUDA out of memory. Tried to allocate 20" in text
