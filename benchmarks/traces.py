@@ -1,6 +1,6 @@
 """Replays traces of real workflows through the pods that we compile, beside Ponder's rule.
 
-Run it as ``python -m benchmarks.traces FOLDER``. docs/learning.md has the method. FOLDER holds
+Run it as ``python -m benchmarks.traces FOLDER``. docs/usage.md has the method. FOLDER holds
 checkouts of the repositories in `SOURCES`; one that is missing is passed over.
 """
 

@@ -17,6 +17,7 @@ from tests.manual import PAGES, write_files
 
 WITH_COMMANDS = [page for page in PAGES if "```console" in page.read_text(encoding="utf-8")]
 CONSOLE = re.compile(r"(?<=^```console\n).*?(?=^```)", re.MULTILINE | re.DOTALL)
+SIZING_STEP = "cpu 50m, "  # What one adds to a peak with no other CPU, on KFP 2 alone.
 SUMS = re.compile(r"^Peak .*|^the run .*|^error: [^:]*", re.MULTILINE)
 
 
@@ -50,7 +51,7 @@ def test_a_page_prints_what_it_shows(page, tmp_path, request):
     if version("kfp").startswith("2."):
         assert printed == text
     else:  # The manual shows KFP 2's tables, whose rows differ a little. The sums do not.
-        assert SUMS.findall(printed) == SUMS.findall(text)
+        assert SUMS.findall(printed) == SUMS.findall(text.replace(SIZING_STEP, ""))
 
 
 def test_each_link_leads_somewhere():

@@ -42,4 +42,4 @@ def test_a_need_above_the_limit_is_a_warning(planned):
     [problem] = planned(3900).problems
 
     assert (problem.step, problem.severity) == ("train", "warning")
-    assert "its limit is 16Gi" in problem.message
+    assert "it can get only 16Gi" in problem.message

@@ -120,13 +120,9 @@ def test_a_warning_of_the_compile_is_a_problem_each_time():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
 
-        @dsl.pipeline(name="early")
-        def early(n: int = 7):
-            set_resources(TRAIN(), gpu=8 if n > 30 else 1)
-
-        for found in (preview(early), preview(early)):
-            [problem] = found.problems
-            assert (problem.severity, "takes `n > 30`" in problem.message) == ("warning", True)
+        for _ in range(2):
+            [problem] = preview(tune, policy={"ceiling": {"cpu": 1}}).problems
+            assert (problem.severity, "lowered from 2" in problem.message) == ("warning", True)
 
 
 def test_a_notebook_shows_an_escaped_table(packages):

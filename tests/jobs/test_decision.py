@@ -96,7 +96,7 @@ def test_simulation_meets_its_target(curve, any_start):
 def test_docs_have_the_current_figures(request):
     figures = simulation.simulate(simulation.our_rule, "falling", runs=1000)
 
-    manual = (request.config.rootpath / "docs" / "elastic.md").read_text(encoding="utf-8")
+    manual = (request.config.rootpath / "docs" / "jobs.md").read_text(encoding="utf-8")
     assert f"| falling | minimum | {figures.good:.1%} |" in manual
 
 

@@ -205,7 +205,7 @@ def test_a_brought_shell_leaves_the_shared_memory_its_size():
     step = launcher_step(job(shm="1Gi"))
     launcher = {"command": step.command, "args": step.args({}, {}, "run")}
     packaged = JobStep.of(step.name, launcher)
-    packaged.roles[0].record(shell_image="busybox")
+    packaged.roles[0].record("p", has_gpus=False, shell_image="busybox")
     packaged.lower(Options())
 
     (group,) = Blueprint.of(Invocation.parse(launcher["args"]).outline, {}).groups

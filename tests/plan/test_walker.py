@@ -8,7 +8,8 @@ from kfp import dsl
 
 from kfp_resources import job_op, preview, quantity, set_resources
 from kfp_resources.jobs import Elastic, Job, Role
-from kfp_resources.plan.values import is_unknown, leaves
+from kfp_resources.package.manifests import leaves
+from kfp_resources.plan.values import is_unknown
 from tests.support import limits, producer, train
 
 

@@ -51,7 +51,7 @@ def _policy(entry: Entry) -> Policy:
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
         ceiling=ceiling,
         helper_image=keys["helper_image"].optional(_image),
-        images_with_sh=[_image(each) for each in keys["images_with_sh"].items()],
+        images_with_sh=tuple(map(_image, keys["images_with_sh"].items())),
         shell_image=keys["shell_image"].optional(_image),
         gpu_types=keys["gpu_types"].each(_placement),
         prices=keys["prices"].each(_price),

@@ -123,8 +123,6 @@ class PackageFile:
         _warn_if_large(workflow, len(text))
         return text
 
-    workflow_as_yaml = as_yaml
-
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Names the package if it has a part that we stumble over.

@@ -1,1 +1,1 @@
-"""A real Kubernetes for tests, with no Docker and no image registry: see docs/test-cluster.md."""
+"""A real Kubernetes for tests, with no Docker and no image registry: see ../README.md."""

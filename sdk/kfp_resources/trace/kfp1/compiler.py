@@ -85,7 +85,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
     def _write_workflow(
         workflow: JsonObject, package_path: str | os.PathLike[str] | None = None
     ) -> str | None:
-        text = PackageFile("the compiled pipeline", [workflow]).workflow_as_yaml()
+        text = PackageFile("the compiled pipeline", [workflow]).as_yaml()
         if left := PLACEHOLDER.search(text):
             steps = (t["name"] for t in workflow["spec"]["templates"] if left[0] in str(t))
             raise ResourceError(
