@@ -11,10 +11,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from kfp_resources.engines.guards import unescaped
+from kfp_resources.engines.guards import input_name, unescaped
 from kfp_resources.jobs.invocation import JOB_OPTION
 from kfp_resources.package import argo_launcher
-from kfp_resources.package.argo_graph import GUARD_INPUT, Origin, annotations_of, ports
+from kfp_resources.package.argo_graph import GUARD_INPUT, INPUT, Origin, annotations_of, ports, tag
 from kfp_resources.package.argo_step import Step, StepContainer
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.manifests import dig
@@ -76,12 +76,14 @@ class _Reader:
         for name, each in _runtime_info(step).get("inputParameters", {}).items():
             types[name] = each.get("type")
         passed = json.loads(annotations_of(step.template).get(_KFP + "arguments.parameters", "{}"))
+        formulas = {
+            tag(INPUT + input_name(place)): argument.formula
+            for place, argument in enumerate(step.given.arguments.values())
+        }
         for name, word in passed.items():
             if str(types.get(name)).lower() not in _NUMBER_TYPES:
                 continue
-            port = "".join(_INPUT_TAG.findall(word))
-            argument = step.given.arguments.get(port)
-            value = argument.formula if argument else step.formula_in(word)
+            value = formulas[word] if word in formulas else step.formula_in(word)
             if value is not None or "{{" not in word:
                 yield name, Number(word, quantity(word) if value is None else value)
 
