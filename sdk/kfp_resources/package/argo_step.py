@@ -229,6 +229,8 @@ class Step:
         if spec := template.get("container") or template.get("script"):
             main = self._read_container(spec, "main", "containers", notes)
             main.can_grow = self.patch is not None
+            volumes = template.get("volumes") or ()
+            main.has_shm = any(dig(each, "emptyDir", "medium") == "Memory" for each in volumes)
             yield main
         for key, pod_list in (("sidecars", "containers"), ("initContainers", "initContainers")):
             for spec in template.get(key) or ():

@@ -50,6 +50,7 @@ class Container:
         given: The mark that the passes have made of it so far.
         role: The role's name, for a job's workers.
         can_grow: Whether it can be retried with more memory.
+        has_shm: Whether its pod has a volume in memory, which counts towards its limit.
         is_helper: Whether it runs a program of ours, for which the policy may name an image.
         identity: What histories and sizes files call it; empty if it is not measured.
         former_identities: What an older history may call it, where the package leaves doubt.
@@ -62,6 +63,7 @@ class Container:
     given: Mark
     role: str = ""
     can_grow: bool = False
+    has_shm: bool = False
     is_helper: bool = False
     identity: str = ""
     former_identities: Sequence[str] = ()
