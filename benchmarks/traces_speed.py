@@ -32,9 +32,10 @@ def write_history(path: Path, rows: int, steps: int) -> None:
 def measure(sdk: str, history: Path) -> tuple[float, float]:
     """The CPU seconds and the peak MiB of one command."""
     command = [sys.executable, "-m", "kfp_resources", "learn", str(history)]
-    child = subprocess.Popen(
-        command, env=os.environ | {"PYTHONPATH": sdk}, stdout=subprocess.DEVNULL
-    )
+    # After the first round each checkout has its bytecode, as an installed package would.
+    cache = {"PYTHONPYCACHEPREFIX": str(history.with_name("cache")), "PYTHONDONTWRITEBYTECODE": ""}
+    variables = os.environ | cache | {"PYTHONPATH": sdk}
+    child = subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise subprocess.CalledProcessError(status, command)

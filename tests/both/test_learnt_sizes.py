@@ -264,6 +264,23 @@ def test_sizes_of_version_1_replace_a_literal_but_no_formula(sizes, expected):
     assert (memory(plan), said(plan)) == ([expected], "")
 
 
+@pytest.mark.parametrize(
+    ("history", "sizes", "limits", "shown", "given"),
+    [
+        ([row(30)], {}, False, "32Gi", 32),
+        ([row(30)], {}, True, "32Gi, its limit", 32),
+        ([row(10, memory_request=8 * GI)], {"memory": ("8Gi", "32Gi")}, False, "10.5Gi", 10.5),
+        (KILLED, {}, False, "32Gi, its limit; with on_oom 50.4Gi", 32),
+        (KILLED, {"on_oom": Grow()}, False, "32Gi, its limit; with on_oom 50.4Gi", 50.4),
+    ],
+)
+def test_the_table_shows_the_size_that_a_pod_gets(history, sizes, limits, shown, given):
+    plan = planned(history, {"memory": "32Gi"} | sizes, limits=limits)
+
+    assert re.split("  +", str(learn(history, limits=limits)).splitlines()[1])[5] == shown
+    assert memory(plan)[0] == pytest.approx(given, rel=0.001)
+
+
 @pytest.mark.skipif(kfp.__version__.startswith("1."), reason="this is KFP 2's cache key")
 def test_a_new_flat_size_changes_no_input_of_the_task(tmp_path):
     def inputs(history):

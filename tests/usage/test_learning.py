@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from kfp_resources.cli.learn import learn_command
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.sizes import read_sizes
+from kfp_resources.usage.fit import fit, least_fit
 from kfp_resources.usage.history import Attempt, add_to_history
 from kfp_resources.usage.learning import learn
 
@@ -119,6 +120,13 @@ def test_a_kill_is_a_lower_bound():
     assert own_size.memory.at(0) > retried.memory.at(0) > 2 * GI
 
 
+def test_a_kill_is_mentioned_until_a_later_attempt_has_succeeded_with_more():
+    kill = attempts([2], state="oom", memory_limit=2 * GI)
+
+    assert "killed for memory at 2Gi" in advice(kill + attempts([1], memory_limit=2 * GI))
+    assert "killed" not in advice(kill + attempts([3], memory_limit=4 * GI))
+
+
 def test_samples_survive_a_new_tag_but_not_a_new_image():
     tags = [Attempt("index", GI, image=f"example.com:5000/app:{i}") for i in range(9)]
     size = size_of(attempts([9] * 9, image="other:1") + tags)
@@ -167,6 +175,17 @@ def test_the_report_names_the_attempts_that_decided():
     assert "cpu was set by run r2, attempt a (2)" in str(learn(history))
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_no_fit_is_below_the_bound_that_spares_one(seed):
+    chance = random.Random(seed)
+    inputs = [chance.randrange(100) for _ in range(1 + seed)]
+    samples = [(x, GI * (1 + min(x, 3 * seed)) * chance.uniform(1, 1 + seed % 3)) for x in inputs]
+    size, bound = fit([(x, need, 1) for x, need in samples]), least_fit(samples)
+
+    assert all(bound(x) <= size.at(x) for x in range(120))
+    assert all(bound(x) >= need * 0.999 for x, need in samples)
+
+
 def test_throttling_is_reported_and_not_learnt():
     history = attempts([1] * 5, seconds=100, cpu_seconds=50, cpu_throttled_seconds=40)
 
@@ -205,6 +224,12 @@ def test_the_command_writes_what_a_compile_reads(tmp_path, path):
     assert "index  2        memory    6Gi   64Gi" in table
     assert "6.6 core-hours" in table  # Two hours of 4 cores, less 700m.
     assert read_sizes(path).steps == read_sizes(printed).steps == learn(history).steps
+
+
+def test_a_peak_of_odd_bytes_is_written_as_a_number(path):
+    learn([Attempt("index", 7388668595)]).save(path)
+
+    assert "peak: 7388668595\n" in path.read_text()
 
 
 def test_a_size_that_would_hardly_move_is_left_alone(path):

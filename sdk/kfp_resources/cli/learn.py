@@ -14,6 +14,7 @@ from kfp_resources.cli.options import (
     limits_option,
     policy_option,
 )
+from kfp_resources.files.packages import collector_paused
 from kfp_resources.files.policy import read_policy
 from kfp_resources.usage.learning import learn
 
@@ -29,6 +30,7 @@ from kfp_resources.usage.learning import learn
 @limits_option
 @policy_option
 @format_option("table", "A table for people, or JSON in bytes and cores.")
+@collector_paused()
 def learn_command(
     histories: tuple[Path, ...],
     output: Path | None,

@@ -7,7 +7,6 @@ has been edited. Version 1 had no stamps and no pipelines.
 from __future__ import annotations
 
 import hashlib
-import math
 import os
 import re
 from collections import defaultdict
@@ -122,10 +121,10 @@ def _plain(number: float) -> float:
 
 
 def _with_unit(amount: float) -> str | float:
-    if abs(amount) < grammar.MEBIBYTE or not float(amount).is_integer():
+    if abs(amount) < grammar.MEBIBYTE or (amount % 1000 and amount % 1024):
         return _plain(amount)
     sign = "-" if amount < 0 else ""
-    return sign + grammar.format_bytes(math.ceil(abs(amount)))
+    return sign + grammar.format_bytes(int(abs(amount)))
 
 
 def _with_comments(text: str, before: str) -> str:

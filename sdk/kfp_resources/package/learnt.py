@@ -127,8 +127,11 @@ class _Sizing:
         limit, is_limit_free = limit_of(own), not self._is_told(MEMORY_LIMIT)
         outgrown = learnt_limits.outgrown(own, learnt) if own.on_oom and is_limit_free else None
         lowers = limits and is_limit_free and outgrown is None and limit is not None
+        request, given = request_of(own), memory
+        if not lowers and request is not None and not request.has_refs:
+            given = learnt.memory_beside(learnt_limits.amount(request)) or memory
         with blame(field="scales_with"):
-            size = self._memory(memory if lowers else self._modest(memory), value, unlike, outgrown)
+            size = self._memory(given, value, unlike, outgrown)
         note = self._memory_note(memory, value)
         self._give(_MEMORY, size, note)
         if limit is None:
@@ -221,14 +224,6 @@ class _Sizing:
         elif far and own is not None:
             size = at_least(size, when(far[0], own, in_bytes(0)))
         return _unless(unlike, fallback, size)
-
-    def _modest(self, memory: LearntMemory) -> LearntMemory:
-        """A margin alone does not lift a request above the author's, which is known to fit."""
-        own, peak = request_of(self._own), self._learnt.peak
-        if own is None or own.has_refs or not peak or memory.per_input or self._learnt.edited:
-            return memory
-        most = max(learnt_limits.amount(own), math.ceil(peak * 1.05 / MEBIBYTE) * MEBIBYTE)
-        return LearntMemory(min(memory.at(0), most))
 
     def _memory_note(self, memory: LearntMemory, value: Formula | None) -> str:
         unlike = self._larger("memory") or self._more_gpus()

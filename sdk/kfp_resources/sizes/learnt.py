@@ -96,6 +96,14 @@ class LearntStep:
     other_image: str | None = None
     edited: frozenset[str] = frozenset()
 
+    def memory_beside(self, request: float | None) -> LearntMemory | None:
+        """A margin alone does not lift a level above the author's request, which has fitted."""
+        memory = self.memory
+        if not (memory and request and self.peak) or memory.per_input or self.edited:
+            return memory
+        most = max(request, math.ceil(self.peak * 1.05 / MEBIBYTE) * MEBIBYTE)
+        return LearntMemory(min(memory.at(0), most))
+
 
 @dataclass(frozen=True)
 class LearntSizes:

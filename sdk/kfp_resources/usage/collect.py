@@ -13,6 +13,7 @@ from typing import Any
 from kfp_resources.errors import ResourceError, WrongCall, printable, quote
 from kfp_resources.files.policy import PolicySource, read_policy
 from kfp_resources.kube.api import Api
+from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage import page
 from kfp_resources.usage.history import Attempt, add_to_history, distinct, in_utc, read_history
@@ -20,7 +21,6 @@ from kfp_resources.usage.reading import Gap, Progress, Reading, Wanted, read_run
 from kfp_resources.usage.report import Report, as_json, as_table
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.wording import count
-from kfp_resources.usage.workflows import plain_name
 
 DEFAULT_LAST = 10
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}

@@ -32,7 +32,7 @@ class Hours(NamedTuple):
 
     @classmethod
     def sum(cls, parts: Iterable[Hours]) -> Hours:
-        return cls(*map(_total, zip(*parts, strict=True)))
+        return cls(*map(total, zip(*parts, strict=True)))
 
     @property
     def share_used(self) -> float | None:
@@ -89,11 +89,11 @@ class Usage:
     @property
     def cost(self) -> float | None:
         """What the requests cost, used or not."""
-        return _total([self.memory.cost, self.cpu.cost, self.gpu.cost])
+        return total([self.memory.cost, self.cpu.cost, self.gpu.cost])
 
     @property
     def wasted_cost(self) -> float | None:
-        return _total([self.memory.wasted_cost, self.cpu.wasted_cost, self.gpu_spent.wasted_cost])
+        return total([self.memory.wasted_cost, self.cpu.wasted_cost, self.gpu_spent.wasted_cost])
 
     def by_waste(self) -> tuple[float, ...]:
         """A key that sorts the dearest waste first, and then the dearest requests."""
@@ -130,7 +130,7 @@ class Usage:
 
     @cached_property
     def seconds(self) -> float | None:
-        return _total(self.values("seconds"))
+        return total(self.values("seconds"))
 
     @cached_property
     def cores(self) -> float | None:
@@ -182,14 +182,15 @@ def _hours(uses: Iterable[_Use], price: float | None, counts_kills: bool = True)
             known.append(hours)
             wasted.append(max(hours - used / 3600, 0))
 
-    hours_in_all, waste = _total(requested), _total(wasted)
+    hours_in_all, waste = total(requested), total(wasted)
     if price is None:
-        return Hours(hours_in_all, _total(known), waste)
+        return Hours(hours_in_all, total(known), waste)
     cost, wasted_cost = hours_in_all and hours_in_all * price, waste and waste * price
-    return Hours(hours_in_all, _total(known), waste, cost, wasted_cost)
+    return Hours(hours_in_all, total(known), waste, cost, wasted_cost)
 
 
-def _total(values: Iterable[float | None]) -> float | None:
+def total(values: Iterable[float | None]) -> float | None:
+    """The sum of those that are known, if any is."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 

@@ -6,12 +6,12 @@ percent would cost more than the kills that it prevents, so cheap steps get wide
 
 from __future__ import annotations
 
-import heapq
 import math
 import statistics
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from kfp_resources.sizes.grammar import MEBIBYTE
@@ -39,7 +39,8 @@ class _Shape(NamedTuple):
     most: float = math.inf
 
     def at(self, x: float) -> float:
-        return min(max(self.base + self.slope * x, self.least), self.most)
+        size = self.base + self.slope * x  # min and max would take three times as long.
+        return self.least if size < self.least else self.most if size > self.most else size
 
 
 _Fit = Callable[[Sequence[Point]], _Shape]
@@ -52,10 +53,9 @@ def fit(samples: Sequence[Point]) -> LearntMemory:
     '1.02Gi * rows + 43Mi, at least 1.06Gi'
     """
     cloud = _Cloud(samples)
-    cost, shape = cloud.priced(_level)
+    cost, shape = cloud.priced(_level, _level(cloud.outline))
     if (handicap := _handicap(samples)) < 1:
-        kinds = [cloud.line, cloud.ramp] if cloud.levels_off() else [cloud.line]
-        _, shape = min((cost * (1 - handicap), shape), *map(cloud.priced, kinds))
+        _, shape = min((cost * (1 - handicap), shape), *cloud.priced_slopes())
     if not 0 < shape.slope < _EXACT_BELOW or abs(shape.base) > _EXACT_BELOW:
         return LearntMemory(_whole(shape.at(cloud.points[-1][0]) - _PAD))
     least = _whole(shape.least - _PAD)
@@ -63,6 +63,21 @@ def fit(samples: Sequence[Point]) -> LearntMemory:
     # The slope is rounded about the point where the line starts to rise.
     slope, start = _four_digits(shape.slope), (shape.least - shape.base) / shape.slope
     return LearntMemory(_whole(shape.least - _PAD - slope * start), slope, least, most)
+
+
+def least_fit(samples: Sequence[tuple[float, float]]) -> Callable[[float], float]:
+    """What no `fit` to these inputs and needs is below. It takes far less work than one."""
+    corners = _hull(sorted([(x, need, 0) for x, need in samples]))
+    inputs, top = [x for x, _ in corners], max(need for _, need in corners)
+
+    def at(x: float) -> float:
+        place = bisect(inputs, x)
+        if place in (0, len(corners)):
+            return top if place else corners[0][1]
+        (x0, y0), (x1, y1) = corners[place - 1], corners[place]
+        return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+
+    return at
 
 
 def _handicap(samples: Sequence[Point]) -> float:
@@ -87,11 +102,11 @@ class _Cloud:
         self._hours = [0.0, *accumulate([hours for _, _, hours in self.points])]
         self._moments = [0.0, *accumulate([x * hours for x, _, hours in self.points])]
         # A fit needs only the extremes, and each point that at most one other overshadows.
-        lowest, ends = min(self.points, key=lambda point: point[1]), self.points[-2:]
-        self._outline, first, second = [], 0.0, 0.0
+        lowest, ends = min(self.points, key=itemgetter(1)), self.points[-2:]
+        self.outline, first, second = [], 0.0, 0.0
         for point in self.points:
             if point[1] > second or point is lowest or point is ends[0] or point is ends[-1]:
-                self._outline.append(point)
+                self.outline.append(point)
                 first, second = max(first, point[1]), max(second, min(first, point[1]))
 
     def line(self, points: Sequence[Point]) -> _Shape:
@@ -107,13 +122,16 @@ class _Cloud:
         ramps = [_Shape(a, b, a + b * low, top) for a, b in _rising_edges(points)]
         return min(ramps, key=self._reserved) if ramps else _level(points)
 
-    def levels_off(self) -> bool:
-        line, ramp = self.line(self._outline), self.ramp(self._outline)
-        return self._reserved(ramp) < self._reserved(line) * _RAMP_GAIN
+    def priced_slopes(self) -> Iterator[tuple[float, _Shape]]:
+        """A line and, if the needs level off, a ramp."""
+        line, ramp = self.line(self.outline), self.ramp(self.outline)
+        yield self.priced(self.line, line)
+        if self._reserved(ramp) < self._reserved(line) * _RAMP_GAIN:
+            yield self.priced(self.ramp, ramp)
 
-    def priced(self, kind: _Fit) -> tuple[float, _Shape]:
+    def priced(self, kind: _Fit, shape: _Shape) -> tuple[float, _Shape]:
         """The expected GB-hours of one run, kills included, and the shape with its best margin."""
-        shape, count = kind(self._outline), len(self.points)
+        count = len(self.points)
         top = min(count - 1, max(2, round(math.sqrt(count))))
         *worst, start = self._misses(kind, shape, top + 1)
         # Above `start`, the chance of a kill falls off as a power of the margin.
@@ -137,14 +155,12 @@ class _Cloud:
 
     def _misses(self, kind: _Fit, shape: _Shape, count: int) -> list[float]:
         """The largest log ratios to a shape. It is fitted again without a point it rests on."""
-        base, slope, least, most = shape
-        ratios = [y / min(max(base + slope * x, least), most) for x, y, _ in self.points]
-        largest = heapq.nlargest(count + _MOST_REFITS, ratios)
-        resting = [each for each in self._outline if each[1] > shape.at(each[0]) * (1 - 1e-9)]
-        for i, point in enumerate(resting[:_MOST_REFITS] if len(self._outline) > 1 else ()):
-            others = [each for each in self._outline if each is not point]
-            largest[i] = point[1] / kind(others).at(point[0])
-        return [math.log(each) for each in sorted(largest, reverse=True)[:count]]
+        ratios = sorted([y / shape.at(x) for x, y, _ in self.points], reverse=True)
+        resting = [each for each in self.outline if each[1] > shape.at(each[0]) * (1 - 1e-9)]
+        for i, point in enumerate(resting[:_MOST_REFITS] if len(self.outline) > 1 else ()):
+            others = [each for each in self.outline if each is not point]
+            ratios[i] = point[1] / kind(others).at(point[0])
+        return [math.log(each) for each in sorted(ratios, reverse=True)[:count]]
 
     def _reserved(self, shape: _Shape) -> float:
         """The mean GB-hours that a shape reserves for the samples."""
@@ -152,7 +168,8 @@ class _Cloud:
         hours, moments, count = self._hours, self._moments, len(self.points)
         low = high = count
         if slope:
-            low, high = (bisect(self._inputs, (y - base) / slope) for y in (least, most))
+            low = bisect(self._inputs, (least - base) / slope)
+            high = bisect(self._inputs, (most - base) / slope)
         total = least * hours[low] + base * (hours[high] - hours[low])
         total += slope * (moments[high] - moments[low])
         if high < count:
@@ -172,17 +189,22 @@ def _level(points: Sequence[Point]) -> _Shape:
     return _Shape(top * (1 - growth), top * growth / high, top)
 
 
-def _rising_edges(points: Sequence[Point]) -> Iterator[tuple[float, float]]:
-    """The base and slope of each rising edge of the upper convex hull."""
+def _hull(points: Sequence[Point]) -> list[tuple[float, float]]:
+    """The corners of the upper convex hull of sorted points."""
     hull: list[tuple[float, float]] = []
     for x, y in {x: y for x, y, _ in points}.items():  # The highest for each input.
         while len(hull) > 1:
-            (x0, y0), (x1, y1) = hull[-2:]
+            (x0, y0), (x1, y1) = hull[-2], hull[-1]
             if (y1 - y0) * (x - x0) > (y - y0) * (x1 - x0):
                 break
             hull.pop()
         hull.append((x, y))
-    for (x0, y0), (x1, y1) in pairwise(hull):
+    return hull
+
+
+def _rising_edges(points: Sequence[Point]) -> Iterator[tuple[float, float]]:
+    """The base and slope of each rising edge of the hull."""
+    for (x0, y0), (x1, y1) in pairwise(_hull(points)):
         if y1 > y0:
             slope = (y1 - y0) / (x1 - x0)
             yield y0 - slope * x0, slope

@@ -19,8 +19,9 @@ from kfp_resources.files.documents import decode, read_bytes
 from kfp_resources.files.packages import collector_paused, write_whole
 from kfp_resources.files.sizes import SizesSource, read_sizes, sizes_as_data, sizes_as_yaml
 from kfp_resources.sizes.grammar import format_millis
-from kfp_resources.sizes.learnt import LearntSizes, LearntStep, plain_name, roughly
+from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, plain_name, roughly
 from kfp_resources.sizes.policy import Policy
+from kfp_resources.usage.costs import total
 from kfp_resources.usage.history import Attempt, distinct, read_history
 from kfp_resources.usage.lessons import Lesson, described, lesson_of
 from kfp_resources.usage.relearning import relearnt
@@ -119,7 +120,7 @@ class Learning(LearntSizes):
     @property
     def saved(self) -> Saving:
         """What all the sizes would have saved in the runs recorded."""
-        return Saving(*(_total(each[i] for each in self._savings.values()) for i in (0, 1)))
+        return Saving(*(total(each[i] for each in self._savings.values()) for i in (0, 1)))
 
     def save(self, path: FilePath) -> Learning:
         """Writes a sizes file, on top of the one that is there, and returns what it now holds."""
@@ -166,7 +167,41 @@ class Learning(LearntSizes):
 
     @cached_property
     def _savings(self) -> dict[str, Saving]:
-        return {key: _saving(each, self.steps.get(key)) for key, each in self.lessons.items()}
+        return {key: self._saving(key) for key in self.lessons}
+
+    def _saving(self, key: str) -> Saving:
+        if key not in self.steps:
+            return Saving(None, None)
+        size, millicores = self._memory(key), self.steps[key].millicores
+        memory, cpu = [], []
+        for x, (attempt, _, _) in self.lessons[key].needs:
+            if attempt.seconds is not None:
+                hours = attempt.seconds / 3600
+                if attempt.memory_request and size:
+                    learnt = min(size.at(x), attempt.memory_limit or math.inf)
+                    memory.append((attempt.memory_request - learnt) / 1e9 * hours)
+                if attempt.cpu_request and millicores:
+                    cpu.append((attempt.cpu_request - millicores / 1000) * hours)
+        return Saving(total(memory), total(cpu))
+
+    def _memory(self, key: str) -> LearntMemory | None:
+        """A step's size before its limit. The largest request that was sampled is the author's."""
+        size = self.steps[key]
+        request, limit = map(size.sampled_at.get, ("memory_request", "memory_limit"))
+        lowers = self.limits and limit and (size.peak or 0) <= limit
+        return size.memory if lowers else size.memory_beside(request or limit)
+
+    def _memory_cell(self, key: str) -> str:
+        size, memory = self.steps[key], self._memory(key)
+        if not memory:
+            return UNKNOWN
+        text, limit = memory.describe(size.input or "input"), size.sampled_at.get("memory_limit")
+        if not limit or memory.at(size.largest_input or 0) <= limit:
+            return text
+        if memory.at(0) < limit:
+            return f"{text}, up to its limit of {roughly(limit)}"
+        grown = f"; with on_oom {text}" if (size.peak or 0) > limit else ""
+        return f"{roughly(limit)}, its limit{grown}"
 
     def _summary(self, policy: Policy) -> Iterator[str]:
         if any(saved := self.saved):
@@ -184,7 +219,7 @@ class Learning(LearntSizes):
         size, attempts = self.steps[key], [need.attempt for _, need in lesson.needs]
         peak = _bytes(max(each.memory_peak or 0 for each in attempts))
         request = _bytes(max(each.memory_request or 0 for each in attempts))
-        memory = size.memory.describe(size.input or "input") if size.memory else UNKNOWN
+        memory = self._memory_cell(key)
         yield key, str(lesson.size.samples), "memory", peak, request, memory, _hours(saved[0], "GB")
         if size.millicores and lesson.cores:
             peak = _cores(max(cores for cores, _ in lesson.cores))
@@ -210,25 +245,6 @@ class Learning(LearntSizes):
             memory = lesson.size.memory.describe(lesson.size.input or "input")
             cpu = f" and {format_millis(cpu)} of CPU" if (cpu := lesson.size.millicores) else ""
             yield f"your edits stay. Its history alone gives {memory}{cpu}."
-
-
-def _saving(lesson: Lesson, size: LearntStep | None) -> Saving:
-    memory: list[float] = []
-    cpu: list[float] = []
-    for x, (attempt, _, _) in lesson.needs:
-        if size and attempt.seconds is not None:
-            hours = attempt.seconds / 3600
-            if attempt.memory_request and size.memory:
-                learnt = min(size.memory.at(x), attempt.memory_limit or math.inf)
-                memory.append((attempt.memory_request - learnt) / 1e9 * hours)
-            if attempt.cpu_request and size.millicores:
-                cpu.append((attempt.cpu_request - size.millicores / 1000) * hours)
-    return Saving(_total(memory), _total(cpu))
-
-
-def _total(amounts: Iterable[float | None]) -> float | None:
-    known = [each for each in amounts if each is not None]
-    return sum(known) if known else None
 
 
 def _bytes(amount: float) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, timedelta
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from kfp_resources.sizes.grammar import MEBIBYTE
 from kfp_resources.sizes.learnt import LearntMemory, LearntStep, roughly, untagged
-from kfp_resources.usage.fit import Point, fit
+from kfp_resources.usage.fit import Point, fit, least_fit
 from kfp_resources.usage.history import Attempt
 
 _RECENT_RUNS = 20
@@ -67,15 +67,14 @@ def lesson_of(pipeline: str, step: str, attempts: Sequence[Attempt]) -> Lesson:
     name, has_effect = _followed_input(needs)
     lesson.needs = _unfaded(needs, name, has_effect)
     memory = _fit(lesson.needs, has_effect)
-    samples = [need for _, need in lesson.needs if need.attempt.state in _SAMPLES]
-    recent = [need.attempt for need in samples if need.age < _RECENT_RUNS]
+    samples = [(x, need) for x, need in lesson.needs if need.attempt.state in _SAMPLES]
+    recent = [need.attempt for _, need in samples if need.age < _RECENT_RUNS]
     kills = [_least_needed(each) for each in recent if each.state == "oom"]
-    largest = max(x for x, need in lesson.needs if need.attempt.state in _SAMPLES)
     lesson.size = LearntStep(
         samples=len(samples),
         memory=memory,
         millicores=_millicores(recent, len(samples), lesson),
-        largest_input=None if name is None else largest,
+        largest_input=None if name is None else max(x for x, _ in samples),
         image=image,
         killed_at=max(kills, default=None),
         pipeline=pipeline,
@@ -131,6 +130,11 @@ def _least_needed(attempt: Attempt) -> int:
     return max(attempt.memory_peak or 0, limit or 0)
 
 
+def _is_estimate(need: Need) -> bool:
+    """Whether it is that of a success, or of a kill that no later success explains."""
+    return need.attempt.state == "succeeded" or need.memory > _least_needed(need.attempt)
+
+
 def _needs(attempts: Sequence[Attempt]) -> list[Need]:
     """Each attempt's need, latest first; none if there is no sample among them."""
     needs, enough = [], 0  # The most that a later success had to hand.
@@ -153,16 +157,22 @@ def _unfaded(needs: list[Need], name: str | None, has_effect: bool) -> list[tupl
     """Leaves out the older needs that stand above the recent ones, unless they keep coming back."""
     placed = _placed(needs, name)
     recent = [each for each in placed if each[1].age < _RECENT_RUNS]
-    if len(recent) == len(placed):
+    older = [each for each in placed if each[1].age >= _RECENT_RUNS]
+    largest = max(x for x, _ in recent) if has_effect else 0
+
+    def above(size_at: Callable[[float], float]) -> dict[int, int]:
+        """The age of each older need that stands out from a size, by the need's id."""
+        found = {}
+        for x, need in older:
+            size = size_at(largest) * (x / largest) if x > largest > 0 else size_at(min(x, largest))
+            if need.memory > size * _STANDS_OUT:
+                found[id(need)] = need.age
+        return found
+
+    estimates = [(x * has_effect, need.memory) for x, need in recent if _is_estimate(need)]
+    if not older or not above(least_fit(estimates)):  # This spares most steps a second fit.
         return placed
-    size, largest = _fit(recent, has_effect), max(x for x, _ in recent)
-    floor = size.at(0) * _STANDS_OUT
-
-    def stands_out(x: float, need: Need) -> bool:
-        beyond = x / largest if x > largest > 0 and has_effect else 1
-        return need.memory > size.at(min(x, largest)) * beyond * _STANDS_OUT
-
-    high = {id(need): need.age for x, need in placed if need.memory > floor and stands_out(x, need)}
+    high = above(_fit(recent, has_effect).at)
     ages = sorted(set(high.values()))
     is_due_again = len(ages) > 1 and ages[0] < 3 * (ages[-1] - ages[0]) / (len(ages) - 1)
     return placed if is_due_again else [each for each in placed if id(each[1]) not in high]
@@ -193,7 +203,8 @@ def _followed_input(needs: Sequence[Need]) -> tuple[str | None, bool]:
         best = min(names, key=chances.__getitem__, default=None)
         if best and chances[best] * len(names) < 0.05:
             return best, True
-    # One that has hardly varied may yet have an effect. The largest is likeliest to count the data.
+    # One that has hardly varied may yet have an effect, so the size holds only near its values.
+    # The largest is likeliest to count the data.
     untried = {}
     for name in names:
         seen = [x for each in samples if (x := each.attempt.numbers.get(name, -1)) >= 0]
@@ -220,11 +231,10 @@ def _fit(placed: Sequence[tuple[float, Need]], has_effect: bool) -> LearntMemory
     """A size over the samples. A mere lower bound counts only if it would not fit."""
     samples: list[Point] = []
     others: list[Point] = []
-    for x, (attempt, memory, _) in placed:
-        hours = 1 if attempt.seconds is None else max(attempt.seconds, 1) / 3600
-        point = (x if has_effect else 0, memory, hours)
-        is_estimate = attempt.state == "succeeded" or memory > _least_needed(attempt)
-        (samples if is_estimate else others).append(point)
+    for x, need in placed:
+        seconds = need.attempt.seconds
+        hours = 1 if seconds is None else max(seconds, 1) / 3600
+        (samples if _is_estimate(need) else others).append((x * has_effect, need.memory, hours))
     size = fit(samples)
     above = [point for point in others if point[1] > size.at(point[0])]
     return fit(samples + above) if above else size
@@ -268,13 +278,15 @@ def _sampled_at(placed: Sequence[tuple[float, Need]], size: LearntMemory) -> dic
         for x, need in placed
         if need.attempt.state in _SAMPLES and (need.memory <= floor or need.memory <= size.at(x))
     ]
-    sizes = {key: {getattr(each, key) for each in covered} - {None} for key in _SAMPLED_AT}
+    sizes = {key: set(map(attrgetter(key), covered)) - {None} for key in _SAMPLED_AT}
     return {key: max(values) for key, values in sizes.items() if values}
 
 
 def _advice(every: Sequence[Need], lesson: Lesson, recent: Sequence[Attempt]) -> Iterator[str]:
-    if lesson.size and (limit := lesson.size.killed_at):
-        yield f"it was killed for memory at {roughly(limit)}. Its limit should be above that."
+    kills = [x for _, x in lesson.needs if x.attempt.state == "oom" and x.age < _RECENT_RUNS]
+    if limits := [_least_needed(x.attempt) for x in kills if _is_estimate(x)]:
+        limit = roughly(max(limits))
+        yield f"it was killed for memory at {limit}, and no success has had more. Raise its limit."
     if count := len(every) - len(lesson.needs):
         counted = {id(need) for _, need in lesson.needs}
         highest = max((x for x in every if id(x) not in counted), key=lambda need: need.memory)

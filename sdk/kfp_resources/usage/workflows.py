@@ -23,7 +23,7 @@ from kfp_resources.pod import growth
 from kfp_resources.pod.recorder import MARKER
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX, as_text
 from kfp_resources.sizes.kubernetes import parse_quantity
-from kfp_resources.sizes.learnt import plain_name as plain_name
+from kfp_resources.sizes.learnt import plain_name
 
 RUN_LABEL = "pipeline/runid"
 LOG_ARTIFACT = "main-logs"
