@@ -99,7 +99,7 @@ def lowered(container: Container, learnt: LearntStep, own: Mark, least: float) -
     """
     given, request, limit = container.given, request_of(own), limit_of(own)
     size = quantity(given.requests["memory"])
-    may_grow = container.can_grow and not container.asked.on_oom and own.shm is None
+    may_grow = container.can_grow and not container.asked.on_oom and not container.has_shm
     if request is None or limit is None or not may_grow:
         return given
     if not request.has_refs and not limit.has_refs:
