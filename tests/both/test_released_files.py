@@ -102,3 +102,12 @@ def test_a_package_keeps_its_sizes_when_it_is_compiled_again(package, tmp_path):
 
     then = json.loads(plan_file(package).read_text())
     assert sizes(printed("plan", again, *PACKAGES[package])["pods"]) == sizes(then["pods"])
+
+
+def test_a_history_of_the_second_release_opens_whole():
+    history = RELEASED / "9284fcd" / "history.csv"
+
+    total = printed("usage", "--history", history)["total"]
+
+    assert (total["attempts"], total["kills"]) == (23, 1)
+    assert printed("learn", history)["steps"].keys() == {"embed", "merge", "tokenize"}
