@@ -8,7 +8,9 @@ from typing import Any, Protocol, TypeVar
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.files.policy import PolicySource, read_policy
 from kfp_resources.files.sizes import SizesSource, read_sizes
-from kfp_resources.jobs.model import BackendName, Duration, Job
+from kfp_resources.jobs.backends import BackendName
+from kfp_resources.jobs.model import Job
+from kfp_resources.jobs.spec import Duration
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.sizes import formula, terms
 from kfp_resources.sizes.formula import ConditionValue, Formula, SizeValue

@@ -16,7 +16,7 @@ from kfp_resources import ResourceError
 from kfp_resources.jobs import Job, client
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.supervisor import Monitor
-from kfp_resources.kube.connection import connect
+from kfp_resources.kube import connect
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import launch, printed_rules, shell
 

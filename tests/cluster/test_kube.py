@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from kfp_resources import kube
 from kfp_resources.errors import ApiError, Forbidden, ResourceError
-from kfp_resources.kube import connection, transports
+from kfp_resources.kube import connect, transports
 from kfp_resources.kube.api import PODS, Resource
-from kfp_resources.kube.connection import connect
 
 NAMESPACES = Resource("v1", "Namespace", "namespaces", is_namespaced=False)
 
@@ -140,5 +140,5 @@ def test_an_unreachable_server_fails_in_seconds(api, use, listens, cause):
         with pytest.raises(ResourceError, match=f"cannot reach .*{address}: .*{cause}") as raised:
             connect()
 
-    assert time.monotonic() - started < 2 * connection.FIRST_REPLY_SECONDS
+    assert time.monotonic() - started < 2 * kube.FIRST_REPLY_SECONDS
     assert len(str(raised.value)) < 200

@@ -10,9 +10,8 @@ import pytest
 
 from kfp_resources.errors import ApiError
 from kfp_resources.kube import api as kube_api
-from kfp_resources.kube import transports
+from kfp_resources.kube import connect, transports
 from kfp_resources.kube.api import PODS
-from kfp_resources.kube.connection import connect
 from tests.cluster import proxies
 
 PAGE = {"Content-Type": "text/html"}, b"<html>Sign in</html>"

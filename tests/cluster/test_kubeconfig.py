@@ -12,9 +12,8 @@ import pytest
 import yaml
 
 from kfp_resources.errors import Forbidden, ResourceError
-from kfp_resources.kube import transports
+from kfp_resources.kube import connect, transports
 from kfp_resources.kube.api import PODS, Resource
-from kfp_resources.kube.connection import connect
 from tests.cluster import proxies
 from tests.cluster.harness.programs import installed, tool
 

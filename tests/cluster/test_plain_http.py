@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.kube.connection import connect
+from kfp_resources.kube import connect
 from tests.cluster import proxies
 from tests.cluster.harness.programs import installed, tool
 

@@ -8,7 +8,7 @@ from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import Job, Role
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
-from kfp_resources.jobs.invocation import Invocation
+from kfp_resources.jobs.launcher import Invocation
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Call, Options

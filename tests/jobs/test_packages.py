@@ -22,7 +22,7 @@ from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.elastic.scaler import load_state
-from kfp_resources.jobs.invocation import INPUT_OPTION, Invocation
+from kfp_resources.jobs.launcher import INPUT_OPTION, Invocation
 from kfp_resources.jobs.step import INSTALLED_LAUNCHER, launcher_step
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Options

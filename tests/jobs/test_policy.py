@@ -9,7 +9,7 @@ from kfp_resources import Grow, ResourceError, job_op, lookup, preview, quantity
 from kfp_resources.errors import NotRecordedWarning
 from kfp_resources.jobs import Job
 from kfp_resources.jobs.blueprint import Blueprint
-from kfp_resources.jobs.invocation import Invocation
+from kfp_resources.jobs.launcher import Invocation
 from kfp_resources.jobs.status import Failure
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.jobs.torchrun import warnings_for

@@ -100,7 +100,7 @@ def test_a_step_carries_only_what_its_job_needs():
     names = {name.removeprefix("kfp_resources.jobs.") for name in unpack("volcano", False)}
 
     assert names & {f"backends.{name}" for name in NAMES} == {"backends.volcano"}
-    assert not names & {"elastic.scaler", "shapes", "released", "model", "outline", "client"}
+    assert not names & {"elastic.scaler", "shapes", "released", "model", "client"}
     assert len(packed("volcano", True)) < LONGEST_ARGUMENT // 2
 
 

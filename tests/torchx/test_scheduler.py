@@ -9,7 +9,7 @@ from torchx import schedulers
 from torchx.runner import get_runner
 
 from kfp_resources import ResourceError
-from kfp_resources.jobs.backends.base import KUEUE
+from kfp_resources.jobs.backends import KUEUE
 from tests.torchx.support import app_of, role, torchx_cli, torchx_ddp
 
 

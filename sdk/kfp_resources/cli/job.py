@@ -24,8 +24,8 @@ from kfp_resources.jobs.model import Job, in_file, read_job
 from kfp_resources.jobs.status import Status
 from kfp_resources.jobs.supervisor import blame_worker
 from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.kube import connect
 from kfp_resources.kube.api import Data
-from kfp_resources.kube.connection import connect
 
 _backend = click.option("--backend", type=click.Choice(NAMES), help="The kind of job.")
 _namespace = click.option("-n", "--namespace", help="By default the job file's or the context's.")

@@ -15,8 +15,8 @@ from kfp_resources.cli.server_options import LOGIN, server_options
 from kfp_resources.errors import printable
 from kfp_resources.files.packages import write_whole
 from kfp_resources.files.policy import read_policy
+from kfp_resources.kube import connect
 from kfp_resources.kube.api import Api
-from kfp_resources.kube.connection import connect
 from kfp_resources.usage.collect import DEFAULT_LAST, collect, nothing_found, start_of
 from kfp_resources.usage.page import as_html
 from kfp_resources.usage.reading import Progress, Wanted

@@ -4,7 +4,7 @@ Nothing here imports kfp. A job takes three forms on its way to the cluster:
 
 1. `Job`, as the user wrote it (`model`, `spec`).
 2. An *outline*: JSON with a mark for each role's sizes, and a slot for each other value that only
-   the run will tell (`outline`, `writer`). A pipeline's step carries it (`step`, `invocation`).
+   the run will tell (`model`, `writer`). A pipeline's step carries it (`step`).
 3. A `Blueprint`: the outline with its values (`slots`, `blueprint`), which a backend turns into
    manifests.
 
@@ -12,6 +12,7 @@ The `launcher` starts from the outline. Each module that it imports travels in t
 use only the standard library and hold no code that only a compile needs.
 """
 
-from kfp_resources.jobs.model import Elastic, Job, Mount, Role
+from kfp_resources.jobs.model import Job
+from kfp_resources.jobs.spec import Elastic, Mount, Role
 
 __all__ = ["Elastic", "Job", "Mount", "Role"]

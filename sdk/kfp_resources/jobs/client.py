@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError, quote
 from kfp_resources.files.packages import dump_yaml
-from kfp_resources.jobs.backends import NAMES, backend_named
-from kfp_resources.jobs.backends.base import JOB_LABEL, NAME_LABEL, Backend
+from kfp_resources.jobs.backends import JOB_LABEL, NAME_LABEL, NAMES, Backend, backend_named
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.elastic.scaler import load_state, save_state
 from kfp_resources.jobs.handle import (
@@ -26,8 +25,7 @@ from kfp_resources.jobs.handle import (
     check_queue,
     read_record,
 )
-from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.outline import Outline, role_name
+from kfp_resources.jobs.model import Job, Outline, role_name
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.kube.api import EVENTS, LOGS, PODS, Api, Data, Resource

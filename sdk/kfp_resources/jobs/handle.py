@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError
-from kfp_resources.jobs.backends.base import (
+from kfp_resources.jobs.backends import (
     JOB_LABEL,
     KUEUE,
     KUEUE_QUEUE,

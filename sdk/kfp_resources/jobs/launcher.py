@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import signal
@@ -10,27 +11,71 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, Stopped
-from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
+from kfp_resources.jobs.backends import JOB_LABEL, KUEUE_QUEUE, Backend, backend_named
 from kfp_resources.jobs.blueprint import Blueprint, digest
 from kfp_resources.jobs.handle import JobHandle, check_queue, read_record
-from kfp_resources.jobs.invocation import Invocation
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.kube import find_cluster
 from kfp_resources.kube.api import PODS, Api, Data
-from kfp_resources.kube.connection import find_cluster
 
+JOB_OPTION = "--job-outline"
+INPUT_OPTION = "--input-"
+OUTPUT_OPTION = "--output-"
 STEP = "kfp-resources/step"  # A label that every job of one step of one run shares.
 
 _PATIENCE = 1800
 _PATIENCE_WHEN_LEAVING = 20  # A pod has 30 seconds to stop.
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _SPEAKING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What one run of the launcher is to do: its arguments, which `step` writes.
+
+    Attributes:
+        inputs: The run-time values, by their names in the outline.
+        outputs: The file for each output.
+        run: What tells this run from others.
+        pod: The name of the launcher's pod, if the engine can tell it.
+    """
+
+    backend: Backend
+    outline: Data
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    run: str
+    pod: str
+
+    @classmethod
+    def parse(cls, arguments: Sequence[str]) -> Invocation:
+        """Reads options and values strictly in turn, so that any text can be a value."""
+        options = dict(zip(arguments[::2], arguments[1::2], strict=True))
+
+        def starting(prefix: str) -> dict[str, str]:
+            return {k.removeprefix(prefix): v for k, v in options.items() if k.startswith(prefix)}
+
+        outline = json.loads(options[JOB_OPTION])
+        if "sizes" not in outline["roles"][0]:
+            # On demand, since a launcher that travels in its step never meets an older job.
+            from kfp_resources.jobs.released import with_marks
+
+            outline = with_marks(outline)
+        return cls(
+            backend_named(options["--backend"]),
+            outline,
+            starting(INPUT_OPTION),
+            starting(OUTPUT_OPTION),
+            options["--run"],
+            options.get("--pod", ""),
+        )
 
 
 def say(line: str) -> None:

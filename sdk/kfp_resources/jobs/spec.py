@@ -10,7 +10,7 @@ from os import PathLike
 from typing import Any, Literal, Protocol
 
 from kfp_resources.sizes.formula import SizeValue
-from kfp_resources.sizes.mark import Grow, SizeOrPair, TextOrChoice
+from kfp_resources.sizes.mark import SizeOrPair, TextOrChoice
 
 Value = SizeValue | PathLike[str]
 """A literal, a run-time value, an f-string over them or a formula."""
@@ -171,21 +171,3 @@ class Elastic:
     pending_grace: Duration = 60
     retry_after: Duration = 300
     fixed_global_batch: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class JobSpec(PodSettings):
-    """The fields of a `Job`, which documents and checks them."""
-
-    name: TextOrChoice
-    roles: Sequence[Role]
-    retries: SizeValue = 0
-    _: KW_ONLY
-    queue: TextOrChoice | None = None
-    priority_class: TextOrChoice | None = None
-    elastic: Elastic | None = None
-    namespace: TextOrChoice | None = None
-    queue_timeout: Duration | None = None
-    ttl: Duration | None = None
-    on_oom: Grow | None = None
-    runtime: TextOrChoice | None = None

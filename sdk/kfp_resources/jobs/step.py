@@ -13,9 +13,9 @@ from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.jobs.backends import backend_named
-from kfp_resources.jobs.invocation import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
-from kfp_resources.jobs.model import Duration, Job
-from kfp_resources.jobs.outline import Outline
+from kfp_resources.jobs.launcher import INPUT_OPTION, JOB_OPTION, OUTPUT_OPTION
+from kfp_resources.jobs.model import Job, Outline
+from kfp_resources.jobs.spec import Duration
 from kfp_resources.kube.api import Data
 from kfp_resources.pod.packing import DEFAULT_IMAGE, LONGEST_ARGUMENT, python_command
 from kfp_resources.sizes import marks

@@ -20,7 +20,7 @@ from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Boolean
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.shapes import SHAPES, as_list, as_mapping, conform, one_of
-from kfp_resources.jobs.spec import Elastic, JobSpec, Mount, PodSettings, Role
+from kfp_resources.jobs.spec import Elastic, Mount, PodSettings, Role
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes import kubernetes, marks
 from kfp_resources.sizes.formula import VALUE, Formula, is_plain, map_outcomes, outcomes, quantity
@@ -193,7 +193,7 @@ def _check_type(kind: str, formula: Formula) -> None:
             ExactNumber(outcome, "")
 
 
-def pod_template(out: Writer, job: JobSpec, role: Role) -> Data:
+def pod_template(out: Writer, job: PodSettings, role: Role) -> Data:
     """The role's pod template, with the job's settings beneath the role's own."""
     settings = _merge(job, role)
     mounts = _mounts(settings.mounts)
@@ -249,7 +249,7 @@ def _shm(role: Role) -> object:
     return False if role.shm is None else role.shm
 
 
-def placement(out: Writer, job: JobSpec, role: Role) -> Data:
+def placement(out: Writer, job: PodSettings, role: Role) -> Data:
     """The job's and the role's part of each setting that is merged once its values are known."""
     settings: Data = {name: [] for name in SHAPES}
     for name in SHAPES:
@@ -287,7 +287,7 @@ def construct(kind: type[Model], data: object, field: str) -> Model:
     return kind(**{key: value for key, value in arguments.items() if value is not None})
 
 
-def _merge(job: JobSpec, role: Role) -> PodSettings:
+def _merge(job: PodSettings, role: Role) -> PodSettings:
     merged: Data = {"mounts": [*_mounts(job.mounts), *_mounts(role.mounts)]}
     for field in ("env", "labels", "annotations"):
         shared, own = (as_mapping(getattr(each, field), field) for each in (job, role))

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kfp_resources.engines.guards import input_name, unescaped
-from kfp_resources.jobs.invocation import JOB_OPTION
+from kfp_resources.jobs.launcher import JOB_OPTION
 from kfp_resources.package import argo_launcher
 from kfp_resources.package.argo_graph import GUARD_INPUT, INPUT, Origin, annotations_of, ports, tag
 from kfp_resources.package.argo_step import Step, StepContainer

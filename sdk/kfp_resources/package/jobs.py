@@ -16,8 +16,8 @@ from kfp_resources.errors import JobWarning, ResourceError, blame
 from kfp_resources.jobs import slots
 from kfp_resources.jobs import step as launcher
 from kfp_resources.jobs.blueprint import Blueprint, slug
-from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
-from kfp_resources.jobs.outline import set_default_growth
+from kfp_resources.jobs.launcher import JOB_OPTION, Invocation
+from kfp_resources.jobs.model import set_default_growth
 from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.package.model import Container, Json, Options
 from kfp_resources.pod import recorder, shell

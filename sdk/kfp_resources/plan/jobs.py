@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.blueprint import Blueprint, WorkerGroup
-from kfp_resources.jobs.invocation import Invocation
+from kfp_resources.jobs.launcher import Invocation
 from kfp_resources.jobs.step import is_launcher, reading_a_package
 from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.plan.model import Object, Source, Workers

@@ -24,7 +24,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.jobs.model import Duration
+from kfp_resources.jobs.spec import Duration
 from kfp_resources.sizes.text import TextValue
 from kfp_resources.torchx.apps import ddp, job_from_app
 

@@ -12,13 +12,12 @@ from typing import Any
 from torchx import specs
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.jobs.backends.workers import SERVE_A_STORE
 from kfp_resources.jobs.blueprint import slug
-from kfp_resources.jobs.model import Elastic, Job, Mount, Role
-from kfp_resources.jobs.outline import literal_part, role_name
+from kfp_resources.jobs.model import Job, literal_part, role_name
 from kfp_resources.jobs.shapes import as_list, as_mapping, one_of
 from kfp_resources.jobs.slots import within
-from kfp_resources.jobs.spec import Value
+from kfp_resources.jobs.spec import Elastic, Mount, Role, Value
+from kfp_resources.jobs.torchrun import SERVE_A_STORE
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes.formula import Formula, SizeValue, quantity
 from kfp_resources.sizes.kubernetes import resource_field

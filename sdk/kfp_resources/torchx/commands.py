@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from torchx import specs
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.jobs.backends.workers import PORT, SERVE_A_STORE
+from kfp_resources.jobs.torchrun import PORT, SERVE_A_STORE
 from kfp_resources.sizes.formula import Formula, SizeValue, quantity
 from kfp_resources.sizes.kubernetes import whole_field
 from kfp_resources.sizes.size import Size

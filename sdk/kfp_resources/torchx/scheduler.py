@@ -25,14 +25,14 @@ from torchx.schedulers.api import (
 from kfp_resources.errors import JobWarning, ResourceError, quote
 from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import client
-from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, KUEUE_QUEUE, ROLE_LABEL, Backend
+from kfp_resources.jobs.backends import JOB_LABEL, KUEUE, KUEUE_QUEUE, ROLE_LABEL, Backend
 from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.slots import read
 from kfp_resources.jobs.status import Status, Worker
 from kfp_resources.jobs.torchrun import warnings_for
+from kfp_resources.kube import connect
 from kfp_resources.kube.api import Api, Data
-from kfp_resources.kube.connection import connect
 from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.torchx.apps import APP_NAME, ROLE_NAME, checking, job_from_app, label_value

@@ -21,14 +21,11 @@ from torchx import specs
 from kfp_resources.errors import ResourceError, blame, quote
 from kfp_resources.files.packages import dump_yaml
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.backends import backend_named
-from kfp_resources.jobs.backends.base import JOB_LABEL, RECORD_ANNOTATION
-from kfp_resources.jobs.backends.workers import annotation
+from kfp_resources.jobs.backends import JOB_LABEL, RECORD_ANNOTATION, backend_named
 from kfp_resources.jobs.blueprint import Blueprint, Count, digest, slug
-from kfp_resources.jobs.model import Job
-from kfp_resources.jobs.outline import Outline, role_name
+from kfp_resources.jobs.model import Job, Outline, role_name
 from kfp_resources.jobs.shapes import as_mapping
-from kfp_resources.jobs.torchrun import PROCESSES
+from kfp_resources.jobs.torchrun import PROCESSES, annotation
 from kfp_resources.jobs.writer import without_empty
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes.formula import ROUND_UP, VALUE, Formula, quantity

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError, Unreachable
-from kfp_resources.jobs.invocation import JOB_OPTION
+from kfp_resources.jobs.launcher import JOB_OPTION
 from kfp_resources.kube.api import Api, Data
 from kfp_resources.package.argo import V2_MARK
 from kfp_resources.package.ir_graph import at

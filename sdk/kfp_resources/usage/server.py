@@ -16,8 +16,8 @@ from urllib.parse import urlencode
 from warnings import catch_warnings, simplefilter
 
 from kfp_resources.errors import ApiError, NotFound, ResourceError, Unreachable, WrongCall
+from kfp_resources.kube import connect
 from kfp_resources.kube.api import Api, Data, decode
-from kfp_resources.kube.connection import connect
 from kfp_resources.kube.transports import Reply, Transport
 
 V1, V2 = "v1beta1", "v2beta1"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kfp_resources.engines.guards import REASON
 from kfp_resources.errors import ResourceError, shortened
-from kfp_resources.jobs.invocation import JOB_OPTION
+from kfp_resources.jobs.launcher import JOB_OPTION
 from kfp_resources.kube.api import Data
 from kfp_resources.pod.recorder import MARKER
 from kfp_resources.pod.sizing_step import REFUSED, SIZING_STEP_PREFIX

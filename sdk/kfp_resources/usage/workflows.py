@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kfp_resources.jobs.blueprint import Blueprint
-from kfp_resources.jobs.invocation import JOB_OPTION, Invocation
+from kfp_resources.jobs.launcher import JOB_OPTION, Invocation
 from kfp_resources.kube.api import Data
 from kfp_resources.package.ir_graph import PARAMETER, at
 from kfp_resources.package.manifests import map_leaves

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE, Backend, count
-from kfp_resources.jobs.backends.workers import annotation, worker_template
+from kfp_resources.jobs.backends import COMPLETION_INDEX, JOB_LABEL, KUEUE, Backend, count
 from kfp_resources.jobs.blueprint import Blueprint, Count
 from kfp_resources.jobs.status import Progress
+from kfp_resources.jobs.torchrun import annotation
 from kfp_resources.kube.api import Data, Resource
 
-_INDEX = "batch.kubernetes.io/job-completion-index"
 _SERVICES = Resource("v1", "Service", "services")
 
 
 class IndexedJob(Backend):
     name = "job"
     resource = Resource("batch/v1", "Job", "jobs")
-    index_keys = (_INDEX,)
+    index_keys = (COMPLETION_INDEX,)
     companions = (_SERVICES,)
     kueue_integration = "batch/job"
     size_paths = ("/spec/parallelism", "/spec/completions")
@@ -28,8 +27,8 @@ class IndexedJob(Backend):
                 "Use backend='jobset' or 'volcano'",
             )
         (group,) = job.groups
-        index = annotation(_INDEX)
-        template = worker_template(self, job, group, name, f"{name}-0.{name}", index, index)
+        index = annotation(COMPLETION_INDEX)
+        template = self.worker_template(job, group, name, f"{name}-0.{name}", index, index)
         template["spec"]["subdomain"] = name
         manifest["spec"] = {
             "completionMode": "Indexed",

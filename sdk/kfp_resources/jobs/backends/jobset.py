@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import JOB_LABEL, Backend, count
-from kfp_resources.jobs.backends.workers import annotation, worker_template
+from kfp_resources.jobs.backends import COMPLETION_INDEX, JOB_LABEL, Backend, count
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
 from kfp_resources.jobs.status import Progress
+from kfp_resources.jobs.torchrun import annotation
 from kfp_resources.kube.api import Data, Resource
 
-_POD_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 _GLOBAL_JOB_INDEX = "jobset.sigs.k8s.io/job-global-index"
 
@@ -16,7 +15,7 @@ _GLOBAL_JOB_INDEX = "jobset.sigs.k8s.io/job-global-index"
 class JobSet(Backend):
     name = "jobset"
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", "JobSet")
-    index_keys = (_JOB_INDEX, _POD_INDEX)
+    index_keys = (_JOB_INDEX, COMPLETION_INDEX)
     success_condition = "Completed"
     kueue_integration = "jobset.x-k8s.io/jobset"
 
@@ -40,15 +39,17 @@ class JobSet(Backend):
         # each worker is a Job of its own.
         is_alone = len(job.groups) == 1
         jobs, pods = (1, group.replicas) if is_alone else (group.replicas, 1)
-        index, rank = (_POD_INDEX, _POD_INDEX) if is_alone else (_JOB_INDEX, _GLOBAL_JOB_INDEX)
+        index, rank = (
+            (COMPLETION_INDEX, COMPLETION_INDEX) if is_alone else (_JOB_INDEX, _GLOBAL_JOB_INDEX)
+        )
         host = f"{name}-{job.groups[0].name}-0-0.{name}"
         spec = {
             "completionMode": "Indexed",
             "completions": pods,
             "parallelism": pods,
             "backoffLimit": 0,  # Retries restart the whole set.
-            "template": worker_template(
-                self, job, group, name, host, annotation(index), annotation(rank)
+            "template": self.worker_template(
+                job, group, name, host, annotation(index), annotation(rank)
             ),
         }
         template = {"metadata": {"labels": {JOB_LABEL: name}}, "spec": spec}

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import Backend, count
-from kfp_resources.jobs.backends.workers import (
-    PORT,
-    RENDEZVOUS_PORT,
-    rendezvous,
-    worker_template,
-)
+from kfp_resources.jobs.backends import Backend, count
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress
-from kfp_resources.jobs.torchrun import PROCESSES, processes, relies_on_variable
+from kfp_resources.jobs.torchrun import (
+    PORT,
+    PROCESSES,
+    RENDEZVOUS_PORT,
+    processes,
+    relies_on_variable,
+    rendezvous,
+)
 from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "training.kubeflow.org/replica-index"
@@ -80,7 +81,7 @@ class PyTorchJob(Backend):
     def _replicas(self, job: Blueprint, group: WorkerGroup, name: str, host: str) -> Data:
         index = {"fieldRef": {"fieldPath": f"metadata.labels['{_INDEX}']"}}
         rank = index if len(job.groups) == 1 else None  # With a Master, the operator sets it.
-        template = worker_template(self, job, group, name, host, index, rank)
+        template = self.worker_template(job, group, name, host, index, rank)
         container = template["spec"]["containers"][0]
         container["name"] = "pytorch"
         given = group.variables.get("MASTER_PORT", "")

@@ -11,23 +11,17 @@ import copy
 from collections.abc import Iterator
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled
-from kfp_resources.jobs.backends.base import Backend, count
-from kfp_resources.jobs.backends.workers import (
-    PORT,
-    annotation,
-    worker_template,
-)
+from kfp_resources.jobs.backends import COMPLETION_INDEX, Backend, count
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, is_gpu, lowered
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.status import Progress
-from kfp_resources.jobs.torchrun import PROCESSES
+from kfp_resources.jobs.torchrun import PORT, PROCESSES, annotation
 from kfp_resources.kube.api import Api, Data, Resource
 from kfp_resources.sizes.kubernetes import GPU_VENDORS, gpu_resource
 from kfp_resources.sizes.text import Unknown
 
 DEFAULT_RUNTIME = "torch-distributed"
 
-_INDEX = "batch.kubernetes.io/job-completion-index"
 _NODE = "node"  # What a runtime calls the workers' replicated Job, and their container.
 _LAUNCHER = (
     "launcher"  # The replicated Job of an MPI runtime, such as DeepSpeed's, that runs mpirun.
@@ -54,7 +48,7 @@ _SHARED_RUNTIMES = Resource(
 class TrainJob(Backend):
     name = "trainjob"
     resource = Resource(_VERSION, "TrainJob", "trainjobs", "Trainer 2")
-    index_keys = (_INDEX, _FIRST_INDEX)
+    index_keys = (COMPLETION_INDEX, _FIRST_INDEX)
     reads = (_RUNTIMES,)
     kueue_integration = "trainer.kubeflow.org/trainjob"
     create_options = {"fieldValidation": "Strict"}  # noqa: RUF012 (2.1 would drop the patch)
@@ -64,8 +58,8 @@ class TrainJob(Backend):
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
         self._check(job)
         (group,) = job.groups
-        index = annotation(_INDEX)
-        pod = worker_template(self, job, group, name, f"{name}-{_NODE}-0-0.{name}", index, index)
+        index = annotation(COMPLETION_INDEX)
+        pod = self.worker_template(job, group, name, f"{name}-{_NODE}-0-0.{name}", index, index)
         (container,) = pod["spec"]["containers"]
         container["env"] = [e for e in container["env"] if e["name"] not in (*_RESERVED, PROCESSES)]
         trainer = _only(container, _TRAINER_KEYS)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from kfp_resources.jobs.backends.base import Backend, count, explain
-from kfp_resources.jobs.backends.workers import annotation, worker_template
+from kfp_resources.jobs.backends import Backend, count, explain
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup, total
 from kfp_resources.jobs.status import Progress, Status
+from kfp_resources.jobs.torchrun import annotation
 from kfp_resources.kube.api import Data, Resource
 
 _INDEX = "volcano.sh/task-index"
@@ -50,7 +50,7 @@ class VolcanoJob(Backend):
         earlier = job.groups[: job.groups.index(group)]
         index, offset = annotation(_INDEX), total(each.replicas for each in earlier)
         rank = index if offset == 0 else offset if group.replicas == 1 else None
-        template = worker_template(self, job, group, name, host, index, rank)
+        template = self.worker_template(job, group, name, host, index, rank)
         container = template["spec"]["containers"][0]
         if all(each["name"] != "RANK" for each in container["env"]):  # No one has set it yet.
             self._add_rank(container, offset, group.name)

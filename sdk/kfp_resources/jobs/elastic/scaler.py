@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 
 from kfp_resources.errors import ApiError, Forbidden, ResourceError, SlowPattern, quote
-from kfp_resources.jobs.backends.base import RECORD_VERSION
+from kfp_resources.jobs.backends import RECORD_VERSION
 from kfp_resources.jobs.elastic.decision import Observation, Policy, Scaling, decide
 from kfp_resources.jobs.handle import JobHandle, LogCursor, read_record
 from kfp_resources.jobs.status import Status, Worker

@@ -13,7 +13,7 @@ from dataclasses import dataclass, fields
 from typing import cast
 
 from kfp_resources.jobs.elastic.decision import Observation, Policy, Scaling, decide
-from kfp_resources.jobs.model import Elastic
+from kfp_resources.jobs.spec import Elastic
 
 CURVES = ("linear", "saturating", "falling", "noisy", "short of capacity")
 GOOD_ENOUGH = 0.9  # Of the best throughput that the bounds and the capacity allow.

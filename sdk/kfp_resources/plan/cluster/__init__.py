@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from kfp_resources.errors import ApiError, quote
-from kfp_resources.jobs.backends.base import JOB_LABEL, KUEUE_QUEUE
+from kfp_resources.jobs.backends import JOB_LABEL, KUEUE_QUEUE
+from kfp_resources.kube import connect
 from kfp_resources.kube.api import PODS, Data
-from kfp_resources.kube.connection import connect
 from kfp_resources.plan.cluster import engine, queues, quotas
 from kfp_resources.plan.cluster.nodes import why_none_fits
 from kfp_resources.plan.cluster.quotas import Demand, Finding, Topic

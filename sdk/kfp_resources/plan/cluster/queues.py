@@ -9,7 +9,7 @@ from contextlib import suppress
 from fractions import Fraction
 from itertools import islice, product
 
-from kfp_resources.jobs.backends.base import KUEUE, KUEUE_QUEUE, conditions, explain
+from kfp_resources.jobs.backends import KUEUE, KUEUE_QUEUE, conditions, explain
 from kfp_resources.plan.cluster.nodes import may_use_flavor, selector_matches
 from kfp_resources.plan.cluster.quotas import Demand, Finding
 from kfp_resources.plan.cluster.server import NAMESPACES, Server, Unreadable
