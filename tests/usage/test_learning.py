@@ -268,6 +268,20 @@ def test_learning_again_keeps_edits_and_comments(old, new, gives, path):
     assert path.read_text().count("# Written by") == 1
 
 
+@pytest.mark.parametrize("name", ["shard #1", "it's #1", "#1", 'a "b" #\t1'])
+def test_a_hash_in_a_name_is_no_comment(name, path):
+    def history(peak):
+        return attempts([peak], step=name, numbers={name: 5})
+
+    learn(history(1)).save(path)
+    path.write_text(path.read_text().replace("samples: 1", "samples: 1  # It's new."))
+    sizes = learn(history(9)).save(path)
+
+    assert read_sizes(path).steps == sizes.steps
+    assert sizes.steps[name].input == name
+    assert path.read_text().count("samples: 1  # It's new.\n") == 1
+
+
 def test_learning_again_loses_no_step_and_no_setting(path):
     learn(attempts([1]) + attempts([2], step="merge"), limits=True).save(path)
 

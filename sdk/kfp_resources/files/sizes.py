@@ -33,6 +33,8 @@ _NAMES = ("pipeline", "input", "scales_with", "image", "other_image")
 _STEP_KEYS = ("samples", "memory", "cpu", "largest_input", "peak", "killed_at", "sampled_at")
 _SAMPLED_AT = ("memory_request", "memory_limit", "cpu_request", "gpu_request")
 _EDITED = "----"
+# The words of a line, quoted or plain, up to its comment.
+_CONTENT = re.compile(r"""(\s*('([^']|'')*'|"([^"\\]|\\.)*"|[^\s#]\S*))*""")
 
 
 def read_sizes(source: SizesSource) -> LearntSizes:
@@ -154,7 +156,8 @@ def _lines(text: str) -> Iterator[tuple[tuple[str, ...], str, str]]:
     """Each line of block YAML: the keys that lead to it, its content and its comment."""
     around: list[tuple[int, str]] = []
     for line in text.splitlines():
-        content, comment = re.split(r"(?=(?<!\s)\s+#|^#|$)", line.rstrip(), maxsplit=1)
+        comment = _CONTENT.sub("", line.rstrip(), count=1)
+        content = line.rstrip().removesuffix(comment)
         if content:
             depth = len(content) - len(content.lstrip())
             key = content.partition(":")[0].strip(" '\"")
