@@ -26,7 +26,8 @@ from kfp_resources.sizes.learnt import LearntSizes, plain_name
 from kfp_resources.sizes.policy import Policy, shows_a_policy
 from kfp_resources.usage.collect import collect
 from kfp_resources.usage.learning import Learning, learn
-from kfp_resources.usage.reading import Gap, Wanted
+from kfp_resources.usage.listing import Wanted
+from kfp_resources.usage.reading import Gap
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.versions import RecurringRun, Uploaded, Version
 

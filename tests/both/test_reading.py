@@ -5,7 +5,8 @@ import json
 import pytest
 
 from kfp_resources.errors import ApiError
-from kfp_resources.usage.reading import Reading, Wanted, read_runs
+from kfp_resources.usage.listing import Wanted
+from kfp_resources.usage.reading import Reading, read_runs
 from kfp_resources.usage.server import KfpServer
 from tests.kfp_stand_in import GI, at, compress, log_of, running
 

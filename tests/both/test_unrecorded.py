@@ -8,7 +8,8 @@ import yaml
 from kfp import __version__, components, dsl
 
 from kfp_resources import Compiler, Grow, Job, Role, job_op, set_resources
-from kfp_resources.usage.reading import Wanted, read_runs
+from kfp_resources.usage.listing import Wanted
+from kfp_resources.usage.reading import read_runs
 from kfp_resources.usage.server import KfpServer
 from tests.kfp_stand_in import GI, running
 

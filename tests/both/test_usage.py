@@ -12,7 +12,7 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.files.policy import read_policy
 from kfp_resources.usage.collect import collect, usage_of
 from kfp_resources.usage.history import read_history
-from kfp_resources.usage.reading import Wanted
+from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.server import KfpServer
 from tests.kfp_stand_in import GI, log_of, running, stamp
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from kfp_resources.cli.why import why_command
+from kfp_resources.cli.usage import why_command
 from tests.kfp_stand_in import running
 
 NO_POD = {"outputs": {}}

@@ -17,8 +17,7 @@ from kfp_resources.cli.job import job
 from kfp_resources.cli.learn import learn_command
 from kfp_resources.cli.plan import plan_command
 from kfp_resources.cli.tune import tune_command
-from kfp_resources.cli.usage import usage_command
-from kfp_resources.cli.why import why_command
+from kfp_resources.cli.usage import usage_command, why_command
 from kfp_resources.errors import ResourceError, WrongCall, printable
 
 

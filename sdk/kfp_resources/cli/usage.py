@@ -1,4 +1,4 @@
-"""``kfp-resources usage``."""
+"""``kfp-resources usage`` and ``why``, which read runs."""
 
 from __future__ import annotations
 
@@ -18,10 +18,13 @@ from kfp_resources.files.policy import read_policy
 from kfp_resources.kube import connect
 from kfp_resources.kube.api import Api
 from kfp_resources.usage.collect import DEFAULT_LAST, collect, nothing_found, start_of
+from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.page import as_html
-from kfp_resources.usage.reading import Progress, Wanted
+from kfp_resources.usage.reading import Progress
 from kfp_resources.usage.report import Report, as_json, as_table
 from kfp_resources.usage.server import KfpServer
+from kfp_resources.usage.sites import Site
+from kfp_resources.usage.why import explain
 from kfp_resources.usage.wording import count
 
 _CONNECTION = (*LOGIN, "kube_context", "namespace")
@@ -137,3 +140,15 @@ def progress_bar() -> Iterator[Progress]:
 
 def _announce(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+@click.command("why")
+@click.argument("run")
+@server_options
+def why_command(run: str, **connection: Any) -> None:
+    """Say why a run has failed or is stuck, and what to do.
+
+    RUN is KFP's id for it. The run needs no recording. The exit status is 0 if it could be read.
+    """
+    for line in explain(Site(KfpServer(**connection)), run):
+        click.echo(printable(line))

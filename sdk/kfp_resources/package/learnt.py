@@ -11,8 +11,6 @@ from functools import reduce
 
 from kfp_resources.errors import LearntSizeWarning, blame
 from kfp_resources.files.sizes import VERSION, read_sizes, step_for_people
-from kfp_resources.package import learnt_limits
-from kfp_resources.package.learnt_limits import at_least, at_most, is_same, limit_of, request_of
 from kfp_resources.package.model import Container, Package
 from kfp_resources.package.recording import scales_with_digest
 from kfp_resources.sizes.formula import Formula, is_negative, quantity
@@ -29,13 +27,14 @@ from kfp_resources.sizes.learnt import (
     roughly,
     untagged,
 )
-from kfp_resources.sizes.mark import GPUS_VARIABLE, Mark, Place
+from kfp_resources.sizes.mark import GPUS_VARIABLE, MAX_FACTOR, MAX_RETRIES, Grow, Mark, Place
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.terms import natural_grammar, when
 
 _MEMORY = Place("requests", "memory")
 _CPU = Place("requests", "cpu")
+_RETRIES = 3  # A lowered limit is back at the author's after this many kills.
 _LEARN_AGAIN = "so it keeps its own size. Record it and learn again"
 
 
@@ -102,8 +101,8 @@ class _Sizing:
         if not _adds_a_value(more_memory := self._larger("memory"), unlike):
             unlike += more_memory
         if self._may_change(_CPU, unlike):
-            size = at_most(quantity(format_millis(millicores)), limit_of(self._own, "cpu"))
-            own, note = request_of(self._own, "cpu"), self._note
+            size = _at_most(quantity(format_millis(millicores)), _limit_of(self._own, "cpu"))
+            own, note = _request_of(self._own, "cpu"), self._note
             if unlike and own is not None:
                 note += f": {format_millis(millicores)}; yours if you ask for more"
             self._give(_CPU, _unless(unlike, own, size), note)
@@ -117,19 +116,19 @@ class _Sizing:
             return
         if learnt.input and not memory.per_input and _adds_a_value([value], unlike):
             value = None  # An input that has shown no effect is not worth a sizing step.
-        if warning := learnt_limits.too_low(own, learnt):
+        if warning := _too_low(own, learnt):
             self._warn(warning)
         if learnt.input and value is not None and not value.given:  # Such as -1 for "all rows".
             unlike = [*_possible([is_negative(value)]), *unlike]
         if not self._may_change(_MEMORY, unlike, value):
             return
 
-        limit, is_limit_free = limit_of(own), not self._is_told(MEMORY_LIMIT)
-        outgrown = learnt_limits.outgrown(own, learnt) if own.on_oom and is_limit_free else None
+        limit, is_limit_free = _limit_of(own), not self._is_told(MEMORY_LIMIT)
+        outgrown = _outgrown(own, learnt) if own.on_oom and is_limit_free else None
         lowers = limits and is_limit_free and outgrown is None and limit is not None
-        request, given = request_of(own), memory
+        request, given = _request_of(own), memory
         if not lowers and request is not None and not request.has_refs:
-            given = learnt.memory_beside(learnt_limits.amount(request)) or memory
+            given = learnt.memory_beside(_amount(request)) or memory
         with blame(field="scales_with"):
             size = self._memory(given, value, unlike, outgrown)
         note = self._memory_note(memory, value)
@@ -137,19 +136,19 @@ class _Sizing:
         if limit is None:
             return
         if outgrown is not None:
-            self._give(MEMORY_LIMIT, at_least(size, limit), note)
+            self._give(MEMORY_LIMIT, _at_least(size, limit), note)
         elif lowers:
-            container.given = learnt_limits.lowered(container, learnt, own, memory.at(0))
-        container.given = replace(container.given, need=learnt_limits.need(own, learnt, value))
+            container.given = _lowered(container, learnt, own, memory.at(0))
+        container.given = replace(container.given, need=_need(own, learnt, value))
 
     def _with_sampled(self, resource: str) -> list[tuple[Formula | None, float | None]]:
         """Each own size of a resource, with the largest that a sample had in its place."""
-        request, limit = request_of(self._own, resource), limit_of(self._own)
+        request, limit = _request_of(self._own, resource), _limit_of(self._own)
         requested = self._learnt.sampled_at.get(f"{resource}_request")
         limited = self._learnt.sampled_at.get("memory_limit")
         if resource != "memory":  # A history has no limit for it.
             return [(request, requested)]
-        if is_same(request, limit):  # The samples' requests may be learnt ones.
+        if _is_same(request, limit):  # The samples' requests may be learnt ones.
             return [(limit, limited or requested)]
         return [(request, requested), (limit, limited)]
 
@@ -205,7 +204,7 @@ class _Sizing:
         outgrown: Formula | None,
     ) -> Formula:
         """The request: the learnt size under the limit, or the own one in a run that is unlike."""
-        own, limit, grow = request_of(self._own), limit_of(self._own), self._own.on_oom
+        own, limit, grow = _request_of(self._own), _limit_of(self._own), self._own.on_oom
         largest, far = self._learnt.largest_input, []
         fallback = in_bytes(memory.at(largest or 0)) if own is None else own
         highest = memory.at((largest or 0) * REACH)
@@ -215,14 +214,14 @@ class _Sizing:
                 memory = replace(memory, most=highest)
         if grow and outgrown is not None:
             up_to = None if grow.up_to is None else quantity(grow.up_to)
-            limit = when(outgrown, at_most(in_bytes(highest), up_to), limit)
-        size = at_most(_folded(memory.formula(value), _MEMORY), limit)
-        if is_same(own, limit):
+            limit = when(outgrown, _at_most(in_bytes(highest), up_to), limit)
+        size = _at_most(_folded(memory.formula(value), _MEMORY), limit)
+        if _is_same(own, limit):
             unlike = [*unlike, *far]
         elif far and own is not None and not size.has_refs:
-            size = _unless(far, at_least(size, own), size)
+            size = _unless(far, _at_least(size, own), size)
         elif far and own is not None:
-            size = at_least(size, when(far[0], own, in_bytes(0)))
+            size = _at_least(size, when(far[0], own, in_bytes(0)))
         return _unless(unlike, fallback, size)
 
     def _memory_note(self, memory: LearntMemory, value: Formula | None) -> str:
@@ -234,7 +233,7 @@ class _Sizing:
         if value is not None and largest is not None:
             reach = largest * REACH
             exceptions.append(f"{name} > {roughly(reach) if reach > 1e8 else f'{reach:.9g}'}")
-        if not exceptions or request_of(self._own) is None:
+        if not exceptions or _request_of(self._own) is None:
             return note
         return f"{note}; yours if {' or '.join(exceptions)}"
 
@@ -265,7 +264,7 @@ def _possible(conditions: Sequence[Formula]) -> list[Formula]:
 
 
 def _unless(conditions: Sequence[Formula], own: Formula | None, size: Formula) -> Formula:
-    if own is None or is_same(own, size) or not (conditions := _possible(conditions)):
+    if own is None or _is_same(own, size) or not (conditions := _possible(conditions)):
         return size
     if not all(each.has_refs for each in conditions):
         return own
@@ -291,3 +290,124 @@ def _like(value: Formula, number: float) -> Formula:
 def _folded(size: Formula, place: Place) -> Formula:
     """A formula with no run-time value as the literal that it comes to."""
     return size if size.has_refs else quantity(Size(size, place.field()).resolve())
+
+
+def _limit_of(mark: Mark, resource: str = "memory") -> Formula | None:
+    size = mark.limits.get(resource)
+    return None if size is None else quantity(size)
+
+
+def _request_of(mark: Mark, resource: str = "memory") -> Formula | None:
+    """As in Kubernetes, a limit stands in for a request that is left out."""
+    size = mark.requests.get(resource)
+    return _limit_of(mark, resource) if size is None else quantity(size)
+
+
+def _is_same(one: Formula | None, other: Formula | None) -> bool:
+    return one is not None and other is not None and one.to_data(repr) == other.to_data(repr)
+
+
+def _at_most(size: Formula, most: Formula | None) -> Formula:
+    """A choice is better than arithmetic, since a selector can make one on text such as 4Gi."""
+    if most is None:
+        return size
+    return size.clamp(high=most) if size.has_refs else when(most < size, most, size)
+
+
+def _at_least(size: Formula, least: Formula) -> Formula:
+    return size.clamp(low=least) if size.has_refs else when(least > size, least, size)
+
+
+def _amount(size: Formula) -> int:
+    """The bytes that a formula with no run-time value comes to."""
+    return Size(size, MEMORY_LIMIT.field()).amount()
+
+
+# The memory limit: a learnt size lowers it, raises it, or finds it too low.
+
+
+def _outgrown(mark: Mark, learnt: LearntStep) -> Formula | None:
+    """The condition that the samples needed more than a step's limit; None if they did not."""
+    limit, worst = _limit_of(mark), _worst(learnt)
+    if limit is None:
+        return None
+    if not limit.has_refs:
+        return limit < in_bytes(worst) if _amount(limit) < worst else None
+    if not learnt.killed_at:
+        return None
+    # A run with a far smaller limit is of another kind than the one that was killed.
+    return (limit < in_bytes(worst)) & (limit > in_bytes(learnt.killed_at / 4))
+
+
+def _too_low(mark: Mark, learnt: LearntStep) -> str | None:
+    """What to say of a step whose samples needed more than it can get, even by growing."""
+    most = mark.on_oom.up_to if mark.on_oom else _limit_of(mark)
+    if most is None or quantity(most).has_refs:
+        return None
+    limit = _amount(quantity(most))
+    if limit >= _worst(learnt):
+        return None
+    was_killed = limit < (learnt.killed_at or 0) + MEBIBYTE
+    what = "was killed at" if was_killed else f"has needed {roughly(_worst(learnt))}, above"
+    remedy = "Raise its up_to" if mark.on_oom else "Raise that, or let it grow with on_oom"
+    return f"{what} its own memory limit of {roughly(limit)}. {remedy}"
+
+
+def _need(mark: Mark, learnt: LearntStep, value: Formula | None) -> Formula | None:
+    """For `plan` to hold against the limit, where only a run's values tell. It has no margin."""
+    memory, expected = learnt.memory, None
+    if value is not None and memory and memory.per_input:
+        top = memory.at(learnt.largest_input or 0)
+        share = min(1, (learnt.peak or top) / top)
+        per_input = float(f"{memory.per_input * share:.4g}")
+        most = memory.most and max(MEBIBYTE, memory.most * share)
+        expected = LearntMemory(memory.base * share, per_input, MEBIBYTE, most).formula(value)
+    condition = _outgrown(mark, learnt)
+    if condition is None or not condition.has_refs:
+        return expected
+    otherwise = in_bytes(MEBIBYTE) if expected is None else expected
+    return when(condition, in_bytes(_worst(learnt)), otherwise)
+
+
+def _lowered(container: Container, learnt: LearntStep, own: Mark, least: float) -> Mark:
+    """A container's mark with its learnt request as the limit, if it is sure to grow back.
+
+    Args:
+        own: Its mark without learnt sizes.
+        least: The least that the learnt size comes to.
+    """
+    given, request, limit = container.given, _request_of(own), _limit_of(own)
+    size = quantity(given.requests["memory"])
+    may_grow = container.can_grow and not container.asked.on_oom and not container.has_shm
+    if request is None or limit is None or not may_grow:
+        return given
+    if not request.has_refs and not limit.has_refs:
+        highest = _amount(limit)
+        least = min(least, _amount(request)) if size.has_refs else _amount(size)
+    elif _is_same(request, limit) and "memory_limit" in learnt.sampled_at:
+        highest = int(learnt.sampled_at["memory_limit"]) + MEBIBYTE  # Above it, the author's wins.
+    else:
+        return given
+    if least >= highest:
+        return given
+    note = next(note for place, note in given.notes.items() if place == ("requests", "memory"))
+    growth = _growth(highest / least, limit, own.on_oom)
+    return replace(given.with_size(MEMORY_LIMIT, size, note), on_oom=growth, full_limit=limit)
+
+
+def _growth(span: float, limit: Formula, policy: Grow | None) -> Grow:
+    """Retries that end at the limit, or at what the policy's growth would have made of that."""
+    up_to = limit
+    if policy:
+        times = policy.multipliers()[-1]
+        span *= times
+        up_to = limit * times if limit.has_refs else in_bytes(_amount(limit * times))
+        up_to = _at_most(up_to, None if policy.up_to is None else quantity(policy.up_to))
+    factor = min(max(2, math.ceil(span ** (1 / _RETRIES))), MAX_FACTOR)
+    retries = next(count for count in range(1, MAX_RETRIES) if factor**count >= span)
+    return Grow(factor, retries, up_to, policy.exit_codes if policy else ())
+
+
+def _worst(learnt: LearntStep) -> int:
+    """The most that a sample needed. A cgroup's limit is the step's, rounded down to pages."""
+    return max(learnt.peak or 0, learnt.killed_at + MEBIBYTE if learnt.killed_at else 0)

@@ -17,7 +17,8 @@ from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage import page
 from kfp_resources.usage.history import Attempt, add_to_history, distinct, in_utc, read_history
-from kfp_resources.usage.reading import Gap, Progress, Reading, Wanted, read_runs, read_workflows
+from kfp_resources.usage.listing import Wanted
+from kfp_resources.usage.reading import Gap, Progress, Reading, read_runs, read_workflows
 from kfp_resources.usage.report import Report, as_json, as_table
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.wording import count

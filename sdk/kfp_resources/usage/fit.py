@@ -94,14 +94,17 @@ def _handicap(samples: Sequence[Point]) -> float:
 
 
 class _Cloud:
-    """A step's samples in the order of their inputs, with sums that make each fit quick."""
+    """A step's samples in the order of their inputs, with sums that make each fit quick.
+
+    Attributes:
+        outline: All that a fit needs: the extremes, and each point that at most one overshadows.
+    """
 
     def __init__(self, samples: Sequence[Point]) -> None:
         self.points = sorted([(x, need + _PAD, hours) for x, need, hours in samples])
         self._inputs = [x for x, _, _ in self.points]
         self._hours = [0.0, *accumulate([hours for _, _, hours in self.points])]
         self._moments = [0.0, *accumulate([x * hours for x, _, hours in self.points])]
-        # A fit needs only the extremes, and each point that at most one other overshadows.
         lowest, ends = min(self.points, key=itemgetter(1)), self.points[-2:]
         self.outline, first, second = [], 0.0, 0.0
         for point in self.points:

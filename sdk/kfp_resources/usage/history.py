@@ -99,6 +99,7 @@ def add_to_history(path: Path, attempts: Iterable[Attempt]) -> int:
     """Adds those attempts that the file lacks, all or none, and returns how many.
 
     What is there stays as it is: titles, columns of the user's own, encoding and decimal mark.
+    A writer that is killed leaves only a ``.HEX.tmp`` beside it.
     """
     with _locked(path):
         content = _content(path) if path.exists() else b""

@@ -35,7 +35,8 @@ class KfpServer:
     """A request that fails raises an `ApiError`: `Unreachable` if it may succeed later.
 
     Args:
-        client: A ``kfp.Client``. Without one, the other arguments make it.
+        client: A ``kfp.Client``. Without one, the other arguments make it. With no host, that tries
+            KF_PIPELINES_ENDPOINT, the cluster that it runs in, and then the kubeconfig.
         token_file: For KFP's ``ServiceAccountTokenVolumeCredentials``.
         **options: For ``kfp.Client``, which finds the server and logs in. None is left out.
 

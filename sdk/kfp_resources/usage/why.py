@@ -15,9 +15,9 @@ from kfp_resources.pod.sizing_step import REFUSED, SIZING_STEP_PREFIX
 from kfp_resources.sizes.grammar import format_bytes
 from kfp_resources.sizes.kubernetes import format_quantity
 from kfp_resources.sizes.mark import Mark
+from kfp_resources.usage.reading import JOB_GREW, state_of, step_of
 from kfp_resources.usage.records import read_records
 from kfp_resources.usage.sites import Site
-from kfp_resources.usage.steps import JOB_GREW, state_of, step_of
 from kfp_resources.usage.workflows import Pod, Run, memory_limit_in, requests_in
 
 _MOST_FINDINGS = 5

@@ -11,9 +11,10 @@ from click.testing import CliRunner
 from kfp import components, dsl
 
 from kfp_resources import Compiler, Grow, Job, Role, job_op, quantity, set_resources
-from kfp_resources.cli.why import why_command
+from kfp_resources.cli.usage import why_command
 from kfp_resources.errors import NotFound
-from kfp_resources.usage.reading import Reading, Wanted, read_runs
+from kfp_resources.usage.listing import Wanted
+from kfp_resources.usage.reading import Reading, read_runs
 from kfp_resources.usage.server import V1, KfpServer
 from kfp_resources.usage.sites import Site
 from tests.cluster.backend.steps import MI, compiler_for, step
