@@ -22,7 +22,7 @@ from kfp_resources.package.model import Options
 from kfp_resources.plan.given import as_texts
 from kfp_resources.plan.local import DEFAULT_TIMEOUT, LocalRunner
 from kfp_resources.plan.model import Plan, Problem
-from kfp_resources.plan.package import budget_problems, hourly_cost, plan_package
+from kfp_resources.plan.package import budget_problems, plan_package
 from kfp_resources.plan.report import as_html, as_table
 from kfp_resources.sizes.learnt import has_learnt_size
 from kfp_resources.sizes.policy import Policy
@@ -84,6 +84,7 @@ def preview(
     target, mode = _target(pipeline_or_package), mode_name(mode)
     options = read_options(policy, sizes, record)
     problems: list[Problem] = []
+    above_budget: list[Problem] = []
     with tempfile.TemporaryDirectory(prefix="kfp-resources-") as folder:
         runner = LocalRunner(Path(folder), timeout, _announce) if run else None
 
@@ -105,11 +106,13 @@ def preview(
                 policed = _under_policy(target, options, plan)
             if policed:
                 problems += plan.problems
+                # The compile would take off the growth that an earlier policy has given it.
+                above_budget = budget_problems(plan, options.policy, "as the package stands, ")
                 plan = plan_of(policed)
 
-    shown = _ShownPlan(**vars(plan))
-    shown.hourly_cost = hourly_cost(shown, options.policy)
-    problems += [*plan.problems, *budget_problems(shown, options.policy)]
+    shown = _ShownPlan()
+    vars(shown).update(vars(plan))  # With its peak, if that has been worked out.
+    problems += [*plan.problems, *(budget_problems(plan, options.policy) or above_budget)]
     shown.problems = list(dict.fromkeys(problems))
     return shown
 

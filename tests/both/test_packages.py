@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from kfp import components, dsl
 
-from kfp_resources import Compiler, ResourceError, preview
+from kfp_resources import Compiler, ResourceError, preview, quantity, set_resources
 from kfp_resources.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -88,6 +88,34 @@ def test_twice_is_once_and_what_is_left_out_is_taken_off(package, tmp_path):
     assert "Trains." in off.read_text()
 
 
+def test_so_with_growth_and_a_size_that_follows_a_computed_argument(tmp_path):
+    container = {"image": "busybox", "command": ["echo", {"inputValue": "rows"}]}
+    spec = {"name": "fit", "inputs": [{"name": "rows", "type": "Integer"}]}
+    fit = components.load_component_from_text(
+        json.dumps(spec | {"implementation": {"container": container}})
+    )
+
+    @dsl.pipeline(name="rows")
+    def rows(n: int = 512):
+        set_resources(fit(rows=quantity(n) * 2), memory="8Gi")
+
+    line = {"memory": {"base": "1Gi", "per_input": 2**20}, "input": "rows", "largest_input": 2000}
+    sizes = {"version": 2, "steps": {"fit": {"samples": 5, **line}}}
+    compiler = Compiler(policy={"on_oom": {"retries": 1}}, sizes=sizes, record=True)
+    plain, once, twice, off = (tmp_path / f"{name}.yaml" for name in range(4))
+    Compiler().compile(rows, str(plain))
+    compiler.compile(plain, once)
+    compiler.compile(once, twice)
+    Compiler().compile(twice, off)
+
+    assert (twice.read_text(), off.read_text()) == (once.read_text(), plain.read_text())
+    pods = [preview(once).step("fit", attempt=n) for n in (0, 1)]
+    assert [(x.requests["memory"], x.limits["memory"]) for x in pods] == [
+        ("2Gi", "8Gi"),
+        ("4Gi", "16Gi"),
+    ]
+
+
 def test_a_package_can_be_written_over_itself_and_in_another_format(package, flags, tmp_path):
     assert cli("compile", package, "-o", package, *flags).exit_code == 0
     assert cli("compile", package, "-o", tmp_path / "flow.tar.gz", *flags).exit_code == 0
@@ -128,6 +156,17 @@ def test_a_package_of_either_kfp_needs_no_kfp(folder, flags, tmp_path):
     subprocess.run([sys.executable, "-c", program, *map(str, words)], check=True)
 
     assert recorded(tmp_path / "out.yaml")
+
+
+@pytest.mark.parametrize("folder", ["v1", "v2-compatible", "kfp2"])
+def test_recording_alone_leaves_no_trace_in_a_package_with_a_job(folder, tmp_path):
+    plain, off = tmp_path / "plain.yaml", tmp_path / "off.yaml"
+
+    Compiler().compile(ROOT / "test_data" / folder / "distributed_job.yaml", plain)
+    Compiler(record=True).compile(plain, off)
+    Compiler().compile(off, off)
+
+    assert off.read_text() == plain.read_text()
 
 
 def test_the_policy_can_ask_for_recording(package, tmp_path):

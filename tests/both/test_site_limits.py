@@ -106,6 +106,62 @@ def test_a_gpu_costs_what_its_type_does(gpus, kind, cost):
     assert preview(gpus, {"kind": kind}, policy=CARDS).hourly_cost == cost
 
 
+@pytest.mark.parametrize(("kind", "cost"), [("l4", 21), ("spot", 7), ("tainted", 15)])
+def test_types_are_told_apart_by_all_their_labels_or_by_tolerations(gpus, kind, cost):
+    types = {
+        "l4": {"node_selector": {"card": "l4"}, "price": 10},
+        "spot": {"node_selector": {"card": "l4", "spot": "yes"}, "price": 3},
+        "tainted": {"tolerations": [{"key": "old", "operator": "Exists"}], "price": 7},
+    }
+
+    assert preview(gpus, {"kind": kind}, policy=CARDS | {"gpu_types": types}).hourly_cost == cost
+
+
+def test_a_network_card_does_not_cost_what_a_gpu_does():
+    @dsl.pipeline(name="efa")
+    def pipeline():
+        role = Role("w", "i", ["c"], gpu=2, gpu_type="l4", limits={"vpc.amazonaws.com/efa": 4})
+        job_op(Job("j", [role]))
+
+    assert preview(pipeline, policy={"gpu_types": CARDS["gpu_types"]}).hourly_cost == 1.5
+
+
+@pytest.mark.parametrize(
+    ("setting", "budget"),
+    [("gpu_vendor", {"nvidia.com/gpu": 8}), ("gpu_type", {"hourly_cost": 99})],
+)
+def test_a_device_that_is_not_yet_known_does_not_pass_the_budget_unseen(setting, budget):
+    @dsl.pipeline(name="open")
+    def pipeline(name: str):
+        sized(train(), gpu=32, **{setting: name})
+
+    [problem] = preview(pipeline, policy=CARDS | {"budget": budget}).problems
+
+    assert (problem.severity, "may pass the policy's" in problem.message) == ("warning", True)
+
+
+def test_the_budget_sees_the_growth_that_an_earlier_policy_gave_a_package(tmp_path):
+    @dsl.pipeline(name="grown")
+    def pipeline():
+        sized(train(), memory="1Gi")
+
+    Compiler(policy={"on_oom": {"retries": 3}}).compile(pipeline, str(tmp_path / "p.yaml"))
+    plan = preview(tmp_path / "p.yaml", policy=CEILING | {"budget": {"memory": "4Gi"}})
+
+    [problem] = plan.problems
+    assert "as the package stands, the peak of memory is 8Gi" in problem.message
+
+
+def test_a_peak_of_odd_bytes_is_rounded_in_the_table_only():
+    @dsl.pipeline(name="odd")
+    def pipeline():
+        sized(train(), memory="67155739Ki")
+
+    plan = preview(pipeline)
+
+    assert ("memory about 64Gi." in str(plan), plan.peak["memory"]) == (True, "67155739Ki")
+
+
 @pytest.mark.parametrize(
     ("budget", "message"),
     [

@@ -5,7 +5,7 @@ from typing import Optional
 import pytest
 from kfp import dsl
 
-from kfp_resources import preview, quantity, set_resources, size_of
+from kfp_resources import ResourceError, preview, quantity, set_resources, size_of
 
 
 @dsl.component(base_image="python:3.12")
@@ -60,10 +60,25 @@ def test_every_unset_parameter_is_named_in_order():
     assert places == sorted(places)
 
 
-def test_an_accelerator_of_vertex_ai_gets_a_warning():
+def test_an_accelerator_of_vertex_ai_is_no_problem_and_counts_as_a_gpu():
     @dsl.pipeline
     def pipeline():
-        work().set_accelerator_type("NVIDIA_TESLA_T4").set_accelerator_limit(1)
+        work().set_accelerator_type("NVIDIA_TESLA_T4").set_accelerator_limit(4).set_retry(2)
+
+    plan = preview(pipeline, policy={"prices": {"nvidia.com/gpu": 2}})
+
+    assert (plan.problems, plan.peak, plan.hourly_cost) == ([], {"nvidia.com/gpu": 4}, 8)
+    assert "This plan is for Vertex AI" in str(plan)
+    assert preview(pipeline, policy={"budget": {"nvidia.com/gpu": 3}}).failed
+    with pytest.raises(ResourceError, match="above the policy's ceiling"):
+        preview(pipeline, policy={"ceiling": {"nvidia.com/gpu": 3}})
+
+
+def test_it_gets_a_warning_beside_a_setting_for_kubernetes():
+    @dsl.pipeline
+    def pipeline():
+        task = work().set_accelerator_type("NVIDIA_TESLA_T4").set_accelerator_limit(1)
+        set_resources(task, node_selector={"zone": "a"})
 
     [problem] = preview(pipeline).problems
 

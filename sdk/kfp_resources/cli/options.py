@@ -18,7 +18,7 @@ policy_option = click.option(
     "--policy",
     type=EXISTING_FILE,
     metavar="FILE",
-    help=f"The site's policy: defaults, limits, growth and prices.  [default: ${POLICY_VARIABLE}]",
+    help=f"The site's defaults, ceiling, growth, budget and prices.  [default: ${POLICY_VARIABLE}]",
 )
 sizes_option = click.option(
     "--sizes",

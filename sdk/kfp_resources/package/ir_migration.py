@@ -35,6 +35,7 @@ from kfp_resources.package.ir_graph import (
 )
 from kfp_resources.package.ir_repairs import value_name
 from kfp_resources.package.ir_step import SIZE_INPUT, mark_of_sizes, operand_name
+from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Json
 from kfp_resources.pod import recorder
 from kfp_resources.pod import sizing_step as keys
@@ -66,8 +67,9 @@ def migrate(graph: Graph) -> None:
     was_recorded = not has_marks and any(map(_labels_of_recorder, nodes))
     for node in nodes:
         if not _has_mark(node) and node not in orders and not node.is_group:
-            # A step with a command that was passed over had record=False, or runs a job.
+            # A step with a command that was passed over had record=False, unless it runs a job.
             is_left_out = was_recorded and node.has_pod and not _labels_of_recorder(node)
+            is_left_out = is_left_out and not JobStep.of(node.name, node.container)
             _Task(node, orders).write_mark(record=False if is_left_out else None)
     for node, order in orders.items():
         mark = _mark(order | {"sizes": _formulas(order)})

@@ -25,8 +25,8 @@ def repair(package: Package, options: Options) -> None:
 def identify(package: Package, options: Options) -> None:
     """Names each step as histories and sizes files do.
 
-    Before: the steps ``load``, ``fit`` and ``fit-2``
-    After:  the identities ``load``, ``fit-small`` and ``fit-6c9511``
+    Before: the steps ``load``, ``fit`` (shown as "Small") and ``fit-2`` (with ``depth=9``)
+    After:  the identities ``load``, ``fit-small``, and ``fit-`` with a digest of its arguments
     """
     if not options.sizes and not options.record:
         return
@@ -42,6 +42,7 @@ def identify(package: Package, options: Options) -> None:
 def apply_defaults(package: Package, options: Options) -> None:
     """Gives each container the site's default sizes and growth, where it has none of its own.
 
+    Policy: ``{defaults: {cpu: 250m}, on_oom: {factor: 2, retries: 2}}``
     Before: ``{limits: {memory: 8Gi}}``
     After:  ``{limits: {memory: 8Gi, cpu: 250m}, requests: {cpu: 250m}, on_oom: Grow(2, 2)}``
     """
@@ -53,6 +54,7 @@ def apply_defaults(package: Package, options: Options) -> None:
 def apply_learnt_sizes(package: Package, options: Options) -> None:
     """Gives each step the size that was learnt for its identity.
 
+    Sizes:  ``{steps: {train: {samples: 5, memory: {base: 3Gi}}}}``
     Before: ``{requests: {memory: 64Gi}, limits: {memory: 64Gi}}``
     After:  ``{requests: {memory: 3Gi}, limits: {memory: 64Gi}}``
     """
@@ -63,8 +65,9 @@ def apply_learnt_sizes(package: Package, options: Options) -> None:
 def apply_policy(package: Package, options: Options) -> None:
     """Gives each container the site's ceiling and the nodes of its GPU type.
 
+    Policy: ``{ceiling: {memory: 512Gi}, gpu_types: {l4: {node_selector: {card: l4}}}}``
     Before: ``{limits: {memory: 900Gi}, gpu_type: l4}``
-    After:  ``{limits: {memory: 512Gi}, node_selector: {example.com/card: l4}, ...}``
+    After:  ``{limits: {memory: 512Gi}, node_selector: {card: l4}, ceiling: {memory: 512Gi}}``
     """
     policy = options.policy
     for container in package.containers():
@@ -91,7 +94,7 @@ def record(package: Package, options: Options) -> None:
     """Has each step print what it used.
 
     Before: ``command: [python3, train.py]``
-    After:  ``command: [sh, -c, SCRIPT, kfp-resources-usage, step=train, python3, train.py]``
+    After:  ``command: [sh, -c, SCRIPT, kfp-resources-usage, "step=train ...", python3, train.py]``
     """
     if options.record:
         recording.record(package, options)

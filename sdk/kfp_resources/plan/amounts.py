@@ -13,7 +13,13 @@ from kfp_resources.errors import ResourceError, quote
 from kfp_resources.plan.schedule import Copies, Gap, OnePod, Part, Scale, Weight
 from kfp_resources.plan.values import Json, containers, is_unknown
 from kfp_resources.sizes.grammar import BYTES
-from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
+from kfp_resources.sizes.kubernetes import (
+    format_quantity,
+    is_extended_resource,
+    parse_quantity,
+    pod_totals,
+)
+from kfp_resources.sizes.mark import counted_as
 from kfp_resources.sizes.text import Unknown
 
 _CPU_AND_MEMORY = ("cpu", "memory")
@@ -86,7 +92,7 @@ class Peak(dict[str, Amount]):
     def __init__(self, run: Part) -> None:
         parts = list(run.walk())
         pods = [part for part in parts if isinstance(part, OnePod)]
-        weights = _weights(pods, pod_totals)
+        weights = _weights(pods, requests_of)
         pending = {pod: names for pod in pods if (names := _unknown_requests(pod.spec))}
         self.at_least: dict[str, Fraction] = {}
         self.unbounded: set[str] = set()
@@ -102,6 +108,17 @@ class Peak(dict[str, Amount]):
         self.unknowns: list[str] = []
         if self.unbounded or any(isinstance(part, Gap) for part in parts):
             self.unknowns += dict.fromkeys(_unknowns(parts, pending))
+
+    def may_rise(self, resource: str) -> bool:
+        """Whether a resource has no bound yet, be it one that no pod is known to ask for."""
+        if resource in self:
+            return resource in self.unbounded
+        return is_extended_resource(resource) and any(map(is_unknown, self))
+
+
+def requests_of(spec: Json) -> dict[str, Fraction]:
+    """What a pod counts for in a peak and a cost."""
+    return {counted_as(name): amount for name, amount in pod_totals(spec).items()}
 
 
 def most_at_once(run: Part, weigh: Callable[[Json], Mapping[str, Fraction]]) -> dict[str, Fraction]:
@@ -139,15 +156,14 @@ def _unknown_requests(spec: Json) -> set[str]:
         sizes = container.get("resources") or {}
         for name, size in ((sizes.get("limits") or {}) | (sizes.get("requests") or {})).items():
             if is_unknown(name) or is_unknown(size):
-                names.add(name)
+                names.add(counted_as(name))
     return names
 
 
 def _may_ask(pending: set[str], resource: str) -> bool:
     """A device whose vendor is not yet known may turn out to be any device."""
-    return resource in pending or (
-        resource not in _CPU_AND_MEMORY and any(map(is_unknown, pending))
-    )
+    is_device = is_extended_resource(resource) or is_unknown(resource)
+    return resource in pending or (is_device and any(map(is_unknown, pending)))
 
 
 def _unknowns(parts: Iterable[Part], pending: Mapping[OnePod, set[str]]) -> Iterator[str]:

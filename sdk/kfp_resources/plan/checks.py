@@ -87,7 +87,9 @@ def _size_errors(resources: Json, container: str) -> Iterator[ResourceError]:
     known = known_sizes(resources)
     limits = known["limits"]
     for name in filter(kubernetes.VERTEX_ACCELERATOR.fullmatch, list(limits)):
-        del limits[name]  # It has a warning.
+        del limits[
+            name
+        ]  # Vertex AI takes it. Whether the run may be there is not for one pod to say.
     yield from resource_errors(known, container)
     for resource in ("cpu", "memory", "ephemeral-storage"):
         if resource not in limits or (amount := parse_quantity(limits[resource])) is None:
@@ -152,12 +154,6 @@ def _match_expressions(value: object) -> Iterator[Json]:
 def _warnings(spec: Json) -> Iterator[ResourceError]:
     limits = [dig(container, "resources", "limits") or {} for container in containers(spec)]
     for each in limits:
-        for name in filter(kubernetes.VERTEX_ACCELERATOR.fullmatch, each):
-            yield ResourceError(
-                f"{name} works only on Vertex AI",
-                "On Kubernetes, use a resource's name such as nvidia.com/gpu",
-                field="accelerator type",
-            )
         for resource in ("cpu", "memory"):
             if resource not in each or (amount := parse_quantity(each[resource])) is None:
                 continue

@@ -12,6 +12,7 @@ from kfp_resources.plan.amounts import Amount, Peak, amounts
 from kfp_resources.plan.given import match_name
 from kfp_resources.plan.schedule import Part, Together
 from kfp_resources.plan.values import Setting, dig
+from kfp_resources.sizes.kubernetes import VERTEX_ACCELERATOR
 
 Severity = Literal["error", "warning"]
 
@@ -135,6 +136,7 @@ class Plan:
         schedule: Which of the pods can exist together.
         hourly_cost: What an hour at the peak costs, if the policy has prices. Only what is known
             of the peak counts.
+        cost_may_rise: Whether that leaves something out.
         engine: What would run it, which adds containers of its own to each pod.
     """
 
@@ -145,6 +147,7 @@ class Plan:
     was_run: bool = False
     schedule: Part = field(default_factory=Together, repr=False, compare=False)
     hourly_cost: float | None = None
+    cost_may_rise: bool = False
     engine: Literal["", "argo", "kfp2"] = ""
 
     @property
@@ -161,6 +164,16 @@ class Plan:
     def peak(self) -> Peak:
         """The most of each resource that the run can request at once."""
         return Peak(self.schedule)
+
+    @property
+    def vertex_accelerators(self) -> dict[str, str]:
+        """For each step that names a device as only Vertex AI does, that name."""
+        return {
+            pod.step: name
+            for pod in self.pods
+            for name in dig(pod.spec, "containers", 0, "resources", "limits") or ()
+            if VERTEX_ACCELERATOR.fullmatch(name)
+        }
 
     def step(self, name: str, *, item: object = None, attempt: int = 0) -> Pod:
         """The pod of a step.

@@ -7,18 +7,22 @@ from fractions import Fraction
 
 from kfp_resources.package.formats import PackageFile, features_in
 from kfp_resources.package.ir import graph_in
-from kfp_resources.plan.amounts import most_at_once
+from kfp_resources.package.ir_graph import at
+from kfp_resources.plan.amounts import most_at_once, requests_of
 from kfp_resources.plan.argo.workflow import Workflow
 from kfp_resources.plan.ir import IrPipeline
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Plan, Pod, Problem
 from kfp_resources.plan.schedule import Gap, Together
+from kfp_resources.plan.tasks import Pipeline
 from kfp_resources.plan.values import Json, is_unknown
 from kfp_resources.plan.walker import Walker
-from kfp_resources.sizes.kubernetes import format_quantity, is_extended_resource, pod_totals
+from kfp_resources.sizes.kubernetes import format_quantity, is_extended_resource
+from kfp_resources.sizes.mark import is_gpu
 from kfp_resources.sizes.policy import HOURLY_COST, Policy
 
 _RECOMPILE = "If another compiler wrote the package, use this version's kfp_resources.Compiler."
+_PLACEMENT = ("gpu type", "node selector", "toleration")  # The settings that tell a GPU's type.
 # What a workflow written by hand may use to start pods, and the plan passes over.
 _UNFOLLOWED = ("withSequence", "depends", "daemon", "hooks", "onExit")
 
@@ -41,19 +45,28 @@ def plan_package(
         just_compiled: Whether our compiler has just written it, so that compiling is no remedy.
     """
     with package.reading():
-        workflow = package.workflow
-        pipeline = (
-            IrPipeline(graph_in(package.documents)) if workflow is None else Workflow(workflow)
-        )
-        plan = Walker(pipeline, outputs, runner, "" if just_compiled else _RECOMPILE).walk(
-            parameters
-        )
+        pipeline: Pipeline
+        if workflow := package.workflow:
+            pipeline, needs_kubernetes = Workflow(workflow), True
+        else:
+            graph = graph_in(package.documents)
+            pipeline, needs_kubernetes = (
+                IrPipeline(graph),
+                "kubernetes" in at(graph.platform, "platforms"),
+            )
+        walker = Walker(pipeline, outputs, runner, "" if just_compiled else _RECOMPILE)
+        plan = walker.walk(parameters)
         for feature in features_in(workflow["spec"], _UNFOLLOWED) if workflow else ():
             message = f"Argo's {feature} is not something that KFP writes, so it is not followed"
             plan.problems.append(Problem("", "warning", message))
             plan.schedule = Together([plan.schedule, Gap(f"Argo's {feature}")])
     plan.engine = "kfp2" if workflow is None else "argo"
+    for step, name in plan.vertex_accelerators.items() if needs_kubernetes else ():
+        problem = f"{name} works only on Vertex AI, and the package has settings for Kubernetes"
+        message = f"accelerator type: {problem}. Use a resource's name such as nvidia.com/gpu."
+        plan.problems.append(Problem(step, "warning", message))
     plan.problems += _policy_problems(plan, policy, just_compiled)
+    _add_cost(plan, policy)
     return plan
 
 
@@ -70,43 +83,62 @@ def strict_problems(plan: Plan) -> Iterator[Problem]:
         yield Problem("", "error", "--strict allows no warnings.")
 
 
-def hourly_cost(plan: Plan, policy: Policy) -> float | None:
-    """What an hour at the peak costs, with each type of GPU at its own price."""
-    prices = {name: card.price for name, card in policy.cards.items() if card.price is not None}
-    if not prices:
-        return round(policy.hourly_cost(plan.peak.at_least) or 0, 4) if policy.prices else None
+def _add_cost(plan: Plan, policy: Policy) -> None:
+    """Works out what an hour at the peak costs, with each type of GPU at its own price."""
+    has_card_prices = any(card.price is not None for card in policy.cards.values())
+    if not policy.prices and not has_card_prices:
+        return
 
     def cost_of_devices(spec: Json) -> dict[str, Fraction]:
-        devices = {r: count for r, count in pod_totals(spec).items() if is_extended_resource(r)}
-        labels = (spec.get("nodeSelector") or {}).items()
-        for name, price in prices.items():
-            if (own := policy.gpu_types[name].node_selector) and own.items() <= labels:
-                return {HOURLY_COST: Fraction(price) * sum(devices.values())}
-        return {HOURLY_COST: Fraction(policy.hourly_cost(devices) or 0)}
+        devices = {r: count for r, count in requests_of(spec).items() if is_extended_resource(r)}
+        cost = Fraction(0)
+        if (price := _card_price(spec, policy)) is not None:
+            cost = Fraction(price) * sum(devices.pop(r) for r in list(devices) if is_gpu(r))
+        return {HOURLY_COST: cost + Fraction(policy.hourly_cost(devices) or 0)}
 
-    others = {r: x for r, x in plan.peak.at_least.items() if not is_extended_resource(r)}
-    devices = most_at_once(plan.schedule, cost_of_devices).get(HOURLY_COST, 0)
-    return round(float(devices) + (policy.hourly_cost(others) or 0), 4)
+    cost, at_peak = Fraction(0), plan.peak.at_least
+    if has_card_prices:
+        cost = most_at_once(plan.schedule, cost_of_devices).get(HOURLY_COST, cost)
+        at_peak = {r: amount for r, amount in at_peak.items() if not is_extended_resource(r)}
+    plan.hourly_cost = round(float(cost) + (policy.hourly_cost(at_peak) or 0), 4)
+    pending = (s.field for each in plan.entries for s in each.sources if is_unknown(s.value))
+    has_unknown_type = has_card_prices and any(name in x for x in pending for name in _PLACEMENT)
+    plan.cost_may_rise = has_unknown_type or bool(plan.peak.unknowns)
 
 
-def budget_problems(plan: Plan, policy: Policy) -> Iterator[Problem]:
+def _card_price(spec: Json, policy: Policy) -> float | None:
+    """The price of the GPU type that a pod is placed for. The one with the most labels wins."""
+    labels, tolerations = spec.get("nodeSelector") or {}, spec.get("tolerations") or ()
+    fits = {}
+    for name, nodes in policy.gpu_types.items():
+        fit = len(nodes.node_selector), sum(each in tolerations for each in nodes.tolerations)
+        if any(fit) and nodes.node_selector.items() <= labels.items():
+            fits[name] = fit
+    return policy.cards[max(fits, key=fits.__getitem__)].price if fits else None
+
+
+def budget_problems(plan: Plan, policy: Policy, when: str = "") -> list[Problem]:
     """An error for each part of the peak that is above the budget, and a warning if it may be."""
+    problems = []
     for name, most in policy.budget.items():
         if name == HOURLY_COST:
-            peak, is_open = plan.hourly_cost or 0, bool(plan.peak.unknowns)
+            peak, is_open = plan.hourly_cost or 0, plan.cost_may_rise
             what, allowed = f"an hour at the peak costs {peak:,.2f}", f"{most:,.2f}"
         else:
             amount = plan.peak.at_least.get(name, Fraction(0))
-            peak, is_open = float(amount), name in plan.peak.unbounded
+            peak, is_open = float(amount), plan.peak.may_rise(name)
             what = f"the peak of {name} is {format_quantity(name, amount)}"
             allowed = format_quantity(name, Fraction(str(most)))
         if peak > most:
             remedy = "Ask for less, or run fewer steps at once"
-            message = f"budget: {what}, and the policy allows {allowed}. {remedy}."
-            yield Problem("", "error", message)
+            message = f"budget: {when}{what}, and the policy allows {allowed}. {remedy}."
+            problems.append(Problem("", "error", message))
         elif is_open:
-            message = f"budget: {what} so far, and may pass the policy's {allowed} in the run."
-            yield Problem("", "warning", message)
+            message = (
+                f"budget: {when}{what} so far, and may pass the policy's {allowed} in the run."
+            )
+            problems.append(Problem("", "warning", message))
+    return problems
 
 
 def _policy_problems(plan: Plan, policy: Policy, just_compiled: bool) -> Iterator[Problem]:

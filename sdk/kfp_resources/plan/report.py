@@ -1,11 +1,13 @@
 """A plan for people to read, in a terminal or in a notebook: a table, notes, and the problems.
 
-Loop items with the same sizes share their rows, and our own helper steps are left out.
+Loop items with the same sizes share their rows, and many different ones show their range. Our own
+helper steps are left out. `Plan.pods` and `Plan.objects` hold everything.
 """
 
 from __future__ import annotations
 
 import html
+import re
 import shutil
 import textwrap
 from collections import defaultdict
@@ -24,6 +26,7 @@ from kfp_resources.plan.values import Json, is_unknown, unknown
 from kfp_resources.pod import growth, size_of
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX
 from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
+from kfp_resources.sizes.learnt import roughly
 
 MOST_VARIANTS = 8  # A step with more sets of sizes than this shows their range.
 _MOST_LISTED = 8
@@ -109,13 +112,15 @@ def _peak_notes(plan: Plan) -> Iterator[str]:
     peak, sizes = plan.peak, []
     for name, amount in peak.at_least.items():
         size = format_quantity(name, amount)
+        if name == "memory" and re.fullmatch("[0-9]{7,}(Ki)?", size):
+            size = f"about {roughly(float(amount))}"
         if name in peak.unbounded:
             size = f"at least {size}" if amount else _NOT_YET_KNOWN
         sizes.append(f"{name} {size}")
     if sizes:
         yield f"Peak requests: {', '.join(sizes)}."
     if plan.hourly_cost is not None:
-        bound = "at least " if peak.unknowns else ""
+        bound = "at least " if plan.cost_may_rise else ""
         yield f"An hour at the peak costs {bound}{plan.hourly_cost:,.2f}."
     if claims := dict.fromkeys(pod.step for pod in plan.pods if "resourceClaims" in pod.spec):
         yield f"The peak leaves out the devices that are claimed by {_listed(list(claims))}."
@@ -124,6 +129,8 @@ def _peak_notes(plan: Plan) -> Iterator[str]:
 
 
 def _advice(plan: Plan) -> Iterator[str]:
+    if names := sorted(set(plan.vertex_accelerators.values())):
+        yield f"This plan is for Vertex AI, since Kubernetes has no {_listed(names)}."
     if plan.missing_parameters:
         yield f"Give {_listed(plan.missing_parameters)} with -p or --params-file."
     pending = {s.value for each in plan.entries for s in each.sources if is_unknown(s.value)}

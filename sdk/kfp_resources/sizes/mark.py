@@ -15,6 +15,7 @@ from kfp_resources.sizes.grammar import BYTES, MEBIBYTE
 from kfp_resources.sizes.kubernetes import (
     DEFAULT_GPU,
     EXACT_BELOW,
+    VERTEX_ACCELERATOR,
     Field,
     device_resource,
     gpu_resource,
@@ -318,7 +319,7 @@ class Mark:
     def ceiling_of(self, name: ResourceName) -> int | None:
         """A device that is named only in the run has the lowest ceiling that it may meet."""
         if isinstance(name, str):
-            return self.ceiling.get(name)
+            return self.ceiling.get(counted_as(name))
         vendors = TextFormula(name.formula, "gpu vendor").literals() or []
         devices = [*map(device_resource, vendors)] or filter(is_extended_resource, self.ceiling)
         return min((self.ceiling[each] for each in devices if each in self.ceiling), default=None)
@@ -352,7 +353,7 @@ class Mark:
             if self.expose and name not in own_variables:
                 place = Place("requests" if only_request else "limits", resource)
                 variables[name] = Exposed(place, divisor)
-        gpus = [name for name in self.limits if _is_gpu(name)]
+        gpus = [name for name in self.limits if is_gpu(name)]
         if self.expose and gpus and GPUS_VARIABLE not in own_variables:
             variables[GPUS_VARIABLE] = Exposed(Place("limits", gpus[0]), "1")
         return variables
@@ -372,8 +373,19 @@ def resource_name(name: object) -> ResourceName:
     return RunTimeDevice(quantity(text)) if text.refs else str(text)
 
 
-def _is_gpu(name: ResourceName) -> bool:
+def is_gpu(name: ResourceName) -> bool:
     return isinstance(name, RunTimeDevice) or "gpu" in name or "/mig-" in name
+
+
+def counted_as(resource: str) -> str:
+    """The name that a peak, a price and a ceiling have for one of Vertex AI's accelerators.
+
+    >>> counted_as("NVIDIA_TESLA_T4"), counted_as("TPU_V3"), counted_as("cpu")
+    ('nvidia.com/gpu', 'google.com/tpu', 'cpu')
+    """
+    if not VERTEX_ACCELERATOR.fullmatch(resource):
+        return resource
+    return "google.com/tpu" if resource.startswith("TPU") else DEFAULT_GPU
 
 
 def _pair(name: ResourceName, value: SizeOrPair | None) -> Sequence[SizeValue | None]:

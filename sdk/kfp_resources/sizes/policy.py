@@ -28,6 +28,7 @@ from kfp_resources.sizes.mark import (
     Place,
     Placement,
     ResourceName,
+    counted_as,
     nodes_with,
     refuse_clash,
 )
@@ -94,9 +95,8 @@ class Policy:
             notes = {Place(side, name): _DEFAULT_NOTE for name in added for side in _SECTIONS}
             resources = resources.updated(Mark(added, added, notes=notes))
         if self.on_oom and can_grow and "memory" in resources.limits and not resources.on_oom:
-            resources = replace(
-                resources, on_oom=_growth_from(self.on_oom, resources.limits["memory"])
-            )
+            growth = _growth_from(self.on_oom, resources.limits["memory"])
+            resources = replace(resources, on_oom=growth)
         return resources
 
     def bound(self, resources: Mark) -> Mark:
@@ -116,10 +116,11 @@ class Policy:
     def breaches(self, pod_spec: Mapping[str, Any]) -> Iterator[ResourceError]:
         """Each size in a PodSpec that is above the ceiling."""
         for name, asked in _containers(pod_spec):
-            for resource, most in self.ceiling.items():
-                for section in _SECTIONS:
-                    size = (asked.get(section) or {}).get(resource)
-                    place = resource_field(resource, section, name)
+            for section in _SECTIONS:
+                for resource, size in (asked.get(section) or {}).items():
+                    if (most := self.ceiling.get(counted_as(resource))) is None:
+                        continue
+                    place = resource_field(counted_as(resource), section, name)
                     if (parse_quantity(size) or 0) * place.steps_per_unit > most:
                         problem = f"{size} is above the policy's ceiling of {place.format(most)}"
                         remedy = "Lower it, or compile with this policy"
