@@ -38,7 +38,8 @@ RELEASED_IDENTITIES = """
 
 def pods(package):
     plan = preview(package, {"model": "70b"}, {"size-of.bytes": 1_000_000})
-    assert not plan.problems
+    # Under the policy, one item is passed a size that the ceiling lowers.
+    assert all("6Gi, but the step is passed 9Gi" in each.message for each in plan.problems)
     found = [
         {"step": pod.step, "items": pod.items, "sizes": pod.spec["containers"][0]["resources"]}
         | {key: pod.spec.get(key) for key in ("nodeSelector", "tolerations")}
