@@ -185,6 +185,12 @@ def test_a_learnt_limit_is_lowered_only_by_the_run(tmp_path):
     assert compiled(path) == compiled(stock)
 
 
+def test_a_step_with_shared_memory_keeps_its_limit():
+    plan = planned(one_step(memory="4Gi", shm="2Gi"), compiler=Compiler(sizes=LEARNT))
+
+    assert limits(plan, "memory") == ["4Gi"]
+
+
 @pytest.mark.parametrize(
     ("sizes", "compiler", "message"),
     [

@@ -90,6 +90,8 @@ class IrPackage:
                     recording.take_off_task(node)
                     step = self._steps[node] = Step(node)
                 step.can_grow = ir_growth.can_grow(node)
+                mounts = node.settings.get("emptyDirMounts", ())
+                step.has_shm = any(each.get("medium") == "Memory" for each in mounts)
                 if job := JobStep.of(node.name, node.container):
                     self._jobs[node], step.is_helper = job, True
 
