@@ -84,7 +84,7 @@ def test_arguments_the_ceiling_and_placement_by_selector_and_by_step(kfp):
     run = kfp.submit(pipeline, {"each": "2Gi"}, compiler=Compiler(policy=POLICY))
 
     assert_as_planned(run)
-    assert "told 3 2.5 2560Mi, gpus 3" in run.logs("told")
+    assert "told 3 2.5 1Gi, gpus 3" in run.logs("told")  # What the ceiling leaves it.
     assert [limits(run, name) for name in ("told", "rest", "last")] == [[1024 * MI]] * 3
     assert limits(run, "last", "amd.com/gpu") == [1]
     for name in ("told", "rest"):
