@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kfp_resources import ResourceError
+from kfp_resources.cli.plan import read_parameters
 from kfp_resources.files.documents import MAX_BYTES, parse_document, parse_documents
 from kfp_resources.files.packages import dump_yaml, read_package
-from kfp_resources.plan.given import read_parameters
 
 RELEASED = Path(__file__).parent.parent / "test_data" / "released"
 PARAMETERS = {"memory": "1e9", "cpu": "1.10", "id": "010", "city": "Zürich 🙂", "items": "[1.50,2]"}

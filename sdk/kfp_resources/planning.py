@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import tempfile
@@ -19,7 +20,6 @@ from kfp_resources.files.sizes import SizesSource
 from kfp_resources.package import passes
 from kfp_resources.package.formats import PackageFile, mode_name
 from kfp_resources.package.model import Options
-from kfp_resources.plan.given import as_texts
 from kfp_resources.plan.local import DEFAULT_TIMEOUT, LocalRunner
 from kfp_resources.plan.model import Plan, Problem
 from kfp_resources.plan.package import budget_problems, plan_package
@@ -80,7 +80,7 @@ def preview(
     Raises:
         ResourceError: If the pipeline does not compile, or has no such parameter or output.
     """
-    texts = as_texts(parameters, "parameter"), as_texts(outputs, "output")
+    texts = _as_texts(parameters, "parameter"), _as_texts(outputs, "output")
     target, mode = _target(pipeline_or_package), mode_name(mode)
     options = read_options(policy, sizes, record)
     problems: list[Problem] = []
@@ -115,6 +115,22 @@ def preview(
     problems += [*plan.problems, *(budget_problems(plan, options.policy) or above_budget)]
     shown.problems = list(dict.fromkeys(problems))
     return shown
+
+
+def _as_texts(values: Mapping[str, object] | None, kind: str) -> dict[str, str]:
+    """Python's values, each as the text that KFP's client would submit."""
+    if not isinstance(values, Mapping | None):
+        raise WrongCall(f"the {kind}s are {quote(values)}", "Give a dict of names and values")
+    texts = {}
+    for name, value in (values or {}).items():
+        if value is None:
+            raise WrongCall(f"the {kind} {quote(name)} is None", "Leave it out, or give a value")
+        try:
+            is_json = isinstance(value, dict | list | tuple)
+            texts[name] = json.dumps(value) if is_json else str(value)
+        except (TypeError, ValueError) as error:
+            raise WrongCall(f"the {kind} {quote(name)} is not JSON: {error}") from None
+    return texts
 
 
 def _target(given: Any) -> Any:

@@ -7,7 +7,7 @@ from kfp import components, dsl
 from kfp_resources import Compiler, Job, ResourceError, Role, job_op, preview, quantity, when
 from kfp_resources import set_resources as sized
 from kfp_resources.cli import main
-from kfp_resources.plan.amounts import Amount
+from kfp_resources.plan.peak import Amount
 
 TRAIN = """
 name: train

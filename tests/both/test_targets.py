@@ -15,7 +15,7 @@ import yaml
 from click.testing import CliRunner
 
 from kfp_resources.cli import main
-from kfp_resources.plan.amounts import Amount
+from kfp_resources.plan.peak import Amount
 
 IS_KFP1 = kfp.__version__.startswith("1.")
 PACKAGE = Path(__file__).parents[2] / "test_data/released/v2-compatible/shards.yaml"

@@ -18,8 +18,8 @@ from kfp_resources.cli.options import (
     sizes_option,
 )
 from kfp_resources.errors import ResourceError, WrongCall, quote
+from kfp_resources.files.documents import Boolean, read_document, to_json
 from kfp_resources.plan import report, saved
-from kfp_resources.plan.given import read_parameters
 from kfp_resources.plan.local import DEFAULT_TIMEOUT
 from kfp_resources.plan.model import Plan
 from kfp_resources.plan.package import strict_problems
@@ -143,6 +143,25 @@ def plan_command(
     click.echo(_text(plan, layout, None if step is None else plan.step_name(step), earlier))
     if plan.failed:
         raise click.exceptions.Exit(1)
+
+
+def read_parameters(path: Path) -> dict[str, str]:
+    """A YAML or JSON file of parameters, each as the text that KFP's client would submit.
+
+    A number stays as it was typed, and a list or a dict becomes JSON.
+    """
+    document = read_document(path, as_typed=True)
+    if not isinstance(document, dict):
+        problem = f"{path} is empty" if document is None else f"{path} holds {quote(document)}"
+        raise ResourceError(problem, "Write one `name: value` a line")
+    parameters = {}
+    for name, value in document.items():
+        if value is None:
+            raise ResourceError(f"{path} gives no value for {quote(name)}", 'Write "" for none')
+        if isinstance(value, Boolean):  # KFP's client submits Python's spelling.
+            value = value.title()
+        parameters[str(name)] = to_json(value) if isinstance(value, dict | list) else str(value)
+    return parameters
 
 
 def _text(plan: Plan, layout: str, step: str | None, earlier: Json | None) -> str:

@@ -43,12 +43,7 @@ from kfp_resources.package.manifests import dig
 from kfp_resources.package.model import Json
 from kfp_resources.sizes.formula import Formula, quantity
 from kfp_resources.sizes.kubernetes import Field, under_ceiling
-from kfp_resources.sizes.mark import (
-    GPUS_VARIABLE,
-    PRODUCT_LABEL,
-    Place,
-    Placement,
-)
+from kfp_resources.sizes.mark import GPUS_VARIABLE, PRODUCT_LABEL, Place, Placement
 from kfp_resources.sizes.size import Size
 
 

@@ -245,6 +245,7 @@ class Lowering:
         return further
 
     def _write_manifest(self) -> None:
+        """In a manifest with a run-time size, all other run-time text is escaped too."""
         step = self._step
         is_sized = "{{slots." in str(step.manifest)
         if step.manifest is None or not (is_sized or step.is_escaped):

@@ -57,6 +57,9 @@ _ONE_VALUE = ["value", [["0"]], ""]
 _NUMBER = r"([0-9][-+.e0-9]*)"
 _STRING = r"'((?:[^'\\]|\\.)*)'"
 _GROWTH = re.compile(r"\{\{=(?:(?!\}\}).)*?asInt\(retries\), ([0-9]+)\)\](?:\}' \+ '\}')?\}\}")
+# The parts of a ladder's guard: what each attempt's size is multiplied by, and a literal bound.
+_MULTIPLIER = re.compile(rf"sprig\.mulf\(#\[0\](?:\[0\])?, ?{_NUMBER}\)\)\)")
+_LITERAL_UP_TO = re.compile(rf"{_NUMBER}(?:,''\])?\]\], ?\{{(?:toJson\(#|\[sprig.minf)")
 _INLINE_GUARD = re.compile(r"\{\{=map\(.*?\}\}")
 
 
@@ -116,9 +119,8 @@ class Migration:
             if outer := variable_in(text):
                 operand = INPUT + self._wire(dag, outer.removeprefix(INPUT), index)
             else:
-                operand = self._note(dag, task, guard).get("operands", variables_of_guard(text))[
-                    index
-                ]
+                operands = self._note(dag, task, guard).get("operands", variables_of_guard(text))
+                operand = operands[index]
             is_fixed = argo.is_string(operand)
             value = _unquoted(operand[1:-1]) if is_fixed else tag(operand)
             if key not in self._wired:  # The first caller names it.
@@ -254,11 +256,9 @@ class _OldStep:
                 return str(sizes[0])
             name = re.search(r"parameters\['(_[0-9]+)'\]", text)
             text, note = self._guards[name[1]] if name else (text, {})
-            factor = float(re.findall(rf"sprig\.mulf\(#\[0\](?:\[0\])?, ?{_NUMBER}\)\)\)", text)[1])
+            factor = float(_MULTIPLIER.findall(text)[1])
             up_to = note.get("up_to")
-            if literal := re.search(
-                rf"{_NUMBER}(?:,''\])?\]\], ?\{{(?:toJson\(#|\[sprig.minf)", text
-            ):
+            if literal := _LITERAL_UP_TO.search(text):
                 most = int(float(literal[1]))
                 up_to = None if most >= CEILING.most else f"{most}B"
             elif CEILING.label in by_label:
@@ -273,9 +273,8 @@ class _OldStep:
 
         patch = _GROWTH.sub(first_size, patch)
         if ladders:
-            self._mark = replace(
-                self._mark, on_oom=_growth_of(ladders, self._mark.ceiling.get("memory"))
-            )
+            grow = _growth_of(ladders, self._mark.ceiling.get("memory"))
+            self._mark = replace(self._mark, on_oom=grow)
         return patch
 
     def _without_inline_guards(self, leaf: object) -> object:
@@ -297,23 +296,17 @@ def _restore_sizes(
     container: StepContainer, step: Step, by_label: Json, origins: Json, ceiling: Mapping[str, int]
 ) -> None:
     """Gives a container the formulas that were noted by label, and undoes the policy."""
-    given = container.given
-    asked: dict[str, dict[Any, Any]] = {"requests": {}, "limits": {}}
-    for place, size in list(given.items()):
+    sizes, asked, notes = {}, {}, {}
+    for place, size in container.given.items():
         label = place.field(container.name).label
-        if label in by_label:
-            section: dict[str, Any] = {
-                place.section: {place.resource: _labelled(by_label[label], step)}
-            }
-            given = given.updated(Mark(**section))
+        sizes[place] = _labelled(by_label[label], step) if label in by_label else size
         if note := origins.get(label, ""):
-            given = given.updated(Mark(notes={place: note}))
+            notes[place] = note
         if note != "policy default":
             lowered = re.fullmatch(r"lowered from (\S+) by the policy's ceiling", note)
-            size = getattr(given, place.section)[place.resource]
-            asked[place.section][place.resource] = lowered[1] if lowered else size
-    own = replace(given, requests=asked["requests"], limits=asked["limits"], notes={}, ceiling={})
-    own = replace(own, gpu_types={})
+            asked[place] = lowered[1] if lowered else sizes[place]
+    given = replace(container.given.with_only(sizes), notes=notes)
+    own = replace(given.with_only(asked), notes={}, ceiling={}, gpu_types={})
     if (grow := own.on_oom) and grow.up_to is not None:
         if "learnt" in given.notes.get(Place("limits", "memory"), ""):
             own = replace(own, on_oom=None, limits={**own.limits, "memory": grow.up_to})

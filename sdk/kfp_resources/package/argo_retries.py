@@ -54,7 +54,10 @@ def stop_dag_retries(spec: Json) -> None:
 
 
 def nest(spec: Json, strategies: Mapping[str, Json]) -> None:
-    """Puts each step that grows in a DAG with its other retries. `engines.growth` says why."""
+    """Puts each step that grows, an exit task too, in a DAG with its other retries.
+
+    `engines.growth` says why.
+    """
     if not strategies:
         return
     templates = {template["name"]: template for template in spec["templates"]}
@@ -137,14 +140,11 @@ def _handed_back(step: Json, read: Collection[str]) -> Json:
     outputs: Json = {}
     for kind in ("parameters", "artifacts"):
         for output in ports(step, "outputs", kind):
-            inner = tag(f"tasks.{step['name']}.outputs.{kind}.{output['name']}")
-            source: Json = {"valueFrom": {"parameter": inner}}
-            if kind == "artifacts":
-                source = {"from": inner}
-            if output.get("optional"):
-                source["optional"] = True
-            if (kind == "parameters" and output["name"] != recorder.MARKER) or output[
-                "name"
-            ] in read:
-                outputs.setdefault(kind, []).append({"name": output["name"], **source})
+            name = output["name"]
+            if name not in read and (kind == "artifacts" or name == recorder.MARKER):
+                continue
+            inner = tag(f"tasks.{step['name']}.outputs.{kind}.{name}")
+            source = {"from": inner} if kind == "artifacts" else {"valueFrom": {"parameter": inner}}
+            optional = {"optional": True} if output.get("optional") else {}
+            outputs.setdefault(kind, []).append({"name": name, **source, **optional})
     return outputs

@@ -23,12 +23,7 @@ from kfp_resources.sizes import kubernetes
 from kfp_resources.sizes.formula import VALUE, Formula, outcomes
 from kfp_resources.sizes.grammar import BYTES, MEBIBYTE
 from kfp_resources.sizes.kubernetes import Field, gpu_resource, whole_field
-from kfp_resources.sizes.mark import (
-    CEILING,
-    Grow,
-    Placement,
-    nodes_with,
-)
+from kfp_resources.sizes.mark import CEILING, Grow, Placement, nodes_with
 from kfp_resources.sizes.size import ExactNumber, InputKind, Size, TextFormula, argument
 from kfp_resources.sizes.text import Ref
 

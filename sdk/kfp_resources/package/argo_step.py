@@ -28,19 +28,12 @@ from typing import Any
 
 from kfp_resources.engines.guards import unescaped
 from kfp_resources.package import argo_launcher, manifests
-from kfp_resources.package.argo_graph import (
-    GUARD_INPUT,
-    INPUT,
-    INPUT_TAG,
-    Graph,
-    guard_ports,
-    tag,
-)
+from kfp_resources.package.argo_graph import GUARD_INPUT, INPUT, INPUT_TAG, Graph, guard_ports, tag
 from kfp_resources.package.manifests import dig, map_leaves
 from kfp_resources.package.model import Container, Json
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import VALUE, Formula, quantity
-from kfp_resources.sizes.mark import Mark, Place, ResourceName, RunTimeDevice
+from kfp_resources.sizes.mark import Mark, Place, RunTimeDevice
 from kfp_resources.sizes.text import Ref, Text
 
 ANNOTATION = "kfp-resources/marks"
@@ -250,11 +243,10 @@ class Step:
                 resources = each.get("resources")
                 container.patched = resources if isinstance(resources, dict) else {}
         container.is_noted, has_sizes = bool(stored), any(given.items())
-        found: dict[str, dict[ResourceName, Any]] = {"requests": {}, "limits": {}}
+        found: dict[Place, Any] = {}
         for resources in (spec.get("resources") or {}, container.patched):
-            for place, size in self._take_sizes(resources, has_sizes, bool(pod_list)):
-                found[place.section][place.resource] = size
-        now = Mark(found["requests"], found["limits"])
+            found.update(self._take_sizes(resources, has_sizes, remove=bool(pod_list)))
+        now = Mark.from_places(found)
         if has_sizes:
             container.asked, container.given = marks.with_edits(asked, given, now)
         elif stored:  # The trace leaves the sizes in the container.

@@ -1,4 +1,7 @@
-"""Runs a step as a local process, to learn the outputs that sizes depend on."""
+"""Runs a step as a local process, to learn the outputs that sizes depend on.
+
+Its declared paths and KFP 2's workspace are in a temporary folder.
+"""
 
 from __future__ import annotations
 

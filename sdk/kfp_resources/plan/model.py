@@ -8,10 +8,8 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from kfp_resources.errors import ResourceError, WrongCall, quote
-from kfp_resources.plan.amounts import Amount, Peak, amounts
-from kfp_resources.plan.given import match_name
-from kfp_resources.plan.schedule import Part, Together
-from kfp_resources.plan.values import Setting, dig
+from kfp_resources.plan.peak import Amount, Part, Peak, Together, amounts
+from kfp_resources.plan.values import Setting, dig, match_name
 from kfp_resources.sizes.kubernetes import VERTEX_ACCELERATOR
 
 Severity = Literal["error", "warning"]

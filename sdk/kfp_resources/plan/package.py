@@ -8,12 +8,11 @@ from fractions import Fraction
 from kfp_resources.package.formats import PackageFile, features_in
 from kfp_resources.package.ir import graph_in
 from kfp_resources.package.ir_graph import at
-from kfp_resources.plan.amounts import most_at_once, requests_of
 from kfp_resources.plan.argo.workflow import Workflow
 from kfp_resources.plan.ir import IrPipeline
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Plan, Pod, Problem
-from kfp_resources.plan.schedule import Gap, Together
+from kfp_resources.plan.peak import Gap, Together, most_at_once, requests_of
 from kfp_resources.plan.tasks import Pipeline
 from kfp_resources.plan.values import Json, is_unknown
 from kfp_resources.plan.walker import Walker

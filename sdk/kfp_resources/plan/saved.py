@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import decode, read_bytes
 from kfp_resources.files.packages import collector_paused
-from kfp_resources.plan.amounts import Amount
 from kfp_resources.plan.model import Object, Plan, Pod
+from kfp_resources.plan.peak import Amount
 from kfp_resources.plan.report import MOST_VARIANTS, fitted_table, is_helper, span, title_of, totals
 from kfp_resources.plan.values import Json, dig, settings_in
 from kfp_resources.pod import recorder

@@ -6,13 +6,15 @@ and so is any text that is made from it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
 
-from kfp_resources.errors import ResourceError, quote
+from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.package.manifests import Path, volume_sizes
 from kfp_resources.package.manifests import dig as dig
 from kfp_resources.sizes.formula import Formula
@@ -172,3 +174,56 @@ def containers(spec: Json) -> list[dict[str, Any]]:
 def present(**fields: object) -> dict[str, Any]:
     """The fields that are not empty."""
     return {key: value for key, value in fields.items() if value}
+
+
+# The names that the user gives, matched to those that are declared.
+
+
+def match_name(kind: str, name: str, names: Collection[str], owner: str) -> str:
+    """The one of some names that is meant, whatever its case and punctuation."""
+    found = [name] if name in names else sorted(n for n in names if _loose(n) == _loose(name))
+    return _only(kind, name, found, names, owner)
+
+
+def match_parameters(given: Mapping[str, str], declared: Iterable[str]) -> dict[str, str]:
+    """The given parameters by their declared names."""
+    names = list(declared)
+    return {_only("parameter", name, _like(name, names), names): v for name, v in given.items()}
+
+
+def match_outputs(given: Mapping[str, str], declared: Collection[str]) -> dict[str, str]:
+    """The given outputs by their declared names, STEP.OUTPUT. Argo's STEP-OUTPUT matches too."""
+    by_loose_name: dict[str, list[str]] = {}
+    for name in declared:
+        by_loose_name.setdefault(_loose(name), []).append(name)
+    matched = {}
+    for name, value in given.items():
+        found = [name] if name in declared else by_loose_name.get(_loose(name), [])
+        exact = [each for each in found if each.replace(".", "-") == name]
+        # Argo drops one newline from the end of an output's file.
+        matched[_only("output", name, exact or found, declared)] = value.removesuffix("\n")
+    return matched
+
+
+def _like(name: str, names: list[str]) -> list[str]:
+    """KFP rewrites a parameter's name if it is not ASCII."""
+    rewritten = re.sub("[^_0-9A-Za-z]+", "-", name).strip("-")
+    return [name] if name in names else [each for each in names if each == rewritten]
+
+
+def _loose(name: str) -> str:
+    return re.sub("[^0-9a-z]+", "-", name.lower()).strip("-")
+
+
+def _only(
+    kind: str, name: str, found: list[str], names: Iterable[str], owner: str = "pipeline"
+) -> str:
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise WrongCall(f"the {kind} {quote(name)} is ambiguous", f"Write {' or '.join(found)}")
+    known = sorted(names)
+    close = difflib.get_close_matches(name, known, n=1)
+    listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
+    remedy = f"You probably meant {close[0]}" if close else f"It has {listed or 'none'}"
+    raise WrongCall(f"the {owner} has no {kind} {quote(name)}", remedy)

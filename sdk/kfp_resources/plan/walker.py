@@ -16,10 +16,9 @@ from kfp_resources.errors import ResourceError, blame
 from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.devices import claim_sources
-from kfp_resources.plan.given import match_outputs, match_parameters
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
-from kfp_resources.plan.schedule import (
+from kfp_resources.plan.peak import (
     Capped,
     Copies,
     Gap,
@@ -41,7 +40,15 @@ from kfp_resources.plan.tasks import (
     exclusive_branches,
     in_order,
 )
-from kfp_resources.plan.values import WHOLE_PATCH, Scope, Value, is_unknown, output_variable
+from kfp_resources.plan.values import (
+    WHOLE_PATCH,
+    Scope,
+    Value,
+    is_unknown,
+    match_outputs,
+    match_parameters,
+    output_variable,
+)
 
 MAX_TASKS = 100_000
 MAX_DEPTH = 100  # Argo's own limit, from 3.5.
@@ -169,12 +176,10 @@ class Walker:
             if (subtasks := task.subtasks()) is None:
                 return self._step(task, Call(inputs, scope, at.items, task.unknown_outputs()), at)
             self._dags[task.callee] = in_order(subtasks)
-        if self._recursion_repeats(task, inputs, at):
+        if self._recursion_repeats(task, inputs, at):  # It is followed until its values repeat.
             return _Result({}, Gap(f"how often {task.step} calls itself"))
         callers = (*at.callers, (task.callee, inputs))
-        return self._dag(
-            task, dict(inputs), _Position(at.items, at.conditions, callers, at.repeats)
-        )
+        return self._dag(task, dict(inputs), at._replace(callers=callers))
 
     def _dag(self, caller: Task, scope: dict[str, Value], at: _Position) -> _Result:
         """Walks the tasks of a DAG, and adds the outputs of each to the scope of the next."""

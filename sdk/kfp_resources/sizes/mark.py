@@ -311,6 +311,11 @@ class Mark:
         section: dict[str, Any] = {place.section: {place.resource: size}}
         return self.updated(Mark(**section, notes={place: note}))
 
+    def with_only(self, sizes: Mapping[Place, SizeValue]) -> Mark:
+        """These, with other requests and limits."""
+        others = Mark.from_places(sizes)
+        return replace(self, requests=others.requests, limits=others.limits)
+
     def field(self, place: Place, container: str = "main") -> Field:
         """What may be written in a place, under the policy's ceiling."""
         name = place.resource if isinstance(place.resource, str) else DEFAULT_GPU
@@ -347,14 +352,16 @@ class Mark:
 
         Each reports the limit or, if there is only a request, that. The place may be empty.
         """
+        if not self.expose:
+            return {}
         variables = {}
         for name, (resource, divisor) in _EXPOSED.items():
             only_request = resource in self.requests and resource not in self.limits
-            if self.expose and name not in own_variables:
+            if name not in own_variables:
                 place = Place("requests" if only_request else "limits", resource)
                 variables[name] = Exposed(place, divisor)
         gpus = [name for name in self.limits if is_gpu(name)]
-        if self.expose and gpus and GPUS_VARIABLE not in own_variables:
+        if gpus and GPUS_VARIABLE not in own_variables:
             variables[GPUS_VARIABLE] = Exposed(Place("limits", gpus[0]), "1")
         return variables
 

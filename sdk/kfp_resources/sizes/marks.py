@@ -83,8 +83,7 @@ def with_edits(asked: Mark, given: Mark, found: Mark) -> tuple[Mark, Mark]:
     def edited(mark: Mark) -> Mark:
         sizes = {at: size for at, size in mark.items() if at not in removed} | edits
         notes = {at: note for at, note in mark.notes.items() if at not in {*edits, *removed}}
-        kept = Mark.from_places(sizes)
-        return replace(mark, requests=kept.requests, limits=kept.limits, notes=notes)
+        return replace(mark.with_only(sizes), notes=notes)
 
     return edited(asked), edited(given)
 

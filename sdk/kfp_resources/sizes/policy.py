@@ -107,11 +107,8 @@ class Policy:
 
     def for_helper(self, resources: Mark) -> Mark:
         """Likewise for a step of our own, whose small sizes give way to the defaults."""
-        requests, limits = (
-            {name: size for name, size in section.items() if name not in self.defaults}
-            for section in (resources.requests, resources.limits)
-        )
-        return self.apply(replace(resources, requests=requests, limits=limits))
+        own = {at: size for at, size in resources.items() if at.resource not in self.defaults}
+        return self.apply(resources.with_only(own))
 
     def breaches(self, pod_spec: Mapping[str, Any]) -> Iterator[ResourceError]:
         """Each size in a PodSpec that is above the ceiling."""

@@ -54,6 +54,7 @@ from kfp_resources.sizes.mark import MAX_RETRIES, PRODUCT_LABEL
 from kfp_resources.sizes.text import Ref
 
 _RETRY_COUNT = Setting("retry count", whole_field("retry count"))
+_UNKNOWN_PATCH = Source(WHOLE_PATCH, unknown("its pod patch"), "its pod patch")
 _HOLDERS = {(), *((key,) for key in (*CONTAINER_LISTS, "resources", "limits", "requests"))}
 # Fields of the pod that a template has, and falls back to the workflow's for.
 _INHERITED = (
@@ -195,9 +196,7 @@ class PlannedStep:
         if mark.need is None:
             return None
         texts = {ref.name: look_up(INPUT + ref.name, inputs).read() for ref in mark.refs()}
-        return learnt.shortfall(
-            mark, {k: text for k, text in texts.items() if not is_unknown(text)}
-        )
+        return learnt.shortfall(mark, {k: v for k, v in texts.items() if not is_unknown(v)})
 
     def _retry_sources(self, scope: Scope) -> list[Source]:
         return [_source(setting, tags, scope) for setting, tags in self._retries]
@@ -215,18 +214,18 @@ class PodStep(PlannedStep):
         template, layout = self.template, self._layout
         self._containers = filler(_containers_and_volumes(template, workflow))
         self._launcher_ports = argo_launcher.runtime_info(template.get("container") or {})
-        self._placement = filler(_placement(template, workflow), needed=True)
+        placement = _placement(template, workflow)
+        self._placement = filler(placement, needed=True)
         own = template.get("podSpecPatch") or (step.patch and json.dumps(step.patch))
         texts = [text for text in (workflow.get("podSpecPatch"), own) if text]
         self._documents = [Document(text, "the pod patch", lambda path: True) for text in texts]
         self._patch = filler(layout.patch, needed=True)
-        selector = present(
-            nodeSelector=template.get("nodeSelector") or workflow.get("nodeSelector")
-        )
+        selector = present(nodeSelector=placement.get("nodeSelector"))
         deadline = present(activeDeadlineSeconds=template.get("activeDeadlineSeconds"))
         outlines = [selector, deadline, *(each.outline for each in self._documents), layout.patch]
         self._tagged = [_Tagged(each) for each in outlines if not _has_text_for_sizes(each)]
-        self._strategy = filler(step.kill_retries or template.get("retryStrategy"))
+        strategy = step.kill_retries or template.get("retryStrategy")
+        self._strategy = filler(strategy)
         self._metadata = [_Metadata(part, template, workflow) for part in ("labels", "annotations")]
         self._notes = {
             place.field(container.name).label: note
@@ -238,7 +237,7 @@ class PodStep(PlannedStep):
             for key, label in (("tolerations", "toleration"), ("affinity", "affinity"))
             for tag in re.findall(r"\{\{(inputs\.[^{}]+)\}\}", str(template.get(key, "")))
         ]
-        limit = str(dig(step.kill_retries or template.get("retryStrategy"), "limit"))
+        limit = str(dig(strategy, "limit"))
         varies = step.kill_retries or re.search(r"\bretries\b", step.patch_text)
         self._attempts = min(int(limit), MAX_RETRIES) + 1 if varies and limit.isdecimal() else 1
 
@@ -253,9 +252,7 @@ class PodStep(PlannedStep):
         unknown_patches = []
         for document in self._documents:
             if _has_text_for_sizes(data := document.read(scope)) and is_unknown(data):
-                unknown_patches.append(
-                    Source(WHOLE_PATCH, unknown("its pod patch"), "its pod patch")
-                )
+                unknown_patches.append(_UNKNOWN_PATCH)
             else:
                 spec = merged(spec, data)
         spec = merged(spec, self._patch(scope))
@@ -270,9 +267,7 @@ class PodStep(PlannedStep):
         for name, port in self._launcher_ports.get("inputParameters", {}).items():
             word = next((x for x in main["command"] if x.startswith(f"{name}=")), None)
             if word and not is_unknown(word):
-                argo_launcher.check_value(
-                    word.removeprefix(f"{name}="), port["type"], f"input {name}"
-                )
+                argo_launcher.check_value(word.partition("=")[2], port["type"], f"input {name}")
 
     def _refuse_broken_patch(self, scope: Scope) -> None:
         """A value with no guard reaches the patch as raw text."""

@@ -13,9 +13,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
-from kfp_resources.plan.amounts import most_at_once
 from kfp_resources.plan.cluster.nodes import requirement_holds
 from kfp_resources.plan.model import Plan, Severity
+from kfp_resources.plan.peak import most_at_once
 from kfp_resources.plan.values import Json, containers, dig
 from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
 
