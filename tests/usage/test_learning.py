@@ -10,9 +10,11 @@ from click.testing import CliRunner
 from kfp_resources.cli.learn import learn_command
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.sizes import read_sizes
+from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.fit import fit, least_fit
 from kfp_resources.usage.history import Attempt, add_to_history
 from kfp_resources.usage.learning import learn
+from kfp_resources.usage.report import Report
 
 MI, GI = 2**20, 2**30
 VERSION_1 = """\
@@ -191,6 +193,13 @@ def test_throttling_is_reported_and_not_learnt():
 
     assert size_of(history).millicores is None
     assert "throttled in an attempt (40% of the time)" in advice(history)
+
+
+def test_throttling_at_the_start_of_a_short_step_is_no_matter():
+    history = attempts([1] * 99, seconds=0.07, cpu_seconds=0.01, cpu_throttled_seconds=0.06)
+
+    assert (size_of(history).millicores, advice(history)) == (50, "")
+    assert not Report(history, Policy()).advice
 
 
 def test_neither_a_margin_nor_a_very_short_attempt_asks_for_more_cpu_than_is_used():

@@ -161,7 +161,7 @@ def _on_growth(steps: Sequence[Usage]) -> Iterator[Advice]:
 
 def _on_throttling(step: Usage) -> Advice | None:
     measured = [each for each in step.attempts if each.cpu_throttled_seconds is not None]
-    throttled = sum(each.cpu_throttled_seconds or 0 for each in measured)
+    throttled = sum(each.seconds_held_back for each in measured)
     seconds = sum(each.seconds or 0 for each in measured)
     if not seconds or throttled < seconds * _THROTTLED_SHARE:
         return None

@@ -19,6 +19,7 @@ from kfp_resources.files.packages import write_whole
 from kfp_resources.usage.sheet import Header, Sheet, read_spelling, settle, spell, usual_mark
 
 State = Literal["succeeded", "failed", "oom", "stopped"]
+_LEAST_THROTTLING = 2  # Seconds.
 
 
 @dataclass(slots=True, unsafe_hash=True)  # A frozen one is several times slower to make.
@@ -67,6 +68,12 @@ class Attempt:
     def key(self) -> tuple[str, ...]:
         """What tells it from every other attempt."""
         return self.run, self.step, self.attempt, self.worker
+
+    @property
+    def seconds_held_back(self) -> float:
+        """Its throttled time, if that is more than the start of any process can cause."""
+        seconds = self.cpu_throttled_seconds or 0
+        return seconds if seconds >= _LEAST_THROTTLING else 0
 
 
 COLUMNS = [each.name for each in fields(Attempt) if each.name != "numbers"]

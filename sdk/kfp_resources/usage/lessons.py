@@ -244,7 +244,7 @@ def _millicores(recent: Sequence[Attempt], samples: int, lesson: Lesson) -> int 
     """The highest mean use of any attempt. Too little CPU only slows a step, so this is enough."""
     timed = [each for each in recent if each.state == "succeeded" and each.seconds]
     for each in timed:
-        if (share := (each.cpu_throttled_seconds or 0) / (each.seconds or 1)) > _THROTTLED:
+        if (share := each.seconds_held_back / (each.seconds or 1)) > _THROTTLED:
             lesson.advice.append(
                 f"it was throttled in {described(each, f'{min(share, 1):.0%} of the time')}, so its"
                 " CPU is not learnt. Raise its CPU limit."
