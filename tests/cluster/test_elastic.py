@@ -9,13 +9,14 @@ import sys
 
 import pytest
 
-from kfp_resources.jobs import Elastic, Job, client
+from kfp_resources.jobs import Elastic, Job
 from kfp_resources.kube.api import Api
 from kfp_resources.kube.transports import Kubeconfig
 from samples.elastic_training import training_job
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import LauncherPod, cli, shell, until_released
+from tests.jobs import support
 
 pytestmark = pytest.mark.node
 
@@ -100,7 +101,7 @@ def test_growth_under_kueue_stops_at_the_quota(kueue, node, namespace):
 def test_scale_command_sets_a_size_and_runs_the_loop(node, namespace):
     role, gate = until_released(node)
     api = Api(Kubeconfig(str(node.kubeconfig)), namespace)
-    name = client.submit(api, Job("mute", [role], elastic=Elastic(1, 3))).name
+    name = support.submit(api, Job("mute", [role], elastic=Elastic(1, 3))).name
 
     assert cli(node, "scale", name, "--replicas", 2, "-n", namespace).exit_code == 0
     assert scaling(node, namespace, name)["condition"] == "Manual"

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from kfp_resources.errors import NotInstalled
-from kfp_resources.jobs import Elastic, Job, Mount, Role, client
+from kfp_resources.jobs import Elastic, Job, Mount, Role
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.elastic.scaler import STATE
 from kfp_resources.kube.api import Api, Resource
@@ -16,6 +16,7 @@ from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import cli, launch, printed_rules, shell
+from tests.jobs import support
 
 FULL_ROLE = Role(
     "Parameter_Server" * 3,
@@ -85,7 +86,7 @@ def test_strict_dry_run(api, case, backend):
     if backend != "job":
         api.load_crds()
     namespace = api.namespace()
-    manifests = client.render(JOBS[case][0], backend)
+    manifests = support.render(JOBS[case][0], backend)
     # Neither a Job nor a CRD's schema checks all that a pod must pass.
     pods = [
         manifest("v1", "Pod", "probe", spec=template["spec"])
@@ -187,7 +188,7 @@ def test_submit_list_status_scale_and_cancel(api, tmp_path):
 
 def test_state_of_another_format_is_refused(api):
     namespace = api.namespace()
-    handle = client.submit(Api(Kubeconfig(str(api.kubeconfig)), namespace), JOBS["elastic"][0])
+    handle = support.submit(Api(Kubeconfig(str(api.kubeconfig)), namespace), JOBS["elastic"][0])
     annotations = {STATE: '{"version": 2}'}
     api.patch("Job", handle.name, {"metadata": {"annotations": annotations}}, namespace)
 

@@ -8,13 +8,14 @@ from dataclasses import replace
 import pytest
 
 from kfp_resources.errors import ApiError
-from kfp_resources.jobs import Job, client, launcher
+from kfp_resources.jobs import Job, launcher
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.kube.api import Api
 from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import shell
+from tests.jobs import support
 
 PLAIN = Job("plain", [shell("true")])
 NO_DETAILS = b'{"kind": "Status", "apiVersion": "v1", "status": "Failure"}'
@@ -41,7 +42,7 @@ def through(api):
 
 
 def test_false_404_is_not_a_deletion(api, through):
-    handle = client.submit(through, PLAIN)
+    handle = support.submit(through, PLAIN)
     through.transport.fault = lambda method, path: f"/jobs/{handle.name}" in path and 404
 
     assert handle.status().state == "Pending"
@@ -56,7 +57,7 @@ def test_outage_before_the_service_names_the_job(api, through):
     through.transport.fault = lambda method, path: "/services" in path and 503
 
     with pytest.raises(ApiError, match="job cancel mine"):
-        client.submit(through, PLAIN, name="mine")
+        support.submit(through, PLAIN, name="mine")
 
     assert api.find("Job", "mine", through.namespace)
 
@@ -79,7 +80,7 @@ def test_launcher_that_gives_up_leaves_its_job(api, through, monkeypatch, capfd)
 
 def test_only_the_jobs_own_events_are_read(api, through):
     api.quota("none", through.namespace, hard={"pods": "0"})
-    handle = client.submit(through, PLAIN)
+    handle = support.submit(through, PLAIN)
 
     wait_until(lambda: "quota" in handle.status().reason, "the reason")
 
@@ -92,6 +93,6 @@ def test_job_that_kueue_does_not_manage_says_why(api, through):
     queue = manifest("kueue.x-k8s.io/v1beta2", "LocalQueue", "q", spec={"clusterQueue": "q"})
     api.create(queue, through.namespace)
 
-    handle = client.submit(through, replace(PLAIN, queue="q"), "pytorchjob")
+    handle = support.submit(through, replace(PLAIN, queue="q"), "pytorchjob")
 
     assert "add kubeflow.org/pytorchjob to integrations.frameworks" in handle.status().reason

@@ -13,12 +13,13 @@ from functools import cache
 import pytest
 
 from kfp_resources import ResourceError
-from kfp_resources.jobs import Job, client
+from kfp_resources.jobs import Job
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.supervisor import Monitor
 from kfp_resources.kube import connect
 from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import launch, printed_rules, shell
+from tests.jobs import support
 
 PAIR = Job("pair", [shell("true", replicas=2)])
 AT_ONCE = 1e-9
@@ -53,7 +54,7 @@ def submit(api, monkeypatch):
     def submit(backend="job"):
         if backend != "job":
             load_crds(api, backend)
-        return client.submit(connect(namespace=api.namespace()), PAIR, backend)
+        return support.submit(connect(namespace=api.namespace()), PAIR, backend)
 
     return submit
 
@@ -151,3 +152,20 @@ def test_restarted_launcher_spares_a_job_that_may_have_run(api, was_suspended):
         second.kill()
 
     assert is_kept == was_suspended
+
+
+def test_a_long_wait_for_the_first_worker_is_told_once(api, submit, monkeypatch):
+    monkeypatch.setattr("kfp_resources.jobs.supervisor._LONG_WAIT", 0.5)
+    handle, lines, polls = submit(), [], []
+
+    def start_then_stop(status):
+        polls.append(status)
+        if len(polls) == 2:
+            set_phase(api, handle, pods_of(api, handle)[0], "Running")
+        elif len(polls) == 4:
+            raise Survived
+
+    with pytest.raises(Survived):
+        Monitor(handle, lines.append).wait(each_poll=start_then_stop)
+
+    assert sum(line.startswith(f"Job {handle.name} has waited ") for line in lines) == 1

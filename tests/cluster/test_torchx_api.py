@@ -10,11 +10,11 @@ from torchx.schedulers.api import Stream
 
 from kfp_resources import ResourceError
 from kfp_resources.jobs.backends import NAMES
-from kfp_resources.jobs.client import render
 from kfp_resources.torchx import container_from_app, job_from_app, resource_from_app
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.job_systems import KUEUE
 from tests.cluster.harness.waiting import wait_until
+from tests.jobs.support import render
 from tests.support import both_modes, load_sample, planned
 from tests.torchx.support import app_of, role, torchx_cli, torchx_ddp
 

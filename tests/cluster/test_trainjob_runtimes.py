@@ -6,11 +6,12 @@ import pytest
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.policy import read_policy
-from kfp_resources.jobs import Job, client
+from kfp_resources.jobs import Job
 from kfp_resources.kube.api import Api
 from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness.job_systems import mpi_runtime
 from tests.cluster.job_support import shell
+from tests.jobs import support
 
 POLICY = read_policy({"ceiling": {"memory": "4Gi", "rdma/hca": 1}})
 
@@ -26,7 +27,7 @@ def submit(api):
         api.create(runtime, namespace)
         job = Job("j", [shell("true", **{"replicas": 2} | role)], runtime="TrainingRuntime/ours")
         cluster = Api(Kubeconfig(str(api.kubeconfig)), namespace)
-        return client.submit(cluster, job, "trainjob", policy=POLICY).manifest()["spec"]["trainer"]
+        return support.submit(cluster, job, "trainjob", policy=POLICY).manifest()["spec"]["trainer"]
 
     return submit
 

@@ -8,6 +8,7 @@ from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import Job, Role
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
+from kfp_resources.jobs.client import Submission, literal_blueprint
 from kfp_resources.jobs.launcher import Invocation
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.package.jobs import JobStep
@@ -81,6 +82,19 @@ def launched(definition: Job, backend="job", options=None, **values: str) -> lis
     call = invocation(definition, backend, options, **values)
     blueprint = Blueprint.of(call.outline, call.inputs)
     return call.backend.render(blueprint, blueprint.unique_name("seed"))
+
+
+def submission(definition: Job, backend="job", name=None, policy=None) -> Submission:
+    """A job that has no run-time values, as the command line would submit it."""
+    return Submission.of(literal_blueprint(definition, policy).attempts()[0], backend, name)
+
+
+def render(definition: Job, *args, **options) -> list[dict]:
+    return submission(definition, *args, **options).manifests
+
+
+def submit(api, definition: Job, *args, **options):
+    return submission(definition, *args, **options).create(api)
 
 
 def under(**policy) -> Options:

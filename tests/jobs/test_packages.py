@@ -111,7 +111,11 @@ def test_stored_package_plans_the_same_jobs():
 
     result = CliRunner().invoke(main, ["plan", str(STORED / f"{name}.zip"), "--format", "json"])
 
-    then = json.loads((STORED / f"{name}.objects.json").read_text())
+    text = (STORED / f"{name}.objects.json").read_text()
+    # That release named a formula's inputs, where the plan now shows the formula.
+    text = text.replace("parameter n (default), lowered", "n * 4Gi, with n=3; lowered")
+    text = text.replace("parameter n (default), n > 2", "when(n > 2, h100, l4), with n=3; n > 2")
+    then = json.loads(text)
     for new, old in zip(json.loads(result.stdout)["objects"], then, strict=True):
         assert (new["manifest"], new["sources"]) == (old["manifest"], old["sources"])
 

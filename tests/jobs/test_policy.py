@@ -150,6 +150,41 @@ def test_a_role_is_told_the_size_that_the_ceiling_leaves_it(n, words):
     assert [*container["args"], container["env"][-1]["value"]] == [*words[:2], n, words[2]]
 
 
+@pytest.mark.parametrize(
+    ("m", "c", "words"),
+    [
+        ("128Gi", "16", ["64Gi", "--heap=64Gi", "64Gi in 7500m"]),
+        ("128Gi", "500m", ["64Gi", "--heap=64Gi", "64Gi in 500m"]),
+        ("1073741824", "8", ["1073741824", "--heap=1073741824", "1073741824 in 7500m"]),
+        ("1.5Gi", "2", ["1.5Gi", "--heap=1.5Gi", "1.5Gi in 2"]),
+    ],
+)
+def test_text_is_told_a_lowered_size_and_keeps_any_other_as_typed(m, c, words):
+    memory, cores = run_time("m"), run_time("c")
+    args = [memory, f"--heap={memory}"]
+    definition = job(memory=memory, cpu=cores, args=args, env={"ROOM": f"{memory} in {cores}"})
+    policy = under(ceiling={"memory": "64Gi", "cpu": 7.5})
+
+    (container,) = pod(definition, policy, m=m, c=c)["containers"]
+
+    assert [*container["args"], container["env"][-1]["value"]] == words
+
+
+@pytest.mark.parametrize(
+    ("memory", "word", "told"),
+    [
+        (f"{run_time('n')}G", f"--heap={run_time('n')}G", "--heap=4Gi"),
+        (f"{run_time('n')}G", f"--disk={run_time('n')}Gi", "--disk=70Gi"),
+        (f"{run_time('n')}G", when(IS_BIG, f"-m {run_time('n')}G", "none"), "-m 4Gi"),
+        (when(IS_BIG, "1Ti", "1Gi"), when(IS_BIG, "1Ti", "1Gi"), "4Gi"),
+    ],
+)
+def test_only_a_whole_size_is_replaced_in_an_argument(memory, word, told):
+    spec = pod(job(memory=memory, args=[word]), under(ceiling={"memory": "4Gi"}), n="70")
+
+    assert spec["containers"][0]["args"] == [told]
+
+
 def test_a_size_that_is_unset_is_refused_rather_than_unlimited():
     with pytest.raises(ResourceError, match="role 'worker', memory request: '' is empty"):
         pod(job(memory=run_time("m")), under(ceiling={"memory": "2Gi"}), m="")
@@ -171,11 +206,23 @@ def test_plan_says_what_the_policy_and_each_choice_did():
         "role 'worker', replicas": ("1", "literal"),
         "role 'worker', memory limit": (
             "4Gi",
-            "parameter n (default), n > 30 is true, lowered from 1Ti by the policy's ceiling",
+            "when(n > 30, 1Ti, 1Gi), with n=70; n > 30 is true;"
+            " lowered from 1Ti by the policy's ceiling",
         ),
         "role 'worker', cpu limit": ("250m", "policy default"),
         "role 'worker', cpu request": ("250m", "policy default"),
     }
+
+
+def test_plan_shows_a_roles_formula_while_its_value_is_unknown():
+    @dsl.pipeline(name="p")
+    def pipeline(n: int):
+        job_op(job(memory=quantity(n) * "3Gi" + "1Gi", replicas=n))
+
+    origins = {each.field: each.origin for each in preview(pipeline).objects[0].sources}
+
+    assert origins["role 'worker', memory limit"] == "n * 3Gi + 1Gi"
+    assert origins["role 'worker', replicas"] == "parameter n"
 
 
 @pytest.mark.parametrize(("image", "used"), [(None, "site/python:3"), ("own:1", "own:1")])
@@ -259,6 +306,16 @@ def test_the_policy_grows_a_job_that_has_a_limit_and_no_rule(sizes, own, limits)
 
     ladder = attempts(Job("j", [role(**sizes)], on_oom=own), policy)
 
+    assert [each.memory_limits() for each in ladder] == limits
+
+
+@pytest.mark.parametrize("memory", ["8Gi", run_time("m")])
+def test_the_policys_bound_on_growth_lowers_no_role(memory):
+    definition = Job("j", [role("big", memory=memory), role("small", memory="2Gi")])
+
+    ladder = attempts(definition, under(on_oom={"up_to": "4Gi"}), m="8Gi")
+
+    limits = ["8Gi for big, 2Gi for small", "8Gi for big, 4Gi for small"]
     assert [each.memory_limits() for each in ladder] == limits
 
 

@@ -9,8 +9,8 @@ from torchx.components import utils
 
 from kfp_resources import Elastic, ResourceError
 from kfp_resources.jobs.backends import NAMES, backend_named
-from kfp_resources.jobs.client import render
 from kfp_resources.torchx import ddp, job_from_app
+from tests.jobs.support import render
 from tests.torchx.support import app_of, as_started, option, role, torchrun_arguments, torchx_ddp
 
 IS_NIGHTLY = hasattr(specs.RetryPolicy, "ROLE")

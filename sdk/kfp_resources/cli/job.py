@@ -234,7 +234,7 @@ def _describe(handle: JobHandle) -> Data:
     """A job as plain data. ``scaling`` is None unless it is elastic."""
     status = handle.status()
     if status.state == "Failed":
-        status = blame_worker(status, filter(None, (w.failure() for w in status.workers)))
+        status = blame_worker(status, status.failures)
     view: Data = {
         "name": handle.name,
         "namespace": handle.api.namespace,

@@ -82,6 +82,7 @@ class Blueprint:
         groups: The roles that have workers.
         elastic: Has `Elastic`'s keys.
         on_oom: The author's or else the policy's, with ``up_to`` under the ceiling.
+        grows_by_policy: Whether it is the policy's, whose ``up_to`` lowers no role's own limit.
         ceiling: The policy's.
         attempt: Its place in `attempts`.
     """
@@ -98,6 +99,7 @@ class Blueprint:
     ttl: Count | None = None
     elastic: Data | None = None
     on_oom: Grow | None = None
+    grows_by_policy: bool = False
     runtime: str = ""
     ceiling: Mapping[str, int] = field(default_factory=dict)
     attempt: int = 0
@@ -126,8 +128,8 @@ class Blueprint:
             data["ttl"] = round(ttl)
         groups = [group for group in groups if group.replicas != 0]
         growth = data.pop("default_on_oom", None)
-        if growth and any("memory" in group.limits for group in groups):
-            data.setdefault("on_oom", growth)
+        if growth and "on_oom" not in data and any("memory" in group.limits for group in groups):
+            data |= {"on_oom": growth, "grows_by_policy": True}
         if "on_oom" in data:
             data["on_oom"] = _growth(Grow(**data["on_oom"]), data["ceiling"].get("memory"))
         return cls(groups=groups, **data)
@@ -150,7 +152,7 @@ class Blueprint:
             raise ResourceError(problem, "Give one memory=", field="on_oom")
         attempts: list[Blueprint] = []
         for attempt in range(grow.retries + 1):
-            groups = [_grown(group, grow, attempt) for group in self.groups]
+            groups = [self._grown(group, grow, attempt) for group in self.groups]
             if attempts and groups == attempts[-1].groups:
                 break
             attempts.append(replace(self, groups=groups, attempt=attempt))
@@ -171,6 +173,17 @@ class Blueprint:
         longest_role = max(len("worker"), *(len(group.name) for group in self.groups))
         suffix = "-" + digest(seed)[:8]
         return slug(self.name, _LONGEST_NAME_AND_ROLE - longest_role - len(suffix)) + suffix
+
+    def _grown(self, group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
+        """A role in one attempt. One with no memory limit is not killed for passing it."""
+        limit = group.limits.get("memory")
+        if limit is None or (self.grows_by_policy and _is_above(limit, grow.up_to)):
+            return group
+        grown = copy.deepcopy(group)
+        for sizes in grown.container["resources"].values():
+            if "memory" in sizes:
+                sizes["memory"] = _grown_size(sizes["memory"], grow, attempt)
+        return grown
 
 
 def total(counts: Iterable[Count]) -> Count:
@@ -243,14 +256,14 @@ def _group(role: Data) -> WorkerGroup:
 def _ceiling_warnings(sizes: RoleSizes) -> Iterator[str]:
     notes = {at.resource: note for at, note in sizes.given.notes.items() if "ceiling" in note}
     yield from (f"{resource}: it is {note}." for resource, note in notes.items())
-    if is_above(sizes.shm, memory := sizes.resources.get("limits", {}).get("memory")):
+    if _is_above(sizes.shm, memory := sizes.resources.get("limits", {}).get("memory")):
         yield f"shm: {sizes.shm} is above the memory limit, {memory}, that it counts towards."
 
 
 def _check_shm(sizes: RoleSizes) -> None:
     """Refuses a /dev/shm above the author's memory limit. Above a policy's, it gets a warning."""
     memory = sizes.resources.get("limits", {}).get("memory")
-    if Place("limits", "memory") not in sizes.given.notes and is_above(sizes.shm, memory):
+    if Place("limits", "memory") not in sizes.given.notes and _is_above(sizes.shm, memory):
         raise ResourceError(
             f"{quote(sizes.shm)} is above the memory limit {memory}, which it counts towards",
             "Lower it or raise the limit",
@@ -258,7 +271,7 @@ def _check_shm(sizes: RoleSizes) -> None:
         )
 
 
-def is_above(size: str | None, limit: str | None) -> bool:
+def _is_above(size: object, limit: object) -> bool:
     """Whether both are known, and the first is the larger."""
     return (parse_quantity(size) or 0) > (parse_quantity(limit) or math.inf)
 
@@ -310,17 +323,6 @@ def _nodes_of_gpu_type(sizes: RoleSizes) -> Placement:
         # The policy has placed a literal type already.
         return Placement({k: str(v) for k, v in given.node_selector.items()}, given.tolerations)
     return nodes_with(name, given.gpu_types)
-
-
-def _grown(group: WorkerGroup, grow: Grow, attempt: int) -> WorkerGroup:
-    """A role in one attempt. One with no memory limit is not killed for passing it, so it stays."""
-    if "memory" not in group.limits:
-        return group
-    grown = copy.deepcopy(group)
-    for sizes in grown.container["resources"].values():
-        if "memory" in sizes:
-            sizes["memory"] = _grown_size(sizes["memory"], grow, attempt)
-    return grown
 
 
 def _grown_size(size: str, grow: Grow, attempt: int) -> str:

@@ -1,4 +1,4 @@
-"""Jobs outside a pipeline: renders, submits, finds, follows and resizes them.
+"""Jobs outside a pipeline: submits, finds, follows and resizes them.
 
 It also gives the Role that a pipeline's launcher needs to do the same.
 """
@@ -27,7 +27,7 @@ from kfp_resources.jobs.handle import (
 )
 from kfp_resources.jobs.model import Job, Outline, role_name
 from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.jobs.supervisor import Supervisor
+from kfp_resources.jobs.supervisor import Monitor, Supervisor
 from kfp_resources.kube.api import EVENTS, LOGS, PODS, Api, Data, Resource
 from kfp_resources.sizes.policy import Policy
 
@@ -89,25 +89,6 @@ class Submission:
 
     def __str__(self) -> str:
         return "---\n".join(map(dump_yaml, self.manifests))
-
-
-def render(
-    job: Job, backend: str = "job", name: str | None = None, policy: Policy | None = None
-) -> list[Data]:
-    """The manifests of a job that has no run-time values.
-
-    >>> from kfp_resources.jobs import Role
-    >>> [each["kind"] for each in render(Job("hello", [Role("worker", "busybox", ["true"])]))]
-    ['Job', 'Service']
-    """
-    return Submission.of(literal_blueprint(job, policy).attempts()[0], backend, name).manifests
-
-
-def submit(
-    api: Api, job: Job, backend: str = "job", name: str | None = None, policy: Policy | None = None
-) -> JobHandle:
-    """Creates a job that has no run-time values, and leaves it to itself."""
-    return Submission.of(literal_blueprint(job, policy).attempts()[0], backend, name).create(api)
 
 
 def list_jobs(
@@ -188,7 +169,7 @@ def supervise(
     """Stays with a job until it ends, and resizes it if it is elastic."""
     handle = _with_long_retries(handle, say)
     elastic = read_record(handle.manifest())["elastic"] if resize else None
-    return Supervisor(say, show_logs).follow(handle, elastic)
+    return Supervisor(say).wait(Monitor(handle, say, show_logs), elastic)
 
 
 def see_through(

@@ -19,7 +19,7 @@ from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, S
 from kfp_resources.jobs.backends import JOB_LABEL, KUEUE_QUEUE, Backend, backend_named
 from kfp_resources.jobs.blueprint import Blueprint, digest
 from kfp_resources.jobs.handle import JobHandle, check_queue, read_record
-from kfp_resources.jobs.status import Status, Worker
+from kfp_resources.jobs.status import Status
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube import find_cluster
@@ -191,8 +191,7 @@ class _Step:
                 if not status.is_final:  # Its launcher was killed while replacing it.
                     handle.delete()
             elif status.state in ("Failed", "Deleted"):
-                failures = filter(None, map(Worker.failure, status.workers))
-                was_killed |= any(map(self._job.needs_memory, failures))
+                was_killed |= any(map(self._job.needs_memory, status.failures))
             else:
                 taken = status
         return latest + (was_killed and not taken), taken

@@ -99,7 +99,7 @@ class Role(PodSettings):
 
     Attributes:
         command: A list. No shell reads it. None runs the image's entry point.
-        replicas: How many workers. A role may have 0, so long as the job has a worker.
+        replicas: How many workers, up to 100,000 in all. 0 leaves the role out.
         args: More arguments, after the command.
         gpu_type: A name in the policy's ``gpu_types`` or, with no such table, a value of the label
             ``nvidia.com/gpu.product``.
@@ -137,10 +137,12 @@ class Role(PodSettings):
 class Elastic:
     """Lets a ``torchrun`` job find its own number of workers.
 
+    Each setting but `fixed_global_batch` may be a run-time value.
+
     Attributes:
         nproc_per_node: A count, or ``auto``, ``cpu`` or ``gpu``. By default, one for each GPU.
         rdzv_backend: ``c10d``, ``etcd`` or ``etcd-v2``.
-        rdzv_endpoint: ``host`` or ``host:port``. By default, the first worker.
+        rdzv_endpoint: ``host`` or ``host:port``. By default, the first worker; etcd needs one.
         rdzv_conf: More rendezvous settings, such as ``{"last_call_timeout": 5}``.
         max_restarts: How often torchrun may restart its processes. Shrinking uses one up.
         pattern: A regular expression for a batch's latency in the first worker's log: the group

@@ -115,5 +115,10 @@ class Status:
     def is_final(self) -> bool:
         return self.state in ("Succeeded", "Failed", "Deleted")
 
+    @property
+    def failures(self) -> list[Failure]:
+        """Those of the pods that are still there, the earliest first."""
+        return sorted(filter(None, map(Worker.failure, self.workers)), key=lambda each: each.time)
+
     def __str__(self) -> str:
         return f"{self.state}: {self.reason}" if self.reason else self.state

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from kfp_resources.jobs.elastic.scaler import Scaler
 
 _REFUSALS = 30
+_LONG_WAIT = 60  # Seconds. Such a wait goes into the log, so that `usage` can leave it out.
 _SECONDS_AFTER_A_KILL = 10  # For the job to fail by itself, so that it can be kept to look at.
 _WORKERS_PER_SECOND = 20  # Each this many workers add a second between polls.
 _LONGEST_REST = 4  # While no pod changes, up to this many seconds are added.
@@ -36,19 +37,14 @@ _MOST_STREAMS = 64
 
 @dataclass
 class Supervisor:
-    """For the launcher and the command line alike. See `Monitor` for `say` and `show_logs`.
+    """For the launcher and the command line alike. See `Monitor` for `say`.
 
     Attributes:
         scaler: That of the latest attempt, if the job is elastic.
     """
 
     say: Callable[[str], None]
-    show_logs: Callable[[Worker], bool] = lambda worker: True
     scaler: Scaler | None = None
-
-    def follow(self, handle: JobHandle, elastic: Data | None = None) -> Status:
-        """Stays with a job that someone else submitted."""
-        return self._wait(Monitor(handle, self.say, self.show_logs), handle, elastic, None)
 
     def run(
         self,
@@ -62,11 +58,9 @@ class Supervisor:
             attempts: The one that `handle` stands for, and those that may follow it.
         """
         job, *later = attempts
-        monitor = Monitor(
-            handle, self.say, self.show_logs, until=job.needs_memory if later else None
-        )
+        monitor = Monitor(handle, self.say, until=job.needs_memory if later else None)
         try:
-            status = self._wait(monitor, handle, job.elastic, job.queue_timeout)
+            status = self.wait(monitor, job.elastic, job.queue_timeout)
         except ApiError:  # The job may be doing well, and a retry of its step takes it over.
             self.say(f"The job {handle.name} is left as it is")
             raise
@@ -81,15 +75,14 @@ class Supervisor:
                 handle.delete()
         return self.run(larger, later, submit)
 
-    def _wait(
-        self, monitor: Monitor, handle: JobHandle, elastic: Data | None, timeout: float | None
-    ) -> Status:
+    def wait(self, monitor: Monitor, elastic: Data | None, timeout: float | None = None) -> Status:
+        """Stays with one attempt, and resizes it if there are `elastic` settings."""
         if not elastic:
             return monitor.wait(timeout)
 
         from kfp_resources.jobs.elastic.scaler import Scaler  # Only elastic steps carry it.
 
-        self.scaler = Scaler(handle, elastic, self.say)
+        self.scaler = Scaler(monitor.handle, elastic, self.say)
         try:
             return monitor.wait(timeout, self.scaler.step)
         finally:
@@ -116,7 +109,7 @@ class Monitor:
         *,
         until: Callable[[Failure], bool] | None = None,
     ) -> None:
-        self._handle = handle
+        self.handle = handle
         self._say = say
         self._show_logs = show_logs
         self._logs = LogStreams(handle.api, say)
@@ -124,7 +117,7 @@ class Monitor:
         self._until = until
         self.killed_at: float | None = None
         self._newest_pod = ""
-        self._has_started = False
+        self._started_at: float | None = None
         self._changed = threading.Event()
         self._done = threading.Event()
 
@@ -155,17 +148,20 @@ class Monitor:
         self, queue_timeout: float | None, each_poll: Callable[[Status], None] | None
     ) -> Status:
         shown, since, rest = "", time.monotonic(), 0.0
-        status = self._status(is_first=True)
+        status, has_told_wait = self._status(is_first=True), False
         while True:
             for worker in status.workers:
                 self._observe(worker)
+            if not status.is_final and any(self.handle.backend.progress(status.manifest)):
+                self._note_start()
+            if not has_told_wait and (waited := (self._started_at or since) - since) >= _LONG_WAIT:
+                self._say(f"Job {self.handle.name} has waited {waited:.0f} s for a worker")
+                has_told_wait = True
             if status.is_final or self._is_cut_short():
                 return status
             # A controller that fails to make a pod quotes a new name each time, which is no news.
             if shown != (shown := re.sub('"[^"]*"', "", str(status))):
-                self._say(f"Job {self._handle.name} is {status}")
-            if any(self._handle.backend.progress(status.manifest)):
-                self._has_started = True
+                self._say(f"Job {self.handle.name} is {status}")
             if queue_timeout and time.monotonic() - since > queue_timeout:
                 self._give_up_unless_started(status, queue_timeout)
             if each_poll:
@@ -175,12 +171,15 @@ class Monitor:
             self._changed.clear()
             status = self._status()
 
+    def _note_start(self) -> None:
+        self._started_at = self._started_at or time.monotonic()
+
     def _is_cut_short(self) -> bool:
         return time.monotonic() - (self.killed_at or math.inf) > _SECONDS_AFTER_A_KILL
 
     def _give_up_unless_started(self, status: Status, queue_timeout: float) -> None:
         # The job may start between the poll and the deletion, above all during an outage.
-        if not self._has_started and self._handle.delete(if_still=status.manifest):
+        if not self._started_at and self.handle.delete(if_still=status.manifest):
             raise ResourceError(
                 f"the job did not start within {queue_timeout:g}s. It was {status}".rstrip("."),
                 "Ask for less, or allow longer",
@@ -191,19 +190,19 @@ class Monitor:
         """Retries refusals, since an API server that is restarting may give false ones."""
         for _ in range(_REFUSALS):
             try:
-                return self._handle.status()
+                return self.handle.status()
             except ApiError as error:
                 # The client has already retried transient errors. A permission that is missing
                 # on the first poll is missing from the Role.
                 if error.is_transient or (is_first and isinstance(error, Forbidden)):
                     raise
             time.sleep(2)
-        return self._handle.status()
+        return self.handle.status()
 
     def _watch(self) -> None:
         while not self._done.is_set():
             try:
-                for worker in self._handle.watch_workers():
+                for worker in self.handle.watch_workers():
                     if self._done.is_set():
                         return
                     self._observe(worker)
@@ -217,7 +216,7 @@ class Monitor:
 
     def _observe(self, worker: Worker) -> None:
         if worker.pod["status"]["phase"] != "Pending":
-            self._has_started = True
+            self._note_start()
         self._newest_pod = max(self._newest_pod, worker.pod["metadata"]["creationTimestamp"])
         if self._show_logs(worker):
             self._logs.follow(worker)
@@ -255,7 +254,7 @@ class LogStreams:
         self._is_forbidden = False
 
     def follow(self, worker: Worker) -> None:
-        """Starts a stream for a worker that needs one. Call it again to mend a dropped one."""
+        """Starts a stream for a worker that needs one. A dropped one resumes with no repeats."""
         with self._lock:
             self._threads = {name: t for name, t in self._threads.items() if t.is_alive()}
             is_free = worker.name not in self._threads and len(self._threads) < _MOST_STREAMS

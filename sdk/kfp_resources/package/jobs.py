@@ -6,6 +6,7 @@ The arguments are the same in Argo's workflows and in KFP 2's IR, so both format
 from __future__ import annotations
 
 import json
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -22,7 +23,8 @@ from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.package.model import Container, Json, Options
 from kfp_resources.pod import recorder, shell
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.formula import VALUE, WHEN, Formula, map_outcomes, quantity
+from kfp_resources.sizes.kubernetes import Field, is_extended_resource
 from kfp_resources.sizes.mark import Argument, Mark
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.sizes.size import Size
@@ -62,17 +64,14 @@ class Workers(Container):
         self._tell_lowered_sizes()
 
     def _tell_lowered_sizes(self) -> None:
-        """Puts the ceiling around each argument and variable that repeats a size's formula."""
+        """Puts the ceiling around each argument and variable that repeats a size."""
         container = self._container
         words = [*container.get("command", []), *container.get("args", [])]
         words += [each.get("value") for each in container.get("env", [])]
-        found = [word[slots.SLOT] for word in words if isinstance(word, dict)]
-        asked = {str(i): Argument(Formula.from_data(x[2]), "string") for i, x in enumerate(found)}
-        mark = Mark(self.given.requests, self.given.limits, arguments=asked)
-        given = Policy(ceiling=self.given.ceiling).bound(mark).arguments
-        for slot, argument in zip(found, given.values(), strict=True):
-            bounded = argument.formula.to_data(lambda ref: ref.name)
-            slot[3:] = [] if bounded == slot[2] else [bounded]
+        for slot in (word[slots.SLOT] for word in words if isinstance(word, dict)):
+            told = _under_ceiling(Formula.from_data(slot[2]), self.given)
+            stored = told.to_data(lambda ref: ref.name)
+            slot[3:] = [] if stored == slot[2] else [stored]
 
     def _recorder_words(self, **options: Any) -> list[Any]:
         image = self._container["image"]
@@ -161,6 +160,45 @@ class JobStep:
         # Through JSON, so that it is exactly what the launcher will read.
         outline: Json = json.loads(json.dumps(self._call.outline))
         return outline
+
+
+def _under_ceiling(word: Formula, given: Mark) -> Formula:
+    """An argument with the ceiling in place of each size in it that turns out to be above that.
+
+    With ``memory=m``, ``--heap={m}`` becomes ``when(m > 64Gi, "--heap=64Gi", "--heap={m}")``.
+    """
+    if word.operator != VALUE or word.unit:  # A formula is bounded as in a step's arguments.
+        mark = Mark(given.requests, given.limits, arguments={"": Argument(word, "string")})
+        word = Policy(ceiling=given.ceiling).bound(mark).arguments[""].formula
+    # Only a value or an f-string can be part of a text. Too many devices are refused instead.
+    sizes = {
+        size.text: given.field(place)
+        for place, value in given.items()
+        if (size := quantity(value)).has_refs and size.operator == VALUE and not size.unit
+        if place.resource in given.ceiling and not is_extended_resource(str(place.resource))
+    }
+    for text, field in sizes.items():
+        word = map_outcomes(word, partial(_with_ceiling_for, text, field))
+    return word
+
+
+def _with_ceiling_for(size: Text, field: Field, word: Formula) -> Formula:
+    """The choice between a text, and the same with a field's ceiling in place of `size`."""
+    most = field.format(field.ceiling or 0)
+    # A unit must not be the start of another: {n}G is not in {n}Gi.
+    pattern = re.escape(_spelt(size)) + "(?![A-Za-z])" * isinstance(size.parts[-1], str)
+    text, found = re.subn(pattern, most, _spelt(word.text))
+    if not found or word.unit:
+        return word
+    refs = {_spelt(Text((ref,))): ref for ref in word.text.refs}
+    parts = (refs.get(piece, piece) for piece in re.split("(\0.*?\0)", text) if piece)
+    is_lowered = quantity(size) > most
+    return Formula(WHEN, (is_lowered, quantity(Text(tuple(parts))), word))
+
+
+def _spelt(text: Text) -> str:
+    """With each run-time value between two of a character that no argument can hold."""
+    return "".join(part if isinstance(part, str) else f"\0{part}\0" for part in text.parts)
 
 
 def _check_field(known: Mapping[str, list[str]], kind: str, label: str, formula: Formula) -> str:

@@ -13,28 +13,27 @@ from kfp_resources.jobs.launcher import Invocation
 from kfp_resources.jobs.step import is_launcher, reading_a_package
 from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.plan.model import Object, Source, Workers
-from kfp_resources.plan.values import Json, Scope, Setting, Value, dig, is_unknown, unknown
+from kfp_resources.plan.values import Json, Scope, Setting, Value, describe, dig, is_unknown
 from kfp_resources.sizes import learnt, marks
-from kfp_resources.sizes.formula import Formula
+from kfp_resources.sizes.formula import VALUE, Formula
 from kfp_resources.sizes.kubernetes import DEFAULT_GPU, under_ceiling
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import Unknown
 
+_FREE_TEXT = ("argument", "text")  # The kinds of field that a plan does not show.
 
-class Decision(NamedTuple):
-    """The value of one field of a job, and where it comes from.
+
+class _Decision(NamedTuple):
+    """The value of a field that is not as its author wrote it, and where that comes from.
 
     Attributes:
         kind: How the field is read, such as ``limits cpu``.
-        inputs: The names of the run-time values that it uses.
-        notes: The branches taken, and what the policy did.
     """
 
     kind: str
     label: str
     value: str
-    inputs: list[str]
-    notes: list[str]
+    origin: str
 
 
 def is_job_step(container: Json) -> bool:
@@ -62,17 +61,16 @@ def job_objects(
 def _objects(
     step: str, call: Invocation, inputs: Scope, items: Sequence[object]
 ) -> Iterator[Object]:
-    for decision in _decisions(call.outline, {}, lambda missing: unknown(missing[0])):
-        for name in decision.inputs:
-            inputs[name].read(needed=True)
+    def produce(kind: str, label: str, formula: Formula) -> str:
+        for ref in () if kind in _FREE_TEXT else formula.refs():
+            inputs[ref.name].read(needed=True)
+        return Unknown(label)
+
+    slots.replace_slots(call.outline, produce)  # With --run, the steps before it are run here.
     texts = {name: value.read() for name, value in inputs.items()}
     known = {name: text for name, text in texts.items() if not is_unknown(text)}
-
-    def stand_in(missing: list[str]) -> str:
-        return texts[missing[0]]
-
-    attempts = Blueprint.of(call.outline, known, stand_in).attempts()
-    decided = [(each, _origin(each, inputs)) for each in _decisions(call.outline, known, stand_in)]
+    attempts = Blueprint.of(call.outline, known, lambda missing: texts[missing[0]]).attempts()
+    decided = _decisions(call.outline, inputs, known)
     first_values = {source.field: source.value for source in _sources(attempts[0], decided)}
     for job in attempts:
         # The real suffix comes from the run and the pod.
@@ -92,38 +90,45 @@ def _objects(
         yield from (Object(step, companion) for companion in companions if not job.attempt)
 
 
-def _decisions(
-    outline: Json, known: slots.Values, stand_in: Callable[[list[str]], str]
-) -> list[Decision]:
+def _decisions(outline: Json, inputs: Scope, known: slots.Values) -> list[_Decision]:
     """Each run-time field that is not free text, and each size that its author did not write."""
     given = {role["name"]: marks.load(role["sizes"][slots.MARK])[1] for role in outline["roles"]}
     ceiling = next(iter(given.values())).ceiling  # One policy covers every role.
-    found: list[Decision] = []
-
-    def decide(kind: str, label: str, formula: Formula) -> str:
-        inputs = list(dict.fromkeys(ref.name for ref in formula.refs()))
-        notes: list[str] = []
-        if missing := [name for name in inputs if name not in known]:
-            value = stand_in(missing)
-        else:
-            with slots.within(label):
-                limits = {} if label.endswith(", shm") else ceiling
-                value, notes = _explained(kind, formula, known, limits)
-        if kind not in ("argument", "text"):
-            found.append(Decision(kind, label, value, inputs, notes))
-        return Unknown(value)
-
-    slots.replace_slots(outline, decide)
-    run_time = {each.label: each for each in found}
+    noted: dict[str, _Decision] = {}
     for role, mark in given.items():
         for place, note in mark.notes.items():
             kind, field = slots.kind_and_label(place)
             label = f"role '{role}', {field}"
-            if label in run_time:
-                run_time[label].notes.append(note)
-            else:
-                found.append(Decision(kind, label, str(dict(mark.items())[place]), [], [note]))
-    return found
+            noted[label] = _Decision(kind, label, str(dict(mark.items())[place]), note)
+    found: list[_Decision] = []
+
+    def decide(kind: str, label: str, formula: Formula) -> str:
+        operands = {ref.name: inputs[ref.name] for ref in formula.refs()}
+        phrases = [_written(formula, operands)]
+        if missing := [name for name in operands if name not in known]:
+            value = inputs[missing[0]].read()
+        else:
+            with slots.within(label):
+                limits = {} if label.endswith(", shm") else ceiling
+                value, reasons = _explained(kind, formula, known, limits)
+            phrases += reasons
+        if label in noted:
+            note = noted.pop(label).origin
+            # A learnt size's formula is ours, and would tell the author nothing.
+            phrases = [note] if note.startswith(learnt.NOTE) else [*phrases, note]
+        if kind not in _FREE_TEXT:
+            found.append(_Decision(kind, label, value, "; ".join(phrases)))
+        return Unknown(value)
+
+    slots.replace_slots(outline, decide)
+    return [*found, *noted.values()]
+
+
+def _written(formula: Formula, operands: Scope) -> str:
+    """Such as ``parameter memory``, or ``n * 2Gi, with n=3``."""
+    if formula.operator == VALUE and not formula.unit:
+        return ", ".join(value.origin for value in operands.values())
+    return describe(formula, operands)
 
 
 def _explained(
@@ -138,31 +143,22 @@ def _explained(
     return value if isinstance(value, str) else json.dumps(value), slots.pick(formula, values)[1]
 
 
-def _origin(decision: Decision, inputs: Scope) -> str:
-    for note in decision.notes:
-        if note.startswith(learnt.NOTE):  # Its formula is ours, and would tell the author nothing.
-            return note
-    return ", ".join(dict.fromkeys([*(inputs[k].origin for k in decision.inputs), *decision.notes]))
-
-
 def _grown(source: Source) -> Source:
     return replace(source, origin=f"{source.origin}, grown by on_oom".removeprefix("literal, "))
 
 
-def _sources(job: Blueprint, decided: Sequence[tuple[Decision, str]]) -> list[Source]:
+def _sources(job: Blueprint, decided: Sequence[_Decision]) -> list[Source]:
     """Each role's count, sizes and nodes, and then whatever else the run decides."""
-    origins = {each.label: origin for each, origin in decided}
+    origins = {each.label: each.origin for each in decided}
     sources: dict[str, Source] = {}
     for group in job.groups:
         role = f"role '{group.name}'"
-        vendors = {
-            d.value: origin for d, origin in decided if (d.kind, d.label) == ("vendor", role)
-        }
+        vendors = {d.value: d.origin for d in decided if (d.kind, d.label) == ("vendor", role)}
         sources |= {source.field: source for source in _role_sources(group, origins, vendors)}
-    for each, origin in decided:
+    for each in decided:
         if each.kind != "vendor" and each.label not in sources:
             setting = Setting(each.label, is_limit=each.kind.startswith("limits"))
-            sources[each.label] = Source(setting, each.value, origin)
+            sources[each.label] = Source(setting, each.value, each.origin)
     return list(sources.values())
 
 

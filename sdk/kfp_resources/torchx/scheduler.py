@@ -29,7 +29,7 @@ from kfp_resources.jobs.backends import JOB_LABEL, KUEUE, KUEUE_QUEUE, ROLE_LABE
 from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.handle import JobHandle
 from kfp_resources.jobs.slots import read
-from kfp_resources.jobs.status import Status, Worker
+from kfp_resources.jobs.status import Status
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube import connect
 from kfp_resources.kube.api import Api, Data
@@ -245,8 +245,7 @@ def _message(status: Status) -> str:
     if status.state == "Queued":
         return f"Suspended: {status.reason}"
     if status.state == "Failed":
-        failures = sorted(filter(None, map(Worker.failure, status.workers)), key=lambda f: f.time)
-        return "; ".join([status.reason, *map(str, failures[:1])])
+        return "; ".join([status.reason, *map(str, status.failures[:1])])
     if status.is_final:
         return status.state
     queue = status.manifest["metadata"]["labels"][KUEUE_QUEUE]

@@ -23,9 +23,7 @@ from kfp_resources.sizes.text import Unknown
 DEFAULT_RUNTIME = "torch-distributed"
 
 _NODE = "node"  # What a runtime calls the workers' replicated Job, and their container.
-_LAUNCHER = (
-    "launcher"  # The replicated Job of an MPI runtime, such as DeepSpeed's, that runs mpirun.
-)
+_LAUNCHER = "launcher"  # The replicated Job that runs mpirun, in a runtime such as DeepSpeed's.
 _HOST_FILE = "OMPI_MCA_orte_default_hostfile"
 _FIRST_INDEX = "kfp-resources/first-index"
 _MANAGER = "kfp-resources.kubeflow.org/job"
@@ -68,8 +66,8 @@ class TrainJob(Backend):
                 raise self.refuse(key, f"takes up to {_LONGEST_LIST} items here", "Use fewer")
         trainer |= {"numNodes": group.replicas, "resourcesPerNode": container["resources"]}
         if group.gpus == "0":
-            for name in map(gpu_resource, GPU_VENDORS):
-                _ask_for_none(trainer, name)
+            for vendor in GPU_VENDORS:
+                _ask_for_none(trainer, gpu_resource(vendor))
         del pod["spec"]["restartPolicy"]
         pod["spec"]["containers"] = [{"name": _NODE, **_only(container, _PATCH_KEYS)}]
         workers = {"name": _NODE, "template": {"spec": {"template": pod}}}

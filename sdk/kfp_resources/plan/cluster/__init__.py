@@ -98,7 +98,7 @@ class _Check:
 
     def _check_engine(self, plan: Plan) -> None:
         if self._engine:
-            spec = engine.driver_pod() if self._engine == "kfp2" else {}
+            spec = engine.DRIVER_POD if self._engine == "kfp2" else {}
             _, found = self._with_engine(Demand(spec, 1, ()), [])
             # Argo's containers alone are no pod, so their total says nothing.
             self._about_engine = [f for f in found if spec or "container " in f.message]

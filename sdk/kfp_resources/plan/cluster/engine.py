@@ -34,11 +34,7 @@ _DRIVER = {
     "requests": {"cpu": "100m", "memory": "64Mi"},
     "limits": {"cpu": "500m", "memory": "512Mi"},
 }
-
-
-def driver_pod() -> Data:
-    """The PodSpec of KFP 2's driver, as far as sizes go."""
-    return {"containers": [{"name": "driver", "resources": _DRIVER}]}
+DRIVER_POD = {"containers": [{"name": "driver", "resources": _DRIVER}]}
 
 
 def with_launcher(spec: Json) -> Data:
