@@ -8,7 +8,7 @@ from kfp_resources import ResourceError, preview
 from kfp_resources.cli import main
 
 SOURCE = """\
-import collections, copy, functools, json, re, yaml
+import collections, copy, functools, json, kfp_resources, logging, os, re, yaml
 from kfp import components, dsl
 from kfp_resources import set_resources
 
@@ -90,6 +90,10 @@ def run(code, folder, command="plan"):
         ("gpus = 8 if f'{name}-{n}'.lower().endswith('1') else 1", "when(name == '...', a, b)"),
         ("gpus = 8 if re.match('70', str(name)) else 1", "when(name == '...', a, b)"),
         ("gpus = 8 if str(name) in '8b 70b' else 1", "when(name == '...', a, b)"),
+        ("text = str(name); gpus = 8 if text in ['70b'] else 1", "when(name == ..., a, b)"),
+        ("text = str(name); data = [text]; gpus = 1 + (text == '70b')", "when(name == '...', a"),
+        ("gpus = 8 if f'gs://{name}'.startswith(('a', 'gs://b')) else 1", "when(name == '...', a"),
+        ("train(note=json.dumps({'a': str(name).lower()}))", "work on it in a step"),
         ("gpus = len(str(name))", "work on it in a step"),
         ("train(note=str(name).lower())", "work on it in a step"),
         ("with dsl.Condition(n > 1 and name == 'a'): train()", "when(n > 1, a, b)"),
@@ -146,6 +150,23 @@ def test_further_decisions_are_listed(tmp_path):
         "assert isinstance(name == f'{n}b', object) and re.search('{{', f'{name}-{n}')",
         "train(note=('NAME/' + str(name)).replace('NAME', 'a') + {'a': 'b'}[f'{chr(97)}'])",
         "assert name in set([n, name][1:])",
+        "assert f'gs://{name}'.startswith(('s3:', 'gs:')) and not f'{name}/a'.endswith('/')",
+        "assert '/' in f'{name}/a' and f'a/{name}' != '' and re.search('csv$', f'{name}.csv')",
+        "path = 'gs://' + str(name) + '/a'; assert path.startswith('gs:') and path.rfind('/') > 0",
+        "args = ['--all']; assert f'--only={name}' not in args",
+        "assert str(name) in f'{name}/a'",
+        "args = ('--a', str(name), '--b'); assert '--c' not in args and args.index('--b') == 2",
+        "train(note=' '.join(sorted((str(name), str(n)))) + ''.join(str(name)))",
+        "tasks = {'first': train()}; tasks[name] = train(); tasks[name].after(tasks['first'])",
+        "gpus = {(name, 'a'): 2}[name, 'a']",
+        "tasks = {name: 2}; gpus = tasks[name] * GPUS['8B'.lower()] * tasks.copy().get(name)",
+        "by = {}; by.setdefault('a', {}).setdefault(name, []).append(1); by.get('a')",
+        "rest = iter('ab'); gpus = {name: 1}[name]; assert [x for x in rest][0] == 'a'",
+        "text = str(name); data = {'a': text}; assert type(data['a']) is str",
+        "data = []; data.append(f'{name}')\nassert type(data[0]) is str",
+        "gpus = str(n) + kfp_resources.quantity(n)",
+        "try: names = list(name)\nexcept TypeError: names = [name]",
+        "def only(x=None):\n    if x:\n        with dsl.Condition(x): train()\nonly(n > 1)",
     ],
 )
 def test_what_gives_no_wrong_result_is_allowed(code, tmp_path):
@@ -154,6 +175,30 @@ def test_what_gives_no_wrong_result_is_allowed(code, tmp_path):
     assert status == 0, output
     assert "decides" not in output
     assert "python/object" not in (tmp_path / "early.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "json.dumps({x: [x]}, sort_keys=True)",
+        "yaml.safe_dump({'a': x, x: 1}) + yaml.dump([x]) + yaml.dump(x, Dumper=yaml.CSafeDumper)",
+        "yaml.dump(x, Dumper=type('Own', (yaml.Dumper,), {'yaml_representers': representers}))",
+        "os.path.join(x, 'a') + os.path.join('a', x)",
+        "logging.makeLogRecord({'msg': x + ' %s', 'args': (x,)}).getMessage()",
+        "copy.deepcopy({'a': x})['a']",
+        "Value(string_value=x).string_value",
+        "re.sub('a', x, 'abc') + '%s/%r' % (x, x) + '{:>9}'.format(x) + x.encode().decode()",
+    ],
+)
+def test_a_library_makes_the_same_of_a_values_text_as_of_any_other(use, tmp_path):
+    code = f"""\
+from google.protobuf.struct_pb2 import Value
+representers = {{str: lambda out, x: out.represent_scalar('tag:yaml.org,2002:str', x, '|')}}
+def use(x): return {use}
+watched = use(str(name))
+assert watched == use(name.pattern)"""
+
+    assert run(code, tmp_path, "compile")[0] == 0
 
 
 @pytest.mark.skipif(not kfp.__version__.startswith("1."), reason="KFP 2 wants a type for each")

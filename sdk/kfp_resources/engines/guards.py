@@ -1,7 +1,8 @@
 """Guards: expressions that turn run-time values into a setting, or into the reason to refuse it.
 
 A guard never fails, so it can be evaluated far from its step, and for a step that is then skipped.
-`package.argo_lowering` decides where.
+`package.argo_lowering` decides where. A refused size becomes ``-1`` followed by its reason, and a
+step's message has only the first reason.
 """
 
 from __future__ import annotations
@@ -123,10 +124,7 @@ class Builder:
         if not size.refs:
             return f"[{argo.number(size.amount())}, '']"
         amount, place, reason = self._amount(size)
-        allowed, good = (
-            argo.in_range(size.field, place),
-            argo.lowered(size.field, place),
-        )
+        allowed, good = argo.in_range(size.field, place), argo.lowered(size.field, place)
         return str(amount.then(f"[{good}, {allowed} ? '' : {reason}]"))
 
     def _reason(self, label: str, term: Formula, otherwise: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from operator import eq, ge, gt, le, lt, ne
 from typing import Any, NoReturn
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import ResourceError, TypeMismatch
 from kfp_resources.sizes.grammar import ANY, Amount, Dimension, Grammar
 from kfp_resources.sizes.text import LENGTH, Ref, RunTimeValue, Text, TextValue, comparison_parts
 
@@ -329,7 +329,7 @@ def dict_field(value: object, key: object) -> DictField:
     if not isinstance(key, str):
         problem = f"{ref} has no items until the run, so Python cannot index or go over it"
         remedy = "Name a field of a dict, or give a list to ParallelFor or length_of()"
-        raise ResourceError(problem, remedy)
+        raise TypeMismatch(problem, remedy)
     return DictField(VALUE, text=Text((replace(ref, path=(*ref.path, key)),)))
 
 

@@ -1,4 +1,7 @@
-"""Quantities as people type them. Argo's guards and the CEL are written from the same tables."""
+"""Quantities as people type them. Argo's guards and the CEL are written from the same tables.
+
+Numbers are read to a double's precision, as those engines read them.
+"""
 
 from __future__ import annotations
 

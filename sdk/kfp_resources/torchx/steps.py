@@ -33,9 +33,11 @@ from kfp_resources.sizes.text import Text, Unknown
 from kfp_resources.torchx.apps import checking, job_from_app, label_value, translate
 from kfp_resources.torchx.commands import IN_A_STEP, literal_count, nodes_of, uses_torchrun
 from kfp_resources.trace.kfp1 import private
-from kfp_resources.trace.kfp1.manifests import CountAsText, DataResourceOp, JsonText
 from kfp_resources.trace.kfp1.scope import require_our_compiler
 from kfp_resources.trace.kfp1.values import (
+    CountAsText,
+    DataResourceOp,
+    JsonText,
     ValueSource,
     is_run_time,
     leaves,

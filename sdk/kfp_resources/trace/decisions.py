@@ -2,6 +2,8 @@
 
 Python asks such a value for its truth, its hash or its text. Only the user's own code is judged,
 and each question is answered as stock KFP would, so that the pipeline's function runs to its end.
+Where the source cannot be read, as with ``exec``, a search for a run-time key counts as a decision
+unless that value was stored as a key before.
 """
 
 from __future__ import annotations
@@ -9,17 +11,17 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import yaml
 
 from kfp_resources.errors import EarlyDecision, ResourceError
 from kfp_resources.sizes.formula import DictField, Formula
 from kfp_resources.sizes.text import Text, comparison_parts
-from kfp_resources.trace.lines import Line, is_literal_text, is_users, past_the_standard_library
+from kfp_resources.trace.lines import Line, is_users, users_frame
 from kfp_resources.trace.patches import Swap
 
 IsFlag = Callable[[Any, Mapping[str, object]], bool]
@@ -28,6 +30,8 @@ IsFlag = Callable[[Any, Mapping[str, object]], bool]
 _BRANCH = "Join conditions with &, | and ~. To skip a step, use KFP's dsl.Condition or dsl.If"
 # On a placeholder these do nothing, or else they break it.
 _EDITS = re.compile("lower|upper|title|capitalize|casefold|replace|remove|split|partition|getitem")
+_ABOUT_PLACEHOLDERS = re.compile(r"\{\\?\{|\}\\?\}|pipelineparam|channel:")
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 
 
 class _Decision(NamedTuple):
@@ -43,6 +47,7 @@ class Decisions:
         parameters = inspect.signature(function).parameters if function else {}
         self._defaults = {name: each.default for name, each in parameters.items()}
         self._found: dict[str, _Decision] = {}
+        self._stored: set[str] = set()  # The values that the user has made keys or members.
 
     def error(self) -> ResourceError | None:
         """Explains the first decision, and lists where the others are."""
@@ -89,6 +94,7 @@ class Decisions:
 
         comparison_class = type(classes[0].__gt__(None, None))
         return [
+            (WatchedText, "decisions", self),
             *((each, "__bool__", truth) for each in (classes[0], comparison_class)),
             *((x, "__hash__", watched_hash(x.__hash__)) for x in (*classes, Formula, DictField)),
             *((each, "__str__", watched_text(each.__str__)) for each in classes),
@@ -96,18 +102,22 @@ class Decisions:
 
     def check_key(self, value: object, caller: FrameType) -> None:
         """A value may be kept in a set or a dict, but not looked for among literals."""
-        if not is_users(caller := past_the_standard_library(caller)):
+        if not (frame := users_frame(caller)):
             return
-        line = Line(caller)
-        if table := line.table_searched_for(value):
+        if not (line := Line(frame)).is_searching():
+            self._stored.add(repr(value))
+        elif table := line.table_searched_for(value, may_guess=repr(value) not in self._stored):
             key = _shown(value)
             remedy = f"For a dict, write lookup({key}, {table}, default=...)"
             self._keep(line, f"`{key} in {table}`", f"{remedy}, or else when({key} == ..., a, b)")
 
-    def check_text(self, text: str, others: Iterable[object], line: Line) -> None:
-        """Code may ask whether a text is a placeholder, but not what the placeholder stands for."""
-        if not any(_is_about_placeholder(text, each) for each in others):
-            self._keep_text(line, text)
+    def check_text(self, text: Text, method: str, other: object, line: Line) -> None:
+        """Judges a test or an edit of text, by the name of str's method and its first argument."""
+        if text.refs and _depends_on_the_run(text, method, other):
+            name = text.refs[0]
+            remedy = f"Write when({name} == '...', a, b) or lookup({name}, {{...}})"
+            remedy += ", which match the whole text, or work on it in a step"
+            self._keep(line, f"on the text of `{name}`", remedy)
 
     def _check_truth(self, tested: object, line: Line) -> None:
         if not (parts := comparison_parts(tested)):
@@ -116,7 +126,7 @@ class Decisions:
             return
         operator, left, right = parts
         is_itself = operator == "==" and _shown(left) == _shown(right)  # As a set asks on a hit.
-        if is_itself or (operator == "!=" and right is None):
+        if is_itself or (operator == "!=" and right is None) or line.hands_to_kfp(tested):
             return
         condition = f"{_shown(left)} {operator} {_shown(right)}"
         if right is None:
@@ -126,10 +136,11 @@ class Decisions:
 
     def _text(self, placeholder: str, line: Line) -> str:
         # Only the source shows the use of a longer f-string, or what a regular expression reads.
-        if line.tests_text_of(placeholder):
-            self._keep_text(line, placeholder)
-        # Data goes on to libraries, and some of those refuse a subclass of str.
-        return placeholder if line.puts_text_in_a_dict() else WatchedText(placeholder, self)
+        for text, method, other in line.tests_of_text():
+            if isinstance(other, str | tuple):
+                self.check_text(text, method, other, line)
+        # Data goes on to libraries, and some of those go by a value's exact type.
+        return placeholder if line.source.makes_data else WatchedText(placeholder)
 
     def _keep_choice(self, line: Line, condition: str, value: str = "") -> None:
         remedy = f"Write when({condition}, {line.branches()})"
@@ -139,15 +150,6 @@ class Decisions:
             remedy += f", or lookup({value}, {{...}}, default=...)"
         self._keep(line, f"`{condition}`", f"{remedy}. {_BRANCH}")
 
-    def _keep_text(self, line: Line, text: str) -> None:
-        name = next(map(str, Text.of(text).refs), "value")
-        remedy = f"Write when({name} == '...', a, b) or lookup({name}, {{...}})"
-        self._keep(
-            line,
-            f"on the text of `{name}`",
-            f"{remedy}, which match the whole text, or work on it in a step",
-        )
-
     def _keep(self, line: Line, subject: str, remedy: str) -> None:
         self._found.setdefault(str(line), _Decision(subject, remedy))
 
@@ -155,15 +157,12 @@ class Decisions:
 class WatchedText(str):
     """What ``str(value)`` and ``f"{value}"`` give: KFP's placeholder, which tells of its tests."""
 
-    decisions: Decisions
-
-    def __new__(cls, text: str, decisions: Decisions) -> WatchedText:
-        watched = super().__new__(cls, text)
-        watched.decisions = decisions
-        return watched
+    __slots__ = ()
+    decisions: ClassVar[Decisions | None] = None  # Set while a pipeline's function runs.
 
     def __hash__(self) -> int:
-        self.decisions.check_key(self, sys._getframe(1))
+        if self.decisions:
+            self.decisions.check_key(self, sys._getframe(1))
         return super().__hash__()
 
     def __bool__(self) -> bool:
@@ -172,8 +171,11 @@ class WatchedText(str):
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str.__str__(self),)
 
+    def __add__(self, end: str) -> WatchedText:
+        return WatchedText(str.__add__(self, end)) if isinstance(end, str) else NotImplemented
+
     def __radd__(self, start: str) -> WatchedText:
-        return WatchedText(str.__add__(start, self), self.decisions)
+        return WatchedText(str.__add__(start, self)) if isinstance(start, str) else NotImplemented
 
 
 def _watched_method(name: str) -> Callable[..., object]:
@@ -181,22 +183,50 @@ def _watched_method(name: str) -> Callable[..., object]:
 
     def method(text: WatchedText, *args: object, **kwargs: object) -> object:
         result, caller = getattr(str, name)(text, *args, **kwargs), sys._getframe(1)
-        if not is_users(caller) or not (plain := Text.of(text)).refs:
+        if not text.decisions or not is_users(caller):
             return result
-        is_edit = _EDITS.search(name) and len(plain.parts) == 1
-        if isinstance(result, int) or is_edit:
-            text.decisions.check_text(text, args, Line(caller))
-        return WatchedText(result, text.decisions) if isinstance(result, str) else result
+        line = Line(caller)
+        if name in _COMPARISONS and line.operation != "COMPARE_OP":  # A list is searched or sorted.
+            text.decisions.check_key(text, caller)
+        elif isinstance(result, int) or _EDITS.search(name):
+            text.decisions.check_text(Text.of(text), name, args[0] if args else "", line)
+        return WatchedText(result) if isinstance(result, str) else result
 
     return method
 
 
-_SPECIAL_METHODS = ("eq", "ne", "lt", "le", "gt", "ge", "contains", "len", "add", "getitem")
-for _name in [*(f"__{each}__" for each in _SPECIAL_METHODS), *dir(str)]:
-    if _name.strip("_") in _SPECIAL_METHODS or not _name.startswith(("_", "maketrans")):
-        setattr(WatchedText, _name, _watched_method(_name))
-for _representer in (yaml.representer.SafeRepresenter, yaml.representer.Representer):
-    _representer.add_representer(WatchedText, lambda out, x: out.represent_str(str.__str__(x)))
+_METHODS = [name for name in dir(str) if not name.startswith(("_", "maketrans"))]
+for _name in (*_METHODS, *_COMPARISONS, "__contains__", "__len__", "__getitem__"):
+    setattr(WatchedText, _name, _watched_method(_name))
+# A dumper that was given a representer before this import has its own copy of the plain ones.
+for _owner in (yaml.representer.SafeRepresenter, yaml.representer.Representer):
+    _owner.add_multi_representer(WatchedText, lambda out, x: out.represent_data(str.__str__(x)))
+
+
+def _depends_on_the_run(text: Text, method: str, other: object) -> bool:
+    """Whether a value could change the answer. ``f"gs://{x}".startswith("gs:")`` always holds."""
+    if isinstance(other, tuple):  # Any one of several.
+        known = "".join(part if isinstance(part, str) else "\0" for part in text.parts)
+        holds = method.endswith("with") and getattr(known, method)(other)
+        return not holds and any(_depends_on_the_run(text, method, each) for each in other)
+    if Text.of(other).refs:
+        return method in ("__eq__", "__ne__") and Text.of(other) != text
+    if _ABOUT_PLACEHOLDERS.search(word := str(other)):  # Code may ask whether it is a placeholder.
+        return False
+    literals = [part for part in text.parts if isinstance(part, str)]
+    start, end = (x if isinstance(x, str) else "" for x in (text.parts[0], text.parts[-1]))
+    match method:
+        case "startswith":
+            return word != start and word.startswith(start)
+        case "endswith":
+            return word != end and word.endswith(end)
+        case "__eq__" | "__ne__":
+            return word.startswith(start) and word.endswith(end)
+        case "__contains__":
+            return not any(word in each for each in literals)
+        case "search":
+            return not any(re.search(word, each) for each in literals)
+    return not literals
 
 
 def has_flags(items: object, field: str | None) -> bool:
@@ -208,9 +238,3 @@ def has_flags(items: object, field: str | None) -> bool:
 def _shown(value: object) -> str:
     text = Text.of(value)
     return str(text) if text.refs else repr(value)
-
-
-def _is_about_placeholder(text: str, other: object) -> bool:
-    if Text.of(other).refs:
-        return text == other
-    return not is_literal_text(str(other))

@@ -19,15 +19,8 @@ from kfp_resources.package.formats import PackageFile
 from kfp_resources.pod import recorder
 from kfp_resources.sizes.mark import Mark
 from kfp_resources.trace import compiler
-from kfp_resources.trace.kfp1 import (
-    groups,
-    literals,
-    private,
-    scope,
-    speedups,
-    v2_compatible,
-)
-from kfp_resources.trace.kfp1.steps import StepWriter, leave_mark, mark_of
+from kfp_resources.trace.kfp1 import groups, literals, private, scope, v2_compatible
+from kfp_resources.trace.kfp1.steps import ComponentAnnotations, StepWriter, leave_mark, mark_of
 from kfp_resources.trace.kfp1.values import PLACEHOLDER, JsonObject, ValueSource, fill
 from kfp_resources.trace.kfp1.wiring import Tree, Wiring
 from kfp_resources.trace.patches import LOCK, swapped
@@ -173,7 +166,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
                     transformer(op)
         tree = Tree(pipeline, self._v2)
         wiring = Wiring(tree)
-        components = speedups.ComponentAnnotations()
+        components = ComponentAnnotations()
         templates = []
         for op in ops:
             with blame(step=op.name):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import kfp
 from kfp import dsl
-from kubernetes.client import V1EnvVar
+from kubernetes import client as k8s
 
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.sizes.formula import Formula
@@ -17,13 +20,7 @@ from kfp_resources.sizes.mark import Argument, gpu_name
 from kfp_resources.sizes.size import InputKind, argument
 from kfp_resources.trace import patches
 from kfp_resources.trace.decisions import Decisions
-from kfp_resources.trace.kfp1 import (
-    groups,
-    literals,
-    private,
-    speedups,
-    v2_compatible,
-)
+from kfp_resources.trace.kfp1 import groups, literals, private, v2_compatible
 from kfp_resources.trace.kfp1.v2_compatible import type_name
 from kfp_resources.trace.kfp1.values import ValueSource, leaves, misplaced_formula, plain, sources
 from kfp_resources.trace.kfp1.wiring import prune_data_passing
@@ -62,7 +59,7 @@ def compiling(v2: bool, function: Callable[..., object]) -> Iterator[None]:
         *decisions.swaps(dsl.PipelineParam, groups.LoopItem),
         *_setter_swaps(),
         *groups.loop_swaps(),
-        *speedups.swaps(),
+        *_speedups(),
     ]
     with swapped(swaps), decisions.explaining(), literals.explaining_kfp_errors():
         yield
@@ -128,7 +125,7 @@ def _name_component(task: Any, component_spec: Any, arguments: Any) -> None:
 def _set_env_variable(container: Any, name: str, value: str) -> Any:
     """KFP's version writes only to that KFP 2 spec, so the pod would not get the variable."""
     container.env = [variable for variable in container.env or [] if variable.name != name]
-    return container.add_env_variable(V1EnvVar(name, value))
+    return container.add_env_variable(k8s.V1EnvVar(name, value))
 
 
 class FormulaArgument(NamedTuple):
@@ -165,6 +162,19 @@ def without_formulas(component: Any, given: Mapping[str, Any]) -> tuple[dict[str
 def formulas_of(op: Any) -> Formulas:
     formulas: Formulas = vars(op).get("formula_arguments", {})
     return formulas
+
+
+def _speedups() -> Iterator[Swap]:
+    """Spares KFP repeated work. Each saves 14% to 20% of a compile of 300 steps."""
+    # Each Kubernetes model makes a Configuration, which sets up logging again. These two models
+    # are the ones that every step has.
+    configuration = cache(k8s.Configuration)
+    for model in (k8s.V1Container, k8s.V1ResourceRequirements):
+        yield inspect.getmodule(model), "Configuration", configuration
+    # Each of KFP's own models looks up the types of its class again.
+    yield private.modelbase, "get_type_hints", cache(private.modelbase.get_type_hints)
+    # KFP copies the workflow before it edits it, but nothing else holds ours.
+    yield *private.DATA_PASSING_COPY, SimpleNamespace(deepcopy=lambda workflow: workflow)
 
 
 def _setter_swaps() -> list[Swap]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from kfp import dsl
@@ -24,12 +25,13 @@ from kfp_resources.sizes.formula import VALUE, Formula, quantity
 from kfp_resources.sizes.mark import CEILING, SHM_PATH, Mark, Place, RunTimeDevice, resource_name
 from kfp_resources.sizes.text import Ref, Text
 from kfp_resources.trace.kfp1 import literals, private
-from kfp_resources.trace.kfp1.manifests import CountAsText, DataResourceOp, JsonText
 from kfp_resources.trace.kfp1.scope import formulas_of
-from kfp_resources.trace.kfp1.speedups import ComponentAnnotations
 from kfp_resources.trace.kfp1.values import (
     PLACEHOLDER,
+    CountAsText,
+    DataResourceOp,
     JsonObject,
+    JsonText,
     ValueSource,
     fill,
     fixed_value,
@@ -57,6 +59,25 @@ def mark_of(op: Any) -> Mark:
 def leave_mark(op: Any, mark: Mark) -> None:
     """Remembers the parts of a mark that KFP's container has no field for."""
     op.mark = mark_of(op).updated(replace(mark, requests={}, limits={}))
+
+
+class ComponentAnnotations:
+    """Describes each component once, where KFP would do so for every step that uses it."""
+
+    def __init__(self) -> None:
+        self._texts: dict[tuple[int, ...], tuple[str, object]] = {}
+
+    def take_from(self, op: Any) -> dict[str, str]:
+        """An op's annotations about its component. KFP is left an empty one to describe."""
+        annotations = {}
+        for name, model in private.replace_component(op, SimpleNamespace(to_dict=dict)).items():
+            # Each step has a shallow copy of the model. While its fields live, so do their ids.
+            fields = tuple(vars(model).values())
+            key = tuple(map(id, fields))
+            if key not in self._texts:
+                self._texts[key] = json.dumps(model.to_dict(), sort_keys=True), fields
+            annotations[f"pipelines.kubeflow.org/{name}"] = self._texts[key][0]
+        return annotations
 
 
 class StepWriter:
@@ -143,10 +164,8 @@ class StepWriter:
         fields["node_selector"] = selector
 
     def _tag_resources(self, container: JsonObject) -> None:
-        resources, name = (
-            container.get("resources") or {},
-            str(Text.of(container.get("name", "main"))),
-        )
+        resources = container.get("resources") or {}
+        name = str(Text.of(container.get("name", "main")))
         for section in (each for each in SECTIONS if resources.get(each)):
             tagged = {}
             for key, size in resources[section].items():

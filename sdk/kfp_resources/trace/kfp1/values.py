@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -135,3 +136,21 @@ def misplaced_formula(formula: Formula) -> ResourceError:
         f"the formula {formula!s} is used where it cannot be worked out",
         "Use it as a size, or pass it as a whole argument of a component",
     )
+
+
+class DataResourceOp(dsl.ResourceOp):  # type: ignore[misc]
+    """A resource step whose run-time text is always escaped, even if it has no run-time size."""
+
+
+@dataclass(frozen=True, eq=False)
+class CountAsText:
+    """A run-time count of one or more, at a place in a manifest that takes a string."""
+
+    count: Formula
+    label: str
+
+
+class JsonText(str):
+    """An artifact's literal content, in which run-time values are escaped as JSON's strings."""
+
+    __slots__ = ()
