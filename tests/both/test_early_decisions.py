@@ -154,6 +154,7 @@ def test_further_decisions_are_listed(tmp_path):
         "assert '/' in f'{name}/a' and f'a/{name}' != '' and re.search('csv$', f'{name}.csv')",
         "path = 'gs://' + str(name) + '/a'; assert path.startswith('gs:') and path.rfind('/') > 0",
         "args = ['--all']; assert f'--only={name}' not in args",
+        "print(config['a'], str(config['a'])); logging.debug(str(config['a']))",
         "assert str(name) in f'{name}/a'",
         "args = ('--a', str(name), '--b'); assert '--c' not in args and args.index('--b') == 2",
         "train(note=' '.join(sorted((str(name), str(n)))) + ''.join(str(name)))",
@@ -208,6 +209,14 @@ def test_a_parameter_with_no_type_is_a_bool_by_its_default():
 
     with pytest.raises(ResourceError, match="Python decides `big`"):
         preview(names["pipeline"])
+
+
+@pytest.mark.parametrize("formula", ["config['a']", "kfp_resources.quantity(n) * 2"])
+def test_the_text_of_a_formula_does_not_pass_for_its_value(formula, tmp_path):
+    status, output = run(f"train(note=str({formula}))", tmp_path)
+
+    assert status == 1
+    assert f"line {LINE}: str() gives the formula" in output
 
 
 def test_expose_takes_no_run_time_value(tmp_path):

@@ -49,7 +49,7 @@ from kfp_resources.sizes.text import Ref, Text
 
 __all__ = ["Cannot", "Kind", "amount_of", "check", "let", "literal", "name_of", "refuse", "text_of"]
 
-_UNITS = [[(BINARY | DECIMAL)[unit], unit] for unit in ("Ti", "Gi", "Mi", "G", "M", "Ki", "k")]
+_UNITS = literal([[(BINARY | DECIMAL)[x], x] for x in ("Ti", "Gi", "Mi", "G", "M", "Ki", "k")])
 _AS_KUBERNETES_WRITES = {BYTES: "^[0-9.]+([KMGTPE]i|[kMGTPE])?$", CORES: "^[0-9.]+m?$"}
 _LONGEST_FORMULA = 60  # In a refusal.
 
@@ -205,7 +205,7 @@ def _spelling(field: Field) -> str:
         return "string(n)"
     if field.grammar is CORES:
         return "n % 1000 == 0 ? string(n / 1000) : string(n) + 'm'"
-    exact = f"{literal(_UNITS)}.map(u, n > 0 && n % u[0] == 0, string(n / u[0]) + u[1])"
+    exact = f"{_UNITS}.map(u, n > 0 && n % u[0] == 0, string(n / u[0]) + u[1])"
     return f"({exact} + [string(n)])[0]"
 
 

@@ -12,6 +12,7 @@ import re
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Literal
 
 from kfp_resources.sizes.text import LENGTH, WHITE_SPACE, Ref, Text
@@ -106,9 +107,14 @@ def check(selector: str) -> str:
     """
     if len(selector) > _LONGEST:
         raise Cannot("its CEL is too long")
-    if _depth(iter(_PUNCTUATION.findall(_STRING_OR_NUMBER.sub("", selector)))) > _DEEPEST:
+    if _is_too_deep(_STRING_OR_NUMBER.sub("", selector)):
         raise Cannot("its CEL is nested too deep")
     return selector
+
+
+@lru_cache(maxsize=64)  # The selectors of most steps differ only in their strings.
+def _is_too_deep(skeleton: str) -> bool:
+    return _depth(iter(_PUNCTUATION.findall(skeleton))) > _DEEPEST
 
 
 def _depth(marks: Iterator[str], level: int = 0) -> int:
@@ -240,6 +246,7 @@ def trimmed_name(text: str) -> str:
     return f"({matches(text, '[^!-~]')} && {is_name} ? {copy} : {text})"
 
 
+@lru_cache(maxsize=64)
 def first_word(text: str, alphabet: str, pattern_end: str = "']'") -> str:
     """Those characters of a text's first word that are in an alphabet.
 

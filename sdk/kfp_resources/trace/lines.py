@@ -123,7 +123,7 @@ class Line:
 
     def calls(self, *names: str) -> bool:
         called = (node.func for node in self.source.nodes if isinstance(node, ast.Call))
-        return any(isinstance(each, ast.Name) and each.id in names for each in called)
+        return any(ast.unparse(each).rpartition(".")[2] in names for each in called)
 
     def _literals_in(self, node: ast.expr) -> tuple[object, ...] | None:
         """A table's keys, unless one is a run-time value. None if the table cannot be seen."""

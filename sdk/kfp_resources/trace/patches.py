@@ -11,13 +11,14 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 from kfp_resources.errors import ResourceError, TypeMismatch
 from kfp_resources.sizes.formula import DictField, Formula, condition, dict_field
 from kfp_resources.sizes.text import Text
 from kfp_resources.trace.installed import required_kfp
-from kfp_resources.trace.lines import is_users
+from kfp_resources.trace.lines import Line, is_users
 
 # An owner, the name of one of its attributes, and what stands there during a compile.
 Swap = tuple[Any, str, Any]
@@ -59,6 +60,7 @@ def find(module: str, *attributes: str) -> Any:
 
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_SHOWING = ("print", "debug", "info", "warning")
 _CONVERSIONS = ("int", "float", "index", "neg", "abs", "round")
 _JOINS = {
     "__and__": lambda left, right: condition(left) & right,
@@ -74,6 +76,7 @@ def swaps(run_time_class: Any) -> list[Swap]:
     return [
         *((run_time_class, f"__{name}__", _refuse_arithmetic) for name in names),
         (run_time_class, "__getitem__", dict_field),
+        (Formula, "__str__", lambda formula: formula_as_text(formula, sys._getframe(1))),
         *((owner, "__len__", _refuse_length) for owner in (run_time_class, DictField)),
         *(
             (owner, name, method)
@@ -81,6 +84,16 @@ def swaps(run_time_class: Any) -> list[Swap]:
             for name, method in _JOINS.items()
         ),
     ]
+
+
+def formula_as_text(formula: Formula, caller: FrameType) -> str:
+    """``str(formula)`` describes it. That may be shown, but must not pass for its value."""
+    if is_users(caller) and formula.has_refs:
+        line = Line(caller)
+        if line.calls("str") and not line.calls(*_SHOWING):
+            problem = f"str() gives the formula {formula!r} as it is written, and not its value"
+            raise ResourceError(problem, "Pass the formula itself, or show it with repr()")
+    return repr(formula)
 
 
 def _refuse_arithmetic(value: object, other: object = None) -> Any:

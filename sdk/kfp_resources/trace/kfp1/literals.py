@@ -17,6 +17,7 @@ from kfp_resources.errors import ResourceError, TypeMismatch
 from kfp_resources.package.argo_slots import PATCHED_INTEGERS
 from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.text import Text
+from kfp_resources.trace import patches
 from kfp_resources.trace.kfp1 import private
 from kfp_resources.trace.kfp1.values import is_run_time, leaves, misplaced_formula, plain
 
@@ -75,7 +76,7 @@ def formula_as_text(formula: Formula) -> str:
     """Stands in for ``Formula.__str__``, by which KFP would write "n * 2" into a command."""
     if _module_of(sys._getframe(1)).startswith("kfp."):
         raise misplaced_formula(formula)
-    return repr(formula)
+    return patches.formula_as_text(formula, sys._getframe(1))
 
 
 @contextmanager
