@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kfp_resources.errors import EarlyDecision, ResourceError, WrongCall, quote
+from kfp_resources.files.packages import collector_paused
 from kfp_resources.files.policy import PolicySource, read_policy
 from kfp_resources.files.sizes import SizesSource, read_sizes
 from kfp_resources.package.formats import PackageFile
@@ -80,7 +81,8 @@ class Compiler:
             ResourceError: For a size that is wrong, or a value that cannot reach its step.
         """
         if not isinstance(pipeline_func, str | os.PathLike):
-            with naming_the_file(getattr(pipeline_func, "pipeline_func", pipeline_func)):
+            function = getattr(pipeline_func, "pipeline_func", pipeline_func)
+            with collector_paused(), naming_the_file(function):
                 self._compile_pipeline(pipeline_func, package_path, *args, **kwargs)
             return
         given = [name for name, x in kwargs.items() if x and name != "type_check"]

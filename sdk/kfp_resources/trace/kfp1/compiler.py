@@ -12,7 +12,7 @@ import kfp
 from kfp import dsl
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.files.packages import check_suffix, collector_paused, write_package
+from kfp_resources.files.packages import check_suffix, write_package
 from kfp_resources.package import passes
 from kfp_resources.package.argo import V2_MARK, ArgoPackage
 from kfp_resources.package.formats import PackageFile
@@ -54,8 +54,7 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
     ) -> None:
         if package_path is not None:
             check_suffix(package_path)
-        type_checking = swapped([(kfp, "TYPE_CHECK", type_check)])
-        with LOCK, type_checking, collector_paused():
+        with LOCK, swapped([(kfp, "TYPE_CHECK", type_check)]):
             self._create_and_write_workflow(
                 pipeline, pipeline_conf=pipeline_conf, package_path=package_path
             )
