@@ -8,6 +8,7 @@ from pathlib import Path
 
 import kfp
 import pytest
+import yaml
 from click.testing import CliRunner
 from kfp import components, dsl
 
@@ -167,6 +168,28 @@ def test_recording_alone_leaves_no_trace_in_a_package_with_a_job(folder, tmp_pat
     Compiler().compile(off, off)
 
     assert off.read_text() == plain.read_text()
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        (
+            "podSpecPatch",
+            '{"containers":[{"name":"main","resources":{"limits":{"memory":"{{=1}}"}}}]}',
+        ),
+        ("retryStrategy", {}),
+    ],
+)
+def test_the_policy_replaces_nothing_that_was_written_by_hand(key, value, tmp_path):
+    template = {"name": "a", "container": {"image": "i", "command": ["c"]}, key: value}
+    given, output = tmp_path / "given.yaml", tmp_path / "out.yaml"
+    spec = {"entrypoint": "a", "templates": [template]}
+    given.write_text(json.dumps({"kind": "Workflow", "spec": spec}))
+
+    Compiler(policy={"defaults": {"memory": "1Gi"}, "on_oom": {}}).compile(given, output)
+
+    [written] = yaml.safe_load(output.read_text())["spec"]["templates"]
+    assert written[key] == value
 
 
 def test_the_policy_can_ask_for_recording(package, tmp_path):

@@ -64,6 +64,28 @@ def test_the_plan_objects_where_a_value_is_passed_as_it_is():
     assert preview(pipeline, policy=CEILING).problems == []
 
 
+def test_so_it_does_for_a_role_of_a_job():
+    @dsl.pipeline(name="heap")
+    def pipeline(n: int = 128):
+        job_op(Job("j", [Role("w", "i", ["c", f"--heap={n}Gi"], memory=quantity(n) * "1Gi")]))
+
+    [problem] = preview(pipeline, policy=CEILING).problems
+
+    assert "the ceiling lowers it to 64Gi, but the step is passed 128Gi" in problem.message
+
+
+def test_a_learnt_limit_stays_above_a_steps_shared_memory():
+    @dsl.pipeline(name="shm")
+    def pipeline():
+        sized(train(), memory="8Gi", shm="2Gi")
+
+    sizes = {"limits": True, "steps": {"train": {"samples": 5, "memory": {"base": "100Mi"}}}}
+    plan = preview(pipeline, sizes=sizes)
+
+    assert (plan.problems, plan.step("train").limits["memory"]) == ([], "8Gi")
+    assert plan.step("train").requests["memory"] == "100Mi"
+
+
 def test_the_policy_can_say_which_images_have_a_shell():
     @dsl.pipeline(name="shell")
     def pipeline():

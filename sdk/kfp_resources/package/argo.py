@@ -158,6 +158,7 @@ class ArgoPackage:
 def _lay_out(step: Step, options: Options) -> Layout:
     """Puts what a step has been given into its template, with a slot for each run-time value."""
     for container in step.containers:
+        argo_template.keep_foreign_sizes(container)
         argo_template.write(container)
     if step.main:
         argo_template.put_on(step, step.main, options.policy.shell_image)

@@ -221,7 +221,8 @@ class Step:
         template, stored = self.template, notes.get("containers", {})
         if spec := template.get("container") or template.get("script"):
             main = self._read_container(spec, "main", "containers", notes)
-            main.can_grow = self.patch is not None
+            # An empty strategy retries without end, and growth would lose that.
+            main.can_grow = self.patch is not None and template.get("retryStrategy") != {}
             volumes = template.get("volumes") or ()
             main.has_shm = any(dig(each, "emptyDir", "medium") == "Memory" for each in volumes)
             yield main

@@ -7,6 +7,7 @@ the variables, tolerations and shells that go with a mark.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame
@@ -42,6 +43,20 @@ def respell(step: Step) -> None:
         container.asked = container.given = container.asked.with_only(sizes)
     for spot in [*spots(step.template), *manifest_spots(step.manifest, step.counts)]:
         _respell_spot(step, spot)
+
+
+def keep_foreign_sizes(container: StepContainer) -> None:
+    """Takes back what was given of a resource that someone else's expression in a patch sets."""
+    sections = (container.patched.get(section) or {} for section in SECTIONS)
+    if not (foreign := {name for sizes in sections for name in _with_tags(sizes)}):
+        return
+    asked, given = container.asked, container.given
+    sizes = {at: size for at, size in given.items() if at.resource not in foreign}
+    sizes |= {at: size for at, size in asked.items() if at.resource in foreign}
+    notes = {at: note for at, note in given.notes.items() if at.resource not in foreign}
+    container.given = replace(given.with_only(sizes), notes=notes)
+    if "memory" in foreign:
+        container.given = replace(container.given, on_oom=asked.on_oom, full_limit=None, need=None)
 
 
 def write(container: StepContainer) -> None:

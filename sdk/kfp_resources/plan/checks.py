@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs.slots import known_sizes
-from kfp_resources.plan.model import Object, Pod, Problem
+from kfp_resources.plan.model import Object, Pod, Problem, Source
 from kfp_resources.plan.values import (
     CLAIM_SIZE,
     Json,
@@ -37,10 +37,12 @@ def check(made: Pod | Object) -> Iterator[Problem]:
         for key, value in made.labels.items():
             for error in _label_errors("label", key, [value]):
                 yield Problem.of(made.step, error)
-        for warning in _wrongly_told(made):
-            yield Problem.of(made.step, warning, "warning")
+        yield from _wrongly_told(made.step, made.spec, made.sources)
     else:
         specs = [workers.spec for workers in made.pods if made.action != "patch"]
+        for workers in () if made.attempt else made.pods:
+            own = [x for x in made.sources if x.field.startswith(f"role '{workers.role}',")]
+            yield from _wrongly_told(made.step, workers.spec, own)
         for message in made.warnings:
             yield Problem(made.step, "warning", message)
         if made.manifest.get("kind") == "PersistentVolumeClaim" and made.action == "create":
@@ -53,18 +55,20 @@ def check(made: Pod | Object) -> Iterator[Problem]:
             yield Problem.of(made.step, warning, "warning")
 
 
-def _wrongly_told(pod: Pod) -> Iterator[ResourceError]:
+def _wrongly_told(step: str, spec: Json, sources: list[Source]) -> Iterator[Problem]:
     """A size that the ceiling has lowered, while the step is passed it as it was asked for."""
-    for source in pod.sources:
+    for source in sources:
         if source.setting.is_limit and (asked := _LOWERED.search(source.origin)):
-            main = pod.spec["containers"][0]
+            main = spec["containers"][0]
             words = [main.get("args"), recorder.unwrapped(main.get("command") or [])]
             if re.search(rf"(?<![\w.]){re.escape(asked[1])}(?![\w.])", str(words)):
                 problem = (
                     f"the ceiling lowers it to {source.value}, but the step is passed {asked[1]}"
                 )
                 remedy = "Pass quantity(value) * 1, which is lowered too, or use expose=True"
-                yield ResourceError(problem, remedy, field=source.field)
+                yield Problem.of(
+                    step, ResourceError(problem, remedy, field=source.field), "warning"
+                )
 
 
 def _container_errors(spec: Json) -> Iterator[ResourceError]:
