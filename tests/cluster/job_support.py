@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import yaml
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 from kfp_resources.cli import main
 from kfp_resources.jobs import Job, Role
 from kfp_resources.jobs.step import launcher_step
+from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness import images
 from tests.cluster.harness.cluster import Cluster, manifest
 from tests.cluster.harness.node import Node
@@ -138,3 +140,28 @@ class LauncherPod:
             return f"{self.log[-8000:]}\n{self.node.events(self.namespace)}"
 
         wait_until(condition, what, timeout=timeout, explain=explain)
+
+
+NO_DETAILS = b'{"kind": "Status", "apiVersion": "v1", "status": "Failure"}'
+REFUSAL = b'{"kind": "Status", "message": "forbidden"}'
+
+
+class Proxy(Kubeconfig):
+    """Answers with a bare status wherever `fault` gives one for the method and path."""
+
+    def __init__(self, cluster):
+        super().__init__(str(cluster.kubeconfig))
+        self.fault, self.paths = lambda method, path: None, []
+
+    @contextmanager
+    def send(self, method, path, *rest):
+        self.paths.append(path)
+        status = self.fault(method, path)
+        with super().send("GET" if status else method, "/none" if status else path, *rest) as reply:
+            yield (
+                reply._replace(
+                    status=status, pieces=iter([REFUSAL if status == 403 else NO_DETAILS])
+                )
+                if status
+                else reply
+            )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -11,29 +10,12 @@ from kfp_resources.errors import ApiError
 from kfp_resources.jobs import Job, launcher
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.kube.api import Api
-from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
-from tests.cluster.job_support import shell
+from tests.cluster.job_support import Proxy, shell
 from tests.jobs import support
 
 PLAIN = Job("plain", [shell("true")])
-NO_DETAILS = b'{"kind": "Status", "apiVersion": "v1", "status": "Failure"}'
-
-
-class Proxy(Kubeconfig):
-    """Answers with a bare status wherever `fault` gives one for the method and path."""
-
-    def __init__(self, cluster):
-        super().__init__(str(cluster.kubeconfig))
-        self.fault, self.paths = lambda method, path: None, []
-
-    @contextmanager
-    def send(self, method, path, *rest):
-        self.paths.append(path)
-        status = self.fault(method, path)
-        with super().send("GET" if status else method, "/none" if status else path, *rest) as reply:
-            yield reply._replace(status=status, pieces=iter([NO_DETAILS])) if status else reply
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from kfp_resources.jobs import Job
 from kfp_resources.kube.api import Api
 from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness.job_systems import mpi_runtime
-from tests.cluster.job_support import shell
+from tests.cluster.job_support import Proxy, shell
 from tests.jobs import support
 
 POLICY = read_policy({"ceiling": {"memory": "4Gi", "rdma/hca": 1}})
@@ -36,6 +36,18 @@ def test_the_runtimes_gpus_are_dropped_and_its_other_sizes_are_under_the_ceiling
     trainer = submit({"amd.com/gpu": "8", "memory": "1Ti", "cpu": "64"}, gpu=2)
 
     limits = {"nvidia.com/gpu": "2", "amd.com/gpu": "0", "memory": "4Gi"}
+    assert (trainer["resourcesPerNode"]["limits"], trainer["numProcPerNode"]) == (limits, 2)
+
+
+def test_a_role_on_amd_gets_no_nvidia_gpus_from_a_runtime_that_may_not_be_read(api):
+    api.load_crds("trainer")
+    cluster = Api(Proxy(api), api.namespace())
+    cluster.transport.fault = lambda method, path: "trainingruntimes" in path and 403
+    job = Job("j", [shell("true", gpu=2, gpu_vendor="amd")])
+
+    trainer = support.submit(cluster, job, "trainjob").manifest()["spec"]["trainer"]
+
+    limits = {"amd.com/gpu": "2", "nvidia.com/gpu": "0"}
     assert (trainer["resourcesPerNode"]["limits"], trainer["numProcPerNode"]) == (limits, 2)
 
 

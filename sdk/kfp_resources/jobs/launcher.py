@@ -194,7 +194,7 @@ class _Step:
                 was_killed |= any(map(self._job.needs_memory, status.failures))
             else:
                 taken = status
-        return latest + (was_killed and not taken), taken
+        return (latest + 1, None) if was_killed and not taken else (latest, taken)
 
 
 def _attempt_of(job: Data) -> int:

@@ -160,7 +160,8 @@ class Monitor:
             if status.is_final or self._is_cut_short():
                 return status
             # A controller that fails to make a pod quotes a new name each time, which is no news.
-            if shown != (shown := re.sub('"[^"]*"', "", str(status))):
+            if (news := re.sub('"[^"]*"', "", str(status))) != shown:
+                shown = news
                 self._say(f"Job {self.handle.name} is {status}")
             if queue_timeout and time.monotonic() - since > queue_timeout:
                 self._give_up_unless_started(status, queue_timeout)

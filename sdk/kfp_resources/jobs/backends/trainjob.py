@@ -17,7 +17,7 @@ from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.status import Progress
 from kfp_resources.jobs.torchrun import PORT, PROCESSES, annotation
 from kfp_resources.kube.api import Api, Data, Resource
-from kfp_resources.sizes.kubernetes import GPU_VENDORS, gpu_resource
+from kfp_resources.sizes.kubernetes import DEFAULT_GPU, GPU_VENDORS, gpu_resource
 from kfp_resources.sizes.text import Unknown
 
 DEFAULT_RUNTIME = "torch-distributed"
@@ -89,6 +89,9 @@ class TrainJob(Backend):
         except (NotFound, NotInstalled):
             return  # Trainer's refusal of the job names what is missing.
         except Forbidden:  # No Role can grant a ClusterTrainingRuntime, though Kubeflow does.
+            trainer = manifest["spec"]["trainer"]
+            if DEFAULT_GPU not in trainer["resourcesPerNode"].get("limits", {}):
+                _drop_gpus(job, trainer, DEFAULT_GPU)  # The kind that a runtime is likely to have.
             if reference["name"] != DEFAULT_RUNTIME and self._is_mpi(api, manifest):
                 self._fit_to_mpi(job, manifest, is_launcher_a_worker=True)
             return
@@ -198,16 +201,20 @@ def _ask_for_none(trainer: Data, device: str) -> None:
         trainer["resourcesPerNode"].setdefault(section, {})[device] = "0"
 
 
+def _drop_gpus(job: Blueprint, trainer: Data, device: str) -> None:
+    _ask_for_none(trainer, device)
+    # Trainer would count whichever kind of GPU it came to first.
+    trainer.setdefault("numProcPerNode", int(job.groups[0].gpus) or 1)
+
+
 def _bound_sizes(job: Blueprint, trainer: Data, runtime: Data) -> None:
     """Of the sizes that only the runtime states, drops the GPUs and keeps the rest in bounds."""
-    own, (group,) = trainer["resourcesPerNode"], job.groups
+    own = trainer["resourcesPerNode"]
     for section, name, size in _sizes(runtime):
         if name in own.get(section, {}):
             continue
         if is_gpu(name) or "/mig-" in name:
-            _ask_for_none(trainer, name)
-            # Trainer would count whichever kind of GPU it came to first.
-            trainer.setdefault("numProcPerNode", int(group.gpus) or 1)
+            _drop_gpus(job, trainer, name)
         elif name in job.ceiling:
             own.setdefault(section, {})[name] = lowered(size, section, name, job.ceiling[name])
 

@@ -49,7 +49,11 @@ class VolcanoJob(Backend):
         host = f"{name}-{job.groups[0].name}-0.{name}"
         earlier = job.groups[: job.groups.index(group)]
         index, offset = annotation(_INDEX), total(each.replicas for each in earlier)
-        rank = index if offset == 0 else offset if group.replicas == 1 else None
+        rank: Data | Count | None = None
+        if offset == 0:
+            rank = index
+        elif group.replicas == 1:
+            rank = offset
         template = self.worker_template(job, group, name, host, index, rank)
         container = template["spec"]["containers"][0]
         if all(each["name"] != "RANK" for each in container["env"]):  # No one has set it yet.

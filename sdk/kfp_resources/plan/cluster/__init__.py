@@ -1,21 +1,26 @@
 """Whether a plan's pods would start on a cluster. Nothing here creates anything.
 
 Each distinct pod and object gets a dry run on the `server`, and is held against the `quotas`, the
-`nodes` and the `queues`, with what the `engine` adds. Where we and the server find the same fault,
-our words are kept.
+`nodes` and the `queues`. Where we and the server find the same fault, our words are kept.
+
+A plan's pods hold only the author's containers, so the engine's are added here: Argo's ``init`` and
+``wait``, KFP 2's launcher, and the pod of the driver that KFP 2 starts before each step.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
+
+import yaml
 
 from kfp_resources.errors import ApiError, quote
 from kfp_resources.jobs.backends import JOB_LABEL, KUEUE_QUEUE
 from kfp_resources.kube import connect
-from kfp_resources.kube.api import PODS, Data
-from kfp_resources.plan.cluster import engine, queues, quotas
+from kfp_resources.kube.api import PODS, Data, Resource
+from kfp_resources.plan.cluster import queues, quotas
 from kfp_resources.plan.cluster.nodes import why_none_fits
 from kfp_resources.plan.cluster.quotas import Demand, Finding, Topic
 from kfp_resources.plan.cluster.server import (
@@ -25,9 +30,11 @@ from kfp_resources.plan.cluster.server import (
     RUNTIME_CLASSES,
     Draft,
     Server,
+    Unreadable,
 )
 from kfp_resources.plan.model import Object, Plan, Pod, Problem
-from kfp_resources.plan.values import Json, dig, is_unknown
+from kfp_resources.plan.values import Json, containers, dig, is_unknown
+from kfp_resources.pod.growth import NEED_VARIABLE, REQUIRED
 
 _KFP_ANNOTATIONS = {"sidecar.istio.io/inject": "false"}  # Its API server adds these to each step.
 # The name in front of a refusal's reason is ours, or the server's own invention.
@@ -39,6 +46,24 @@ _TOPICS: dict[Topic, str] = {
     "limits": "(usage|ratio) per (Container|Pod) is|must be less than or equal to",
     "queue": "unable to find job queue|can only submit job to queue with state",
 }
+
+_KFP_ACCOUNT = "pipeline-runner"
+_ASSUMED = (
+    "This counts Argo's init and wait containers with no sizes, as KFP installs them, since"
+    " Argo's workflow-controller-configmap could not be read"
+)
+
+_CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+_WORKFLOWS = Resource("argoproj.io/v1alpha1", "Workflow", "workflows")
+_ARGO_HOMES = ("kubeflow", "argo")
+# KFP 2.17 has these sizes in its source.
+_LAUNCHER = {"requests": {"cpu": "100m"}, "limits": {"cpu": "500m", "memory": "256Mi"}}
+_DRIVER = {
+    "requests": {"cpu": "100m", "memory": "64Mi"},
+    "limits": {"cpu": "500m", "memory": "512Mi"},
+}
+_DRIVER_POD = {"containers": [{"name": "driver", "resources": _DRIVER}]}
 
 
 def check_cluster(plan: Plan, *, context: str | None, namespace: str | None) -> list[Problem]:
@@ -98,12 +123,12 @@ class _Check:
 
     def _check_engine(self, plan: Plan) -> None:
         if self._engine:
-            spec = engine.DRIVER_POD if self._engine == "kfp2" else {}
+            spec = _DRIVER_POD if self._engine == "kfp2" else {}
             _, found = self._with_engine(Demand(spec, 1, ()), [])
             # Argo's containers alone are no pod, so their total says nothing.
             self._about_engine = [f for f in found if spec or "container " in f.message]
             self._report("", ["every run"], self._about_engine)
-        self._report("", [], engine.check_right_to_grow(self._server, self._namespace, plan.pods))
+        self._report("", [], _check_right_to_grow(self._server, self._namespace, plan.pods))
 
     def _with_engine(self, demand: Demand, known: list[Finding]) -> tuple[Demand, list[Finding]]:
         """A step's pod with the engine's containers, and what those add to the `known` findings."""
@@ -124,12 +149,14 @@ class _Check:
 
         spec = demand.spec
         if self._engine == "kfp2":
-            spec = engine.with_launcher(spec)
+            spec = _with_container(spec, "initContainers", "kfp-launcher", _LAUNCHER)
             found += check(spec)[1]
-        sizes = engine.executor_sizes(self._server, self._namespace)
-        whole, faults = check(engine.with_executor(spec, sizes or {}))
+        sizes = _executor_sizes(self._server, self._namespace)
+        for kind, name in (("initContainers", "init"), ("containers", "wait")):
+            spec = _with_container(spec, kind, name, sizes or {})
+        whole, faults = check(spec)
         if sizes is None:
-            faults = [Finding("warning", f"{f.message}. {engine.ASSUMED}", f.topic) for f in faults]
+            faults = [Finding("warning", f"{f.message}. {_ASSUMED}", f.topic) for f in faults]
         return whole, [each for each in (*found, *faults) if each not in self._about_engine]
 
     def _check_step(self, pod: Pod) -> Demand:
@@ -320,7 +347,56 @@ def _no_namespace(name: str) -> Problem:
 
 def _no_account(name: str, namespace: str) -> Problem:
     message = f"service account {name!r} does not exist in namespace {namespace!r}"
-    if name == engine.KFP_ACCOUNT:
+    if name == _KFP_ACCOUNT:
         advice = "Kubeflow Pipelines may put its own in that one's place; plain Argo will not"
         return Problem("", "warning", f"{message}. {advice}")
     return Problem("", "error", message)
+
+
+def _with_container(spec: Json, kind: str, name: str, sizes: Json) -> Data:
+    if any(each.get("name") == name for each in containers(spec)):  # A pod patch has sized it.
+        return dict(spec)
+    return {**spec, kind: [*(spec.get(kind) or []), {"name": name, "resources": sizes}]}
+
+
+def _executor_sizes(server: Server, namespace: str) -> Json | None:
+    """The ``resources`` that Argo gives its own containers; None if they cannot be read."""
+    for home in (namespace, *_ARGO_HOMES):
+        with suppress(Unreadable, yaml.YAMLError):
+            if found := server.get(_CONFIG_MAPS, "workflow-controller-configmap", home):
+                data = found.get("data") or {}
+                executor = yaml.safe_load(data.get("executor", ""))
+                config = yaml.safe_load(data.get("config", "")) or {"executor": executor}
+                return dig(config, "executor", "resources") or {}
+    return None
+
+
+def _check_right_to_grow(server: Server, namespace: str, pods: Sequence[Pod]) -> Iterator[Finding]:
+    """On KFP 2, a run whose steps grow edits its own Workflow."""
+    env = (each for pod in pods for each in dig(pod.spec, "containers", 0, "env") or [])
+    needs = {each.get("value") for each in env if each.get("name") == NEED_VARIABLE}
+    if not needs:
+        return
+    with server.attempting("the check of the run's right to patch its Workflow"):
+        account = _run_account(server, namespace)
+        lacking = [v for v in ("get", "patch") if not server.may(account, v, _WORKFLOWS, namespace)]
+        if not lacking:
+            return
+        problem = (
+            f"service account {account!r} may not {' or '.join(lacking)} {_WORKFLOWS.full_name}"
+            f" in namespace {namespace!r}"
+        )
+        remedy = "Grant it that in a Role"
+        if REQUIRED in needs:
+            yield Finding("error", f"{problem}, which on_oom needs. {remedy}")
+        else:
+            yield Finding("warning", f"{problem}, so no step would grow after a kill. {remedy}")
+
+
+def _run_account(server: Server, namespace: str) -> str:
+    """A package does not name it. These are Kubeflow's, KFP's own and OpenShift AI's."""
+    names = sorted(each["metadata"]["name"] for each in server.list(_ACCOUNTS, namespace))
+    for name in names:
+        if name in ("default-editor", _KFP_ACCOUNT) or name.startswith(f"{_KFP_ACCOUNT}-"):
+            return str(name)
+    raise Unreadable(f"namespace {namespace!r} has neither default-editor nor {_KFP_ACCOUNT}")
