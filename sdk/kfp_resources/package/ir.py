@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from kfp_resources.errors import PackageWarning, ResourceError, blame
-from kfp_resources.package import ir_container, ir_growth, ir_repairs, recording
+from kfp_resources.package import ir_growth, ir_repairs, ir_step, recording
 from kfp_resources.package.ir_graph import (
     CHANNEL_PREFIX,
     CREATE_CLAIM,
@@ -90,8 +90,6 @@ class IrPackage:
                     recording.take_off_task(node)
                     step = self._steps[node] = Step(node)
                 step.can_grow = ir_growth.can_grow(node)
-                mounts = node.settings.get("emptyDirMounts", ())
-                step.has_shm = any(each.get("medium") == "Memory" for each in mounts)
                 if job := JobStep.of(node.name, node.container):
                     self._jobs[node], step.is_helper = job, True
 
@@ -109,7 +107,7 @@ class IrPackage:
         for step in reversed(self._steps.values()):
             with blame(step=step.step):
                 self._fill_in_f_strings(step)
-                ir_container.respell_volumes(step.node.settings)
+                ir_step.respell_volumes(step.node.settings)
                 _respell_literals(step)
                 _write_literal_arguments(step)
         if self._jobs or any(step.asked.refs() for step in self._steps.values()):
@@ -167,10 +165,9 @@ class IrPackage:
             step.spec["image"] = parameter(IMAGE_INPUT)
         if step.is_claim and not step.asked.requests:
             _mark_claim(step)
-        for port in sorted(node.inputs()):
-            if port in node.inputs() and (
-                port == IMAGE_INPUT or image in (CREATE_CLAIM, DELETE_CLAIM)
-            ):
+        is_read_by_driver = image in (CREATE_CLAIM, DELETE_CLAIM)
+        for port in sorted(node.inputs()) if is_read_by_driver else [IMAGE_INPUT]:
+            if port in node.inputs():  # Filling in one may have taken out another.
                 step.fill_in(port)
         for ref in step.asked.refs():  # Each may come from an f-string passed to an inner pipeline.
             value = step.origin_of(ref.name)
@@ -243,7 +240,7 @@ def _respell_literals(step: Step) -> None:
     respelt = {}
     for place, value in reversed(list(step.asked.items())):
         if place in KEY_OF and not any(quantity(value).refs()):
-            respelt[place] = ir_container.spell(Size(value, place.field()))
+            respelt[place] = ir_step.spell(Size(value, place.field()))
         elif type(value) is int:
             respelt[place] = str(value)
     if respelt:

@@ -123,9 +123,8 @@ class Graph:
             container = at(executor, "container")
             device = at(container, "resources", "accelerator")
             kind = device.get("resourceType") or device.get("type", "")
-            if _VERTEX_IMAGE.search(container.get("image", "")) or VERTEX_ACCELERATOR.fullmatch(
-                kind
-            ):
+            image = container.get("image", "")
+            if _VERTEX_IMAGE.search(image) or VERTEX_ACCELERATOR.fullmatch(kind):
                 return True
         return False
 

@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 from kfp_resources.engines import cel
 from kfp_resources.errors import ResourceError, blame
-from kfp_resources.package import ir_container, ir_repairs, ir_selectors
+from kfp_resources.package import ir_repairs, ir_selectors, ir_step
 from kfp_resources.package.ir_graph import (
     CHANNEL_PREFIX,
     INPUT_PREFIX,
@@ -131,7 +131,7 @@ class Lowering:
         if not any(place in places for place, _ in mark.exposed().values()):
             problem = "the step has no CPU or memory size to be told, and no GPUs"
             raise ResourceError(problem, "Set one", field="expose")
-        exposed = mark.exposed(ir_container.variables(self._step.spec))
+        exposed = mark.exposed(ir_step.variables(self._step.spec))
         return [name for name, (place, _) in exposed.items() if place in places]
 
     def _check(self) -> None:
@@ -219,7 +219,7 @@ class Lowering:
     def _needs_no_rewriting(self, key: str) -> bool:
         """Whether a formula is one whole string, which the driver can take as it is."""
         wanted = self._wanted
-        if key not in (*ir_container.KEYS, CLAIM) or wanted.ceilings.get(key) is not None:
+        if key not in (*ir_step.SIZE_KEYS, CLAIM) or wanted.ceilings.get(key) is not None:
             return False
         if wanted.formulas[key].unit or len(wanted.formulas[key].text.parts) != 1:
             return False
@@ -285,7 +285,7 @@ class Lowering:
         """Writes the sizes, and the variables that tell them. `texts` has each output's text."""
         container, wanted = self._step.spec, self._wanted
         sizes = {TYPE if key == VENDOR else key: text for key, text in texts.items()}
-        ir_container.write_sizes(container, sizes)
+        ir_step.write_sizes(container, sizes)
         # KFP 2's variables are literals, and it has no downward API for sizes.
         if assignments := [texts[name] for name in wanted.variables if name in texts]:
             container["command"] = _told(container["command"], assignments)
@@ -333,9 +333,9 @@ def _with_room_for(given: Mark, asked: Mark) -> Mark:
     room = {"cpu", "memory", *asked.requests, *asked.limits}
     if room.issuperset([*given.requests, *given.limits]):
         return given
-    kept = Mark.from_places({at: size for at, size in given.items() if at.resource in room})
+    kept = {at: size for at, size in given.items() if at.resource in room}
     notes = {at: note for at, note in given.notes.items() if at.resource in room}
-    return replace(given, requests=kept.requests, limits=kept.limits, notes=notes)
+    return replace(given.with_only(kept), notes=notes)
 
 
 def _check_type(ref: Ref, value: Origin, is_amount: bool) -> None:
@@ -347,15 +347,13 @@ def _check_type(ref: Ref, value: Origin, is_amount: bool) -> None:
         problem = f"{replace(ref, path=())} is not a dict, so it has no field {ref.path[0]!r}"
         raise ResourceError(problem, "Declare it as a dict")
     if not ref.path and value.type in _NOT_SIZES and (is_amount or value.type != "BOOLEAN"):
-        remedy = (
-            "Use a str, an int, a float, a field of a dict or length_of() a list, or choose with"
-            " when()"
-        )
-        raise ResourceError(f"{ref} is {_NOT_SIZES[value.type]}, not a size", remedy)
+        sizes = "a str, an int, a float, a field of a dict or length_of() a list"
+        problem = f"{ref} is {_NOT_SIZES[value.type]}, not a size"
+        raise ResourceError(problem, f"Use {sizes}, or choose with when()")
 
 
 def _literal(wanted: MarkOutputs, key: str) -> str:
     size = wanted.meaning(key)
     if key not in QUANTITIES or not isinstance(size, Size):
         return wanted.resolve(key, {})
-    return with_unit(str(size.amount()), size.field) if key == COUNT else ir_container.spell(size)
+    return with_unit(str(size.amount()), size.field) if key == COUNT else ir_step.spell(size)

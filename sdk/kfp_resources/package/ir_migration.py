@@ -12,7 +12,7 @@ import re
 from dataclasses import replace
 from urllib.parse import unquote
 
-from kfp_resources.package import ir_container
+from kfp_resources.package import ir_step
 from kfp_resources.package.ir_graph import (
     ENCLOSURE_PREFIX,
     INPUT_PREFIX,
@@ -81,7 +81,7 @@ def migrate(graph: Graph) -> None:
 
 
 def _has_mark(node: Node) -> bool:
-    return MARK in node.inputs() or MARK_VARIABLE in ir_container.variables(node.container)
+    return MARK in node.inputs() or MARK_VARIABLE in ir_step.variables(node.container)
 
 
 def _rename_enclosure(dag: Node) -> None:
@@ -118,9 +118,8 @@ def _mark(order: Json) -> Mark:
     labels, arguments = {}, {}
     for key, formula in formulas.items():
         if key.startswith(keys.LABEL) or key == keys.LABELS:
-            labels[keys.ALL_LABELS if key == keys.LABELS else key.removeprefix(keys.LABEL)] = (
-                formula
-            )
+            label = keys.ALL_LABELS if key == keys.LABELS else key.removeprefix(keys.LABEL)
+            labels[label] = formula
         elif key.startswith(keys.ARGUMENT):
             kind = order.get("kinds", {}).get(key, "string")
             arguments[key.removeprefix(keys.ARGUMENT)] = Argument(formula, kind)
@@ -154,12 +153,12 @@ class _Task:
         for reader in (node, *(each for each in [node.dag] if each.is_enclosure)):
             for source in reader.inputs().values():
                 self._read_source(reader, source)
-        variables = ir_container.variables(node.container)
+        variables = ir_step.variables(node.container)
         notes = json.loads(variables.get(_NOTES, "{}"))
         has_own_input = any(port.startswith(INPUT_PREFIX) for port in node.inputs())
         if not (self._order["sizes"] or notes or has_own_input or record is False):
             return
-        ir_container.remove_variables(node.container, [_NOTES])
+        ir_step.remove_variables(node.container, [_NOTES])
         self._read_container()
         exposed = [*self._order.get("variables", ()), *_literal_variables(variables)]
         given = replace(_mark(self._order), expose=bool(exposed), scales_with=self._scales_with())
@@ -211,7 +210,7 @@ class _Task:
     def _read_container(self) -> None:
         """Adds the literals, the requests that share their limit's input, and the direct values."""
         node, formulas = self._node, self._order["sizes"]
-        for key, text in reversed(ir_container.read_sizes(node.container).items()):
+        for key, text in reversed(ir_step.read_sizes(node.container).items()):
             port = "".join(PARAMETER.findall(text))
             output = port.removeprefix(INPUT_PREFIX)
             if not port:

@@ -115,9 +115,8 @@ class _Expressions:
             parts = (cel.literal(x) if isinstance(x, str) else "string_value" for x in text.parts)
             return " + ".join(parts)
         expression = cel.text_of(task.meaning(output), self._kind, task.step)
-        return (
-            expression if task.kinds.get(output, "string") == "string" else f"double({expression})"
-        )
+        is_text = task.kinds.get(output, "string") == "string"
+        return expression if is_text else f"double({expression})"
 
     def _name(self, key: str) -> str:
         """A device's name, a GPU type or a label's value, checked for its place."""
@@ -172,9 +171,8 @@ class _Expressions:
     def _labels_of_type(self, comma: str) -> str:
         if not self._task.gpu_types:
             start, end = cel.literal(f'{comma}"{PRODUCT_LABEL}":"'), cel.literal('"')
-            return cel.let(
-                "name", self._name(GPU_TYPE), f'name == "" ? "" : {start} + name + {end}'
-            )
+            label = f'name == "" ? "" : {start} + name + {end}'
+            return cel.let("name", self._name(GPU_TYPE), label)
         table = {"": ""}
         for name, (labels, _) in self._task.gpu_types.items():
             table[name] = comma + json.dumps(labels)[1:-1] if labels else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 
-from kfp_resources.package import ir_container
+from kfp_resources.package import ir_step
 from kfp_resources.package.ir_graph import (
     CHANNEL_PREFIX,
     SELECTOR,
@@ -54,7 +54,7 @@ def helper_container(module: str, policy: Policy) -> Json:
         "image": policy.helper_image or packing.DEFAULT_IMAGE,
         "command": runnable_locally(packing.python_command(module)),
     }
-    ir_container.write_sizes(container, ir_container.literal_sizes(policy.for_helper(_OWN_SIZES)))
+    ir_step.write_sizes(container, ir_step.literal_sizes(policy.for_helper(_OWN_SIZES)))
     return container
 
 

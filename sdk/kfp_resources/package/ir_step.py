@@ -18,12 +18,12 @@ from __future__ import annotations
 import copy
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.package import ir_container
+from kfp_resources.files.packages import is_misread_by_go
 from kfp_resources.package.ir_graph import (
     CHANNEL_PREFIX,
     CREATE_CLAIM,
@@ -50,16 +50,26 @@ from kfp_resources.package.model import Container, Json, Number
 from kfp_resources.pod import size_of
 from kfp_resources.pod.sizing_step import (
     COUNT,
+    CPU_AND_MEMORY,
     KEY_OF,
     MARK_INPUT,
     NO_SIZE,
     TYPE,
     as_text,
+    with_unit,
 )
 from kfp_resources.sizes import marks
 from kfp_resources.sizes.formula import Formula, quantity
-from kfp_resources.sizes.kubernetes import DEFAULT_GPU, device_resource
+from kfp_resources.sizes.grammar import BYTES
+from kfp_resources.sizes.kubernetes import (
+    DEFAULT_GPU,
+    Field,
+    device_resource,
+    parse_quantity,
+    volume_field,
+)
 from kfp_resources.sizes.mark import Argument, Mark, Place, RunTimeDevice
+from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import Ref, Text
 
 OPERAND_PREFIX = INPUT_PREFIX + "operand-"
@@ -81,7 +91,7 @@ def operand_name(shown: str, taken: Mapping[str, object]) -> str:
 def stored_mark(node: Node) -> Json:
     """The data of a task's marks; empty if it has none."""
     text = constant_in(at(node.inputs(), MARK))
-    data: Json = json.loads(text or ir_container.variables(node.container).get(MARK_VARIABLE, "{}"))
+    data: Json = json.loads(text or variables(node.container).get(MARK_VARIABLE, "{}"))
     return data
 
 
@@ -111,7 +121,7 @@ class InitContainer(Container):
             take(self.spec, "resources", side)
         for (side, resource), size in self.given.sizes(self.spec["name"]).items():
             sizes = self.spec.setdefault("resources", {}).setdefault(side, {})
-            sizes[resource] = ir_container.spell(size)
+            sizes[resource] = spell(size)
         data = marks.dump(self.asked, self.given)
         return data if "given" in data else None
 
@@ -142,6 +152,8 @@ class Step(Container):
             if port.startswith(OPERAND_PREFIX):
                 self._operands[port.removeprefix(OPERAND_PREFIX)] = None
         self.is_helper = size_of.is_in(self.command())
+        mounts = node.settings.get("emptyDirMounts", ())
+        self.has_shm = any(each.get("medium") == "Memory" for each in mounts)
         self.init_containers = [
             InitContainer(node.name, each, at(stored, "init").get(each["name"]))
             for each in node.settings.get("initContainers", ())
@@ -241,7 +253,7 @@ class Step(Container):
 
     def _read_stock_sizes(self) -> Mark:
         """The mark of a task that has none stored. KFP passes a run-time size as an f-string."""
-        texts = ir_container.read_sizes(self.spec)
+        texts = read_sizes(self.spec)
         sizes: dict[str, object] = dict(texts)
         for key, text in texts.items():
             if PARAMETER.search(text):
@@ -254,7 +266,7 @@ class Step(Container):
 
     def _take_off_variables(self, stored: Json) -> None:
         exposed = stored.get("exposed", ())
-        ir_container.remove_variables(self.spec, {INTERFACE_VARIABLE, MARK_VARIABLE, *exposed})
+        remove_variables(self.spec, {INTERFACE_VARIABLE, MARK_VARIABLE, *exposed})
         if command := self.spec.get("command"):
             assignments = {parameter(INPUT_PREFIX + name) for name in exposed}
             if assignments.intersection(command):
@@ -281,7 +293,7 @@ class Step(Container):
             self._take_off_placement()
 
     def _keep_edits(self) -> None:
-        texts = ir_container.read_sizes(self.spec)
+        texts = read_sizes(self.spec)
         run_time = {key for key, text in texts.items() if PARAMETER.search(text)}
         if run_time & {COUNT, TYPE} or TYPE not in texts:
             run_time |= {COUNT, TYPE}
@@ -303,3 +315,97 @@ class Step(Container):
         added = len(self.given.tolerations) + has_own_source
         if kept := own[: len(own) - added]:  # Ours are the last.
             made(graph.platform, *path)["tolerations"] = kept
+
+
+# A container's sizes as the IR spells them, and those among its Kubernetes settings.
+
+# For each key: the path to its holder, the field that takes any text, and the older field, which
+# takes only a literal. That one counts memory in gigabytes.
+_SIZE_FIELDS = {
+    "cpu_request": (("resources",), "resourceCpuRequest", "cpuRequest"),
+    "cpu_limit": (("resources",), "resourceCpuLimit", "cpuLimit"),
+    "memory_request": (("resources",), "resourceMemoryRequest", "memoryRequest"),
+    "memory_limit": (("resources",), "resourceMemoryLimit", "memoryLimit"),
+    COUNT: (("resources", "accelerator"), "resourceCount", "count"),
+    TYPE: (("resources", "accelerator"), "resourceType", "type"),
+}
+SIZE_KEYS = tuple(_SIZE_FIELDS)
+
+
+def read_sizes(container: Mapping[str, Any]) -> dict[str, str]:
+    """The text of each size that a container has, by key. It may hold a placeholder.
+
+    >>> read_sizes({"resources": {"memoryLimit": 0.5, "resourceCpuLimit": "2"}})
+    {'cpu_limit': '2', 'memory_limit': '0.5G'}
+    """
+    sizes = {}
+    for key, (path, field, old_field) in _SIZE_FIELDS.items():
+        holder = at(container, *path)
+        if holder.get(field):
+            sizes[key] = str(holder[field])
+        elif holder.get(old_field):
+            sizes[key] = as_text(holder[old_field]) + ("G" if "memory" in key else "")
+    return sizes
+
+
+def write_sizes(container: Json, sizes: Mapping[str, str]) -> None:
+    """The reverse of `read_sizes`. A size that is there already stays as it was written."""
+    before = read_sizes(container)
+    for key, (path, field, old_field) in _SIZE_FIELDS.items():
+        text = sizes.get(key)
+        if text == before.get(key):
+            continue
+        take(container, *path, field)
+        take(container, *path, old_field)
+        if text:
+            made(container, *path)[field] = text
+            if not PARAMETER.search(text) and (old := _in_old_field(key, text)):
+                made(container, *path)[old_field] = old
+
+
+def literal_sizes(mark: Mark) -> dict[str, str]:
+    """The CPU and memory of a mark that has only literals, by key."""
+    return {KEY_OF[place]: spell(size) for place, size in mark.sizes().items() if place in KEY_OF}
+
+
+def spell(size: Size) -> str:
+    """A literal as it was typed, unless the driver or KFP's YAML would stumble over that."""
+    text = size.resolve()
+    if is_misread_by_go(text):
+        text = size.field.format(size.amount())
+    return with_unit(text, size.field)
+
+
+def respell_volumes(settings: Json) -> None:
+    """Checks each volume's size and rewrites it for the driver, which crashes on ``5GB``."""
+    for holder, key, field in _volume_sizes(settings):
+        holder[key] = spell(Size(holder.get(key, ""), field))
+
+
+def variables(container: Mapping[str, Any]) -> dict[str, str]:
+    return {each["name"]: each.get("value", "") for each in container.get("env", ())}
+
+
+def remove_variables(container: Json, names: Collection[str]) -> None:
+    if "env" in container:
+        container["env"] = [each for each in container["env"] if each["name"] not in names]
+        if not container["env"]:
+            del container["env"]
+
+
+def _in_old_field(key: str, text: str) -> str | float:
+    """What KFP writes there. The IR leaves out a zero."""
+    if key == TYPE:
+        return text
+    amount = parse_quantity(text) or 0
+    if key in CPU_AND_MEMORY:
+        return float(amount) / (1e9 if "memory" in key else 1)
+    return str(int(amount)) if amount else ""
+
+
+def _volume_sizes(settings: Json) -> Iterator[tuple[Json, str, Field]]:
+    for mount in settings.get("emptyDirMounts", []):
+        if mount.get("sizeLimit"):
+            yield mount, "sizeLimit", volume_field(mount.get("volumeName"))
+    for volume in settings.get("genericEphemeralVolume", []):
+        yield volume, "size", Field(f"size of volume {volume.get('volumeName')}", BYTES)

@@ -1,4 +1,4 @@
-"""The pod that the driver would make of a container task, and the claim of ``CreatePVC``."""
+"""The pod that the driver would make of a container task, and what else such a task asks for."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from functools import lru_cache
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.package.ir_container import read_sizes, variables
 from kfp_resources.package.ir_graph import MARK_VARIABLE, PARAMETER, Node
-from kfp_resources.plan import devices
+from kfp_resources.package.ir_step import read_sizes, variables
 from kfp_resources.plan.ir_values import STRING, Inputs, TypedValue, dangling, find
-from kfp_resources.plan.model import CompilerFault, Object, Pod, Source
+from kfp_resources.plan.model import CompilerFault, Object, Pod, Source, Workers
 from kfp_resources.plan.tasks import Stopped
 from kfp_resources.plan.values import (
     TIMEOUT,
@@ -30,6 +29,7 @@ from kfp_resources.pod.sizing_step import (
     COUNT,
     CPU_AND_MEMORY,
     TYPE,
+    as_text,
     empty_type,
     is_resource,
     key_of,
@@ -83,7 +83,7 @@ def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -
             size = Source(setting, dig(volume, *path))
             sources.append(_checked(size) if "ephemeral" in volume else size)
     _add_placement(pod, settings, scope)
-    pod.spec |= present(resourceClaims=devices.claims_of_task(node, scope))
+    pod.spec |= present(resourceClaims=_device_claims(node, scope))
     return pod
 
 
@@ -245,14 +245,11 @@ def _add_placement(pod: Pod, settings: Json, scope: Scope) -> None:
     labels, origin, origins = selector.get("labels", {}), "literal", {}
     if "nodeSelectorJson" in selector:
         labels, whole = given(selector, "nodeSelectorJson", "node selector")
-        origin, origins = (
-            "literal" if whole.kind == "argument" else whole.origin,
-            whole.label_origins,
-        )
+        origin = "literal" if whole.kind == "argument" else whole.origin
+        origins = whole.label_origins
     for key, text in labels.items():
-        pod.sources.append(
-            Source(Setting(f"node selector {key}"), str(text), origins.get(key, origin))
-        )
+        setting = Setting(f"node selector {key}")
+        pod.sources.append(Source(setting, str(text), origins.get(key, origin)))
 
     tolerations: list[Json] = []
     for each in settings.get("tolerations", []):
@@ -281,3 +278,51 @@ def _add_placement(pod: Pod, settings: Json, scope: Scope) -> None:
 def _with_seconds(toleration: Json) -> Json:
     """Protocol buffers write a 64-bit integer as a string."""
     return {k: int(v) if k == "tolerationSeconds" else v for k, v in toleration.items()}
+
+
+# Devices that no container's resources show: DRA claims, and the workers of a job on Vertex AI.
+
+_POOLS = "worker_pool_specs"  # The input of Google's components that start a custom job.
+_TEMPLATE = "resourceClaimTemplateName"
+
+
+def _device_claims(node: Node, scope: Scope) -> list[Json]:
+    """The ``resourceClaims`` that kfp-kubernetes gives a task's pod."""
+    names = []
+    for claim in node.settings.get("podResourceClaims", ()):
+        if "resourceClaimJson" in claim:
+            claim = find(scope, claim["resourceClaimJson"]).data(needed=True)
+        for each in claim if isinstance(claim, list) else [claim]:
+            names.append(each if is_unknown(each) else each and each[_TEMPLATE])
+    return [{"name": f"claim-{i}", _TEMPLATE: name} for i, name in enumerate(names) if name]
+
+
+def vertex_job(node: Node, inputs: Inputs) -> Iterator[Object]:
+    """The custom job that a step starts on Vertex AI, if it is such a step."""
+    if not node.graph.is_for_vertex or _POOLS not in inputs or inputs[_POOLS].is_unset:
+        return
+    job = Object(node.name, {"kind": "CustomJob"}, is_awaited=True)
+    pools, origin = inputs[_POOLS].data(needed=True), inputs[_POOLS].origin
+    if is_unknown(pools):
+        job.sources.append(Source(Setting("worker pools"), str(pools), origin))
+        job.pods.append(Workers("pools", str(pools), {"containers": [_pool_container({}, {})]}))
+    for number, pool in enumerate(pools if isinstance(pools, list) else ()):
+        if not pool:  # Vertex AI tells a pool's role by its place, so one may be left empty.
+            continue
+        role, machine = f"pool-{number}", pool.get("machine_spec", {})
+        for key, value in machine.items():
+            setting = Setting(f"{role}, {key.replace('_', ' ')}", is_limit=True)
+            job.sources.append(Source(setting, as_text(value), origin))
+        count = as_text(pool.get("replica_count", 1))
+        spec = {"containers": [_pool_container(pool, machine)]}
+        job.pods.append(Workers(role, int(count) if count.isdigit() else count, spec))
+    yield job
+
+
+def _pool_container(pool: Json, machine: Json) -> Json:
+    """A worker as a pod would have it. Its CPU and memory are hidden in its machine type."""
+    count, kind = as_text(machine.get("accelerator_count", 0)), machine.get("accelerator_type", "")
+    device = "google.com/tpu" if kind.startswith("TPU") else DEFAULT_GPU
+    limits = {device: count} if count.isdigit() and int(count) else {}
+    image = pool.get("container_spec", {}).get("image_uri") or "vertex-ai"
+    return {"name": "main", "image": image, "resources": {"limits": limits}}

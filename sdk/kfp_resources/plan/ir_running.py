@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kfp_resources.errors import blame
-from kfp_resources.package.ir_container import variables
 from kfp_resources.package.ir_graph import Node
+from kfp_resources.package.ir_step import variables
 from kfp_resources.plan.ir_pods import command_line, fill
 from kfp_resources.plan.ir_values import STRING, Inputs, typed_text
 from kfp_resources.plan.local import LocalRunner, command_of, read_output

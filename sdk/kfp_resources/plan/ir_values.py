@@ -26,9 +26,7 @@ from kfp_resources.plan.values import (
     missing_field,
     output_variable,
 )
-from kfp_resources.pod.sizing_step import (
-    as_text,
-)
+from kfp_resources.pod.sizing_step import as_text
 
 STRING = "STRING"
 

@@ -15,9 +15,8 @@ from typing import NamedTuple
 from kfp_resources.errors import ResourceError, blame
 from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.checks import check
-from kfp_resources.plan.devices import claim_sources
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.plan.model import Object, Plan, Pod, Problem
+from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source
 from kfp_resources.plan.peak import (
     Capped,
     Copies,
@@ -43,6 +42,7 @@ from kfp_resources.plan.tasks import (
 from kfp_resources.plan.values import (
     WHOLE_PATCH,
     Scope,
+    Setting,
     Value,
     is_unknown,
     match_outputs,
@@ -50,6 +50,7 @@ from kfp_resources.plan.values import (
     output_variable,
 )
 
+_CLAIM = Setting("device claim", is_limit=True)
 MAX_TASKS = 100_000
 MAX_DEPTH = 100  # Argo's own limit, from 3.5.
 # Their pods end with them. A Deployment's go on, even if its step waits for it to be ready.
@@ -215,7 +216,7 @@ class Walker:
                 made.items = list(at.items)
                 if isinstance(made, Pod):
                     made.conditions = list(at.conditions)
-                    made.sources += claim_sources(made)
+                    made.sources += _claims(made)
                     pods.append(made)
                 else:
                     objects.append(made)
@@ -289,6 +290,13 @@ def _survey(roots: Sequence[Task]) -> tuple[list[Task], set[str]]:
     while latest := {caller for callee in latest for caller in callers[callee]} - sized:
         sized = sized | latest
     return tasks, sized
+
+
+def _claims(pod: Pod) -> list[Source]:
+    """A row for each claim. Which devices it stands for is known only to the cluster."""
+    claims = pod.spec.get("resourceClaims") or ()
+    names = (x.get("resourceClaimTemplateName") or x.get("resourceClaimName") for x in claims)
+    return [Source(_CLAIM, name) for name in names]
 
 
 def _left_out(task: Task) -> Gap:
