@@ -74,6 +74,10 @@ def test_a_package_gives_the_same_plan(package):
     for new, old in zip(now["objects"], then["objects"], strict=True):
         by_field = {source["field"]: source for source in new["sources"]}
         new["sources"] = [by_field[source["field"]] for source in old["sources"]]
+        for source in new["sources"]:  # A role's origin now shows its formula.
+            source["origin"] = re.sub(
+                r".*, with (measure\.bytes)=\d+$", r"output \1", source["origin"]
+            )
     # A grown attempt's origin now says that it has grown.
     for source in (source for pod in now["pods"] for source in pod["sources"]):
         source["origin"] = re.sub("; grown by.*", "", source["origin"])
