@@ -35,6 +35,10 @@ KFP2_PACKAGES = {
 PACKAGES = KFP1_PACKAGES | KFP2_PACKAGES
 # The release's plan missed that this package fails behind KFP's backend.
 NEW_ERRORS = {"kfp2/gpus.zip": ["sizes-for-train"]}
+ROLE_ORIGINS = {
+    "measure.bytes * 3 + 1Gi, with measure.bytes=1000000000": "output measure.bytes",
+    "gpus * 16Gi, with gpus=1": "parameter gpus (default)",
+}
 BACKENDS = ["job", "jobset", "volcano", "pytorchjob"]
 
 
@@ -75,9 +79,7 @@ def test_a_package_gives_the_same_plan(package):
         by_field = {source["field"]: source for source in new["sources"]}
         new["sources"] = [by_field[source["field"]] for source in old["sources"]]
         for source in new["sources"]:  # A role's origin now shows its formula.
-            source["origin"] = re.sub(
-                r".*, with (measure\.bytes)=\d+$", r"output \1", source["origin"]
-            )
+            source["origin"] = ROLE_ORIGINS.get(source["origin"], source["origin"])
     # A grown attempt's origin now says that it has grown.
     for source in (source for pod in now["pods"] for source in pod["sources"]):
         source["origin"] = re.sub("; grown by.*", "", source["origin"])

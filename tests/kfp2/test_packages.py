@@ -195,7 +195,7 @@ def test_tasks_that_share_a_component_get_sizes_of_their_own(tmp_path):
 
 def test_a_fault_that_only_the_source_can_mend_is_a_warning_in_a_package(tmp_path):
     @dsl.pipeline
-    def pipeline(names: list[str]):
+    def pipeline(names: list):
         with dsl.ParallelFor(names) as outer, dsl.ParallelFor(names):
             train(note=outer)
 

@@ -179,7 +179,8 @@ class Compiler(compiler.Compiler, private.StockCompiler):  # type: ignore[misc]
     def _put_behind_launcher(self, op: Any) -> None:
         # The package will not tell a step that has no command from one that has no arguments.
         is_wanted = self.options.record and mark_of(op).record is not False
-        if is_wanted and not recorder.can_record(op.name, op.container.command):
+        command = op.container.command
+        if is_wanted and not command and not recorder.can_record(op.name, command):
             leave_mark(op, Mark(record=False))
         v2_compatible.wrap(op, self.options.launcher_image)
 
