@@ -38,7 +38,9 @@ class FlakyRelay(BaseHTTPRequestHandler):
             return
         upstream = http.client.HTTPSConnection(server.target, context=server.context, timeout=60)
         with contextlib.closing(upstream), contextlib.suppress(OSError):
-            upstream.request(self.command, self.path, body or None, dict(self.headers))
+            # As `kubectl proxy` does. The launcher sends no credentials over plain HTTP.
+            headers = {**self.headers, "Authorization": f"Bearer {server.token}"}
+            upstream.request(self.command, self.path, body or None, headers)
             reply = upstream.getresponse()
             if self.command == "POST" and reply.status == 201:
                 server.faults["lost answer"] += 1
@@ -68,6 +70,7 @@ class FlakyRelay(BaseHTTPRequestHandler):
 def relay(node):
     with ThreadingHTTPServer(("127.0.0.1", 0), FlakyRelay) as server:
         server.target = node.server.removeprefix("https://")
+        server.token = node.token
         server.context = ssl.create_default_context(cafile=node.certificate)
         server.context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         server.rng, server.faults, server.polls = random.Random(1), Counter(), 0
