@@ -62,7 +62,7 @@ def measured():
     locked = k8s.V1SecurityContext(run_as_user=1234, read_only_root_filesystem=True)
     steps["unprivileged"].container.set_security_context(locked)
     python_step("busy", "while time.process_time() < 2: pass")
-    python_step("throttled", "while time.process_time() < 0.3: pass", cpu="100m")
+    python_step("throttled", "while time.process_time() < 1: pass", cpu="100m")
     component("idle", ["sleep", "20"])()
     set_resources(component("opted-out", ["true"])(), record=False)
 
