@@ -77,7 +77,9 @@ def test_an_mpi_runtime_has_its_launcher_patched_and_gives_no_gpus(node):
 def test_missing_runtime_is_named(node):
     job = Job("lost", [shell("true")], runtime="nowhere")
 
-    assert '"nowhere" not found' in LauncherPod.start(node, job, "trainjob").ends("Failed")
+    log = LauncherPod.start(node, job, "trainjob").ends("Failed")
+
+    assert "'nowhere' not found" in log.replace('"', "'")  # Trainer's webhook, or Kueue's.
 
 
 def test_pods_get_their_settings_and_a_stop_deletes_them(node):
