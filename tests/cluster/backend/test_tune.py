@@ -63,16 +63,18 @@ class Site:
         assert result.exit_code == 0, result.output
         return result.stdout
 
-    def of_latest(self, name, **parameters):
+    def of_latest(self, name):
         return {
             "display_name": name,
             "experiment_id": self.experiment,
             "pipeline_version_reference": {"pipeline_id": self.pipeline.id},
-            "runtime_config": {"parameters": parameters},
         }
 
     def run(self, mebibytes):
-        run = self.server.post("runs", self.of_latest("run", mebibytes=mebibytes))["run_id"]
+        source = {"pipeline_id": self.pipeline.id, "version_id": self.pipeline.versions()[0].id}
+        parameters = {"mebibytes": mebibytes}
+        made = self.kfp.client.run_pipeline(self.experiment, "run", params=parameters, **source)
+        run = made.run_id if IS_KFP2 else made.id
         labels = f"pipeline/runid={run}"
         [workflow] = self.kfp.node.list("Workflow", self.kfp.namespace, labels=labels)
         return Run(self.kfp, run, workflow, self.package, {})
