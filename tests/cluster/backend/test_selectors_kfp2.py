@@ -92,8 +92,9 @@ def test_arguments_the_ceiling_and_placement_by_selector_and_by_step(kfp):
         assert TOLERATION in run.pods(name)[0]["spec"]["tolerations"]
     assert {"key": "own", "operator": "Exists"} in run.pods("told")[0]["spec"]["tolerations"]
     assert not run.pods("last")[0]["spec"].get("nodeSelector")
-    [helper] = sizing_pods(run)
-    assert "python:3.11-slim" in [each["image"] for each in helper["spec"]["containers"]]
+    # One for the step with two values, and one that keeps `last` where a run can turn caching off.
+    images_run = [[each["image"] for each in pod["spec"]["containers"]] for pod in sizing_pods(run)]
+    assert ["python:3.11-slim" in each for each in images_run] == [True, True]
 
 
 def test_no_stale_step_no_step_without_a_limit_and_no_unchecked_string(kfp, tmp_path):
