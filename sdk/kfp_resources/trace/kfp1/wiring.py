@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kfp import dsl
 
 from kfp_resources.errors import ResourceError, blame, quote
+from kfp_resources.package.ir_graph import unique_name
 from kfp_resources.sizes.formula import Formula
 from kfp_resources.trace.kfp1 import private, v2_compatible
 from kfp_resources.trace.kfp1.groups import Loop, group_name, loop_of
@@ -116,7 +117,7 @@ class Tree:
     def _with_its_limit(self, group: Node) -> Node:
         if not (loop_of(group) and group.parallelism):
             return group
-        return _Rounds(_unique(f"{group_name(group)}-rounds", self.ops), group)
+        return _Rounds(unique_name(f"{group_name(group)}-rounds", self.ops), group)
 
     def _check_not_artifact(self, producer: Node, source: ValueSource) -> None:
         if isinstance(producer, dsl.ResourceOp):
@@ -162,7 +163,7 @@ class Wiring:
         """Makes a value an input of a step or group, and returns the input's name."""
         inputs = self._inputs[node]
         if source not in inputs:
-            inputs[source] = name = _unique(source.argo_name, self._input_names[node])
+            inputs[source] = name = unique_name(source.argo_name, self._input_names[node])
             self._input_names[node].add(name)
             if (loop := loop_of(node)) and source in loop.fields:
                 check_field(loop, source)
@@ -177,7 +178,7 @@ class Wiring:
     def repeat(self, op: Node, source: ValueSource) -> str:
         """Gives a step a value once more, under a new name, which is returned."""
         first = self.take(op, source)
-        name = _unique(first, self._input_names[op])
+        name = unique_name(first, self._input_names[op])
         self._input_names[op].add(name)
         if first in self._arguments[op]:
             self._arguments[op][name] = self._arguments[op][first]
@@ -214,7 +215,7 @@ class Wiring:
         for group in self._tree.groups:
             siblings = self._tree.parents[group].groups if group.recursive_ref else []
             taken = [names[sibling] for sibling in siblings if sibling in names]
-            names[group] = _unique(group_name(group.recursive_ref or group), taken)
+            names[group] = unique_name(group_name(group.recursive_ref or group), taken)
         return names
 
     def _name(self, node: Node) -> str:
@@ -243,7 +244,7 @@ class Wiring:
         if node is not producer:
             outputs = self._outputs[node]
             if source not in outputs:
-                outputs[source] = _unique(name, outputs.values())
+                outputs[source] = unique_name(name, outputs.values())
                 path = (producer, *self._tree.ancestors(producer))
                 child = path[path.index(node) - 1]
                 self._results[node][outputs[source]] = self._output_tag(child, producer, source)
@@ -346,14 +347,6 @@ def _rebinding(call: Node) -> dict[ValueSource, ValueSource]:
                 step=group_name(call.recursive_ref),
             )
     return rebinding
-
-
-def _unique(name: str, taken: Collection[str]) -> str:
-    candidate, number = name, 1
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}-{number}"
-    return candidate
 
 
 def prune_data_passing(workflow: JsonObject) -> JsonObject:
