@@ -3,6 +3,7 @@ import copy
 import gzip
 import io
 import json
+import os
 import zipfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from kfp_resources import ResourceError
 from kfp_resources.cli.plan import read_parameters
 from kfp_resources.files.documents import MAX_BYTES, parse_document, parse_documents
-from kfp_resources.files.packages import dump_yaml, read_package
+from kfp_resources.files.packages import dump_yaml, read_package, write_whole
 
 RELEASED = Path(__file__).parent.parent / "test_data" / "released"
 PARAMETERS = {"memory": "1e9", "cpu": "1.10", "id": "010", "city": "Zürich 🙂", "items": "[1.50,2]"}
@@ -52,6 +53,7 @@ def aliases(levels):
         (b"a: {{x}}", "quote text that starts with {"),
         (b"```yaml\na: 1\n```", "Remove the Markdown fence"),
         ("a:\xa01\nb: 2".encode(), "no-break space"),
+        (b'// mine\n{\n"a": 1}', "Remove the // comment"),
         (b"", "is empty"),
         (b"a:", "no value for 'a'"),
         (b"- a", "Write one `name: value` a line"),
@@ -122,6 +124,14 @@ def test_a_bad_package_gets_its_cause(make, expected, tmp_path):
 
     with pytest.raises(ResourceError, match=expected):
         read_package(tmp_path / "p")
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_whole(b"a: 1", pipe)
+
+        assert (reader.read(), pipe.is_fifo()) == (b"a: 1", True)
 
 
 # Go reads each of these as a boolean, a number or a date if it has no quotes.

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 import subprocess
 import sys
 import time
@@ -97,6 +98,12 @@ def test_the_other_numbers_show_which_mark_is_the_decimal_one(text, inputs, path
     assert [each.input for each in read_history(path)] == inputs
 
 
+def test_a_typographic_minus_is_a_minus(path):
+    path.write_text("step;memory_peak;input.n\na;1;\u22121,5\n", "utf-8")
+
+    assert read_history(path)[0].numbers == {"n": -1.5}
+
+
 def test_rows_that_version_1_added_to_a_semicolon_file_keep_their_points(path):
     path.write_text("step;memory_peak;attempt;seconds\na;5;n/1;2,5\na;5;n/2;3.555\n")
 
@@ -184,6 +191,33 @@ def test_times_are_read_in_utc(path):
     path.write_text("step,memory_peak,started\n" + "".join(f"a,1,{each}\n" for each in times))
 
     assert {each.started for each in read_history(path)} == {times[0]}
+
+
+def test_a_date_that_reads_two_ways_is_named(path):
+    path.write_text("step,memory_peak,started\na,1,-\na,1,1/2/2027\na,1,3/2/2027\n")
+
+    with pytest.warns(UserWarning, match="line 3, started: '1/2/2027' is not an ISO time"):
+        assert [each.started for each in read_history(path)] == ["", "", ""]
+
+
+def test_a_writer_that_is_killed_loses_nothing_and_its_draft_is_cleared(path):
+    path.write_text(CLEAN, "utf-8")
+    path.chmod(0o600)
+    code = """
+import os, pathlib, sys
+from kfp_resources.usage.history import Attempt, add_to_history
+os.fsync = lambda file: os.kill(os.getpid(), 9)
+add_to_history(pathlib.Path(sys.argv[1]), [Attempt("lost", 1)])
+"""
+    assert subprocess.run([sys.executable, "-c", code, path], check=False).returncode == -9
+    [draft] = path.parent.glob("*.tmp")
+    assert (read_history(path), draft.stat().st_mode & 0o777) == (ROWS, 0o600)
+
+    add_to_history(path, [Attempt("a", 1)])
+    assert draft.exists()  # It may have a writer still.
+    os.utime(draft, (0, 0))
+    add_to_history(path, [Attempt("b", 1)])
+    assert (len(read_history(path)), list(path.parent.glob("*.tmp"))) == (4, [])
 
 
 def test_writers_take_turns(path):

@@ -12,6 +12,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,7 +46,7 @@ _TYPE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "f
 _JSON_ONLY = re.compile(
     r"(?<!\\)((?:\\\\)*)(\\ud[89ab]..\\ud[c-f]..|[\x7f-\x9f\u2028\u2029])", re.IGNORECASE
 )
-# What may be on or just before a line that does not parse, and what to do about it.
+# What may be on or just above a line that does not parse, and what to do about it.
 _HINTS = {
     r"(?m)^ *\t": "Indent with spaces, not tabs",
     r"(?m)^```": "Remove the Markdown fence",
@@ -80,13 +81,15 @@ class Unquoted(str):
     __slots__ = ()
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, *, may_be_large: bool = False) -> bytes:
+    """A file's content. Even with `may_be_large` a pipe or a device, which may not end, is cut."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            if may_be_large and path.is_file():
+                return file.read()
+            return within_limit(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise ResourceError(f"cannot read {path}: {error.strerror}") from None
-    return within_limit(data, str(path))
 
 
 def within_limit(data: bytes, name: str) -> bytes:
@@ -153,7 +156,7 @@ def _parse(text: str, name: str, read_word: Callable[[str], object]) -> list[Any
 
 def _explained(error: yaml.MarkedYAMLError, text: str, name: str) -> ResourceError:
     line = error.problem_mark.line if error.problem_mark else 0
-    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 2) : line + 1])
     remedy = next((hint for cause, hint in _HINTS.items() if re.search(cause, nearby)), "")
     problem = ": ".join(filter(None, [error.context, error.problem]))
     return ResourceError(f"{name}, line {line + 1}: {problem}", remedy)
@@ -327,8 +330,8 @@ class Entry:
             raise ResourceError(f"{quote(source)} cannot be {name}", "Give a file's path or a dict")
         return cls(read_document(Path(source), as_typed=True), os.fspath(source))
 
-    def optional(self, read: Callable[[Entry], _Item]) -> _Item | None:
-        return None if self.value is None else read(self)
+    def optional(self, read: Callable[..., _Item], *arguments: object) -> _Item | None:
+        return None if self.value is None else read(self, *arguments)
 
     def flag(self) -> bool:
         """True or false. One that is left out is false."""
@@ -338,6 +341,9 @@ class Entry:
 
     def number(self, wanted: str) -> float:
         return float(self.text(_UNSIGNED, wanted))
+
+    def whole(self) -> int:
+        return int(float(self.text(r"[0-9]{1,12}(\.0*)?", "a whole number")))
 
     def text(self, pattern: str, wanted: str) -> str:
         """Text that matches `pattern`. `wanted` says in words what that is."""
@@ -371,6 +377,14 @@ class Entry:
 
     def _child(self, key: object, value: object) -> Entry:
         return Entry(value, self.file, (*self.path, str(key)))
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Makes this the place of any error raised inside."""
+        try:
+            yield
+        except ResourceError as error:
+            raise self.error(error.problem, error.remedy) from None
 
     def error(self, problem: str, remedy: str) -> ResourceError:
         place = ", ".join(filter(None, [self.file, ".".join(self.path)]))

@@ -10,11 +10,12 @@ import os
 import re
 import shutil
 import tarfile
+import time
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,8 @@ _YAML = (".yaml", ".yml")
 _TAR = (".tar.gz", ".tgz")
 SUFFIXES = (*_YAML, ".zip", *_TAR)
 JSON = ".json"  # Only KFP 2 writes it.
+_DRAFT = ".kfp-resources-%s.tmp"
+_DRAFT_SECONDS = 3600  # One that is older has no writer.
 
 # What Go takes for a number or a boolean, once it has dropped the underscores.
 _GO_SCALAR = re.compile(
@@ -113,19 +116,33 @@ def is_misread_by_go(text: str) -> bool:
 
 
 def write_whole(data: bytes, path: str | os.PathLike[str]) -> None:
-    """Writes a file whole or not at all."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    """Writes a file whole or not at all. A pipe or a device is written to, and stays what it is."""
+    target = Path(path)
     try:
-        draft.write_bytes(data)
-        if target.is_file():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        if target.exists() and not target.is_file():
+            target.write_bytes(data)
+        else:
+            _replace(target.resolve(), data)
     except OSError as error:
         raise ResourceError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    for left in target.parent.glob(_DRAFT % "*"):  # By a writer that was killed.
+        with suppress(OSError):
+            if left.stat().st_mtime < time.time() - _DRAFT_SECONDS:
+                left.unlink()
+    draft = target.with_name(_DRAFT % uuid.uuid4().hex)
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():  # First, so that a draft is no more public than its file.
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file)  # Else a power cut could leave the file empty.
+        draft.replace(target)
     finally:
-        if draft.exists():
-            draft.unlink()
+        draft.unlink(missing_ok=True)
 
 
 def check_suffix(path: str | os.PathLike[str], *also: str) -> None:

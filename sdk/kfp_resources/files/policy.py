@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
-from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import Entry
 from kfp_resources.sizes import kubernetes
 from kfp_resources.sizes.kubernetes import Field, resource_field
@@ -41,11 +41,7 @@ def read_policy(source: PolicySource = None) -> Policy:
         return source
     if source is None and not (source := os.environ.get(POLICY_VARIABLE)):
         return Policy()
-    return _policy(Entry.of(source, "the policy"))
-
-
-def _policy(entry: Entry) -> Policy:
-    keys = entry.record(_KEYS)
+    keys = Entry.of(source, "the policy").record(_KEYS)
     ceiling = keys["ceiling"].each(lambda each: _size(each).amount())
     policy = Policy(
         defaults=keys["defaults"].each(lambda each: _default(each, ceiling)),
@@ -80,24 +76,17 @@ def _default(entry: Entry, ceiling: Mapping[str, int]) -> str:
 
 
 def _growth(entry: Entry) -> Grow:
-    keys, usual = entry.record(("factor", "retries", "up_to", "exit_codes")), Grow()
-    factor = keys["factor"].optional(lambda each: each.number("a number such as 2"))
-    retries = keys["retries"].optional(_whole)
-    growth = Grow(
-        factor=usual.factor if factor is None else factor,
-        retries=usual.retries if retries is None else retries,
-        up_to=keys["up_to"].optional(lambda each: _size(each, CEILING).resolve()),
-        exit_codes=[_whole(each) for each in keys["exit_codes"].items()],
-    )
-    try:
+    keys = entry.record(("factor", "retries", "up_to", "exit_codes"))
+    given: dict[str, Any] = {
+        "factor": keys["factor"].optional(Entry.number, "a number such as 2"),
+        "retries": keys["retries"].optional(Entry.whole),
+        "up_to": keys["up_to"].optional(lambda each: _size(each, CEILING).resolve()),
+        "exit_codes": [each.whole() for each in keys["exit_codes"].items()],
+    }
+    growth = Grow(**{key: value for key, value in given.items() if value is not None})
+    with entry.blamed():
         check_growth(growth)
-    except ResourceError as error:
-        raise entry.error(error.problem, error.remedy) from None
     return growth
-
-
-def _whole(entry: Entry) -> int:
-    return int(entry.text("[0-9]{1,9}", "a whole number"))
 
 
 def _budget(entry: Entry) -> float:
@@ -111,16 +100,14 @@ def _card(entry: Entry) -> Card:
     keys, memory = entry.record(_GPU_TYPE), resource_field("memory", "limits")
     return Card(
         keys["memory"].optional(lambda each: _size(each, memory).amount()),
-        keys["price"].optional(lambda each: each.number(_PRICE)),
+        keys["price"].optional(Entry.number, _PRICE),
     )
 
 
 def _size(entry: Entry, field: Field | None = None) -> Size:
     field, text = field or _resource(entry), entry.text(".*", "a size")
-    try:
+    with entry.blamed():
         return Size(text, field)
-    except ResourceError as error:
-        raise entry.error(error.problem, error.remedy) from None
 
 
 def _resource(entry: Entry) -> Field:

@@ -121,15 +121,15 @@ def _column_name(title: str) -> str:
     return re.sub(r"[\s-]+", "_", name.lower()) + dot + rest
 
 
-def read_spelling(cell: str) -> tuple[str | None, str]:
-    """A number as Python spells it, or None if it reads two ways; and the decimal mark it shows.
+def read_spelling(cell: str) -> tuple[str, str | None]:
+    """A number as Python spells it, and the decimal mark that it shows. None is for `settle`.
 
     >>> read_spelling("1.234,5"), read_spelling("1,000,000"), read_spelling("15.000")
-    (('1234.5', ','), ('1000000', '.'), (None, ''))
+    (('1234.5', ','), ('1000000', '.'), ('15.000', None))
     """
-    cell = cell.strip()
+    cell = cell.strip().replace("\u2212", "-")  # The minus sign of Swedish and other locales.
     if _AMBIGUOUS.fullmatch(cell):
-        return None, ""
+        return cell, None
     if match := _DECIMAL.fullmatch(cell):
         return cell.replace(",", "."), match["mark"]
     if match := _GROUPED.fullmatch(cell):
@@ -149,7 +149,6 @@ def settle(cell: str, shown: set[str], delimiter: str) -> str:
     >>> settle("15.000", {","}, ";"), settle("3,555", set(), ";")
     ('15000', '3.555')
     """
-    cell = cell.strip()
     mark = cell[-4]
     as_thousands, as_decimal = cell.replace(mark, ""), cell.replace(mark, ".")
     if _OTHER_MARK[mark] not in shown:
