@@ -155,6 +155,29 @@ def test_the_plan_warns_of_a_need_above_all_that_a_step_can_get(own, limits, n, 
     assert ("past runs suggest that it needs" in said(plan)) == warns
 
 
+def test_the_plan_warns_of_such_a_need_for_a_literal_input():
+    @dsl.pipeline(name="p")
+    def pipeline():
+        set_resources(work(rows=7000), memory="32Gi")
+
+    [problem] = preview(pipeline, sizes=learn(LINE)).problems
+
+    assert "it needs 34.9Gi of memory, and it can get only 32Gi" in problem.message
+
+
+@pytest.mark.parametrize("own", [{"memory": "32Gi", "on_oom": Grow()}, {"memory": "900Gi"}])
+def test_the_plan_warns_of_kills_at_the_ceiling(own):
+    plan = planned(KILLED, own, policy={"ceiling": {"memory": "32Gi"}})
+
+    assert "was killed at the policy's ceiling of 32Gi" in said(plan)
+
+
+def test_an_input_is_found_whatever_the_case_of_its_column():
+    history = [row(n / 200, numbers={"ROWS": n}) for n in range(100, 2001, 100)]
+
+    assert memory(planned(history, {"memory": "32Gi"})) == about(5)
+
+
 def test_the_plan_has_one_line_for_a_learnt_size():
     sources = planned(LINE, {"memory": "32Gi"}).step("work").sources
     [origin] = [each.origin for each in sources if each.field == "memory request"]

@@ -217,6 +217,24 @@ def test_each_pipeline_has_its_own_size_and_keeps_its_key():
     assert both.steps["index@a"].memory.at(0) < 3 * GI < both.steps["index"].memory.at(0)
 
 
+def test_a_seed_or_a_date_is_no_amount_of_data():
+    numbers = {"rows": 500, "random_seed": 12345, "run date": 20270101}
+
+    assert size_of(attempts([1], numbers=numbers)).input == "rows"
+
+
+@pytest.mark.parametrize("later", [[{"rows": 9, "epochs": 50}], [{"rows": 1}, {"rows": 30}]])
+def test_a_level_stays_and_is_still_bounded_when_its_inputs_vary(later):
+    history = attempts([8] * 40, numbers={"rows": 10})
+    first = learn(history).steps["index"]
+    history += [Attempt("index", 8 * GI, numbers=each) for each in later * 10]
+
+    size = learn(history, earlier=learn(history[:40])).steps["index"]
+
+    assert size.memory == first.memory != size_of(history).memory
+    assert size.largest_input == later[-1][size.input]
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "sizes.yaml"
@@ -291,6 +309,27 @@ def test_a_hash_in_a_name_is_no_comment(name, path):
     assert path.read_text().count("samples: 1  # It's new.\n") == 1
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_at_sign_in_a_name_takes_no_other_steps_entry(order, path):
+    owners = [("o", "a"), ("p", "a"), ("p", "a@p"), ("", "a@o"), ("q", "a@p"), ("", "@")]
+    peaks = {owner: 2**i * GI for i, owner in enumerate(owners)}
+
+    for pipeline, step in owners[::order] * 2:
+        learn([Attempt(step, peaks[pipeline, step], pipeline)]).save(path)
+
+    sizes = read_sizes(path)
+    assert {owner: sizes.steps[key].peak for owner, key in sizes.keys_by_owner().items()} == peaks
+
+
+@pytest.mark.parametrize(
+    ("version", "owner"), [(1, ("", "a@p")), (2, ("p", "a")), (2.0, ("p", "a"))]
+)
+def test_a_hand_written_key_may_name_its_pipeline(version, owner):
+    sizes = read_sizes({"version": version, "steps": {"a@p": {"samples": 1.0}}})
+
+    assert list(sizes.keys_by_owner()) == [owner]
+
+
 def test_learning_again_loses_no_step_and_no_setting(path):
     learn(attempts([1]) + attempts([2], step="merge"), limits=True).save(path)
 
@@ -331,6 +370,7 @@ def test_version_1_opens_whole_and_can_be_learnt_on(path):
         ("steps: {a: {samples: 5, memory: {base: 2}}}", "a.memory: it can come to under 1Mi"),
         ("steps: {a: {memory: {base: 1Gi}}}", "a.samples: it has no value"),
         ("steps: {a: {samples: 1, pipeline: p}, a@p: {samples: 1, pipeline: p}}", "two entries"),
+        ("steps: {a@p: {samples: 1, pipeline: q}}", "for the pipeline 'p', not 'q'. End .* @q"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(text, message, path):

@@ -10,16 +10,24 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import quote
 from kfp_resources.files.documents import Entry
 from kfp_resources.files.packages import dump_yaml
 from kfp_resources.sizes import grammar
-from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, LearntStep, untagged
+from kfp_resources.sizes.learnt import (
+    SAMPLED_AT,
+    LearntMemory,
+    LearntSizes,
+    LearntStep,
+    key_of,
+    plain_name,
+    untagged,
+)
 
 VERSION = 2
 
@@ -29,9 +37,6 @@ _HEADER = """\
 # Written by `kfp-resources learn`, for Compiler(sizes=...) or --sizes.
 # A step's memory is base + per_input * input, kept between least and most.
 """
-_NAMES = ("pipeline", "input", "scales_with", "image", "other_image")
-_STEP_KEYS = ("samples", "memory", "cpu", "largest_input", "peak", "killed_at", "sampled_at")
-_SAMPLED_AT = ("memory_request", "memory_limit", "cpu_request", "gpu_request")
 _EDITED = "----"
 # The words of a line, quoted or plain, up to its comment.
 _CONTENT = re.compile(r"""(\s*('([^']|'')*'|"([^"\\]|\\.)*"|[^\s#]\S*))*""")
@@ -43,13 +48,16 @@ def read_sizes(source: SizesSource) -> LearntSizes:
         return source
     top = Entry.of(source, "the learnt sizes")
     version = str(top.value.get("version", VERSION) if isinstance(top.value, Mapping) else VERSION)
-    if version not in ("1", str(VERSION)):
+    if (version := version.removesuffix(".0")) not in ("1", str(VERSION)):
         problem = f"its format is version {version}, and this release reads up to {VERSION}"
         raise top.error(problem, "Upgrade kfp-resources, or learn again")
     keys = top.record(("version", "limits", "steps", "report"))  # The report is only for people.
     if keys["steps"].value is None:
         raise top.error("it has no steps", "Give what `kfp-resources learn -o` wrote")
-    steps = keys["steps"].each(lambda entry: _step(entry, is_old=version == "1"))
+    if version == "1":  # It had no pipelines, so an @ is part of a step's name.
+        steps = {key_of(name, ""): x for name, x in keys["steps"].each(_step_of_version_1).items()}
+    else:
+        steps = keys["steps"].each(_step)
     sizes = LearntSizes(steps, keys["limits"].flag(), top.file)
     for key in sorted(steps.keys() - sizes.keys_by_owner().values()):
         raise top.error(f"the step of '{key}' has two entries", "Keep one")
@@ -64,42 +72,35 @@ def sizes_as_data(sizes: LearntSizes) -> dict[str, Any]:
 
 def sizes_as_yaml(sizes: LearntSizes, before: str = "") -> str:
     """The same data for people to review, with the comments that the file had `before`."""
-    steps = {key: step_for_people(step) for key, step in sizes.steps.items()}
-    text = dump_yaml({"version": VERSION, "limits": sizes.limits, "steps": steps})
-    return _HEADER + _with_comments(text, before)
+    return _HEADER + _with_comments(dump_yaml(for_people(sizes_as_data(sizes))), before)
 
 
-def step_for_people(step: LearntStep) -> dict[str, Any]:
-    """One entry, with units, and without what says nothing."""
-
-    def tidy(fields: dict[str, Any], in_bytes: tuple[str, ...]) -> dict[str, Any]:
-        given = {key: value for key, value in fields.items() if value not in (None, {}, "")}
-        return given | {key: _with_unit(given[key]) for key in in_bytes if key in given}
-
-    data = _step_as_data(step)
-    if memory := data["memory"]:
-        data["memory"] = tidy(memory | {"per_input": memory["per_input"] or None}, tuple(memory))
-    data["sampled_at"] = tidy(data["sampled_at"], _SAMPLED_AT[:2])
-    return tidy(data, ("peak", "killed_at"))
+def for_people(data: Any, key: str = "") -> Any:
+    """The data of `sizes_as_data` with units, and without what says nothing."""
+    if isinstance(data, dict):
+        given = {name: for_people(value, name) for name, value in data.items()}
+        return {name: x for name, x in given.items() if x not in (None, {}) or name == "steps"}
+    if key == "per_input" and not data:
+        return None
+    if not isinstance(data, int | float) or isinstance(data, bool):
+        return data
+    is_bytes = key not in ("samples", "largest_input") and abs(data) >= grammar.MEBIBYTE
+    if is_bytes and not (data % 1000 and data % 1024):
+        return "-" * (data < 0) + grammar.format_bytes(int(abs(data)))
+    return _plain(data)
 
 
 def _step_as_data(step: LearntStep) -> dict[str, Any]:
     stamps = (_EDITED if part in step.edited else each for part, each in _digests(step).items())
-    return {
+    data = vars(step) | {
         "pipeline": step.pipeline or None,
-        "samples": step.samples,
-        "memory": step.memory and asdict(step.memory),
+        "memory": step.memory and dict(vars(step.memory)),
         "cpu": step.millicores and step.millicores / 1000,
-        "input": step.input,
-        "scales_with": step.scales_with,
-        "largest_input": None if step.largest_input is None else _plain(step.largest_input),
-        "peak": step.peak,
-        "killed_at": step.killed_at,
+        "largest_input": step.largest_input and _plain(step.largest_input),
         "sampled_at": {key: _plain(each) for key, each in step.sampled_at.items()},
-        "image": step.image,
-        "other_image": step.other_image,
         "stamp": ":".join(stamps),
     }
+    return {key: data[key] for key in _READERS}
 
 
 def _digests(step: LearntStep) -> dict[str, str]:
@@ -111,7 +112,7 @@ def _digests(step: LearntStep) -> dict[str, str]:
         "most": [memory.most],
         "millicores": [step.millicores],
         "largest_input": [step.largest_input],
-        "sampled_at": [step.sampled_at.get(key) for key in _SAMPLED_AT],
+        "sampled_at": [step.sampled_at.get(key) for key in SAMPLED_AT],
     }
     texts = {part: str([float(x or 0) for x in values]) for part, values in numbers.items()}
     texts["image"] = step.image or ""
@@ -120,13 +121,6 @@ def _digests(step: LearntStep) -> dict[str, str]:
 
 def _plain(number: float) -> float:
     return int(number) if float(number).is_integer() else number
-
-
-def _with_unit(amount: float) -> str | float:
-    if abs(amount) < grammar.MEBIBYTE or (amount % 1000 and amount % 1024):
-        return _plain(amount)
-    sign = "-" if amount < 0 else ""
-    return sign + grammar.format_bytes(int(abs(amount)))
 
 
 def _with_comments(text: str, before: str) -> str:
@@ -165,58 +159,47 @@ def _lines(text: str) -> Iterator[tuple[tuple[str, ...], str, str]]:
         yield tuple(key for _, key in around), content, comment
 
 
-def _step(entry: Entry, is_old: bool) -> LearntStep:
-    keys = entry.record((*_STEP_KEYS, *_NAMES, "stamp"))
-    names = {key: keys[key].optional(lambda each: each.text(".+", "a name")) for key in _NAMES}
-    cpu = keys["cpu"].optional(lambda each: _amount(each, grammar.CORES))
-    peak, killed_at = (keys[key].optional(_amount) for key in ("peak", "killed_at"))
-    step = LearntStep(
-        samples=int(keys["samples"].text("[0-9]{1,12}", "a whole number")),
-        memory=keys["memory"].optional(_memory),
-        millicores=round(cpu * 1000) if cpu else None,
-        largest_input=keys["largest_input"].optional(lambda each: each.number("a number")),
-        image=names["image"] and untagged(names["image"]),
-        killed_at=None if killed_at is None else round(killed_at),
-        pipeline=names["pipeline"] or "",
-        input=names["input"],
-        scales_with=names["scales_with"],
-        peak=None if peak is None else round(peak),
-        sampled_at={
-            key: _amount(each, grammar.BYTES if "memory" in key else grammar.CORES)
-            for key, each in keys["sampled_at"].record(_SAMPLED_AT).items()
-            if each.value is not None
-        },
-        other_image=names["other_image"],
-    )
-    if is_old:
-        if step.memory and step.memory.per_input:  # The same values as before keep KFP's cache.
-            step = replace(step, memory=replace(step.memory, step=grammar.MEBIBYTE))
-        return replace(step, edited=frozenset(_bounds_set_by_hand(step)))
+def _step(entry: Entry) -> LearntStep:
+    step, stamp = _read_step(entry)
+    if "@" in (key := entry.path[-1]):
+        named = key.rpartition("@")[2]
+        if step.pipeline and plain_name(step.pipeline) != plain_name(named):
+            problem = f"its key is for the pipeline {quote(named)}, not {quote(step.pipeline)}"
+            raise entry.error(problem, f"End the key with @{step.pipeline}")
+        step = replace(step, pipeline=step.pipeline or named)
     # With no stamp, all that the entry has is a person's.
-    stamp = keys["stamp"].optional(lambda each: each.text(".*", "text").split(":"))
-    learnt = zip_longest(_digests(step).items(), stamp or _digests(LearntStep(0, None)).values())
-    return replace(step, edited=frozenset(now[0] for now, was in learnt if now and now[1] != was))
+    learnt = stamp.split(":") if stamp else _digests(LearntStep(0, None)).values()
+    parts = zip_longest(_digests(step).items(), learnt)
+    return replace(step, edited=frozenset(now[0] for now, was in parts if now and now[1] != was))
 
 
-def _bounds_set_by_hand(step: LearntStep) -> Iterator[str]:
-    """Version 1 wrote no `most`, and a `least` only on a line, within the inputs that it saw."""
-    if memory := step.memory:
-        top = memory.base + memory.per_input * (step.largest_input or 0)
-        if memory.least is not None and (not memory.per_input or memory.least > top * 1.01):
-            yield "least"
-        if memory.most is not None:
-            yield "most"
+def _step_of_version_1(entry: Entry) -> LearntStep:
+    """That wrote no `most`, and a `least` only on a line, within the inputs that it saw."""
+    step, _ = _read_step(entry)
+    if not (memory := step.memory):
+        return step
+    top = memory.base + memory.per_input * (step.largest_input or 0)
+    edited = {"most"} if memory.most is not None else set()
+    if memory.least is not None and (not memory.per_input or memory.least > top * 1.01):
+        edited.add("least")
+    if memory.per_input:  # The same values as before keep KFP's cache.
+        memory = replace(memory, step=grammar.MEBIBYTE)
+    return replace(step, memory=memory, edited=frozenset(edited))
+
+
+def _read_step(entry: Entry) -> tuple[LearntStep, str | None]:
+    keys = entry.record(_READERS)
+    fields = {key: each.optional(_READERS[key]) for key, each in keys.items()}
+    fields |= {"samples": keys["samples"].whole(), "millicores": fields.pop("cpu") or None}
+    stamp, memory = fields.pop("stamp"), fields.pop("memory")
+    given = {key: value for key, value in fields.items() if value is not None}
+    return LearntStep(memory=memory, **given), stamp
 
 
 def _memory(entry: Entry) -> LearntMemory:
     keys = entry.record(("base", "per_input", "least", "most", "step"))
-    memory = LearntMemory(
-        base=_amount(keys["base"], may_be_negative=True),
-        per_input=keys["per_input"].optional(_amount) or 0,
-        least=keys["least"].optional(_amount),
-        most=keys["most"].optional(_amount),
-        step=keys["step"].optional(_amount),
-    )
+    given = {key: _amount(x) for key, x in keys.items() if x.value is not None or key == "base"}
+    memory = LearntMemory(**given)
     if memory.most is not None and memory.most < (memory.least or 0):
         raise entry.error("least is above most", "Swap or widen them")
     if memory.at(0) < grammar.MEBIBYTE:
@@ -224,13 +207,36 @@ def _memory(entry: Entry) -> LearntMemory:
     return memory
 
 
-def _amount(
-    entry: Entry, spelling: grammar.Grammar = grammar.BYTES, may_be_negative: bool = False
-) -> float:
+def _amount(entry: Entry) -> float:
+    """Cores or bytes, by its key. Only a line's base may be negative."""
+    spelling = grammar.CORES if entry.path[-1].startswith(("cpu", "gpu")) else grammar.BYTES
     text = entry.text(".*", spelling.example)
-    is_negative = may_be_negative and text.startswith("-")
-    try:
-        amount = float(spelling.read(text[1:] if is_negative else text)[0])
-    except ResourceError as error:
-        raise entry.error(error.problem, error.remedy) from None
-    return -amount if is_negative else amount
+    sign = -1 if entry.path[-1] == "base" and text.startswith("-") else 1
+    with entry.blamed():
+        return sign * float(spelling.read(text[1:] if sign < 0 else text)[0])
+
+
+def _name(entry: Entry) -> str | None:
+    return entry.text(".*", "a name") or None
+
+
+def _sampled_at(entry: Entry) -> dict[str, float]:
+    return {key: _amount(x) for key, x in entry.record(SAMPLED_AT).items() if x.value is not None}
+
+
+# An entry's keys, in the order in which they are written.
+_READERS: dict[str, Callable[[Entry], Any]] = {
+    "pipeline": _name,
+    "samples": Entry.whole,
+    "memory": _memory,
+    "cpu": lambda entry: round(_amount(entry) * 1000),
+    "input": _name,
+    "scales_with": _name,
+    "largest_input": lambda entry: entry.number("a number"),
+    "peak": lambda entry: round(_amount(entry)),
+    "killed_at": lambda entry: round(_amount(entry)),
+    "sampled_at": _sampled_at,
+    "image": lambda entry: untagged(_name(entry) or "") or None,
+    "other_image": _name,
+    "stamp": _name,
+}

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import reduce
 
 from kfp_resources.errors import LearntSizeWarning, blame
-from kfp_resources.files.sizes import VERSION, read_sizes, step_for_people
+from kfp_resources.files.sizes import for_people, read_sizes, sizes_as_data
 from kfp_resources.package.model import Container, Package
 from kfp_resources.package.recording import scales_with_digest
 from kfp_resources.sizes.formula import Formula, is_negative, quantity
@@ -25,6 +25,7 @@ from kfp_resources.sizes.learnt import (
     in_bytes,
     plain_name,
     roughly,
+    shortfall,
     untagged,
 )
 from kfp_resources.sizes.mark import GPUS_VARIABLE, MAX_FACTOR, MAX_RETRIES, Grow, Mark, Place
@@ -49,7 +50,7 @@ def apply(sizes: LearntSizes, package: Package, policy: Policy) -> None:
             used.add(key)
             with blame(step=container.step, role=container.role):
                 size_step(container, sizes.steps[key], sizes.limits, policy)
-            lesson = {"limits": sizes.limits, "steps": {key: step_for_people(sizes.steps[key])}}
+            lesson = for_people(sizes_as_data(replace(sizes, steps={key: sizes.steps[key]})))
             container.given = replace(container.given, lesson=lesson)
     # In a file that names pipelines, an unused entry with none may well be another's.
     for key in sorted({key for (each, _), key in keys.items() if each == pipeline} - used):
@@ -64,7 +65,7 @@ def sizes_in(package: Package) -> LearntSizes | None:
     if not lessons:
         return None
     steps = {key: step for lesson in lessons for key, step in lesson["steps"].items()}
-    return read_sizes({"version": VERSION, "limits": lessons[0]["limits"], "steps": steps})
+    return read_sizes({**lessons[0], "steps": steps})
 
 
 def size_step(container: Container, learnt: LearntStep, limits: bool, policy: Policy) -> None:
@@ -83,6 +84,9 @@ class _Sizing:
     def __init__(self, container: Container, learnt: LearntStep, policy: Policy) -> None:
         self._container, self._learnt, self._ceiling = container, learnt, policy.ceiling
         self._own = container.given
+        self._request, self._limit = _request_of(self._own), _limit_of(self._own)
+        # The most that a sample needed. A cgroup's limit is the step's, rounded down to pages.
+        self._worst = max(learnt.peak or 0, learnt.killed_at + MEBIBYTE if learnt.killed_at else 0)
         self._note = f"{NOTE} {learnt.samples} sample{'s' * (learnt.samples != 1)}"
 
     def has_same_image(self) -> bool:
@@ -108,7 +112,7 @@ class _Sizing:
             self._give(_CPU, _unless(unlike, own, size), note)
 
     def give_memory(self, memory: LearntMemory, limits: bool) -> None:
-        own, learnt, container = self._own, self._learnt, self._container
+        own, learnt = self._own, self._learnt
         unlike, value = [*self._larger("memory"), *self._more_gpus()], self._input()
         if value is None and (memory.per_input or learnt.scales_with):
             name = f"input {learnt.input}" if learnt.input else "scales_with"
@@ -116,17 +120,16 @@ class _Sizing:
             return
         if learnt.input and not memory.per_input and _adds_a_value([value], unlike):
             value = None  # An input that has shown no effect is not worth a sizing step.
-        if warning := _too_low(own, learnt):
-            self._warn(warning)
+        self._warn_if_too_low()
         if learnt.input and value is not None and not value.given:  # Such as -1 for "all rows".
             unlike = [*_possible([is_negative(value)]), *unlike]
         if not self._may_change(_MEMORY, unlike, value):
             return
 
-        limit, is_limit_free = _limit_of(own), not self._is_told(MEMORY_LIMIT)
-        outgrown = _outgrown(own, learnt) if own.on_oom and is_limit_free else None
-        lowers = limits and is_limit_free and outgrown is None and limit is not None
-        request, given = _request_of(own), memory
+        request, limit, given = self._request, self._limit, memory
+        is_limit_free = limit is not None and not self._is_told(MEMORY_LIMIT)
+        outgrown = self._outgrown() if own.on_oom and is_limit_free else None
+        lowers = limits and is_limit_free and outgrown is None
         if not lowers and request is not None and not request.has_refs:
             given = learnt.memory_beside(_amount(request)) or memory
         with blame(field="scales_with"):
@@ -138,12 +141,12 @@ class _Sizing:
         if outgrown is not None:
             self._give(MEMORY_LIMIT, _at_least(size, limit), note)
         elif lowers:
-            container.given = _lowered(container, learnt, own, memory.at(0))
-        container.given = replace(container.given, need=_need(own, learnt, value))
+            self._lower_limit(limit, memory.at(0), note)
+        self._expect(memory, value)
 
     def _with_sampled(self, resource: str) -> list[tuple[Formula | None, float | None]]:
         """Each own size of a resource, with the largest that a sample had in its place."""
-        request, limit = _request_of(self._own, resource), _limit_of(self._own)
+        request, limit = _request_of(self._own, resource), self._limit
         requested = self._learnt.sampled_at.get(f"{resource}_request")
         limited = self._learnt.sampled_at.get("memory_limit")
         if resource != "memory":  # A history has no limit for it.
@@ -174,7 +177,10 @@ class _Sizing:
     def _input(self) -> Formula | None:
         """The number that its memory follows, if it still has that."""
         if name := self._learnt.input:
-            number = self._container.numbers.get(name)
+            numbers = self._container.numbers  # A spreadsheet may have respelt the column's name.
+            number = numbers.get(name) or {k.lower(): x for k, x in numbers.items()}.get(
+                name.lower()
+            )
             return number.value if number else None
         digest = scales_with_digest(self._container)
         is_same_one = digest and self._learnt.scales_with in (None, digest)
@@ -204,7 +210,7 @@ class _Sizing:
         outgrown: Formula | None,
     ) -> Formula:
         """The request: the learnt size under the limit, or the own one in a run that is unlike."""
-        own, limit, grow = _request_of(self._own), _limit_of(self._own), self._own.on_oom
+        own, limit, grow = self._request, self._limit, self._own.on_oom
         largest, far = self._learnt.largest_input, []
         fallback = in_bytes(memory.at(largest or 0)) if own is None else own
         highest = memory.at((largest or 0) * REACH)
@@ -233,9 +239,69 @@ class _Sizing:
         if value is not None and largest is not None:
             reach = largest * REACH
             exceptions.append(f"{name} > {roughly(reach) if reach > 1e8 else f'{reach:.9g}'}")
-        if not exceptions or _request_of(self._own) is None:
+        if not exceptions or self._request is None:
             return note
         return f"{note}; yours if {' or '.join(exceptions)}"
+
+    def _outgrown(self) -> Formula | None:
+        """The condition that the samples needed more than the limit; None if they did not."""
+        limit, killed_at = self._limit, self._learnt.killed_at
+        if limit is not None and not limit.has_refs:
+            return limit < in_bytes(self._worst) if _amount(limit) < self._worst else None
+        if limit is None or not killed_at:
+            return None
+        # A run with a far smaller limit is of another kind than the one that was killed.
+        return (limit < in_bytes(self._worst)) & (limit > in_bytes(killed_at / 4))
+
+    def _warn_if_too_low(self) -> None:
+        """Warns if the samples needed more than any run can get, even by growing."""
+        grow, most = self._own.on_oom, self._ceiling.get("memory", math.inf)
+        bound, remedy = "the policy's ceiling", "Have that raised"
+        own = grow.up_to if grow else self._limit
+        if own is not None and not quantity(own).has_refs and _amount(quantity(own)) < most:
+            most, bound = _amount(quantity(own)), "its own memory limit"
+            remedy = "Raise its up_to" if grow else "Raise that, or let it grow with on_oom"
+        if most < self._worst:
+            was_killed = most < (self._learnt.killed_at or 0) + MEBIBYTE
+            what = "was killed at" if was_killed else f"has needed {roughly(self._worst)}, above"
+            self._warn(f"{what} {bound} of {roughly(most)}. {remedy}")
+
+    def _expect(self, memory: LearntMemory, value: Formula | None) -> None:
+        """Leaves a run's need, with no margin, for `plan` to hold against its limit."""
+        need, outgrown = None, self._outgrown()
+        if value is not None and memory.per_input:
+            top = memory.at(self._learnt.largest_input or 0)
+            share = min(1, (self._learnt.peak or top) / top)
+            per_input = float(f"{memory.per_input * share:.4g}")
+            most = memory.most and max(MEBIBYTE, memory.most * share)
+            need = LearntMemory(memory.base * share, per_input, MEBIBYTE, most).formula(value)
+        if outgrown is not None and outgrown.has_refs:
+            need = when(
+                outgrown, in_bytes(self._worst), in_bytes(MEBIBYTE) if need is None else need
+            )
+        expecting = replace(self._container.given, need=need)
+        if need is not None and not need.has_refs and (problem := shortfall(expecting, {})):
+            self._warn(f"is short in every run: {problem}")
+        else:
+            self._container.given = expecting
+
+    def _lower_limit(self, limit: Formula, least: float, note: str) -> None:
+        """Makes the learnt request, at least `least`, the limit too, if it is sure to grow back."""
+        container, request = self._container, self._request
+        size = quantity(container.given.requests["memory"])
+        if request is None or not container.can_grow or container.asked.on_oom or container.has_shm:
+            return
+        if not request.has_refs and not limit.has_refs:
+            highest = _amount(limit)
+            least = min(least, _amount(request)) if size.has_refs else _amount(size)
+        elif _is_same(request, limit) and (sampled := self._learnt.sampled_at.get("memory_limit")):
+            highest = int(sampled) + MEBIBYTE  # Above it, the author's wins.
+        else:
+            return
+        if least < highest:
+            lowered = container.given.with_size(MEMORY_LIMIT, size, note)
+            growth = _growth(highest / least, limit, self._own.on_oom)
+            container.given = replace(lowered, on_oom=growth, full_limit=limit)
 
     def _is_told(self, place: Place) -> bool:
         """Whether the step reads a size, which may then set its threads or its heap."""
@@ -323,78 +389,6 @@ def _amount(size: Formula) -> int:
     return Size(size, MEMORY_LIMIT.field()).amount()
 
 
-# The memory limit: a learnt size lowers it, raises it, or finds it too low.
-
-
-def _outgrown(mark: Mark, learnt: LearntStep) -> Formula | None:
-    """The condition that the samples needed more than a step's limit; None if they did not."""
-    limit, worst = _limit_of(mark), _worst(learnt)
-    if limit is None:
-        return None
-    if not limit.has_refs:
-        return limit < in_bytes(worst) if _amount(limit) < worst else None
-    if not learnt.killed_at:
-        return None
-    # A run with a far smaller limit is of another kind than the one that was killed.
-    return (limit < in_bytes(worst)) & (limit > in_bytes(learnt.killed_at / 4))
-
-
-def _too_low(mark: Mark, learnt: LearntStep) -> str | None:
-    """What to say of a step whose samples needed more than it can get, even by growing."""
-    most = mark.on_oom.up_to if mark.on_oom else _limit_of(mark)
-    if most is None or quantity(most).has_refs:
-        return None
-    limit = _amount(quantity(most))
-    if limit >= _worst(learnt):
-        return None
-    was_killed = limit < (learnt.killed_at or 0) + MEBIBYTE
-    what = "was killed at" if was_killed else f"has needed {roughly(_worst(learnt))}, above"
-    remedy = "Raise its up_to" if mark.on_oom else "Raise that, or let it grow with on_oom"
-    return f"{what} its own memory limit of {roughly(limit)}. {remedy}"
-
-
-def _need(mark: Mark, learnt: LearntStep, value: Formula | None) -> Formula | None:
-    """For `plan` to hold against the limit, where only a run's values tell. It has no margin."""
-    memory, expected = learnt.memory, None
-    if value is not None and memory and memory.per_input:
-        top = memory.at(learnt.largest_input or 0)
-        share = min(1, (learnt.peak or top) / top)
-        per_input = float(f"{memory.per_input * share:.4g}")
-        most = memory.most and max(MEBIBYTE, memory.most * share)
-        expected = LearntMemory(memory.base * share, per_input, MEBIBYTE, most).formula(value)
-    condition = _outgrown(mark, learnt)
-    if condition is None or not condition.has_refs:
-        return expected
-    otherwise = in_bytes(MEBIBYTE) if expected is None else expected
-    return when(condition, in_bytes(_worst(learnt)), otherwise)
-
-
-def _lowered(container: Container, learnt: LearntStep, own: Mark, least: float) -> Mark:
-    """A container's mark with its learnt request as the limit, if it is sure to grow back.
-
-    Args:
-        own: Its mark without learnt sizes.
-        least: The least that the learnt size comes to.
-    """
-    given, request, limit = container.given, _request_of(own), _limit_of(own)
-    size = quantity(given.requests["memory"])
-    may_grow = container.can_grow and not container.asked.on_oom and not container.has_shm
-    if request is None or limit is None or not may_grow:
-        return given
-    if not request.has_refs and not limit.has_refs:
-        highest = _amount(limit)
-        least = min(least, _amount(request)) if size.has_refs else _amount(size)
-    elif _is_same(request, limit) and "memory_limit" in learnt.sampled_at:
-        highest = int(learnt.sampled_at["memory_limit"]) + MEBIBYTE  # Above it, the author's wins.
-    else:
-        return given
-    if least >= highest:
-        return given
-    note = next(note for place, note in given.notes.items() if place == ("requests", "memory"))
-    growth = _growth(highest / least, limit, own.on_oom)
-    return replace(given.with_size(MEMORY_LIMIT, size, note), on_oom=growth, full_limit=limit)
-
-
 def _growth(span: float, limit: Formula, policy: Grow | None) -> Grow:
     """Retries that end at the limit, or at what the policy's growth would have made of that."""
     up_to = limit
@@ -406,8 +400,3 @@ def _growth(span: float, limit: Formula, policy: Grow | None) -> Grow:
     factor = min(max(2, math.ceil(span ** (1 / _RETRIES))), MAX_FACTOR)
     retries = next(count for count in range(1, MAX_RETRIES) if factor**count >= span)
     return Grow(factor, retries, up_to, policy.exit_codes if policy else ())
-
-
-def _worst(learnt: LearntStep) -> int:
-    """The most that a sample needed. A cgroup's limit is the step's, rounded down to pages."""
-    return max(learnt.peak or 0, learnt.killed_at + MEBIBYTE if learnt.killed_at else 0)

@@ -19,6 +19,7 @@ from kfp_resources.sizes.terms import Values, natural_grammar
 NOTE = "learnt from"
 REACH = 2  # A size holds for inputs up to this many times the largest that was sampled.
 MEMORY_LIMIT = Place("limits", "memory")
+SAMPLED_AT = ("memory_request", "memory_limit", "cpu_request", "gpu_request")
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class LearntSizes:
     """A sizes file. `files.sizes` reads and writes one.
 
     Attributes:
-        steps: By the step's identity or, if another pipeline's has taken that, ``STEP@PIPELINE``.
+        steps: By `key_of`.
         limits: Whether memory limits go down too, where a step can grow back to its own.
         name: What to call the file in a message.
     """
@@ -122,9 +123,17 @@ class LearntSizes:
     def keys_by_owner(self) -> dict[tuple[str, str], str]:
         """Each key of `steps`, by its pipeline's plain name and its step's identity."""
         return {
-            (plain_name(step.pipeline), key.removesuffix(f"@{step.pipeline}")): key
-            for key, step in self.steps.items()
+            (plain_name(x.pipeline), key.rsplit("@", 1)[0]): key for key, x in self.steps.items()
         }
+
+
+def key_of(step: str, pipeline: str, is_taken: bool = False) -> str:
+    """A step's identity, or ``STEP@PIPELINE``. What follows a key's last @ is always a pipeline.
+
+    >>> key_of("fit", "p"), key_of("fit", "p", is_taken=True), key_of("fit@p", "")
+    ('fit', 'fit@p', 'fit@p@')
+    """
+    return f"{step}@{pipeline}" if is_taken or "@" in step else step
 
 
 def has_learnt_size(mark: Mark) -> bool:

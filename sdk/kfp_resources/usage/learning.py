@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 import os
 from collections import defaultdict
@@ -19,7 +18,14 @@ from kfp_resources.files.documents import decode, read_bytes
 from kfp_resources.files.packages import collector_paused, write_whole
 from kfp_resources.files.sizes import SizesSource, read_sizes, sizes_as_data, sizes_as_yaml
 from kfp_resources.sizes.grammar import MEBIBYTE, format_millis
-from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, LearntStep, plain_name, roughly
+from kfp_resources.sizes.learnt import (
+    LearntMemory,
+    LearntSizes,
+    LearntStep,
+    key_of,
+    plain_name,
+    roughly,
+)
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.costs import total
 from kfp_resources.usage.history import Attempt, distinct, read_history
@@ -41,10 +47,6 @@ class Saving(NamedTuple):
 
     gb_hours: float | None
     core_hours: float | None
-
-    def cost(self, policy: Policy) -> float | None:
-        """Its worth at a policy's prices, if that has any."""
-        return policy.hourly_cost({"memory": (self[0] or 0) * 1e9, "cpu": self[1] or 0})
 
 
 def learn(
@@ -93,7 +95,7 @@ def _on_top_of(source: SizesSource, lessons: Sequence[Lesson], limits: bool | No
     for each in sorted(lessons, key=lambda lesson: bool(lesson.pipeline)):
         is_taken = each.step in steps or each.step in by_key
         own = keys.get((each.pipeline, each.step))
-        key = own or (f"{each.step}@{each.pipeline}" if is_taken else each.step)
+        key = own or key_of(each.step, each.pipeline, is_taken)
         by_key[key] = each
         if each.size:
             old = earlier.steps.get(own or keys.get(("", each.step), ""))
@@ -165,9 +167,6 @@ class Learning(LearntSizes):
     def __repr__(self) -> str:
         return self.table()
 
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.table())}</pre>"
-
     @cached_property
     def _savings(self) -> dict[str, Saving]:
         return {key: self._saving(key) for key in self.lessons}
@@ -207,9 +206,10 @@ class Learning(LearntSizes):
         return f"{roughly(limit)}, its limit{grown}"
 
     def _summary(self, policy: Policy) -> Iterator[str]:
-        if any(saved := self.saved):
-            hours = f"{_hours(saved[0] or 0, 'GB')} and {_hours(saved[1] or 0, 'core')}"
-            cost = saved.cost(policy)
+        memory, cpu = (each or 0 for each in self.saved)
+        if memory or cpu:
+            hours = f"{_hours(memory, 'GB')} and {_hours(cpu, 'core')}"
+            cost = policy.hourly_cost({"memory": memory * 1e9, "cpu": cpu})
             worth = "" if cost is None else f", worth {number(cost)} at the policy's prices"
             yield f"These sizes would have saved {hours} in the runs recorded{worth}."
         if self.earlier.steps:
@@ -269,15 +269,20 @@ def _hours(amount: float | None, unit: str) -> str:
 def _relearnt(old: LearntStep, new: LearntStep, lesson: Lesson) -> LearntStep:
     """A step's next entry. It is `old` itself, unless something that matters has changed."""
     kept: dict[str, Any] = {"edited": old.edited, "pipeline": old.pipeline or new.pipeline}
-    same_input = old.input == new.input and old.scales_with in (None, new.scales_with)
-    is_alike = same_input and old.image in (None, new.image)
     memory = _within_bounds(new, old)
+    is_line = any(each and each.per_input for each in (old.memory, memory))
+    same_input = old.input == new.input and old.scales_with in (None, new.scales_with)
+    # A level means the same whichever input bounds it.
+    is_alike = same_input or not (is_line or old.scales_with or new.scales_with)
+    is_alike = is_alike and old.image in (None, new.image)
     if "memory" in old.edited or (is_alike and _still_fits(old.memory, memory, lesson)):
         memory = old.memory
-        if not same_input:  # An edited line means something only over its own input.
+        if memory and memory.per_input and not same_input:  # A line needs its own input.
             kept |= {key: getattr(old, key) for key in ("input", "scales_with", "largest_input")}
+        elif old.input and new.largest_input is None:  # To drop the bound would cost a rerun too.
+            new = _bounded(new, old.input, lesson)
     was, now = old.largest_input or 0, new.largest_input or 0
-    if is_alike and was / _FURTHER < now < was * _FURTHER:
+    if is_alike and old.input == new.input and was / _FURTHER < now < was * _FURTHER:
         kept["largest_input"] = was
     if is_alike and memory and memory.at(old.largest_input or 0) >= (old.peak or 0):
         # The earlier samples are still covered, even if the history no longer has them.
@@ -290,6 +295,14 @@ def _relearnt(old: LearntStep, new: LearntStep, lesson: Lesson) -> LearntStep:
     kept |= {part: getattr(old, part) for part in old.edited - {"memory", "least", "most"}}
     step = replace(new, memory=memory, **kept)
     return old if replace(step, samples=old.samples, peak=old.peak) == old else step
+
+
+def _bounded(level: LearntStep, name: str, lesson: Lesson) -> LearntStep:
+    """A level that holds only near an input's sampled values, if the step still has that input."""
+    done = [need.attempt.numbers for _, need in lesson.needs if need.attempt.state == "succeeded"]
+    if not done or done[0].get(name, -1) < 0:
+        return level
+    return replace(level, input=name, largest_input=max(each.get(name, 0) for each in done))
 
 
 def _within_bounds(new: LearntStep, old: LearntStep) -> LearntMemory | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from kfp_resources.sizes.grammar import MEBIBYTE
-from kfp_resources.sizes.learnt import LearntMemory, LearntStep, roughly, untagged
+from kfp_resources.sizes.learnt import SAMPLED_AT, LearntMemory, LearntStep, roughly, untagged
 from kfp_resources.usage.fit import Point, fit, least_fit
 from kfp_resources.usage.history import Attempt
 
@@ -22,7 +23,8 @@ _STANDS_OUT = 1.1  # An older need fades if it is this far above what recent run
 _PAST_A_KILL = 1.5  # How far above a limit to go, if no later attempt has shown what is enough.
 _THROTTLED = 0.1  # The share of its time for which a step may be held back unremarked.
 _CPU_MARGIN = 0.75  # Divided by the number of samples: 15% at five.
-_SAMPLED_AT = ("memory_request", "memory_limit", "cpu_request", "gpu_request")
+# Numbers that are large, or keep rising, and are no amount of data.
+_NO_AMOUNT = re.compile(r"(?i)(^|[\W_])(seed|random.?state|port|id|year|date|time(stamp)?)$")
 _SAMPLES = ("succeeded", "oom")
 
 
@@ -197,7 +199,8 @@ def _followed_input(needs: Sequence[Need]) -> tuple[str | None, bool]:
     recent = [each for each in samples if each.age < _RECENT_RUNS]
     if any(each.attempt.input is not None for each in samples if not each.age):
         return "", True
-    names = sorted(name for name, x in samples[0].attempt.numbers.items() if x >= 0)
+    latest = samples[0].attempt.numbers
+    names = sorted(name for name in latest if latest[name] >= 0 and not _NO_AMOUNT.search(name))
     for among in (samples, recent) if len(recent) < len(samples) else (samples,):
         chances = {name: _chance_of_no_effect(among, name) for name in names}
         best = min(names, key=chances.__getitem__, default=None)
@@ -278,7 +281,7 @@ def _sampled_at(placed: Sequence[tuple[float, Need]], size: LearntMemory) -> dic
         for x, need in placed
         if need.attempt.state in _SAMPLES and (need.memory <= floor or need.memory <= size.at(x))
     ]
-    sizes = {key: set(map(attrgetter(key), covered)) - {None} for key in _SAMPLED_AT}
+    sizes = {key: set(map(attrgetter(key), covered)) - {None} for key in SAMPLED_AT}
     return {key: max(values) for key, values in sizes.items() if values}
 
 
@@ -292,10 +295,7 @@ def _advice(every: Sequence[Need], lesson: Lesson, recent: Sequence[Attempt]) ->
         highest = max((x for x in every if id(x) not in counted), key=lambda need: need.memory)
         yield f"{count} of its attempts have faded. The highest is {described(highest.attempt)}."
     for each in recent:
-        if each.state == "succeeded" and 0 <= _room(each) < MEBIBYTE:
+        room = (each.memory_limit or math.inf) - (each.memory_peak or 0)
+        if each.state == "succeeded" and 0 <= room < MEBIBYTE:
             yield f"its peak was its limit in {described(each)}, which may be cached files."
             break
-
-
-def _room(attempt: Attempt) -> float:
-    return (attempt.memory_limit or math.inf) - (attempt.memory_peak or 0)
