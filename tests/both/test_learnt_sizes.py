@@ -160,9 +160,9 @@ def test_the_plan_warns_of_such_a_need_for_a_literal_input():
     def pipeline():
         set_resources(work(rows=7000), memory="32Gi")
 
-    [problem] = preview(pipeline, sizes=learn(LINE)).problems
+    plan = preview(pipeline, sizes=learn(LINE))
 
-    assert "it needs 34.9Gi of memory, and it can get only 32Gi" in problem.message
+    assert "it needs 34.9Gi of memory, and it can get only 32Gi" in said(plan)
 
 
 @pytest.mark.parametrize("own", [{"memory": "32Gi", "on_oom": Grow()}, {"memory": "900Gi"}])
@@ -170,6 +170,19 @@ def test_the_plan_warns_of_kills_at_the_ceiling(own):
     plan = planned(KILLED, own, policy={"ceiling": {"memory": "32Gi"}})
 
     assert "was killed at the policy's ceiling of 32Gi" in said(plan)
+
+
+def test_a_compile_warns_of_kills_at_the_limit(tmp_path):
+    with pytest.warns(UserWarning, match="killed at its own memory limit of 32Gi. Raise") as caught:
+        Compiler(sizes=learn(KILLED)).compile(flow({"memory": "32Gi"}), str(tmp_path / "p.yaml"))
+
+    assert len(caught) == 1
+
+
+def test_the_plan_warns_of_retries_that_end_below_the_need():
+    own = {"memory": "8Gi", "on_oom": Grow(retries=1), "expose": True}
+
+    assert "can get only 16Gi. Raise its up_to or its retries" in said(planned([row(20)], own))
 
 
 def test_an_input_is_found_whatever_the_case_of_its_column():

@@ -22,6 +22,7 @@ from kfp_resources.sizes.learnt import (
     LearntMemory,
     LearntSizes,
     LearntStep,
+    ShortfallWarning,
     in_bytes,
     plain_name,
     roughly,
@@ -48,10 +49,10 @@ def apply(sizes: LearntSizes, package: Package, policy: Policy) -> None:
         owners = [(each, name) for each in (pipeline, "") for name in names]
         if key := next((keys[owner] for owner in owners if owner in keys), None):
             used.add(key)
-            with blame(step=container.step, role=container.role):
-                size_step(container, sizes.steps[key], sizes.limits, policy)
             lesson = for_people(sizes_as_data(replace(sizes, steps={key: sizes.steps[key]})))
             container.given = replace(container.given, lesson=lesson)
+            with blame(step=container.step, role=container.role):
+                size_step(container, sizes.steps[key], sizes.limits, policy)
     # In a file that names pipelines, an unused entry with none may well be another's.
     for key in sorted({key for (each, _), key in keys.items() if each == pipeline} - used):
         if sizes.steps[key].memory or sizes.steps[key].millicores:
@@ -120,10 +121,10 @@ class _Sizing:
             return
         if learnt.input and not memory.per_input and _adds_a_value([value], unlike):
             value = None  # An input that has shown no effect is not worth a sizing step.
-        self._warn_if_too_low()
         if learnt.input and value is not None and not value.given:  # Such as -1 for "all rows".
             unlike = [*_possible([is_negative(value)]), *unlike]
         if not self._may_change(_MEMORY, unlike, value):
+            self._expect(memory, None)
             return
 
         request, limit, given = self._request, self._limit, memory
@@ -136,11 +137,9 @@ class _Sizing:
             size = self._memory(given, value, unlike, outgrown)
         note = self._memory_note(memory, value)
         self._give(_MEMORY, size, note)
-        if limit is None:
-            return
-        if outgrown is not None:
+        if limit is not None and outgrown is not None:
             self._give(MEMORY_LIMIT, _at_least(size, limit), note)
-        elif lowers:
+        elif limit is not None and lowers:
             self._lower_limit(limit, memory.at(0), note)
         self._expect(memory, value)
 
@@ -253,37 +252,23 @@ class _Sizing:
         # A run with a far smaller limit is of another kind than the one that was killed.
         return (limit < in_bytes(self._worst)) & (limit > in_bytes(killed_at / 4))
 
-    def _warn_if_too_low(self) -> None:
-        """Warns if the samples needed more than any run can get, even by growing."""
-        grow, most = self._own.on_oom, self._ceiling.get("memory", math.inf)
-        bound, remedy = "the policy's ceiling", "Have that raised"
-        own = grow.up_to if grow else self._limit
-        if own is not None and not quantity(own).has_refs and _amount(quantity(own)) < most:
-            most, bound = _amount(quantity(own)), "its own memory limit"
-            remedy = "Raise its up_to" if grow else "Raise that, or let it grow with on_oom"
-        if most < self._worst:
-            was_killed = most < (self._learnt.killed_at or 0) + MEBIBYTE
-            what = "was killed at" if was_killed else f"has needed {roughly(self._worst)}, above"
-            self._warn(f"{what} {bound} of {roughly(most)}. {remedy}")
-
     def _expect(self, memory: LearntMemory, value: Formula | None) -> None:
-        """Leaves a run's need, with no margin, for `plan` to hold against its limit."""
-        need, outgrown = None, self._outgrown()
-        if value is not None and memory.per_input:
+        """Leaves a run's need, with no margin, for `plan`. Warns if no run can get that much."""
+        container, worst, need = self._container, in_bytes(self._worst), None
+        if value is not None and memory.per_input and self._limit is not None:
             top = memory.at(self._learnt.largest_input or 0)
             share = min(1, (self._learnt.peak or top) / top)
             per_input = float(f"{memory.per_input * share:.4g}")
             most = memory.most and max(MEBIBYTE, memory.most * share)
             need = LearntMemory(memory.base * share, per_input, MEBIBYTE, most).formula(value)
-        if outgrown is not None and outgrown.has_refs:
-            need = when(
-                outgrown, in_bytes(self._worst), in_bytes(MEBIBYTE) if need is None else need
-            )
-        expecting = replace(self._container.given, need=need)
-        if need is not None and not need.has_refs and (problem := shortfall(expecting, {})):
-            self._warn(f"is short in every run: {problem}")
-        else:
-            self._container.given = expecting
+        for each in (worst, need):
+            if problem := shortfall(replace(container.given, need=each, ceiling=self._ceiling), {}):
+                warnings.warn(f"step '{container.identity}': {problem}.", ShortfallWarning, 2)
+                container.given = replace(container.given, need=each)
+                return
+        if (outgrown := self._outgrown()) is not None and outgrown.has_refs:
+            need = when(outgrown, worst, in_bytes(MEBIBYTE) if need is None else need)
+        container.given = replace(container.given, need=need)
 
     def _lower_limit(self, limit: Formula, least: float, note: str) -> None:
         """Makes the learnt request, at least `least`, the limit too, if it is sure to grow back."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import LearntSizeWarning, ResourceError
 from kfp_resources.sizes.formula import Formula, SizeValue, quantity
 from kfp_resources.sizes.grammar import BINARY, CORES, MEBIBYTE, format_bytes
 from kfp_resources.sizes.mark import Mark, Place
@@ -20,6 +20,10 @@ NOTE = "learnt from"
 REACH = 2  # A size holds for inputs up to this many times the largest that was sampled.
 MEMORY_LIMIT = Place("limits", "memory")
 SAMPLED_AT = ("memory_request", "memory_limit", "cpu_request", "gpu_request")
+
+
+class ShortfallWarning(LearntSizeWarning):
+    """A step has needed more memory than it can get."""
 
 
 @dataclass(frozen=True)
@@ -141,23 +145,29 @@ def has_learnt_size(mark: Mark) -> bool:
 
 
 def shortfall(mark: Mark, values: Values) -> str | None:
-    """A warning if, with a run's values, the learnt need is above all that a step can get."""
-    if mark.need is None or "memory" not in mark.limits:
+    """A warning if the learnt need is above a bound on the step that these values settle."""
+
+    def amount(size: SizeValue | None) -> float:
+        with suppress(ResourceError):  # A value is not yet known, or the line does not hold for it.
+            return math.inf if size is None else Size(size, MEMORY_LIMIT.field()).amount(values)
+        return math.inf
+
+    if (need := amount(mark.need)) == math.inf:
         return None
-
-    def amount(size: SizeValue) -> int:
-        return Size(size, MEMORY_LIMIT.field()).amount(values)
-
-    with suppress(ResourceError):  # A value is not yet known, or the line does not hold for it.
-        need, most = amount(mark.need), amount(mark.limits["memory"])
-        if grow := mark.on_oom:
-            most = grow.ladder(most, need if grow.up_to is None else amount(grow.up_to))[-1]
-        if need > most:
-            return (
-                f"past runs suggest that it needs {roughly(need)} of memory, and it can get only"
-                f" {roughly(most)}. Raise its limit, or let it grow further with on_oom"
-            )
-    return None
+    most, bound = amount(mark.limits.get("memory")), "its own memory limit"
+    remedy = "Raise its limit, or let it grow with on_oom"
+    if grow := mark.on_oom:
+        most = min(most * grow.multipliers()[-1], amount(grow.up_to))
+        remedy = "Raise its up_to or its retries" if mark.full_limit is None else remedy
+    if (ceiling := mark.ceiling.get("memory", math.inf)) <= most:
+        most, bound, remedy = ceiling, "the policy's ceiling", "Have the policy's ceiling raised"
+    if need <= most:
+        return None
+    kills = [amount(each.get("killed_at")) for each in mark.lesson.get("steps", {}).values()]
+    if any(abs(each - most) < MEBIBYTE for each in kills):
+        return f"it was killed at {bound} of {roughly(most)}. {remedy}"
+    problem = f"it needs {roughly(need)} of memory, and it can get only {roughly(most)}"
+    return f"past runs suggest that {problem}. {remedy}"
 
 
 @cache

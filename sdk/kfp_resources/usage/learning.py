@@ -7,9 +7,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tabulate import tabulate
 
@@ -27,9 +26,8 @@ from kfp_resources.sizes.learnt import (
     roughly,
 )
 from kfp_resources.sizes.policy import Policy
-from kfp_resources.usage.costs import total
 from kfp_resources.usage.history import Attempt, distinct, read_history
-from kfp_resources.usage.lessons import Lesson, described, lesson_of
+from kfp_resources.usage.lessons import Lesson
 from kfp_resources.usage.wording import UNKNOWN, number
 
 FilePath = str | os.PathLike[str]
@@ -39,14 +37,8 @@ _WORTH_A_RISE = 1.15  # Any need above a size moves it at once. This is for a wi
 _WORTH_A_FALL = 1.1
 _TRIFLE = 32 * MEBIBYTE
 _FURTHER = 1.25  # How much the largest input has to change for its entry to.
+_UNITS = ("gb_hours", "core_hours")
 _HEADER = ("STEP", "SAMPLES", "RESOURCE", "PEAK", "REQUEST", "LEARNT", "WOULD HAVE SAVED")
-
-
-class Saving(NamedTuple):
-    """What the samples would have reserved less. None where the history has no request or time."""
-
-    gb_hours: float | None
-    core_hours: float | None
 
 
 def learn(
@@ -79,7 +71,7 @@ def learn(
             attempts += [each] if isinstance(each, Attempt) else read_history(Path(each))
         for attempt in distinct(attempts) if len(sources) > 1 else attempts:
             by_owner[plain_name(attempt.pipeline), attempt.step].append(attempt)
-        lessons = [lesson_of(*owner, own) for owner, own in by_owner.items()]
+        lessons = [Lesson(*owner, own) for owner, own in by_owner.items()]
     return _on_top_of(earlier, lessons, limits)
 
 
@@ -122,11 +114,6 @@ class Learning(LearntSizes):
         """The steps whose entries are not as they were."""
         return [key for key, step in self.steps.items() if step != self.earlier.steps.get(key)]
 
-    @property
-    def saved(self) -> Saving:
-        """What all the sizes would have saved in the runs recorded."""
-        return Saving(*(total(each[i] for each in self._savings.values()) for i in (0, 1)))
-
     def save(self, path: FilePath) -> Learning:
         """Writes a sizes file, on top of the one that is there, and returns what it now holds."""
         before = decode(read_bytes(Path(path)), os.fspath(path)) if Path(path).is_file() else ""
@@ -139,41 +126,55 @@ class Learning(LearntSizes):
 
     def as_data(self) -> dict[str, Any]:
         """The sizes in bytes and cores, with each step's savings and advice under ``report``."""
-        changed = set(self.changed)
-        report = {
-            key: {
-                "samples": lesson.size.samples if lesson.size else 0,
-                "changed": key in changed,
-                "saved": self._savings[key]._asdict(),
-                "decided_by": self._deciders(key),
-                "advice": list(self._advice(key)),
-            }
-            for key, lesson in sorted(self.lessons.items())
-        }
-        return sizes_as_data(self) | {"report": report}
+        return sizes_as_data(self) | {"report": self._report()}
 
     def table(self, policy: Policy | None = None) -> str:
         """What the sizes would change and save, for the person who commits them."""
-        rows, notes = [], []
-        for key in sorted(self.lessons):
-            rows += [list(map(printable, row)) for row in self._rows(key)]
-            said = [f"{what} was set by {each}." for what, each in self._deciders(key).items()]
-            notes += [printable(f"step '{key}': {note}") for note in (*said, *self._advice(key))]
+        rows, notes, summary, report = [], [], [], self._report()
+        for key, step in report.items():
+            rows += [list(map(printable, row)) for row in self._rows(key, **step["saved"])]
+            said = [f"{what} was set by {each}." for what, each in step["decided_by"].items()]
+            notes += [printable(f"step '{key}': {note}") for note in (*said, *step["advice"])]
+        memory, cpu = (sum(x["saved"][unit] or 0 for x in report.values()) for unit in _UNITS)
+        if memory or cpu:
+            hours = f"{_hours(memory, 'GB')} and {_hours(cpu, 'core')}"
+            cost = (policy or Policy()).hourly_cost({"memory": memory * 1e9, "cpu": cpu})
+            worth = "" if cost is None else f", worth {number(cost)} at the policy's prices"
+            summary.append(f"These sizes would have saved {hours} in the runs recorded{worth}.")
+        if self.earlier.steps:
+            summary.append(printable(f"Changed: {', '.join(self.changed) or 'nothing'}."))
         table = tabulate([_HEADER, *rows], tablefmt="plain", disable_numparse=True)
-        summary = " ".join(self._summary(policy or Policy()))
-        parts = [table if rows else "No step has a sample yet.", summary, "\n".join(notes)]
+        parts = [
+            table if rows else "No step has a sample yet.",
+            " ".join(summary),
+            "\n".join(notes),
+        ]
         return "\n\n".join(filter(None, parts))
 
     def __repr__(self) -> str:
         return self.table()
 
-    @cached_property
-    def _savings(self) -> dict[str, Saving]:
-        return {key: self._saving(key) for key in self.lessons}
+    def _report(self) -> dict[str, dict[str, Any]]:
+        report, changed = {}, set(self.changed)
+        for key, lesson in sorted(self.lessons.items()):
+            size, advice = lesson.size, list(lesson.advice)
+            if size and size.memory and self.steps[key].edited:
+                memory = size.memory.describe(size.input or "input")
+                cpu = f" and {format_millis(size.millicores)} of CPU" if size.millicores else ""
+                advice.append(f"your edits stay. Its history alone gives {memory}{cpu}.")
+            report[key] = {
+                "samples": size.samples if size else 0,
+                "changed": key in changed,
+                "saved": dict(zip(_UNITS, self._saved(key), strict=True)),
+                "decided_by": lesson.decided_by,
+                "advice": advice,
+            }
+        return report
 
-    def _saving(self, key: str) -> Saving:
+    def _saved(self, key: str) -> tuple[float | None, float | None]:
+        """What the samples would have reserved less; None if they have no request or no time."""
         if key not in self.steps:
-            return Saving(None, None)
+            return None, None
         size, millicores = self._memory(key), self.steps[key].millicores
         memory, cpu = [], []
         for x, (attempt, _, _) in self.lessons[key].needs:
@@ -184,7 +185,7 @@ class Learning(LearntSizes):
                     memory.append((attempt.memory_request - learnt) / 1e9 * hours)
                 if attempt.cpu_request and millicores:
                     cpu.append((attempt.cpu_request - millicores / 1000) * hours)
-        return Saving(total(memory), total(cpu))
+        return sum(memory) if memory else None, sum(cpu) if cpu else None
 
     def _memory(self, key: str) -> LearntMemory | None:
         """A step's size before its limit. The largest request that was sampled is the author's."""
@@ -205,49 +206,19 @@ class Learning(LearntSizes):
         grown = f"; with on_oom {text}" if (size.peak or 0) > limit else ""
         return f"{roughly(limit)}, its limit{grown}"
 
-    def _summary(self, policy: Policy) -> Iterator[str]:
-        memory, cpu = (each or 0 for each in self.saved)
-        if memory or cpu:
-            hours = f"{_hours(memory, 'GB')} and {_hours(cpu, 'core')}"
-            cost = policy.hourly_cost({"memory": memory * 1e9, "cpu": cpu})
-            worth = "" if cost is None else f", worth {number(cost)} at the policy's prices"
-            yield f"These sizes would have saved {hours} in the runs recorded{worth}."
-        if self.earlier.steps:
-            yield printable(f"Changed: {', '.join(self.changed) or 'nothing'}.")
-
-    def _rows(self, key: str) -> Iterator[tuple[str, ...]]:
-        lesson, saved = self.lessons[key], self._savings[key]
+    def _rows(self, key: str, gb_hours: float, core_hours: float) -> Iterator[tuple[str, ...]]:
+        lesson = self.lessons[key]
         if not lesson.size:
             return
-        size, attempts = self.steps[key], [need.attempt for _, need in lesson.needs]
+        attempts = [need.attempt for _, need in lesson.needs]
         peak = _bytes(max(each.memory_peak or 0 for each in attempts))
         request = _bytes(max(each.memory_request or 0 for each in attempts))
         memory = self._memory_cell(key)
-        yield key, str(lesson.size.samples), "memory", peak, request, memory, _hours(saved[0], "GB")
-        if size.millicores and lesson.cores:
-            peak = _cores(max(cores for cores, _ in lesson.cores))
+        yield key, str(lesson.size.samples), "memory", peak, request, memory, _hours(gb_hours, "GB")
+        if lesson.size.millicores and (millicores := self.steps[key].millicores):
             request = _cores(max(each.cpu_request or 0 for each in attempts))
-            cpu = format_millis(size.millicores)
-            yield "", "", "cpu", peak, request, cpu, _hours(saved[1], "core")
-
-    def _deciders(self, key: str) -> dict[str, str]:
-        """For each size, the attempt that comes closest to it."""
-        lesson, found = self.lessons[key], {}
-        if lesson.size and (memory := lesson.size.memory):
-            _, need = max(lesson.needs, key=lambda each: each[1].memory / memory.at(each[0]))
-            found["memory"] = described(need.attempt)
-        if lesson.cores:
-            cores, attempt = max(lesson.cores, key=lambda each: each[0])
-            found["cpu"] = described(attempt, _cores(cores))
-        return found
-
-    def _advice(self, key: str) -> Iterator[str]:
-        lesson = self.lessons[key]
-        yield from lesson.advice
-        if lesson.size and lesson.size.memory and self.steps[key].edited:
-            memory = lesson.size.memory.describe(lesson.size.input or "input")
-            cpu = f" and {format_millis(cpu)} of CPU" if (cpu := lesson.size.millicores) else ""
-            yield f"your edits stay. Its history alone gives {memory}{cpu}."
+            cpu = format_millis(millicores)
+            yield "", "", "cpu", _cores(lesson.cores), request, cpu, _hours(core_hours, "core")
 
 
 def _bytes(amount: float) -> str:
@@ -289,8 +260,8 @@ def _relearnt(old: LearntStep, new: LearntStep, lesson: Lesson) -> LearntStep:
         sizes = {**old.sampled_at, **new.sampled_at}.items()
         kept["sampled_at"] = {key: max(each, old.sampled_at.get(key, 0)) for key, each in sizes}
     if old.millicores and new.millicores:
-        used = max(cores for cores, _ in lesson.cores) * 1000
-        if used <= old.millicores <= max(new.millicores * 1.25, new.millicores + 50):
+        most = max(new.millicores * 1.25, new.millicores + 50)
+        if lesson.cores * 1000 <= old.millicores <= most:
             kept["millicores"] = old.millicores
     kept |= {part: getattr(old, part) for part in old.edited - {"memory", "least", "most"}}
     step = replace(new, memory=memory, **kept)

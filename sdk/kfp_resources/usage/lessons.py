@@ -7,12 +7,12 @@ import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import date, timedelta
-from operator import attrgetter
+from functools import cache
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from kfp_resources.sizes.grammar import MEBIBYTE
+from kfp_resources.sizes.grammar import MEBIBYTE, format_millis
 from kfp_resources.sizes.learnt import SAMPLED_AT, LearntMemory, LearntStep, roughly, untagged
 from kfp_resources.usage.fit import Point, fit, least_fit
 from kfp_resources.usage.history import Attempt
@@ -36,61 +36,122 @@ class Need(NamedTuple):
     age: int
 
 
-@dataclass
 class Lesson:
-    """What one step of one pipeline teaches.
+    """What the attempts of one step of one pipeline teach.
 
     Attributes:
         size: None if no attempt has run to its end or been killed for memory.
-        needs: The attempts that count, each with its input.
-        cores: The mean use of CPU in each recent attempt that succeeded.
+        needs: The attempts that count, latest first, each with its input.
+        cores: The highest mean use of CPU in a recent attempt, if CPU is learnt.
+        decided_by: For memory and for CPU, the attempt that comes closest to the size.
         advice: What its figures do not show.
     """
 
-    pipeline: str
-    step: str
-    size: LearntStep | None = None
-    needs: list[tuple[float, Need]] = field(default_factory=list)
-    cores: list[tuple[float, Attempt]] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)
+    def __init__(self, pipeline: str, step: str, attempts: Sequence[Attempt]) -> None:
+        self.pipeline, self.step = pipeline, step
+        self.size: LearntStep | None = None
+        self.needs: list[tuple[float, Need]] = []
+        self.cores = 0.0
+        self.decided_by: dict[str, str] = {}
+        self.advice: list[str] = []
+
+        measured = [x for x in attempts if x.memory_peak or (x.state == "oom" and x.memory_limit)]
+        measured.sort(key=attrgetter("started"))
+        if not any(each.state in _SAMPLES for each in measured):
+            self.advice.append("it has no sample: no attempt was recorded to its end.")
+            return
+        alike, image, other_image = self._like_the_latest(measured, "image", untagged)
+        alike, digest, _ = self._like_the_latest(alike, "scales_with", str)
+        every = _needs(alike)
+        oldest = _oldest(next(x.attempt.started for x in every if x.attempt.state in _SAMPLES))
+        needs = [x for x in every if not "" < x.attempt.started < oldest]
+        name, has_effect = _followed_input(needs)
+        self.needs = _unfaded(needs, name, has_effect)
+        memory = _fit(self.needs, has_effect)
+        _, closest = max(self.needs, key=lambda each: each[1].memory / memory.at(each[0]))
+        self.decided_by["memory"] = _described(closest.attempt)
+        samples = [(x, need) for x, need in self.needs if need.attempt.state in _SAMPLES]
+        recent = [need.attempt for _, need in samples if need.age < _RECENT_RUNS]
+        self.size = LearntStep(
+            samples=len(samples),
+            memory=memory,
+            millicores=self._millicores(recent, len(samples)),
+            largest_input=None if name is None else max(x for x, _ in samples),
+            image=image,
+            killed_at=max((_least_needed(x) for x in recent if x.state == "oom"), default=None),
+            pipeline=pipeline,
+            input=name or None,
+            scales_with=digest if name == "" else None,
+            peak=math.ceil(max(need.memory for _, need in self.needs)),
+            sampled_at=_sampled_at(_placed(every, name), memory),
+            other_image=other_image,
+        )
+        self.advice += self._remarks(every, recent)
+
+    def _like_the_latest(
+        self, attempts: list[Attempt], column: str, plain: Callable[[str], str]
+    ) -> tuple[list[Attempt], str | None, str | None]:
+        """Those that have in a column nothing, or what the latest sample has; that; and another."""
+        cells = list(map(cache(plain), map(attrgetter(column), attempts)))
+        pairs = list(zip(cells, attempts, strict=True))
+        latest = next((x for x, each in reversed(pairs) if x and each.state in _SAMPLES), None)
+        if others := [cell for cell in cells if cell and cell != latest]:
+            self.advice.append(
+                f"{len(others)} of its attempts had another {column}, and were left out."
+            )
+        alike = [each for cell, each in pairs if cell in (latest, "")]
+        return alike, latest, others[-1] if others else None
+
+    def _millicores(self, recent: Sequence[Attempt], samples: int) -> int | None:
+        """The highest mean use of any attempt. That is enough, as too little only slows a step."""
+        timed = [each for each in recent if each.state == "succeeded" and each.seconds]
+        for each in timed:
+            if (share := each.seconds_held_back / (each.seconds or 1)) > _THROTTLED:
+                where = _described(each, f"{min(share, 1):.0%} of the time")
+                remedy = "Raise its CPU limit"
+                self.advice.append(
+                    f"it was throttled in {where}, so its CPU is not learnt. {remedy}."
+                )
+                return None
+        # In a very short attempt, the start of the process is all that there is.
+        uses = [
+            (x.cpu_seconds / max(x.seconds or 0, 1), x) for x in timed if x.cpu_seconds is not None
+        ]
+        if not uses:
+            return None
+        used, busiest = max(uses, key=itemgetter(0))
+        self.cores, self.decided_by["cpu"] = (
+            used,
+            _described(busiest, format_millis(round(used * 1000))),
+        )
+        request = max(each.cpu_request or 0 for each in timed)
+        if busiest.cpu_throttled_seconds is None and 0.98 * request < used <= 1.01 * request:
+            self.advice.append(
+                "it used all the CPU that it asked for, and may have been throttled."
+            )
+        # A margin alone must not ask for more than is known to fit on a node.
+        wanted = min(
+            used * (1 + _CPU_MARGIN / samples), max(used, request) if request else math.inf
+        )
+        return 50 * max(1, math.ceil(wanted * 20 - 1e-9))  # Rounded up to 50m.
+
+    def _remarks(self, every: Sequence[Need], recent: Sequence[Attempt]) -> Iterator[str]:
+        kills = [x for _, x in self.needs if x.attempt.state == "oom" and x.age < _RECENT_RUNS]
+        if limit := max((_least_needed(x.attempt) for x in kills if _is_estimate(x)), default=0):
+            problem = f"it was killed for memory at {roughly(limit)}, and no success has had more"
+            yield f"{problem}. Raise its limit."
+        if count := len(every) - len(self.needs):
+            counted = {id(need) for _, need in self.needs}
+            top = max((x for x in every if id(x) not in counted), key=attrgetter("memory"))
+            yield f"{count} of its attempts have faded. The highest is {_described(top.attempt)}."
+        for each in recent:
+            room = (each.memory_limit or math.inf) - (each.memory_peak or 0)
+            if each.state == "succeeded" and 0 <= room < MEBIBYTE:
+                yield f"its peak was its limit in {_described(each)}, which may be cached files."
+                break
 
 
-def lesson_of(pipeline: str, step: str, attempts: Sequence[Attempt]) -> Lesson:
-    """Learns from all the attempts of one step."""
-    lesson = Lesson(pipeline, step)
-    measured = [x for x in attempts if x.memory_peak or (x.state == "oom" and x.memory_limit)]
-    measured.sort(key=attrgetter("started"))
-    alike, image, other_image, digest = _like_the_latest(measured, lesson.advice)
-    if not (every := _needs(alike)):
-        lesson.advice.append("it has no sample: no attempt was recorded to its end.")
-        return lesson
-    oldest = _oldest(next(x.attempt.started for x in every if x.attempt.state in _SAMPLES))
-    needs = [x for x in every if not "" < x.attempt.started < oldest]
-    name, has_effect = _followed_input(needs)
-    lesson.needs = _unfaded(needs, name, has_effect)
-    memory = _fit(lesson.needs, has_effect)
-    samples = [(x, need) for x, need in lesson.needs if need.attempt.state in _SAMPLES]
-    recent = [need.attempt for _, need in samples if need.age < _RECENT_RUNS]
-    kills = [_least_needed(each) for each in recent if each.state == "oom"]
-    lesson.size = LearntStep(
-        samples=len(samples),
-        memory=memory,
-        millicores=_millicores(recent, len(samples), lesson),
-        largest_input=None if name is None else max(x for x, _ in samples),
-        image=image,
-        killed_at=max(kills, default=None),
-        pipeline=pipeline,
-        input=name or None,
-        scales_with=digest if name == "" else None,
-        peak=math.ceil(max(need.memory for _, need in lesson.needs)),
-        sampled_at=_sampled_at(_placed(every, name), memory),
-        other_image=other_image,
-    )
-    lesson.advice += _advice(every, lesson, recent)
-    return lesson
-
-
-def described(attempt: Attempt, use: str = "") -> str:
+def _described(attempt: Attempt, use: str = "") -> str:
     """Such as ``run r7, attempt 2 (4Gi)``. `use` takes the place of its memory."""
     names = [f"{key} {name}" for key in ("run", "attempt") if (name := getattr(attempt, key))]
     names = names or [f"the attempt of {attempt.started}" if attempt.started else "an attempt"]
@@ -109,24 +170,6 @@ def _oldest(latest: str) -> str:
         return ""
 
 
-def _like_the_latest(
-    attempts: list[Attempt], advice: list[str]
-) -> tuple[list[Attempt], str | None, str | None, str | None]:
-    """Those with the latest sample's image and scales_with; that image, another, the digest."""
-    names = {image: untagged(image) for image in {each.image for each in attempts}}
-    samples = [each for each in reversed(attempts) if each.state in _SAMPLES]
-    image = next((names[each.image] for each in samples if each.image), None)
-    digest = next((each.scales_with for each in samples if each.scales_with), None)
-    others = [names[each.image] for each in attempts if names[each.image] not in (image, "")]
-    if others and samples:
-        advice.append(f"{len(others)} of its attempts ran on another image, and were left out.")
-        attempts = [each for each in attempts if names[each.image] in (image, "")]
-    alike = [each for each in attempts if each.scales_with in (digest, "")]
-    if samples and (count := len(attempts) - len(alike)):
-        advice.append(f"{count} of its attempts had another scales_with, and were left out.")
-    return alike, image, others[-1] if others else None, digest
-
-
 def _least_needed(attempt: Attempt) -> int:
     limit = attempt.memory_limit if attempt.state == "oom" else None
     return max(attempt.memory_peak or 0, limit or 0)
@@ -138,7 +181,7 @@ def _is_estimate(need: Need) -> bool:
 
 
 def _needs(attempts: Sequence[Attempt]) -> list[Need]:
-    """Each attempt's need, latest first; none if there is no sample among them."""
+    """Each attempt's need, latest first."""
     needs, enough = [], 0  # The most that a later success had to hand.
     ages: dict[object, int] = {}
     for attempt in reversed(attempts):
@@ -152,7 +195,7 @@ def _needs(attempts: Sequence[Attempt]) -> list[Need]:
         if attempt.state in _SAMPLES:  # A string of failures must not make the samples look old.
             age = ages.setdefault(attempt.run or age, age)
         needs.append(Need(attempt, memory, age))
-    return needs if ages else []
+    return needs
 
 
 def _unfaded(needs: list[Need], name: str | None, has_effect: bool) -> list[tuple[float, Need]]:
@@ -243,33 +286,6 @@ def _fit(placed: Sequence[tuple[float, Need]], has_effect: bool) -> LearntMemory
     return fit(samples + above) if above else size
 
 
-def _millicores(recent: Sequence[Attempt], samples: int, lesson: Lesson) -> int | None:
-    """The highest mean use of any attempt. Too little CPU only slows a step, so this is enough."""
-    timed = [each for each in recent if each.state == "succeeded" and each.seconds]
-    for each in timed:
-        if (share := each.seconds_held_back / (each.seconds or 1)) > _THROTTLED:
-            lesson.advice.append(
-                f"it was throttled in {described(each, f'{min(share, 1):.0%} of the time')}, so its"
-                " CPU is not learnt. Raise its CPU limit."
-            )
-            return None
-    # In a very short attempt, the start of the process is all that there is.
-    lesson.cores = [
-        (each.cpu_seconds / max(each.seconds or 0, 1), each)
-        for each in timed
-        if each.cpu_seconds is not None
-    ]
-    if not lesson.cores:
-        return None
-    used, busiest = max(lesson.cores, key=lambda each: each[0])
-    request = max(each.cpu_request or 0 for each in timed)
-    if busiest.cpu_throttled_seconds is None and 0.98 * request < used <= 1.01 * request:
-        lesson.advice.append("it used all the CPU that it asked for, and may have been throttled.")
-    # A margin alone must not ask for more than is known to fit on a node.
-    wanted = min(used * (1 + _CPU_MARGIN / samples), max(used, request) if request else math.inf)
-    return 50 * max(1, math.ceil(wanted * 20 - 1e-9))  # Rounded up to 50m.
-
-
 def _sampled_at(placed: Sequence[tuple[float, Need]], size: LearntMemory) -> dict[str, float]:
     """The largest sizes among the samples that a size covers, however old those are.
 
@@ -283,19 +299,3 @@ def _sampled_at(placed: Sequence[tuple[float, Need]], size: LearntMemory) -> dic
     ]
     sizes = {key: set(map(attrgetter(key), covered)) - {None} for key in SAMPLED_AT}
     return {key: max(values) for key, values in sizes.items() if values}
-
-
-def _advice(every: Sequence[Need], lesson: Lesson, recent: Sequence[Attempt]) -> Iterator[str]:
-    kills = [x for _, x in lesson.needs if x.attempt.state == "oom" and x.age < _RECENT_RUNS]
-    if limits := [_least_needed(x.attempt) for x in kills if _is_estimate(x)]:
-        limit = roughly(max(limits))
-        yield f"it was killed for memory at {limit}, and no success has had more. Raise its limit."
-    if count := len(every) - len(lesson.needs):
-        counted = {id(need) for _, need in lesson.needs}
-        highest = max((x for x in every if id(x) not in counted), key=lambda need: need.memory)
-        yield f"{count} of its attempts have faded. The highest is {described(highest.attempt)}."
-    for each in recent:
-        room = (each.memory_limit or math.inf) - (each.memory_peak or 0)
-        if each.state == "succeeded" and 0 <= room < MEBIBYTE:
-            yield f"its peak was its limit in {described(each)}, which may be cached files."
-            break
