@@ -330,6 +330,14 @@ def test_a_hand_written_key_may_name_its_pipeline(version, owner):
     assert list(sizes.keys_by_owner()) == [owner]
 
 
+def test_a_deleted_input_stays_deleted(path):
+    history = attempts([1] * 5, numbers={"rows": 10})
+    learn(history).save(path)
+    path.write_text(path.read_text().replace("    input: rows\n", ""))
+
+    assert learn(history * 2).save(path).steps["index"].input is None
+
+
 def test_learning_again_loses_no_step_and_no_setting(path):
     learn(attempts([1]) + attempts([2], step="merge"), limits=True).save(path)
 

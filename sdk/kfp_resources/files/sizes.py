@@ -115,6 +115,7 @@ def _digests(step: LearntStep) -> dict[str, str]:
         "sampled_at": [step.sampled_at.get(key) for key in SAMPLED_AT],
     }
     texts = {part: str([float(x or 0) for x in values]) for part, values in numbers.items()}
+    texts["memory"] += step.input or ""
     texts["image"] = step.image or ""
     return {part: hashlib.sha256(text.encode()).hexdigest()[:4] for part, text in texts.items()}
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timezone
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -89,7 +89,6 @@ _SUM_ROWS = ("Total", "TOTAL", "Grand Total", "Sum")  # A step's identity is in 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[-=+@\t\r]")
 _UTC = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
-_MILLISECONDS = re.compile(r"[0-9]+\.[0-9]{2}[1-9]")
 
 
 def read_history(path: Path) -> list[Attempt]:
@@ -214,15 +213,15 @@ def _is_attempt(names: list[str], cells: list[str], delimiter: str) -> bool:
             problem = f"{quote(delimiter.join(cells))} is too short for a row"
             raise ResourceError(problem, "Complete it or remove it")
         cells += [""] * (len(names) - len(cells))
-    if not (step := _cell(names, cells, "step")):
+    if not (step := cells[names.index("step")].strip()):
         raise ResourceError("it is empty", "Name the step, or remove the row", field="step")
     return step not in _SUM_ROWS or bool(_cell(names, cells, "attempt"))
 
 
 def _spellings(names: list[str], cells: list[str]) -> dict[int, tuple[str, str | None]]:
     """Each number that is more than digits, by its place."""
-    pairs = enumerate(zip(names, cells, strict=False))
-    return {i: read_spelling(x) for i, (name, x) in pairs if x and _range(name) and not x.isdigit()}
+    spelt = ((i, cell) for i, cell in enumerate(cells[: len(names)]) if cell and not cell.isdigit())
+    return {i: read_spelling(cell) for i, cell in spelt if _range(names[i])}
 
 
 def _marks(sheet: Sheet) -> set[str]:
@@ -233,14 +232,21 @@ def _marks(sheet: Sheet) -> set[str]:
 
 def _respell(names: list[str], cells: list[str], marks: set[str], delimiter: str) -> None:
     """Makes a row's numbers plain. Where one reads two ways, its row decides, or the file."""
-    numbers = _spellings(names, cells)
-    shown = {mark for _, mark in numbers.values() if mark}
+    shown, unsettled = set(), []
+    for i, (text, mark) in _spellings(names, cells).items():
+        cells[i] = text
+        if mark is None:
+            unsettled.append(i)
+        elif mark:
+            shown.add(mark)
+    if not unsettled:
+        return
     # Version 1 added times such as 3.555 with a point, whatever the file's other rows had.
-    if not shown and _cell(names, cells, "attempt") and all("," not in cells[i] for i in numbers):
-        shown = {"." for i in numbers if names[i] in _SECONDS and _MILLISECONDS.fullmatch(cells[i])}
-    for i, (text, mark) in numbers.items():
+    if not shown and _cell(names, cells, "attempt") and all("," not in cells[i] for i in unsettled):
+        shown = {"." for i in unsettled if names[i] in _SECONDS and not cells[i].endswith("0")}
+    for i in unsettled:
         with blame(field=names[i]):
-            cells[i] = settle(text, shown or marks, delimiter) if mark is None else text
+            cells[i] = settle(cells[i], shown or marks, delimiter)
 
 
 def _extended(sheet: Sheet, attempts: Sequence[Attempt]) -> bytes:
@@ -285,7 +291,7 @@ def _readers(names: list[str], file: str) -> list[tuple[str, int, Callable[[str]
                 raise ResourceError(f"{file} has the column {name} twice", "Keep one")
             read: Callable[[str], Any] = {"state": _state, "started": in_utc}.get(name, _text)
             if bounds := _range(name):
-                read = partial(_number, name, *bounds, name in _WHOLE)
+                read = _number_reader(name, *bounds)
             # Most columns repeat a few values, so remembering them saves both time and memory.
             readers.append((name, place, lru_cache(maxsize=1024)(read)))
     return readers
@@ -303,18 +309,23 @@ def _state(cell: str) -> State:
     raise ResourceError(f"{quote(cell)} is not a state", remedy, field="state")
 
 
-def _number(column: str, least: float, most: float, is_whole: bool, cell: str) -> float | None:
-    try:
-        number = float(cell)
-    except ValueError:
-        if cell.strip().lower() in _NO_VALUE:
-            return None
-        number = math.nan
-    if least <= number < most:
-        if not is_whole:
-            return number
-        if number >= 1000 or number.is_integer():  # 1.5 bytes is a size that lacks its unit.
-            return round(number)
+def _number_reader(column: str, least: float, most: float) -> Callable[[str], float | None]:
+    is_whole = column in _WHOLE
     kind = "number of bytes" if column in _BYTES else "whole number" if is_whole else "number"
-    remedy = f"Write a plain {kind}, with no unit and no separator for thousands"
-    raise ResourceError(f"{quote(cell)} is not a number that fits here", remedy, field=column)
+
+    def read(cell: str) -> float | None:
+        try:
+            number = float(cell)
+        except ValueError:
+            if cell.strip().lower() in _NO_VALUE:
+                return None
+            number = math.nan
+        if least <= number < most:
+            if not is_whole:
+                return number
+            if number >= 1000 or number.is_integer():  # 1.5 bytes is a size that lacks its unit.
+                return round(number)
+        remedy = f"Write a plain {kind}, with no unit and no separator for thousands"
+        raise ResourceError(f"{quote(cell)} is not a number that fits here", remedy, field=column)
+
+    return read

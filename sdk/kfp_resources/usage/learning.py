@@ -246,11 +246,13 @@ def _relearnt(old: LearntStep, new: LearntStep, lesson: Lesson) -> LearntStep:
     # A level means the same whichever input bounds it.
     is_alike = same_input or not (is_line or old.scales_with or new.scales_with)
     is_alike = is_alike and old.image in (None, new.image)
-    if "memory" in old.edited or (is_alike and _still_fits(old.memory, memory, lesson)):
+    if "memory" in old.edited:
         memory = old.memory
-        if memory and memory.per_input and not same_input:  # A line needs its own input.
+        if not same_input:  # An edited line means something only over its own input.
             kept |= {key: getattr(old, key) for key in ("input", "scales_with", "largest_input")}
-        elif old.input and new.largest_input is None:  # To drop the bound would cost a rerun too.
+    elif is_alike and _still_fits(old.memory, memory, lesson):
+        memory = old.memory
+        if old.input and new.largest_input is None:  # To drop the bound would cost a rerun too.
             new = _bounded(new, old.input, lesson)
     was, now = old.largest_input or 0, new.largest_input or 0
     if is_alike and old.input == new.input and was / _FURTHER < now < was * _FURTHER:
