@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from kfp_resources.files.policy import PolicySource
 from kfp_resources.files.sizes import SizesSource
 from kfp_resources.package import passes
 from kfp_resources.package.formats import PackageFile, mode_name
+from kfp_resources.package.manifests import copied
 from kfp_resources.package.model import Options
 from kfp_resources.plan.local import DEFAULT_TIMEOUT, LocalRunner
 from kfp_resources.plan.model import Plan, Problem
@@ -84,35 +85,24 @@ def preview(
     target, mode = _target(pipeline_or_package), mode_name(mode)
     options = read_options(policy, sizes, record)
     problems: list[Problem] = []
-    above_budget: list[Problem] = []
-    with tempfile.TemporaryDirectory(prefix="kfp-resources-") as folder:
+    with tempfile.TemporaryDirectory(prefix="kfp-resources-") as folder, _warnings_into(problems):
         runner = LocalRunner(Path(folder), timeout, _announce) if run else None
 
-        def plan_of(package: PackageFile, just_compiled: bool = True) -> Plan:
+        def plan_of(package: PackageFile, just_compiled: bool) -> Plan:
             return plan_package(package, *texts, runner, options.policy, just_compiled)
 
         if not isinstance(target, Path):
-            with _warnings_into(problems):
-                package = _compile(target, mode, options, Path(folder, "pipeline.yaml"))
-            plan = plan_of(package)
+            plan = plan_of(_compile(target, mode, options, Path(folder, "pipeline.yaml")), True)
         elif sizes is not None or record is not None:
             package = PackageFile.read(target, mode)
-            with _warnings_into(problems):
-                package.transform(options)
-            plan = plan_of(package)
+            package.transform(options)
+            plan = plan_of(package, True)
         else:
-            plan = plan_of(PackageFile.read(target, mode), just_compiled=False)
-            with _warnings_into(problems):
-                policed = _under_policy(target, options, plan)
-            if policed:
-                problems += plan.problems
-                # The compile would take off the growth that an earlier policy has given it.
-                above_budget = budget_problems(plan, options.policy, "as the package stands, ")
-                plan = plan_of(policed)
+            plan = _under_policy(PackageFile.read(target, mode), options, plan_of)
 
     shown = _ShownPlan()
     vars(shown).update(vars(plan))  # With its peak, if that has been worked out.
-    problems += [*plan.problems, *(budget_problems(plan, options.policy) or above_budget)]
+    problems += [*plan.problems, *budget_problems(plan, options.policy)]
     shown.problems = list(dict.fromkeys(problems))
     return shown
 
@@ -152,25 +142,35 @@ def _compile(pipeline: Any, mode: str | None, options: Options, path: Path) -> P
     return replace(PackageFile.read(path), name="the compiled pipeline")
 
 
-def _under_policy(path: Path, options: Options, as_it_stands: Plan) -> PackageFile | None:
-    """A package as `compile` would write it with the policy; None if there is no more to show.
+def _under_policy(
+    package: PackageFile, options: Options, plan_of: Callable[[PackageFile, bool], Plan]
+) -> Plan:
+    """A package's plan as the policy would make it, with its problems as it stands.
 
     A package with learnt sizes stays as it is, since the passes would take those off.
     """
-    if replace(options.policy, prices={}, record=False, budget={}) == Policy():
-        return None
-    package = PackageFile.read(path)
+    plan, policy = plan_of(package, False), options.policy
+    if replace(policy, prices={}, record=False, budget={}) == Policy():
+        return plan
+    policed = replace(package, documents=copied(package.documents))
     try:
-        with package.reading():
-            opened = package.open()
-            if any(map(has_learnt_size, (each.given for each in opened.containers()))):
-                return None
+        with policed.reading():
+            opened = policed.open()
+            if any(has_learnt_size(each.given) for each in opened.containers()):
+                return plan
             passes.transform(opened, options)
     except ResourceError as error:
-        if not as_it_stands.failed:
-            as_it_stands.problems.append(Problem.of(error.step or "", error))
-        return None
-    return None if package.documents == PackageFile.read(path).documents else package
+        plan.problems += [] if plan.failed else [Problem.of(error.step or "", error)]
+        return plan
+    if policed.documents == package.documents:
+        return plan
+    shown = plan_of(policed, True)
+    shown.problems[:0] = plan.problems
+    # The compile would take off the growth that an earlier policy has given the package.
+    if not any(each.severity == "error" for each in budget_problems(shown, policy)):
+        as_it_stands = budget_problems(plan, policy, "as the package stands, ")
+        shown.problems += [each for each in as_it_stands if each.severity == "error"]
+    return shown
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The ceiling and the budget leave no step larger, or wrongly told, without saying so."""
 
+import json
+
 import pytest
 from click.testing import CliRunner
 from kfp import components, dsl
@@ -72,6 +74,7 @@ def test_so_it_does_for_a_role_of_a_job():
     [problem] = preview(pipeline, policy=CEILING).problems
 
     assert "the ceiling lowers it to 64Gi, but the step is passed 128Gi" in problem.message
+    assert "expose" not in problem.message  # A role has no such argument.
 
 
 def test_a_learnt_limit_stays_above_a_steps_shared_memory():
@@ -227,3 +230,28 @@ def test_a_peak_that_is_not_yet_known_does_not_pass_for_one_within_the_budget():
 def test_a_mistake_in_the_policy_is_named(policy, message):
     with pytest.raises(ResourceError, match=message):
         Compiler(policy=policy)
+
+
+@pytest.mark.parametrize("script", ['printf 3Gi > "$0"', "exit 3"])
+@pytest.mark.parametrize(
+    "site", [{"on_oom": {"retries": 1}, "record": True, "images_with_sh": ["*"]}, CEILING]
+)
+def test_a_package_under_a_policy_has_a_step_run_once(script, site, tmp_path):
+    command = ["sh", "-c", f"echo ran >> {tmp_path}/runs; {script}", {"outputPath": "size"}]
+    measure = {
+        "name": "measure",
+        "outputs": [{"name": "size", "type": "String"}],
+        "implementation": {"container": {"image": "busybox", "command": command}},
+    }
+
+    @dsl.pipeline(name="once")
+    def pipeline():
+        size = sized(components.load_component_from_text(json.dumps(measure))(), memory="1Gi")
+        sized(train(), memory=size.outputs["size"])
+
+    Compiler().compile(pipeline, str(tmp_path / "p.yaml"))
+    plan = preview(tmp_path / "p.yaml", policy=site, run=True)
+
+    assert (tmp_path / "runs").read_text() == "ran\n"
+    assert len(plan.problems) == (script == "exit 3")
+    assert plan.failed or plan.step("train").limits["memory"] == "3Gi"

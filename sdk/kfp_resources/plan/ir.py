@@ -21,7 +21,7 @@ from kfp_resources.package.ir_growth import UP_TO_INPUT, passes_sizes_on
 from kfp_resources.package.manifests import leaves
 from kfp_resources.plan import ir_pods, ir_running
 from kfp_resources.plan.checks import check
-from kfp_resources.plan.ir_marks import Retries, SizingStep, TaskMark
+from kfp_resources.plan.ir_marks import SizingStep, TaskMark
 from kfp_resources.plan.ir_pods import chosen_words
 from kfp_resources.plan.ir_values import (
     Inputs,
@@ -35,8 +35,8 @@ from kfp_resources.plan.ir_values import (
 )
 from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.plan.model import CompilerFault, Object, Pod, Problem
-from kfp_resources.plan.tasks import Call, Comparison, NotRunnable, Pipeline, Round, Task
+from kfp_resources.plan.model import Caution, CompilerCaution, CompilerFault, Problem
+from kfp_resources.plan.tasks import Call, Comparison, Made, Pipeline, Refused, Round, Task
 from kfp_resources.plan.values import Scope, Value, is_unknown
 from kfp_resources.pod.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
 from kfp_resources.sizes.formula import COMPARISONS
@@ -51,9 +51,7 @@ class IrPipeline(Pipeline):
         declared = self._root.declared()
         self.parameters = {name: TypedValue.default(name, each) for name, each in declared.items()}
         self.roots = [_IrTask(self._root)]
-
-    def faults(self) -> Iterator[Problem]:
-        return _shared_containers(self._root)
+        self.faults = [] if graph.is_for_vertex else list(_shared_containers(self._root))
 
     def scope(self) -> Scope:
         artifacts = {name: TypedValue("artifact", name) for name in self._root.declared("Artifact")}
@@ -70,6 +68,7 @@ class _IrTask(Task):
         self.loop_parallelism = int(at(node.task, "iteratorPolicy").get("parallelismLimit", 0))
         # On a container it is the compiler's own check, which `ir_pods` makes too.
         self._condition = "" if node.has_pod else node.condition
+        self.comparisons = _comparisons(self._condition)
         self._is_claim = node.container.get("image") == CREATE_CLAIM
         self._is_job = is_job_step(node.container)
         self._sizing_step = SizingStep(node) if node.is_sizing_step else None
@@ -88,11 +87,11 @@ class _IrTask(Task):
         return TaskMark(self._node)
 
     @cached_property
-    def _retries(self) -> Retries:
-        return Retries(self._node)
+    def _cautions(self) -> list[Caution]:
+        return [*self._mark.cautions(), *_overwritten_arguments(self._node)]
 
     @cached_property
-    def _unfilled(self) -> list[Problem]:
+    def _unfilled(self) -> list[ResourceError]:
         return list(_unfilled_placeholders(self._node))
 
     def subtasks(self) -> list[_IrTask] | None:
@@ -106,18 +105,13 @@ class _IrTask(Task):
         name = source.get("inputParameter") or source.get("inputArtifact")
         text = source.get("raw") or find_input(inputs, name).read(needed)
         if is_unknown(text):
-            return [Round(text, {port: TypedValue("loop", "item")})]
+            return [(text, {port: TypedValue("loop", "item")})]
         if not text.lstrip().startswith("["):
             raise ResourceError(f"{quote(text)} is not a list to loop over", "Give a JSON list")
-        return [
-            Round(item, {port: TypedValue.of("loop", "item", item)}) for item in json.loads(text)
-        ]
+        return [(item, {port: TypedValue.of("loop", "item", item)}) for item in json.loads(text)]
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
         return not self._condition or _decide(self._condition, self.inputs(scope), needed)
-
-    def comparisons(self) -> list[Comparison]:
-        return _comparisons(self._condition)
 
     def faults_if_skipped(self) -> Iterable[Problem]:
         return _dangling_inputs(self._node)
@@ -143,7 +137,7 @@ class _IrTask(Task):
             outputs[port] = TypedValue("artifact", f"{self.step}.{port}")
         for port, declared in self._node.declared("Parameter", "output").items():
             value = TypedValue("output", f"{self.step}.{port}", type=declared["parameterType"])
-            value.has_failed = bool(self._sizing_step)  # Until it has been worked out.
+            value.refusal = Refused() if self._sizing_step else None  # Until it is worked out.
             outputs[port] = value
         return outputs
 
@@ -169,27 +163,25 @@ class _IrTask(Task):
             for port, value in self.unknown_outputs().items()
         }
 
-    def create(self, call: Call) -> Iterator[Pod | Object | Problem]:
+    def create(self, call: Call) -> Iterator[Made]:
         node, inputs = self._node, typed(call.inputs)
         if refusals := [value.refusal for value in inputs.values() if value.refusal]:
-            yield from (Problem.of(self.step, refusal) for refusal in refusals)
-            return
+            raise Refused(*(error for each in refusals for error in each.args))
         if self._is_claim:
             yield ir_pods.claim_of(self.step, inputs)
         if not node.has_pod:
             return
-        yield from _argument_faults(node, inputs)
+        yield from (Caution(x.warning, field="memory") for x in inputs.values() if x.warning)
+        yield from (*self._cautions, *_defaults_in_command(node, inputs))
         if self._unfilled:
-            yield from self._unfilled
-            return
+            raise Refused(*self._unfilled)
         pod = ir_pods.pod_of(node, self._mark.notes, inputs, call.scope)
         if passes_sizes_on(node.component):
             yield from check(pod)  # While it still has the sizes.
             pod.spec["containers"][0]["resources"] = {}
             for source in pod.sources:
                 source.origin += ", for its TaskConfig"
-        yield from self._retries.attempts(pod, inputs)
-        yield from self._retries.faults()
+        yield from self._mark.attempts(pod, inputs)
         yield from ir_pods.vertex_job(node, inputs)
         if self._sizing_step:
             yield from self._sizing_step.work_out(inputs, call.outputs)
@@ -200,7 +192,7 @@ class _IrTask(Task):
 
     def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
         if "importer" in at(self._node.graph.executors, self._node.label):
-            raise NotRunnable(
+            raise Caution(
                 "an imported artifact cannot be fetched or measured locally",
                 "Give the outputs of the steps that read it with --set-output",
             )
@@ -295,15 +287,15 @@ def _dangling_inputs(skipped: Node) -> Iterator[Problem]:
             name = source.get("componentInputParameter")
             if name and name not in node.dag.declared():
                 error = dangling(name)
-                error.problem = f"if its condition held, {error.problem}"
-                yield Problem.of(node.name, error, "warning")
+                problem = f"if its condition held, {error.problem}"
+                yield Problem.of(node.name, CompilerCaution(problem, error.remedy))
 
 
 def _shared_containers(root: Node) -> Iterator[Problem]:
     """The backend stores an interface under the hash of its container, and keeps the first."""
     first: dict[str, Node] = {}
     for node in root.below():
-        if not node.has_pod or root.graph.is_for_vertex:
+        if not node.has_pod:
             continue
         other = first.setdefault(json.dumps(node.container, sort_keys=True), node)
         stored, own, passed = other.declared(), node.declared(), node.inputs().keys()
@@ -321,37 +313,39 @@ def _shared_containers(root: Node) -> Iterator[Problem]:
                 f"it has the same container as {other.name} but other inputs or outputs, and KFP's"
                 f" backend would give it those of {other.name}"
             )
-            error = CompilerFault(problem, "Make the two differ in an argument or a variable")
-            yield Problem.of(node.name, error, "error" if breaks else "warning")
+            remedy = "Make the two differ in an argument or a variable"
+            kind = CompilerFault if breaks else CompilerCaution
+            yield Problem.of(node.name, kind(problem, remedy))
 
 
-def _unfilled_placeholders(node: Node) -> Iterator[Problem]:
+def _unfilled_placeholders(node: Node) -> Iterator[ResourceError]:
     """Run-time values that KFP has written as text where the backend fills in nothing."""
     for path, value in leaves({**node.container, **node.settings}):
         pattern = _ANY_PLACEHOLDER if path[0] == "podMetadata" else _CHANNEL
         if match := pattern.search(f"{path[-1]}{value}"):
             problem = f"nothing would fill in the placeholder {quote(match[0])}"
             label = ".".join(key for key in path if isinstance(key, str))
-            yield Problem.of(node.name, ResourceError(problem, "Write a literal here", field=label))
+            yield ResourceError(problem, "Write a literal here", field=label)
 
 
-def _argument_faults(node: Node, inputs: Inputs) -> Iterator[Problem]:
-    """Warns of the arguments that a step would not get, and of what is wrong with its sizes."""
-    for warning in filter(None, (value.warning for value in inputs.values())):
-        yield Problem(node.name, "warning", f"memory: {warning}.")
-    declared, passed = node.declared(), node.inputs()
-    # The stock compiler passes a run-time size as an argument named after its field.
+def _overwritten_arguments(node: Node) -> Iterator[Caution]:
+    """The stock compiler passes a run-time size as an argument named after its field."""
     for port in (*CPU_AND_MEMORY, COUNT, TYPE):
-        if port in declared and PARAMETER.fullmatch(str(constant_in(passed.get(port, {})))):
+        passed = str(constant_in(at(node.inputs(), port)))
+        if port in node.declared() and PARAMETER.fullmatch(passed):
             problem = f"its size has taken the place of its own argument {port}"
-            yield Problem.of(node.name, CompilerFault(problem, "Rename the argument"), "warning")
-    if node.graph.is_for_vertex or not (defaults := declared.keys() - passed.keys()):
+            yield CompilerCaution(problem, "Rename the argument")
+
+
+def _defaults_in_command(node: Node, inputs: Inputs) -> Iterator[Caution]:
+    """The driver fills in a command before the launcher adds the defaults."""
+    passed = node.inputs()
+    if node.graph.is_for_vertex or not (defaults := node.declared().keys() - passed.keys()):
         return
-    # The driver fills in a command before the launcher adds the defaults. It leaves to the
-    # launcher any word that names an output.
     words = [*node.container.get("command", []), *node.container.get("args", [])]
     for word in chosen_words(words, {port: inputs[port] for port in passed}):
+        # It leaves to the launcher any word that names an output.
         for port in PARAMETER.findall(word) if "$.outputs" not in word else ():
             if port in defaults:
                 problem = f"the driver of KFP 2.17 fails on a default in a command, as for {port}"
-                yield Problem.of(node.name, CompilerFault(problem, "Pass the argument"), "warning")
+                yield CompilerCaution(problem, "Pass the argument")

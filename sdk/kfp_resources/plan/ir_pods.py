@@ -8,12 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.package.ir_graph import MARK_VARIABLE, PARAMETER, Node
+from kfp_resources.package.ir_graph import MARK_VARIABLE, PARAMETER, Node, parameter
 from kfp_resources.package.ir_step import read_sizes, variables
 from kfp_resources.plan.ir_values import STRING, Inputs, TypedValue, dangling, find
 from kfp_resources.plan.model import CompilerFault, Object, Pod, Source, Workers
-from kfp_resources.plan.tasks import Stopped
 from kfp_resources.plan.values import (
+    LITERAL,
     TIMEOUT,
     Json,
     Scope,
@@ -26,6 +26,7 @@ from kfp_resources.plan.values import (
     volume_settings,
 )
 from kfp_resources.pod.sizing_step import (
+    CLAIM_FIELD,
     COUNT,
     CPU_AND_MEMORY,
     TYPE,
@@ -42,10 +43,6 @@ _RANDOM_NAME = "00000000-0000-0000-0000-000000000000"
 _NO_ACCELERATOR = "drop it, and start the pod with no accelerator"
 
 
-class _CheckedSize(Source):
-    """A size from a selector or a sizing step. A few bare bytes are meant as such here."""
-
-
 def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -> Pod:
     """The pod, less KFP's launcher.
 
@@ -57,8 +54,7 @@ def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -
     container, settings, sources = node.container, node.settings, []
     for section, resource, source in _sizes(read_sizes(container), inputs):
         resources.setdefault(section, {})[resource] = source.value
-        if note := notes.get(key_of(Place(section, resource))):
-            source.origin = note if source.origin == "literal" else f"{source.origin}; {note}"
+        source.add_note(notes.get(key_of(Place(section, resource))))
         sources.append(source)
     if not PARAMETER.fullmatch(container["image"]):
         _read(Setting("image"), container["image"], inputs)  # Refuses text around a placeholder.
@@ -75,13 +71,11 @@ def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -
     pod.labels = dig(settings, "podMetadata", "labels") or {}
     pod.annotations = dig(settings, "podMetadata", "annotations") or {}
     for mount, kind in _volumes(settings):
-        volume = {"name": mount["volumeName"], **kind}
-        pod.spec.setdefault("volumes", []).append(volume)
+        pod.spec.setdefault("volumes", []).append({"name": mount["volumeName"], **kind})
         place = {"name": mount["volumeName"], "mountPath": mount["mountPath"]}
         main.setdefault("volumeMounts", []).append(place)
-        for setting, path in volume_settings(volume):
-            size = Source(setting, dig(volume, *path))
-            sources.append(_checked(size) if "ephemeral" in volume else size)
+    for setting, path, size in volume_settings(pod.spec):
+        sources.append(_read(setting, size, inputs, CLAIM_FIELD if "ephemeral" in path else None))
     _add_placement(pod, settings, scope)
     pod.spec |= present(resourceClaims=_device_claims(node, scope))
     return pod
@@ -89,12 +83,13 @@ def pod_of(node: Node, notes: Mapping[str, str], inputs: Inputs, scope: Scope) -
 
 def claim_of(step: str, inputs: Inputs) -> Object:
     """The PersistentVolumeClaim that the driver would create."""
-    size = _source(resource_setting("storage", "requests"), inputs["size"])
-    size.origin = "literal" if inputs["size"].kind == "argument" else size.origin
+    field = resource_field("storage", "requests")
+    size = _read(resource_setting("storage", "requests"), parameter("size"), inputs, field)
+    size.origin = LITERAL if inputs["size"].kind == "argument" else size.origin
     given = {port: value.data() for port, value in inputs.items() if not value.is_unset}
     name = given.get("pvc_name") or join([_RANDOM_NAME, given.get("pvc_name_suffix", "")])
     storage_class = given.get("storage_class_name", "standard")
-    spec = _claim_spec(given.get("access_modes"), _checked(size).value, storage_class)
+    spec = _claim_spec(given.get("access_modes"), size.value, storage_class)
     manifest = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
     return Object(step, {**manifest, "spec": spec}, sources=[size])
 
@@ -131,65 +126,51 @@ def _sizes(texts: Mapping[str, str], inputs: Inputs) -> Iterator[tuple[str, str,
     """The section, the resource and the source of each size, given its text by key."""
     for key, (section, resource) in CPU_AND_MEMORY.items():
         if key in texts:
-            source = _read(resource_setting(resource, section), texts[key], inputs)
-            yield section, resource, _checked(source)
-    if count := texts.get(COUNT):
-        text = texts.get(TYPE, "")
-        kind = _read(Setting("accelerator type"), text, inputs, _NO_ACCELERATOR).value
-        setting = resource_setting(kind or "accelerator", "limits")
-        source = _read(setting, count, inputs, _NO_ACCELERATOR)
-        if kind:
-            field = resource_field(kind if is_resource(kind) else DEFAULT_GPU, "limits")
-            yield "limits", kind, _checked(source, field)
-        elif source.value not in ("", "0") and not is_unknown(source.value):
-            if PARAMETER.search(text):  # The run's value is at fault, and not the compiler.
-                raise empty_type(f"the count of {source.value}")
-            raise CompilerFault(
-                f"the count {source.value} has no accelerator type, so the driver would"
-                f" {_NO_ACCELERATOR}",
-                "Give it one with set_accelerator_type",
-                field=source.field,
-            )
-
-
-def _read(setting: Setting, text: str, inputs: Inputs, outcome: str = "") -> Source:
-    """A field as the driver reads it; `outcome` is what it does with an empty one."""
-    if not (match := PARAMETER.search(text)):
-        return Source(setting, text)
-    with blame(field=setting.label):
-        if match[1] not in inputs:
-            raise dangling(match[1])
-        source = _source(setting, inputs[match[1]], outcome)
-        if match[0] != text:
-            shown = quote(text.replace(match[0], f"{{{inputs[match[1]].name}}}"))
-            problem = f"the driver would drop the text around {shown}"
-            raise CompilerFault(problem, "Pass the whole text as one value")
-        return source
-
-
-def _source(setting: Setting, value: TypedValue, outcome: str = "") -> Source:
-    if value.has_failed:
-        raise Stopped
-    if value.type != STRING:
+            setting, rules = resource_setting(resource, section), resource_field(resource, section)
+            yield section, resource, _read(setting, texts[key], inputs, rules)
+    if not (count := texts.get(COUNT)):
+        return
+    kind = _read(Setting("accelerator type"), texts.get(TYPE, ""), inputs).value
+    field = resource_field(kind if is_resource(kind) else DEFAULT_GPU, "limits") if kind else None
+    source = _read(resource_setting(kind or "accelerator", "limits"), count, inputs, field)
+    if kind:
+        yield "limits", kind, source
+    elif source.value not in ("", "0") and not is_unknown(source.value):
+        if PARAMETER.search(texts.get(TYPE, "")):  # Then the run's value is at fault.
+            raise empty_type(f"the count of {source.value}")
         raise CompilerFault(
-            f"{value.origin} is not a string, so the driver would read it as empty and"
-            f" {outcome or 'fail to parse it'}",
-            "Pass a string; in an inner pipeline, declare the type that is passed",
-            field=setting.label,
+            f"the count {source.value} has no accelerator type, so the driver would"
+            f" {_NO_ACCELERATOR}",
+            "Give it one with set_accelerator_type",
+            field=source.field,
         )
-    kind = _CheckedSize if value.is_checked else Source
-    return kind(setting, value.read(needed=True), value.origin)
 
 
-def _checked(size: Source, field: Field | None = None) -> Source:
-    """Refuses what the driver cannot parse, and what it would parse as something else."""
-    if isinstance(size, _CheckedSize):
-        return size
-    field = field or size.setting.accepts
-    if field is not None and not is_unknown(size.value) and (fault := _fault(size.value, field)):
-        origin = "" if size.origin == "literal" else f" (from {size.origin})"
-        raise ResourceError(fault.problem + origin, fault.remedy, field=size.field)
-    return size
+def _read(setting: Setting, text: str, inputs: Inputs, field: Field | None = None) -> Source:
+    """A setting as the driver reads it. Refuses a size that it would fail on or misread."""
+    source = Source(setting, text)
+    with blame(field=setting.label):
+        if match := PARAMETER.search(text):
+            if (value := inputs.get(match[1])) is None:
+                raise dangling(match[1])
+            if value.type != STRING:
+                is_device = not setting.label.startswith(("cpu", "memory", "storage", "image"))
+                raise CompilerFault(
+                    f"{value.origin} is not a string, so the driver would read it as empty and"
+                    f" {_NO_ACCELERATOR if is_device else 'fail to parse it'}",
+                    "Pass a string; in an inner pipeline, declare the type that is passed",
+                )
+            if match[0] != text:
+                shown = quote(text.replace(match[0], f"{{{value.name}}}"))
+                problem = f"the driver would drop the text around {shown}"
+                raise CompilerFault(problem, "Pass the whole text as one value")
+            source = Source(setting, value.read(needed=True), value.origin)
+            if value.derivation:  # Its mark has checked it, and may mean a few bare bytes.
+                return source
+        if field and not is_unknown(source.value) and (fault := _fault(source.value, field)):
+            origin = f" (from {source.origin})" if match else ""
+            raise ResourceError(fault.problem + origin, fault.remedy)
+    return source
 
 
 @lru_cache(maxsize=1024)  # A loop asks for each item.
@@ -234,18 +215,16 @@ def _add_placement(pod: Pod, settings: Json, scope: Scope) -> None:
         value = find(scope, holder[key])
         if value.refusal:
             raise value.refusal
-        if value.has_failed:
-            raise Stopped
         data = {} if value.is_unset else value.data(needed=True)
         if is_unknown(data):
             pod.sources.append(Source(Setting(label), str(data), value.origin))
         return {} if is_unknown(data) else data, value
 
     selector = settings.get("nodeSelector", {})
-    labels, origin, origins = selector.get("labels", {}), "literal", {}
+    labels, origin, origins = selector.get("labels", {}), LITERAL, {}
     if "nodeSelectorJson" in selector:
         labels, whole = given(selector, "nodeSelectorJson", "node selector")
-        origin = "literal" if whole.kind == "argument" else whole.origin
+        origin = LITERAL if whole.kind == "argument" else whole.origin
         origins = whole.label_origins
     for key, text in labels.items():
         setting = Setting(f"node selector {key}")

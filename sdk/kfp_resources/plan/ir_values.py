@@ -17,9 +17,9 @@ from kfp_resources.package.ir_graph import (
 )
 from kfp_resources.package.ir_repairs import is_type_for, type_mismatch
 from kfp_resources.plan.model import CompilerFault
+from kfp_resources.plan.tasks import Refused
 from kfp_resources.plan.values import (
     Json,
-    Kind,
     Scope,
     Value,
     is_unknown,
@@ -49,11 +49,8 @@ class TypedValue(Value):
         was_made_text: Whether it is a string only because an input on its way is declared as one.
         is_unset: Whether it is an optional parameter with no value.
         is_dropped: Whether it was passed unset into a DAG, where the driver then misses it.
-        has_failed: Whether the step that makes it would fail.
-        is_checked: Whether it is a size that a selector or a sizing step has checked.
-        refusal: Why the driver of a task that takes it would fail.
+        refusal: Why a task that takes it would not start.
         warning: What to tell of a task that takes it.
-        derivation: Where a computed value came from.
         label_origins: For a computed node selector, where single labels came from.
     """
 
@@ -61,15 +58,12 @@ class TypedValue(Value):
     was_made_text: bool = False
     is_unset: bool = False
     is_dropped: bool = False
-    has_failed: bool = False
-    is_checked: bool = False
-    refusal: ResourceError | None = None
+    refusal: Refused | None = None
     warning: str | None = None
-    derivation: str = ""
     label_origins: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, kind: Kind, name: str, data: object) -> TypedValue:
+    def of(cls, kind: str, name: str, data: object) -> TypedValue:
         return cls(kind, name, as_text(data), type=STRING if isinstance(data, str) else "")
 
     @classmethod
@@ -81,10 +75,6 @@ class TypedValue(Value):
         if declared.get("isOptional"):
             return replace(value, text="", note="not set", is_unset=True)
         return value
-
-    @property
-    def origin(self) -> str:
-        return self.derivation or super().origin
 
     def give(self, text: str) -> None:
         self.text, self.note, self.is_unset = None, "", False  # Unknown, if the text is refused.

@@ -9,8 +9,10 @@ from typing import Any, Literal, TypeVar
 
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.plan.peak import Amount, Part, Peak, Together, amounts
-from kfp_resources.plan.values import Setting, dig, match_name
-from kfp_resources.sizes.kubernetes import VERTEX_ACCELERATOR
+from kfp_resources.plan.values import LITERAL, RETRY_COUNT, Setting, dig, match_name
+from kfp_resources.sizes import learnt
+from kfp_resources.sizes.kubernetes import VERTEX_ACCELERATOR, parse_quantity
+from kfp_resources.sizes.mark import Mark
 
 Severity = Literal["error", "warning"]
 
@@ -19,18 +21,32 @@ class CompilerFault(ResourceError):
     """A fault in a package that our compiler repairs, and other compilers may leave."""
 
 
+class Caution(ResourceError):
+    """What a plan reports as a warning, where any other `ResourceError` is an error."""
+
+
+class CompilerCaution(CompilerFault, Caution):
+    """A compiler's fault that may not fail the run."""
+
+
 @dataclass
 class Source:
     """What a setting came to, and its origin, such as ``parameter memory``."""
 
     setting: Setting
     value: str
-    origin: str = "literal"
+    origin: str = LITERAL
 
     @property
     def field(self) -> str:
         """The setting's name, such as ``memory limit``."""
         return self.setting.label
+
+    def add_note(self, note: str | None) -> None:
+        """Adds to the origin. A learnt size's note takes the place of its formula."""
+        if note:
+            is_whole = self.origin == LITERAL or note.startswith(learnt.NOTE)
+            self.origin = note if is_whole else f"{self.origin}; {note}"
 
 
 class _Sized:
@@ -69,6 +85,17 @@ class Pod(_Sized):
     retry_strategy: dict[str, Any] | None = None
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
+
+    def note_growth(self, mark: Mark) -> None:
+        """Says in its sources what the `on_oom` of its mark has done."""
+        for source in self.sources:
+            if source.setting == RETRY_COUNT:
+                source.origin += "; these retries start again from the first size"
+            elif source.setting.subject == "memory" and self.attempt:
+                most = mark.ceiling.get("memory")
+                is_capped = most and parse_quantity(source.value) == most
+                bound = ", up to the policy's ceiling" if is_capped else ""
+                source.add_note(f"grown by on_oom after kill {self.attempt}{bound}")
 
 
 @dataclass
@@ -117,7 +144,8 @@ class Problem:
     is_compiler_fault: bool = False
 
     @classmethod
-    def of(cls, step: str, error: ResourceError, severity: Severity = "error") -> Problem:
+    def of(cls, step: str, error: ResourceError) -> Problem:
+        severity: Severity = "warning" if isinstance(error, Caution) else "error"
         message = f"{error.field}: {error.advice}" if error.field else error.advice
         return cls(step, severity, message, isinstance(error, CompilerFault))
 
@@ -198,7 +226,7 @@ class Plan:
     def step_name(self, name: str) -> str:
         """A step's name as the plan spells it."""
         steps = {each.step for each in self.entries} | {each.step for each in self.problems}
-        return match_name("step", name, steps - {""}, owner="plan")
+        return match_name("step", name, sorted(steps - {""}), owner="plan")
 
     def of_step(self, step: str) -> Plan:
         """The plan with the pods and objects of one step. The peak and the problems stay whole."""

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 
 from kfp_resources.package.formats import PackageFile, features_in
 from kfp_resources.package.ir import graph_in
 from kfp_resources.package.ir_graph import at
+from kfp_resources.package.manifests import copied
 from kfp_resources.plan.argo.workflow import Workflow
 from kfp_resources.plan.ir import IrPipeline
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Plan, Pod, Problem
-from kfp_resources.plan.peak import Gap, Together, most_at_once, requests_of
+from kfp_resources.plan.peak import Gap, Together, most_at_once, requests_of, rounded
 from kfp_resources.plan.tasks import Pipeline
 from kfp_resources.plan.values import Json, is_unknown
 from kfp_resources.plan.walker import Walker
@@ -34,7 +36,7 @@ def plan_package(
     policy: Policy,
     just_compiled: bool,
 ) -> Plan:
-    """What a package would create, as it stands. Its documents are not fit to write afterwards.
+    """What a package would create, as it stands.
 
     Args:
         parameters: Pipeline parameters, as text.
@@ -48,17 +50,17 @@ def plan_package(
         if workflow := package.workflow:
             pipeline, needs_kubernetes = Workflow(workflow), True
         else:
-            graph = graph_in(package.documents)
-            pipeline, needs_kubernetes = (
-                IrPipeline(graph),
-                "kubernetes" in at(graph.platform, "platforms"),
-            )
-        walker = Walker(pipeline, outputs, runner, "" if just_compiled else _RECOMPILE)
-        plan = walker.walk(parameters)
+            graph = graph_in(copied(package.documents))
+            pipeline = IrPipeline(graph)
+            needs_kubernetes = "kubernetes" in at(graph.platform, "platforms")
+        plan = Walker(pipeline, outputs, runner).walk(parameters)
         for feature in features_in(workflow["spec"], _UNFOLLOWED) if workflow else ():
             message = f"Argo's {feature} is not something that KFP writes, so it is not followed"
             plan.problems.append(Problem("", "warning", message))
             plan.schedule = Together([plan.schedule, Gap(f"Argo's {feature}")])
+    for i, found in enumerate(plan.problems):
+        if found.is_compiler_fault and not just_compiled:
+            plan.problems[i] = replace(found, message=f"{found.message} {_RECOMPILE}")
     plan.engine = "kfp2" if workflow is None else "argo"
     for step, name in plan.vertex_accelerators.items() if needs_kubernetes else ():
         problem = f"{name} works only on Vertex AI, and the package has settings for Kubernetes"
@@ -126,8 +128,10 @@ def budget_problems(plan: Plan, policy: Policy, when: str = "") -> list[Problem]
         else:
             amount = plan.peak.at_least.get(name, Fraction(0))
             peak, is_open = float(amount), plan.peak.may_rise(name)
-            what = f"the peak of {name} is {format_quantity(name, amount)}"
-            allowed = format_quantity(name, Fraction(str(most)))
+            size, allowed = rounded(
+                *(format_quantity(name, Fraction(str(x))) for x in (amount, most))
+            )
+            what = f"the peak of {name} is {size}"
         if peak > most:
             remedy = "Ask for less, or run fewer steps at once"
             message = f"budget: {when}{what}, and the policy allows {allowed}. {remedy}."
@@ -152,4 +156,4 @@ def _policy_problems(plan: Plan, policy: Policy, just_compiled: bool) -> Iterato
                 yield Problem.of(each.step, error)
             for error in () if just_compiled else policy.missing_defaults(spec):
                 error.field = f"{place}{error.field}"
-                yield Problem.of(each.step, error, "warning")
+                yield replace(Problem.of(each.step, error), severity="warning")

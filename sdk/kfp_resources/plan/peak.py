@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
@@ -25,40 +26,32 @@ from kfp_resources.sizes.kubernetes import (
     parse_quantity,
     pod_totals,
 )
+from kfp_resources.sizes.learnt import roughly
 from kfp_resources.sizes.mark import counted_as
 from kfp_resources.sizes.text import Unknown
 
 Weight = Fraction | float  # A float is a whole number or infinity.
-
-
-@dataclass
-class Scale:
-    """How to weigh a run for one resource.
-
-    Attributes:
-        weights: What each pod holds. One that is left out holds nothing.
-        is_upper_bound: Whether what is not known counts as infinite. Otherwise a gap counts as
-            nothing, and an unknown number of copies as one.
-        capped: The results so far for `Capped` parts.
-    """
-
-    weights: Mapping[OnePod, Weight]
-    is_upper_bound: bool
-    capped: dict[Part, Weight] = field(default_factory=dict)
+# What each pod holds of one resource. For an upper bound, each `Part.unknown` has infinity.
+Weights = dict["Part | str", Weight]
 
 
 class Part:
-    """Some of a run's pods, and how they overlap in time."""
+    """Some of a run's pods, and how they overlap in time.
+
+    Attributes:
+        unknown: What the plan cannot tell of this part, if anything.
+    """
 
     parts: Sequence[Part] = ()
+    unknown: str = ""
 
-    def most(self, scale: Scale) -> Weight:
+    def most(self, weights: Weights) -> Weight:
         """The most that it holds at once."""
-        raise NotImplementedError
+        return weights.get(self.unknown or self, 0)
 
-    def members(self, scale: Scale) -> list[tuple[Weight, Weight]]:
+    def members(self, weights: Weights) -> list[tuple[Weight, Weight]]:
         """What takes a place under a parallelism: each weight, and how many there are of it."""
-        return [(self.most(scale), 1)]
+        return [(self.most(weights), 1)]
 
     def walk(self) -> Iterator[Part]:
         """This part and everything inside it."""
@@ -74,66 +67,39 @@ class OnePod(Part):
     step: str
     spec: Json
 
-    def most(self, scale: Scale) -> Weight:
-        return scale.weights.get(self, 0)
-
 
 @dataclass(eq=False)
 class Gap(Part):
-    """A part of the run that the plan cannot show, and why."""
+    """A part of the run that the plan cannot show."""
 
-    reason: str
-
-    def most(self, scale: Scale) -> Weight:
-        return math.inf if scale.is_upper_bound else 0
+    unknown: str
 
 
 @dataclass(eq=False)
 class Together(Part):
-    """Parts that run side by side, such as a loop's rounds."""
+    """Parts that run side by side, such as a loop's rounds, in `count` or `unknown` copies."""
 
     parts: Sequence[Part] = ()
+    count: int = 1
+    unknown: str = ""
 
-    def most(self, scale: Scale) -> Weight:
-        return sum(part.most(scale) for part in self.parts)
+    def most(self, weights: Weights) -> Weight:
+        count = weights.get(self.unknown, self.count)
+        return _times(sum(part.most(weights) for part in self.parts), count)
 
-    def members(self, scale: Scale) -> list[tuple[Weight, Weight]]:
-        return [member for part in self.parts for member in part.members(scale)]
-
-
-@dataclass(eq=False)
-class Copies(Together):
-    """The same parts several times at once. `count` is a reason while it is not known."""
-
-    count: int | str = 1
-
-    def most(self, scale: Scale) -> Weight:
-        return _times(super().most(scale), self._count(scale))
-
-    def members(self, scale: Scale) -> list[tuple[Weight, Weight]]:
-        return [(weight, _times(n, self._count(scale))) for weight, n in super().members(scale)]
-
-    def _count(self, scale: Scale) -> Weight:
-        if isinstance(self.count, int):
-            return self.count
-        return math.inf if scale.is_upper_bound else 1
+    def members(self, weights: Weights) -> list[tuple[Weight, Weight]]:
+        count = weights.get(self.unknown, self.count)
+        return [(x, _times(n, count)) for part in self.parts for x, n in part.members(weights)]
 
 
 @dataclass(eq=False)
 class OneOf(Part):
-    """Parts that never overlap, such as the branches of an ``If``."""
+    """Parts that never overlap, such as a step's attempts or the branches of an ``If``."""
 
     parts: Sequence[Part]
 
-    def most(self, scale: Scale) -> Weight:
-        return max([part.most(scale) for part in self.parts], default=0)
-
-
-@dataclass(eq=False)
-class Step(OneOf):
-    """The attempts of one call of a step. For all that the plan knows, `left_running` goes on."""
-
-    left_running: Sequence[Part] = ()
+    def most(self, weights: Weights) -> Weight:
+        return max([part.most(weights) for part in self.parts], default=0)
 
 
 @dataclass(eq=False)
@@ -143,46 +109,29 @@ class Graph(Part):
     waits: Mapping[str, Sequence[str]]
     parts: Sequence[Part]
 
-    def most(self, scale: Scale) -> Weight:
-        weights = [part.most(scale) for part in self.parts]
-        if math.inf in weights or len(weights) - weights.count(0) <= 1:
-            return max(weights, default=0)
-        return _heaviest_antichain(dict(zip(self.waits, weights, strict=True)), self.waits)
+    def most(self, weights: Weights) -> Weight:
+        own = [part.most(weights) for part in self.parts]
+        if math.inf in own or len(own) - own.count(0) <= 1:
+            return max(own, default=0)
+        return _heaviest_antichain(dict(zip(self.waits, own, strict=True)), self.waits)
 
 
 class Capped(Part):
     """A part in which at most `limit` of the members of `queue` run at once."""
 
     def __init__(self, part: Part, queue: Part, limit: int) -> None:
-        self.parts, self._queue, self._limit = [part], queue, limit
+        self.parts, self.queue, self.limit = [part], queue, limit
 
-    def most(self, scale: Scale) -> Weight:
+    def most(self, weights: Weights) -> Weight:
         # This weighs its contents twice, so nested limits would otherwise take exponential time.
-        if self not in scale.capped:
+        if self not in weights:
             total: Weight = 0
-            places: Weight = self._limit
-            for weight, count in sorted(self._queue.members(scale), reverse=True):
+            places: Weight = self.limit
+            for weight, count in sorted(self.queue.members(weights), reverse=True):
                 total += _times(weight, min(count, places))
                 places -= min(count, places)
-            scale.capped[self] = min(total, self.parts[0].most(scale))
-        return scale.capped[self]
-
-
-def whole_run(roots: Sequence[Part], parallelism: int) -> Part:
-    """A run whose roots follow one another, with at most `parallelism` steps at once."""
-    run: Part = OneOf(roots)
-    left_running = _from_each_step(run, lambda step: step.left_running)
-    if parallelism > 0:
-        run = Capped(run, Together(_from_each_step(run, lambda step: [step])), parallelism)
-    return Together([run, *left_running])
-
-
-def _from_each_step(part: Part, pick: Callable[[Step], Sequence[Part]]) -> Sequence[Part]:
-    """What `pick` takes from each step inside a part, as often as that step is repeated."""
-    if isinstance(part, Step):
-        return pick(part)
-    picked = [each for inner in part.parts for each in _from_each_step(inner, pick)]
-    return [Copies(picked, part.count)] if isinstance(part, Copies) else picked
+            weights[self] = min(total, self.parts[0].most(weights))
+        return weights[self]
 
 
 def _times(left: Weight, right: Weight) -> Weight:
@@ -234,9 +183,6 @@ def _path(
     return list(pairwise(reversed(path)))
 
 
-_CPU_AND_MEMORY = ("cpu", "memory")
-
-
 def _ordering(holds: Callable[[Fraction, Fraction], bool]) -> Callable[[str, object], bool]:
     def compare(left: str, right: object) -> bool:
         sides = _meaning(left), _meaning(right)
@@ -279,6 +225,18 @@ def amounts(sizes: Mapping[str, Any] | None) -> dict[str, Amount]:
     return {k: (UnknownAmount if is_unknown(v) else Amount)(v) for k, v in (sizes or {}).items()}
 
 
+def rounded(*sizes: str) -> list[str]:
+    """Sizes for people: long ones in bytes are rounded, unless that hides how they differ.
+
+    >>> rounded("215400Mi", "8Gi"), rounded("215400Mi", "215401Mi")
+    (['about 210Gi', '8Gi'], ['215400Mi', '215401Mi'])
+    """
+    long = {x: parse_quantity(x) for x in sizes if re.fullmatch("[0-9]{7,}|[0-9]{5,}[KMG]i", x)}
+    short = [f"about {roughly(float(long[x] or 0))}" if x in long else x for x in sizes]
+    is_clear = len({x.removeprefix("about ") for x in short}) == len(set(sizes))
+    return short if is_clear else list(sizes)
+
+
 def _meaning(size: object) -> Fraction | None:
     if isinstance(size, Fraction):
         return size
@@ -303,20 +261,23 @@ class Peak(dict[str, Amount]):
 
     def __init__(self, run: Part) -> None:
         parts = list(run.walk())
-        pods = [part for part in parts if isinstance(part, OnePod)]
-        weights = _weights(pods, requests_of)
-        pending = {pod: names for pod in pods if (names := _unknown_requests(pod.spec))}
+        known = _weights(parts, requests_of)
+        pending = {x: _unknown_requests(x.spec) for x in parts if isinstance(x, OnePod)}
+        pending = {pod: names for pod, names in pending.items() if names}
+        gaps = [part.unknown for part in parts if part.unknown]
         self.at_least: dict[str, Fraction] = {}
         self.unbounded: set[str] = set()
-        for resource in _in_order(set(weights).union(*pending.values())):
+        for resource in _in_order(set(known).union(*pending.values())):
             unsized = [pod for pod, names in pending.items() if _may_ask(names, resource)]
-            self.at_least[resource], is_bounded = _most(run, weights.get(resource, {}), unsized)
-            text = format_quantity(resource, self.at_least[resource])
-            if is_bounded:
-                self[resource] = Amount(text)
-            else:
-                self[resource] = UnknownAmount(f"<at least {text}, the rest not yet known>")
+            # A bound can exist despite what is unknown: a parallelism bounds a loop over any list.
+            most = run.most(known[resource] | dict.fromkeys([*gaps, *unsized], math.inf))
+            if most == math.inf:
                 self.unbounded.add(resource)
+                most = run.most(known[resource])
+            self.at_least[resource] = Fraction(most)
+            self[resource] = text = Amount(format_quantity(resource, Fraction(most)))
+            if resource in self.unbounded:
+                self[resource] = UnknownAmount(f"<at least {text}, the rest not yet known>")
         self.unknowns: list[str] = []
         if self.unbounded or any(isinstance(part, Gap) for part in parts):
             self.unknowns += dict.fromkeys(_unknowns(parts, pending))
@@ -335,30 +296,19 @@ def requests_of(spec: Json) -> dict[str, Fraction]:
 
 def most_at_once(run: Part, weigh: Callable[[Json], Mapping[str, Fraction]]) -> dict[str, Fraction]:
     """The peak of whatever `weigh` finds in a PodSpec, as far as the run is known."""
-    pods = [part for part in run.walk() if isinstance(part, OnePod)]
-    return {key: _most(run, weights, [])[0] for key, weights in _weights(pods, weigh).items()}
+    return {key: Fraction(run.most(each)) for key, each in _weights(run.walk(), weigh).items()}
 
 
 def _weights(
-    pods: Iterable[OnePod], weigh: Callable[[Json], Mapping[str, Fraction]]
-) -> dict[str, dict[OnePod, Weight]]:
+    parts: Iterable[Part], weigh: Callable[[Json], Mapping[str, Fraction]]
+) -> dict[str, Weights]:
     """For each resource, what each pod holds of it."""
-    weights: dict[str, dict[OnePod, Weight]] = {}
-    for pod in pods:
-        for resource, amount in weigh(pod.spec).items():
+    weights: dict[str, Weights] = defaultdict(dict)
+    for part in parts:
+        for resource, amount in weigh(part.spec).items() if isinstance(part, OnePod) else ():
             # Most sizes are whole, and an int adds up far faster than a Fraction.
-            weight = amount.numerator if amount.denominator == 1 else amount
-            weights.setdefault(resource, {})[pod] = weight
+            weights[resource][part] = amount.numerator if amount.denominator == 1 else amount
     return weights
-
-
-def _most(run: Part, known: dict[OnePod, Weight], unsized: list[OnePod]) -> tuple[Fraction, bool]:
-    """One resource's peak and True; or, if that has no bound yet, its known part and False."""
-    # A bound can exist despite what is unknown: a parallelism bounds a loop over any list.
-    bound = run.most(Scale(known | dict.fromkeys(unsized, math.inf), is_upper_bound=True))
-    if bound < math.inf:
-        return Fraction(bound), True
-    return Fraction(run.most(Scale(known, is_upper_bound=False))), False
 
 
 def _unknown_requests(spec: Json) -> set[str]:
@@ -380,14 +330,12 @@ def _may_ask(pending: set[str], resource: str) -> bool:
 
 def _unknowns(parts: Iterable[Part], pending: Mapping[OnePod, set[str]]) -> Iterator[str]:
     for part in parts:
-        if isinstance(part, Gap):
-            yield part.reason
-        elif isinstance(part, Copies) and isinstance(part.count, str):
-            yield part.count
+        if part.unknown:
+            yield part.unknown
         elif isinstance(part, OnePod) and part in pending:
             for name in _in_order(pending[part]):
                 yield f"the {'kind of device' if is_unknown(name) else name} of {part.step}"
 
 
 def _in_order(resources: set[str]) -> list[str]:
-    return sorted(resources, key=lambda name: (name not in _CPU_AND_MEMORY, name))
+    return sorted(resources, key=lambda name: (name not in ("cpu", "memory"), name))

@@ -7,7 +7,6 @@ helper steps are left out. `Plan.pods` and `Plan.objects` hold everything.
 from __future__ import annotations
 
 import html
-import re
 import shutil
 import textwrap
 from collections import defaultdict
@@ -22,11 +21,11 @@ from kfp_resources.errors import printable, shortened
 from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.jobs import is_job_step
 from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source
+from kfp_resources.plan.peak import rounded
 from kfp_resources.plan.values import Json, is_unknown, unknown
 from kfp_resources.pod import growth, size_of
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX
 from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
-from kfp_resources.sizes.learnt import roughly
 
 MOST_VARIANTS = 8  # A step with more sets of sizes than this shows their range.
 _MOST_LISTED = 8
@@ -111,9 +110,7 @@ def _rows_and_notes(plan: Plan, in_full: bool) -> tuple[list[tuple[str, ...]], l
 def _peak_notes(plan: Plan) -> Iterator[str]:
     peak, sizes = plan.peak, []
     for name, amount in peak.at_least.items():
-        size = format_quantity(name, amount)
-        if name == "memory" and re.fullmatch("[0-9]{7,}(Ki)?", size):
-            size = f"about {roughly(float(amount))}"
+        [size] = rounded(format_quantity(name, amount))
         if name in peak.unbounded:
             size = f"at least {size}" if amount else _NOT_YET_KNOWN
         sizes.append(f"{name} {size}")

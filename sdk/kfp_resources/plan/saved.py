@@ -12,9 +12,9 @@ from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import decode, read_bytes
 from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.model import Object, Plan, Pod
-from kfp_resources.plan.peak import Amount
+from kfp_resources.plan.peak import Amount, rounded
 from kfp_resources.plan.report import MOST_VARIANTS, fitted_table, is_helper, span, title_of, totals
-from kfp_resources.plan.values import Json, dig, settings_in
+from kfp_resources.plan.values import Json, settings_in
 from kfp_resources.pod import recorder
 
 _CODE = "<code of kfp-resources>"
@@ -151,6 +151,8 @@ def changes_table(found: Sequence[Change]) -> str:
             title += f", attempt {attempt}" if attempt else ""
             before = span("-" if each.before is None else each.before for each in alike)
             after = span("-" if each.after is None else each.after for each in alike)
+            if field.startswith(("peak ", "total ")):
+                before, after = rounded(before, after)
             rows.append((title, field, before, after))
     return fitted_table(("STEP", "FIELD", "BEFORE", "AFTER"), rows)
 
@@ -175,7 +177,7 @@ def _fields(entry: Json) -> Iterator[tuple[str, Any]]:
     yield "creates", "Pod" if "spec" in entry else entry["manifest"].get("kind")
     for source in entry["sources"]:
         yield str(source["field"]), source["value"]
-    for setting, path in settings_in(entry.get("spec", {})):
-        yield setting.label, dig(entry["spec"], *path)
+    for setting, _, value in settings_in(entry.get("spec", {})):
+        yield setting.label, value
     for resource, amount in entry.get("totals", {}).items():
         yield f"total {resource}", amount

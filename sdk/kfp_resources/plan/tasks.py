@@ -1,6 +1,6 @@
 """What the walker asks of a package of either format, and what follows for the tasks of a DAG.
 
-Each format implements `Pipeline` and `Task`. The order of a DAG's tasks, and which of them exclude
+Each format subclasses `Pipeline` and `Task`. The order of a DAG's tasks, and which of them exclude
 one another, are worked out here for both.
 """
 
@@ -9,9 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 from kfp_resources.errors import ResourceError
@@ -20,6 +18,13 @@ from kfp_resources.plan.model import Object, Pod, Problem
 from kfp_resources.plan.values import Scope, Value
 from kfp_resources.sizes.formula import COMPARISONS
 from kfp_resources.sizes.text import Unknown
+
+Round = tuple[object, Scope]  # A loop's item, and the variables that it adds to the scope.
+Made = Pod | Object | ResourceError
+
+
+class Refused(Exception):
+    """A task cannot start. Its arguments are the errors, or none if another task reports them."""
 
 
 class Comparison(NamedTuple):
@@ -33,24 +38,23 @@ class Comparison(NamedTuple):
     def holds(self, value: object) -> bool:
         return COMPARISONS[self.sign](value, self.literal) != self.is_negated
 
+    def excludes(self, other: Comparison) -> bool:
+        """Whether no value can make both hold.
 
-class Stopped(Exception):
-    """A task cannot start, for a reason that is reported elsewhere."""
+        >>> Comparison("n", ">", 30).excludes(Comparison("n", "<=", 30))
+        True
+        """
+        a, b = self.literal, other.literal
+        if self.subject != other.subject or isinstance(a, str) != isinstance(b, str):
+            return False
+        # Each literal, and a value from each gap between and around them.
+        gaps = (
+            ("", a + "\0", b + "\0") if isinstance(a, str) else (-math.inf, (a + b) / 2, math.inf)
+        )
+        return not any(self.holds(value) and other.holds(value) for value in (a, b, *gaps))
 
 
-class NotRunnable(ResourceError):
-    """A step is of a kind that cannot be run here, so its outputs stay unknown."""
-
-
-class Round(NamedTuple):
-    """One round of a loop, and the variables that it adds to the scope."""
-
-    item: object
-    variables: Scope
-
-
-@dataclass
-class Call:
+class Call(NamedTuple):
     """One call of a step.
 
     Attributes:
@@ -75,6 +79,7 @@ class Task(Protocol):
         step: Its name in the plan.
         callee: The name of the template or component that it calls.
         waits_for: The tasks of its DAG that must end first.
+        comparisons: Those that hold whenever it runs.
         has_run_time_size: Whether it is a step with a size that only the run decides.
         takes_given_outputs: Whether the user may say what it will output.
         parallelism: The most tasks and loop rounds that its DAG runs at once; 0 for no limit.
@@ -85,6 +90,7 @@ class Task(Protocol):
     step: str
     callee: str
     waits_for: Sequence[str]
+    comparisons: Sequence[Comparison]
     has_run_time_size: bool
     takes_given_outputs: bool
     parallelism: int = 0
@@ -98,10 +104,6 @@ class Task(Protocol):
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
         """Whether it runs, or its condition as text if only the run will tell."""
-
-    def comparisons(self) -> Sequence[Comparison]:
-        """Comparisons with a literal, all of which hold whenever its condition does."""
-        return ()
 
     def faults_if_skipped(self) -> Iterable[Problem]:
         """Warnings of what would go wrong if its condition held."""
@@ -120,7 +122,7 @@ class Task(Protocol):
         """What its loop hands on, given the outputs of each round."""
         return {}
 
-    def create(self, call: Call) -> Iterable[Pod | Object | Problem]:
+    def create(self, call: Call) -> Iterable[Made]:
         """What its step would create, and what only this engine would find wrong."""
 
     def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
@@ -133,15 +135,14 @@ class Pipeline(Protocol):
     Attributes:
         parameters: Each with its default, if it has one.
         roots: The tasks that a run starts by itself, in order.
+        faults: What is wrong whatever the run's values are.
         parallelism: The most steps that a run has at once; 0 for no limit.
     """
 
     parameters: Scope
     roots: Sequence[Task]
+    faults: list[Problem]
     parallelism: int = 0
-
-    def faults(self) -> Iterable[Problem]:
-        """What is wrong whatever the run's values are."""
 
     def scope(self) -> Scope:
         """What the roots can read, once the parameters have been given."""
@@ -172,15 +173,11 @@ def exclusive_branches(tasks: Sequence[Task], candidates: Iterable[Task]) -> lis
     for task in tasks:
         for name in task.waits_for:
             followers[name].add(task.name)
-    conditions: dict[str, Sequence[Comparison]] = {}
     by_place: dict[object, list[list[Task]]] = defaultdict(list)
     for task in candidates:
-        conditions[task.name] = condition = task.comparisons()
-        if not condition:
-            continue
         sets = by_place[frozenset(task.waits_for), frozenset(followers[task.name])]
         for members in sets:
-            if all(_contradict([*condition, *conditions[other.name]]) for other in members):
+            if all(_exclude(task, other) for other in members):
                 members.append(task)
                 break
         else:
@@ -188,27 +185,6 @@ def exclusive_branches(tasks: Sequence[Task], candidates: Iterable[Task]) -> lis
     return [members for sets in by_place.values() for members in sets if len(members) > 1]
 
 
-def _contradict(comparisons: Iterable[Comparison]) -> bool:
-    """Whether no values can make all the comparisons hold.
-
-    >>> _contradict([Comparison("n", ">", 30), Comparison("n", "<=", 30)])
-    True
-    """
-    by_subject = defaultdict(list)
-    for each in comparisons:
-        is_text = isinstance(each.literal, str)
-        if not is_text or each.sign in ("==", "!="):
-            by_subject[each.subject, is_text].append(each)
-    for group in by_subject.values():
-        if not any(all(each.holds(value) for each in group) for value in _samples(group)):
-            return True
-    return False
-
-
-def _samples(comparisons: list[Comparison]) -> list[object]:
-    """Each literal, and a value from each gap between and around them."""
-    literals = sorted(each.literal for each in comparisons)
-    if isinstance(literals[0], str):
-        return [*literals, None]
-    between = [(low + high) / 2 for low, high in pairwise(literals)]
-    return [*literals, *between, float("-inf"), float("inf")]
+def _exclude(task: Task, other: Task) -> bool:
+    # An Elif's own comparison is its last, after the negations of all before it.
+    return any(a.excludes(b) for a in reversed(other.comparisons) for b in task.comparisons)

@@ -12,21 +12,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.package.manifests import Path, volume_sizes
 from kfp_resources.package.manifests import dig as dig
-from kfp_resources.sizes.formula import Formula
-from kfp_resources.sizes.kubernetes import Field, resource_field, whole_field
+from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.learnt import plain_name
+from kfp_resources.sizes.size import Meaning, Size
 from kfp_resources.sizes.text import Unknown
 
-Kind = Literal[
-    "parameter", "output", "artifact", "loop", "argument", "constant", "expression", "status"
-]
 Json = Mapping[str, Any]
 
-CONTAINER_LISTS = ("containers", "initContainers")
+LITERAL = "literal"  # The origin of what the author wrote as it is.
 CLAIM_SIZE = ("spec", "resources", "requests", "storage")
 _LONGEST_TEXT = 2**24
 
@@ -59,17 +57,20 @@ class Value:
     """A value that a task can read.
 
     Attributes:
+        kind: Such as ``parameter``, ``output`` or ``loop``.
         name: What the user calls it, such as ``measure.cpu``.
         text: None while it is not known.
         note: How it came by its text, such as ``default``.
         produce: Gets the text by running a step, if that is allowed.
+        derivation: For what a mark comes to, how it was worked out.
     """
 
-    kind: Kind
+    kind: str
     name: str
     text: str | None = None
     note: str = ""
     produce: Callable[[], str | None] | None = None
+    derivation: str = ""
 
     def give(self, text: str) -> None:
         """Takes the text that the user has given for it."""
@@ -86,7 +87,8 @@ class Value:
     @property
     def origin(self) -> str:
         """Where it comes from, such as ``parameter memory (default)``."""
-        return f"{self.kind} {self.name}" + (f" ({self.note})" if self.note else "")
+        note = f" ({self.note})" if self.note else ""
+        return self.derivation or f"{self.kind} {self.name}{note}"
 
 
 Scope = Mapping[str, Value]
@@ -98,72 +100,103 @@ def output_variable(task: str, port: str) -> str:
 
 
 def missing_field(item: object, key: str) -> ResourceError:
-    return ResourceError(
-        f"the loop item {quote(item)} has no field {key!r}", "Add it to every item"
-    )
+    problem = f"the loop item {quote(item)} has no field {key!r}"
+    return ResourceError(problem, "Add it to every item")
+
+
+def known_texts(values: Scope) -> dict[str, str]:
+    return {name: text for name, each in values.items() if not is_unknown(text := each.read())}
+
+
+def explain(meaning: Meaning, operands: Scope) -> str:
+    """Where a result comes from, such as ``when(n > 3, 8, 1), with n=5; n > 3 is true``."""
+    if not meaning.refs:
+        return LITERAL
+    named = _in_names(meaning, *(operands[ref.name].name for ref in meaning.refs))
+    formula, first, texts = named.formula, named.refs[0], known_texts(operands)
+    if formula.operator == VALUE and not formula.unit and len(formula.text.parts) == 1:
+        value = operands[first.name]
+        phrases = [(replace(value, name=str(first)) if first.path else value).origin]
+    else:
+        phrases = [_with_values(formula, texts)]
+    with suppress(ResourceError):  # A value is unknown, or is refused where it is used.
+        phrases += named.branches(texts)
+    return "; ".join(phrases)
 
 
 def describe(formula: Formula, operands: Scope) -> str:
     """A formula in the user's own names, such as ``n * 2Gi, with n=3``."""
-    named = formula.with_refs(lambda ref: replace(ref, name=operands[ref.name].name))
-    known = [f"{v.name}={v.text}" for v in operands.values() if not is_unknown(v.read())]
-    return str(named) + (f", with {', '.join(known)}" if known else "")
+    named = formula.with_refs(lambda ref: replace(ref, label=operands[ref.name].name))
+    return _with_values(named, known_texts(operands))
 
 
-@dataclass(frozen=True)
-class Setting:
+@lru_cache(maxsize=1024)  # A loop asks for each item.
+def _in_names(meaning: Meaning, *names: str) -> Meaning:
+    labels = dict(zip(meaning.refs, names, strict=True))
+    formula = meaning.formula.with_refs(lambda ref: replace(ref, label=labels[ref]))
+    if isinstance(meaning, Size):
+        return Size(formula, meaning.field)
+    return type(meaning)(formula, meaning.label)
+
+
+def _with_values(formula: Formula, texts: Mapping[str, str]) -> str:
+    known = {}
+    for ref in formula.refs():
+        with suppress(ResourceError):
+            known[ref] = f"{ref}={ref.read(texts)}"
+    return str(formula) + (f", with {', '.join(known.values())}" if known else "")
+
+
+class Setting(NamedTuple):
     """A size, a count or a part of a pod's placement.
 
     Attributes:
         label: Its name in messages and in JSON, such as ``memory limit``.
-        accepts: The rules for its value, if that is a number.
         subject: What a request and its limit have in common, such as ``memory``.
     """
 
     label: str
-    accepts: Field | None = None
     subject: str = ""
     is_limit: bool = False
 
 
-TIMEOUT = Setting("timeout", whole_field("timeout", least=1), is_limit=True)
+TIMEOUT = Setting("timeout", is_limit=True)
+RETRY_COUNT = Setting("retry count")
 WHOLE_PATCH = Setting("all sizes", is_limit=True)  # A pod patch that is one run-time value.
 
 
 @lru_cache(maxsize=1024)
 def resource_setting(resource: str, section: str, container: str = "main") -> Setting:
     """The setting for ``resources.<section>.<resource>``."""
-    owner, accepts = "" if container == "main" else f" of {container}", None
-    with suppress(ResourceError):  # A bad name is for the checks to report.
-        accepts = resource_field(resource, section, container)
+    owner = "" if container == "main" else f" of {container}"
     label = f"{resource} {section.removesuffix('s')}{owner}"
-    return Setting(label, accepts, resource + owner, section == "limits")
+    return Setting(label, resource + owner, section == "limits")
 
 
-def settings_in(spec: Json) -> Iterator[tuple[Setting, Path]]:
-    """Each setting that a PodSpec has, with the path to it."""
-    for group in CONTAINER_LISTS:
+def settings_in(spec: Json) -> Iterator[tuple[Setting, Path, Any]]:
+    """Each setting that a PodSpec has, with the path to it and its value."""
+    for group in ("containers", "initContainers"):
         for i, container in enumerate(spec.get(group) or []):
             for section in ("requests", "limits"):
-                for resource in dig(container, "resources", section) or {}:
+                for resource, size in (dig(container, "resources", section) or {}).items():
                     setting = resource_setting(resource, section, container.get("name", "main"))
-                    yield setting, (group, i, "resources", section, resource)
-    for i, volume in enumerate(spec.get("volumes") or []):
-        for setting, path in volume_settings(volume):
-            yield setting, ("volumes", i, *path)
-    for key in spec.get("nodeSelector") or {}:
-        yield Setting(f"node selector {key}"), ("nodeSelector", key)
+                    yield setting, (group, i, "resources", section, resource), size
+    yield from volume_settings(spec)
+    for key, value in (spec.get("nodeSelector") or {}).items():
+        yield Setting(f"node selector {key}"), ("nodeSelector", key), value
     if "activeDeadlineSeconds" in spec:
-        yield TIMEOUT, ("activeDeadlineSeconds",)
+        yield TIMEOUT, ("activeDeadlineSeconds",), spec["activeDeadlineSeconds"]
 
 
-def volume_settings(volume: Json) -> Iterator[tuple[Setting, Path]]:
-    """The size of an emptyDir or of an ephemeral volume's claim, with the path to it."""
-    name = str(volume.get("name"))
-    for path, field in volume_sizes(name):
-        if dig(volume, *path) is not None:
-            subject = f"{'size' if 'emptyDir' in path else 'claim size'} of volume {name}"
-            yield Setting(field.label, field, subject, "requests" not in path), path
+def volume_settings(spec: Json) -> Iterator[tuple[Setting, Path, Any]]:
+    """Likewise for just the sizes of emptyDirs and of ephemeral volumes' claims."""
+    for i, volume in enumerate(spec.get("volumes") or []):
+        name = str(volume.get("name"))
+        for path, field in volume_sizes(name):
+            if (size := dig(volume, *path)) is not None:
+                subject = f"{'size' if 'emptyDir' in path else 'claim size'} of volume {name}"
+                setting = Setting(field.label, subject, "requests" not in path)
+                yield setting, ("volumes", i, *path), size
 
 
 def containers(spec: Json) -> list[dict[str, Any]]:
@@ -176,48 +209,17 @@ def present(**fields: object) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
-# The names that the user gives, matched to those that are declared.
+def match_name(kind: str, name: str, names: Collection[str], owner: str = "pipeline") -> str:
+    """The one of some names that the user means, whatever its case and punctuation.
 
-
-def match_name(kind: str, name: str, names: Collection[str], owner: str) -> str:
-    """The one of some names that is meant, whatever its case and punctuation."""
-    found = [name] if name in names else sorted(n for n in names if _loose(n) == _loose(name))
-    return _only(kind, name, found, names, owner)
-
-
-def match_parameters(given: Mapping[str, str], declared: Iterable[str]) -> dict[str, str]:
-    """The given parameters by their declared names."""
-    names = list(declared)
-    return {_only("parameter", name, _like(name, names), names): v for name, v in given.items()}
-
-
-def match_outputs(given: Mapping[str, str], declared: Collection[str]) -> dict[str, str]:
-    """The given outputs by their declared names, STEP.OUTPUT. Argo's STEP-OUTPUT matches too."""
-    by_loose_name: dict[str, list[str]] = {}
-    for name in declared:
-        by_loose_name.setdefault(_loose(name), []).append(name)
-    matched = {}
-    for name, value in given.items():
-        found = [name] if name in declared else by_loose_name.get(_loose(name), [])
-        exact = [each for each in found if each.replace(".", "-") == name]
-        # Argo drops one newline from the end of an output's file.
-        matched[_only("output", name, exact or found, declared)] = value.removesuffix("\n")
-    return matched
-
-
-def _like(name: str, names: list[str]) -> list[str]:
-    """KFP rewrites a parameter's name if it is not ASCII."""
-    rewritten = re.sub("[^_0-9A-Za-z]+", "-", name).strip("-")
-    return [name] if name in names else [each for each in names if each == rewritten]
-
-
-def _loose(name: str) -> str:
-    return re.sub("[^0-9a-z]+", "-", name.lower()).strip("-")
-
-
-def _only(
-    kind: str, name: str, found: list[str], names: Iterable[str], owner: str = "pipeline"
-) -> str:
+    A parameter is matched as KFP does it, which only rewrites a name that is not ASCII.
+    """
+    if name in names:
+        return name
+    if kind == "parameter":
+        found = [n for n in names if n == re.sub("[^_0-9A-Za-z]+", "-", name).strip("-")]
+    else:
+        found = [n for n in names if plain_name(n) == plain_name(name)]
     if len(found) == 1:
         return found[0]
     if found:

@@ -17,24 +17,12 @@ from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan.checks import check
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Object, Plan, Pod, Problem, Source
-from kfp_resources.plan.peak import (
-    Capped,
-    Copies,
-    Gap,
-    Graph,
-    OneOf,
-    OnePod,
-    Part,
-    Step,
-    Together,
-    whole_run,
-)
+from kfp_resources.plan.peak import Capped, Gap, Graph, OneOf, OnePod, Part, Together
 from kfp_resources.plan.tasks import (
     Call,
-    NotRunnable,
     Pipeline,
+    Refused,
     Round,
-    Stopped,
     Task,
     exclusive_branches,
     in_order,
@@ -45,12 +33,10 @@ from kfp_resources.plan.values import (
     Setting,
     Value,
     is_unknown,
-    match_outputs,
-    match_parameters,
+    match_name,
     output_variable,
 )
 
-_CLAIM = Setting("device claim", is_limit=True)
 MAX_TASKS = 100_000
 MAX_DEPTH = 100  # Argo's own limit, from 3.5.
 # Their pods end with them. A Deployment's go on, even if its step waits for it to be ready.
@@ -68,19 +54,18 @@ class _Position(NamedTuple):
         conditions: Those around it that cannot be decided yet.
         callers: The DAGs around it, with their inputs.
         repeats: How many times the loops around it run it.
+        open_loop: Why that number may be larger, if a loop's list is not yet known.
     """
 
     items: tuple[object, ...] = ()
     conditions: tuple[str, ...] = ()
     callers: tuple[tuple[str, Scope], ...] = ()
     repeats: int = 1
+    open_loop: str = ""
 
 
-class _Result(NamedTuple):
-    """The outputs that a task is found to have (None if it is skipped), and its pods in time."""
-
-    outputs: Scope | None
-    part: Part
+# The outputs that a task is found to have (None if it is skipped), and its pods in time.
+_Result = tuple[Scope | None, Part]
 
 
 class Walker:
@@ -89,48 +74,48 @@ class Walker:
     Args:
         outputs: Steps' outputs, by ``STEP.OUTPUT`` or Argo's name for them.
         runner: Runs the steps whose outputs are needed and not given.
-        compiler_advice: A sentence to add to each problem that is the compiler's fault.
     """
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        outputs: Mapping[str, str],
-        runner: LocalRunner | None = None,
-        compiler_advice: str = "",
+        self, pipeline: Pipeline, outputs: Mapping[str, str], runner: LocalRunner | None = None
     ) -> None:
-        self._pipeline = pipeline
-        self._runner = runner
-        self._compiler_advice = compiler_advice
+        self._pipeline, self._runner = pipeline, runner
         self._plan = Plan(was_run=runner is not None)
         self._calls = 0
         self._dags: dict[str, list[Task]] = {}  # The tasks of each callee so far, in order.
+        self._steps: list[Part] = []
+        self._left_running: list[Part] = []  # What goes on after its step, for all that is known.
         tasks, self._sized = _survey(pipeline.roots)
-        names = []
-        for task in tasks:
-            if outputs and task.takes_given_outputs:
-                names += [value.name for value in task.unknown_outputs().values()]
-        self._given = match_outputs(outputs, dict.fromkeys(names))
+        givable = (task.unknown_outputs() for task in tasks if outputs and task.takes_given_outputs)
+        names = dict.fromkeys(value.name for each in givable for value in each.values())
+        # Argo drops one newline from the end of an output's file.
+        self._given = {
+            match_name("output", name, names): text.removesuffix("\n")
+            for name, text in outputs.items()
+        }
 
     @collector_paused()
     def walk(self, parameters: Mapping[str, str]) -> Plan:
         """What the run would create, given some of its parameters as text."""
-        plan, top, declared = self._plan, _Position(), self._pipeline.parameters
-        given = match_parameters(parameters, declared)
+        plan, pipeline, top = self._plan, self._pipeline, _Position()
+        declared = pipeline.parameters
+        given = {match_name("parameter", name, declared): x for name, x in parameters.items()}
         required = {name for name, value in declared.items() if value.text is None}
         plan.missing_parameters = sorted(required - given.keys())
         for name, text in given.items():
             with self._reporting("", top), blame(field=f"parameter {name}"):
                 declared[name].give(text)
-        self._report(self._pipeline.faults(), top)
-        scope = self._pipeline.scope()
+        plan.problems += pipeline.faults
+        scope = pipeline.scope()
         try:
-            roots = [self._task(root, scope, top).part for root in self._pipeline.roots]
+            run: Part = OneOf([self._task(root, scope, top)[1] for root in pipeline.roots])
         except _TooLarge:
             problem = f"the run has more than the limit of {MAX_TASKS:,} tasks for a plan"
             raise ResourceError(problem, "Plan it with shorter lists") from None
+        if pipeline.parallelism > 0:
+            run = Capped(run, Together(self._steps), pipeline.parallelism)
+        plan.schedule = Together([run, *self._left_running])
         plan.problems = list(dict.fromkeys(plan.problems))
-        plan.schedule = whole_run(roots, self._pipeline.parallelism)
         return plan
 
     def _task(self, task: Task, scope: Scope, at: _Position) -> _Result:
@@ -139,34 +124,35 @@ class Walker:
             if rounds is None:
                 return self._call(task, scope, at)
             return self._loop(task, rounds, scope, at)
-        return _Result({}, _left_out(task))
+        return {}, _left_out(task)
 
     def _loop(self, task: Task, rounds: list[Round], scope: Scope, at: _Position) -> _Result:
         if (repeats := at.repeats * len(rounds)) > MAX_TASKS:
             raise _TooLarge
-        results = []
+        has_unknown_item = any(is_unknown(item) for item, _ in rounds)
+        # One unknown round stands for a whole list.
+        count = f"the number of items in {task.step}" if has_unknown_item and not rounds[1:] else ""
+        found: list[Scope] = []
+        parts: list[Part] = []
         for item, variables in rounds:
-            inside = _Position((*at.items, item), at.conditions, at.callers, repeats)
-            result = None
+            items = (*at.items, item)
+            inside = _Position(items, at.conditions, at.callers, repeats, count or at.open_loop)
+            outputs, part = None, None
             with self._reporting(task.step, inside):
-                result = self._call(task, ChainMap(variables, scope), inside)  # type: ignore[arg-type]
-            results.append(result or _Result({}, _left_out(task)))
-        part: Part = Together([result.part for result in results])
-        outputs: Scope = {}
-        if not any(is_unknown(each.item) for each in rounds):
-            outputs = task.loop_outputs([result.outputs or {} for result in results])
-        elif len(rounds) == 1:  # The one round stands for a list that is not yet known.
-            part = Copies(part.parts, f"the number of items in {task.step}")
+                outputs, part = self._call(task, ChainMap(variables, scope), inside)  # type: ignore[arg-type]
+            found.append(outputs or {})
+            parts.append(part or _left_out(task))
+        part = Together(parts, unknown=count)
         if task.loop_parallelism > 0:
             part = Capped(part, part, task.loop_parallelism)
-        return _Result(outputs, part)
+        return {} if has_unknown_item else task.loop_outputs(found), part
 
     def _call(self, task: Task, scope: Scope, at: _Position) -> _Result:
         """One round of a task: its condition, and then its step or its DAG."""
         runs = task.condition(scope, task.callee in self._sized)
         if runs is False:
-            self._report(task.faults_if_skipped(), _Position())
-            return _Result(None, Together())
+            self._plan.problems += task.faults_if_skipped()
+            return None, Together()
         if runs is not True and runs not in at.conditions:
             at = at._replace(conditions=(*at.conditions, runs))
         self._calls += 1
@@ -175,10 +161,11 @@ class Walker:
         inputs = task.inputs(scope)
         if task.callee not in self._dags:
             if (subtasks := task.subtasks()) is None:
-                return self._step(task, Call(inputs, scope, at.items, task.unknown_outputs()), at)
+                call = Call(inputs, scope, at.items, task.unknown_outputs())
+                return call.outputs, self._step(task, call, at)
             self._dags[task.callee] = in_order(subtasks)
         if self._recursion_repeats(task, inputs, at):  # It is followed until its values repeat.
-            return _Result({}, Gap(f"how often {task.step} calls itself"))
+            return {}, Gap(f"how often {task.step} calls itself")
         callers = (*at.callers, (task.callee, inputs))
         return self._dag(task, dict(inputs), at._replace(callers=callers))
 
@@ -196,12 +183,17 @@ class Walker:
                 elif found and port in found:
                     value = found[port]
                 scope[output_variable(task.name, port)] = value
-        part = _dag_part(tasks, parts)
+        queue = Together(list(parts.values()))
+        branches = [task for task in tasks if task.comparisons and task.name not in skipped]
+        for first, *others in exclusive_branches(tasks, branches) if branches[1:] else ():
+            parts[first.name] = OneOf([parts[task.name] for task in (first, *others)])
+            parts |= {task.name: Together() for task in others}
+        part: Part = Graph({task.name: task.waits_for for task in tasks}, list(parts.values()))
         if caller.parallelism > 0:
-            part = Capped(part, Together(list(parts.values())), caller.parallelism)
-        return _Result(caller.dag_outputs(scope, skipped), part)
+            part = Capped(part, queue, caller.parallelism)
+        return caller.dag_outputs(scope, skipped), part
 
-    def _step(self, task: Task, call: Call, at: _Position) -> _Result:
+    def _step(self, task: Task, call: Call, at: _Position) -> Part:
         """Checks what a step creates, and adds it to the plan."""
         if self._runner:
             self._run_on_demand(self._runner, task, call, at)
@@ -209,9 +201,9 @@ class Walker:
         with self._reporting(task.step, at):
             has_problems = False
             for made in task.create(call):
-                if isinstance(made, Problem):
+                if isinstance(made, ResourceError):
                     has_problems = True
-                    self._report([made], at)
+                    self._report(task.step, [made], at)
                     continue
                 made.items = list(at.items)
                 if isinstance(made, Pod):
@@ -220,12 +212,30 @@ class Walker:
                     pods.append(made)
                 else:
                     objects.append(made)
-                self._report(check(made), at)
+                self._report(task.step, check(made), at)
             is_whole = bool(pods or objects or not has_problems)
         self._plan.pods += pods
         self._plan.objects += objects
-        part = _step_part(pods, objects)
-        return _Result(call.outputs, part if is_whole else Together([part, _left_out(task)]))
+        part = self._schedule(pods, objects, at)
+        self._steps.append(Together([part], unknown=at.open_loop))
+        return part if is_whole else Together([part, _left_out(task)])
+
+    def _schedule(self, pods: Sequence[Pod], objects: Sequence[Object], at: _Position) -> Part:
+        """One attempt of a step's pod, beside one attempt of the job that it awaits."""
+        attempts: list[Part] = [OnePod(pod.step, pod.spec) for pod in pods]
+        if pods and any(source.setting is WHOLE_PATCH for source in pods[0].sources):
+            attempts.append(Gap(f"the sizes of {pods[0].step}"))
+        jobs: dict[int, list[Part]] = defaultdict(list)
+        for each in objects:
+            if each.action not in ("create", "apply", "replace"):
+                continue
+            if each.is_awaited and str(each.manifest.get("kind")).endswith(_KINDS_THAT_END):
+                jobs[each.attempt] += _workers(each)
+            elif each.pods:
+                self._left_running.append(Together(list(_workers(each)), unknown=at.open_loop))
+        if jobs:
+            attempts = [Together([OneOf(attempts), OneOf(list(map(Together, jobs.values())))])]
+        return OneOf(attempts)
 
     def _run_on_demand(self, runner: LocalRunner, task: Task, call: Call, at: _Position) -> None:
         """Has a step run, once, when a size first needs one of its outputs."""
@@ -257,23 +267,20 @@ class Walker:
 
     @contextmanager
     def _reporting(self, step: str, at: _Position) -> Iterator[None]:
-        """Turns what stops one task into a problem, so that the plan goes on to the others."""
+        """Turns what stops one task into problems, so that the plan goes on to the others."""
         try:
             yield
-        except Stopped:
-            return
-        except NotRunnable as error:
-            self._report([Problem.of(step, error, "warning")], at)
+        except Refused as refusal:
+            self._report(step, refusal.args, at)
         except ResourceError as error:
-            self._report([Problem.of(step, error)], at)
+            self._report(step, [error], at)
 
-    def _report(self, problems: Iterable[Problem], at: _Position) -> None:
-        for problem in problems:
-            items = [str(item) for item in at.items if not is_unknown(item)]
-            advice = self._compiler_advice if problem.is_compiler_fault else ""
-            where = f"[for {', '.join(items):.120}]" if items else ""
-            message = " ".join(filter(None, [problem.message, advice, where]))
-            self._plan.problems.append(replace(problem, message=message))
+    def _report(self, step: str, errors: Iterable[ResourceError], at: _Position) -> None:
+        for error in errors:
+            problem = Problem.of(error.step or step, error)
+            if items := ", ".join(str(item) for item in at.items if not is_unknown(item)):
+                problem = replace(problem, message=f"{problem.message} [for {items:.120}]")
+            self._plan.problems.append(problem)
 
 
 def _survey(roots: Sequence[Task]) -> tuple[list[Task], set[str]]:
@@ -292,55 +299,23 @@ def _survey(roots: Sequence[Task]) -> tuple[list[Task], set[str]]:
     return tasks, sized
 
 
-def _claims(pod: Pod) -> list[Source]:
+def _claims(pod: Pod) -> Iterator[Source]:
     """A row for each claim. Which devices it stands for is known only to the cluster."""
-    claims = pod.spec.get("resourceClaims") or ()
-    names = (x.get("resourceClaimTemplateName") or x.get("resourceClaimName") for x in claims)
-    return [Source(_CLAIM, name) for name in names]
+    for claim in pod.spec.get("resourceClaims") or ():
+        name = claim.get("resourceClaimTemplateName") or claim.get("resourceClaimName")
+        yield Source(Setting("device claim", is_limit=True), name)
 
 
 def _left_out(task: Task) -> Gap:
     return Gap(f"the pods of {task.step or 'the pipeline'}, which are not shown")
 
 
-def _step_part(pods: Sequence[Pod], objects: Sequence[Object]) -> Part:
-    """One call of a step: one attempt of its pod, beside one attempt of the job that it awaits."""
-    attempts: list[Part] = []
-    for pod in pods:
-        attempts.append(OnePod(pod.step, pod.spec))
-        if any(source.setting is WHOLE_PATCH for source in pod.sources):
-            attempts[-1] = Together([attempts[-1], Gap(f"the sizes of {pod.step}")])
-    awaited: dict[int, list[Part]] = defaultdict(list)
-    left_running: list[Part] = []
-    for each in objects:
-        if each.action not in ("create", "apply", "replace"):
-            continue
-        if each.is_awaited and str(each.manifest.get("kind")).endswith(_KINDS_THAT_END):
-            awaited[each.attempt] += _workers(each)
-        else:
-            left_running += _workers(each)
-    if awaited:
-        jobs = [Together(workers) for workers in awaited.values()]
-        attempts = [Together([OneOf(attempts), OneOf(jobs)])]
-    return Step(attempts, left_running)
-
-
 def _workers(made: Object) -> Iterator[Part]:
     for workers in made.pods:
         name = f"role {workers.role} of {made.step}"
+        pod = OnePod(name, workers.spec)
         count = workers.replicas if workers.most is None else workers.most
-        if not isinstance(count, int):
-            count = f"the number of pods in {name}"
-        yield Copies([OnePod(name, workers.spec)], count)
-
-
-def _dag_part(tasks: Sequence[Task], parts: Mapping[str, Part]) -> Part:
-    """A DAG, in which branches that exclude one another count as one task."""
-    merged = dict(parts)
-    # A loop is left aside, since its condition may be about its own item.
-    branches = [task for task in tasks if not isinstance(parts[task.name], Together)]
-    if len(branches) > 1:
-        for first, *others in exclusive_branches(tasks, branches):
-            merged[first.name] = OneOf([parts[task.name] for task in (first, *others)])
-            merged |= {task.name: Together() for task in others}
-    return Graph({task.name: task.waits_for for task in tasks}, list(merged.values()))
+        if isinstance(count, int):
+            yield Together([pod], count)
+        else:
+            yield Together([pod], unknown=f"the number of pods in {name}")

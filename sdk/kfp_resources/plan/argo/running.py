@@ -8,56 +8,47 @@ import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from kfp_resources.package import argo_launcher
+from kfp_resources.package.argo_graph import ports
+from kfp_resources.package.ir_graph import PARAMETER
 from kfp_resources.plan.argo.tags import substitute
-from kfp_resources.plan.local import LocalRunner, command_of, read_output
-from kfp_resources.plan.values import Json, Scope, dig, is_unknown
+from kfp_resources.plan.local import LocalPath, LocalRunner, artifacts, command_of, read_output
+from kfp_resources.plan.values import Json, Scope, is_unknown
 from kfp_resources.pod import recorder
 
 _VALUE_KEYS = {"INT": "intValue", "DOUBLE": "doubleValue", "STRING": "stringValue"}
-_PLACEHOLDER = re.compile(r"\{\{\$(?:\.(in|out)puts\.(parameters|artifacts)\['(.*?)'\][.\w]*)?\}\}")
 
 
-class _LocalPath(str):
-    """Where a step that ran here has left an artifact. Any other artifact is its own content."""
-
-    __slots__ = ()
-
-
-def run(runner: LocalRunner, template: Json, scope: Scope) -> dict[str, str]:
+def run(runner: LocalRunner, template: dict[str, Any], scope: Scope) -> dict[str, str]:
     """Each parameter's text and each artifact's path; nothing if an input is unknown."""
-    container = dict(template["container"])
+    step, container = template["name"], dict(template["container"])
     argo_launcher.remove_shells(container)
-    words = [*command_of(container), *map(str, container.get("args") or [])]
     variables = {v["name"]: v["value"] for v in container.get("env") or [] if "value" in v}
-    words, variables = substitute([words, variables], scope, needed=True)
+    words, variables = substitute([command_of(container), variables], scope, needed=True)
     files = {
         each["path"]: scope[f"inputs.artifacts.{each['name']}"].read(needed=True)
-        for each in dig(template, "inputs", "artifacts") or []
+        for each in ports(template, "inputs", "artifacts")
     }
     if is_unknown([words, variables, files]):
         return {}
 
-    root, outputs = runner.new_folder(), template.get("outputs") or {}
-    parameters = {each["name"]: each["valueFrom"]["path"] for each in outputs.get("parameters", [])}
-    parameters.pop(recorder.MARKER, None)  # The recorder's own, which a pod may leave unwritten.
-    artifacts = {each["name"]: each["path"] for each in outputs.get("artifacts", [])}
-    local = {p: _inside(root, p) for p in (*files, *parameters.values(), *artifacts.values())}
+    outputs = {f"artifacts.{x['name']}": x["path"] for x in ports(template, "outputs", "artifacts")}
+    for each in ports(template, "outputs"):
+        if each["name"] != recorder.MARKER:  # A pod may leave the recorder's own unwritten.
+            outputs[f"parameters.{each['name']}"] = each["valueFrom"]["path"]
+    words, is_launched = recorder.unwrapped(words), argo_launcher.is_launched(container)
+    root = runner.folder_for(files, None if is_launched else [step, words, variables])
+    local = {path: _inside(root, path) for path in (*files, *outputs.values())}
     for path, content in files.items():
         _place(content, local[path])
-    launch = (
-        _Launch(words, variables, local, root) if argo_launcher.is_launched(container) else None
-    )
-    command = launch.command if launch else [_relocate(word, local) for word in words]
+    if is_launched:
+        found = _launch(runner, step, words, variables, local)
+        return {port: found[path] for port, path in outputs.items() if path in found}
     variables = {name: _relocate(value, local) for name, value in variables.items()}
-    runner.execute(template["name"], command, variables, root)
-    if launch:
-        launch.collect()
-    return {
-        f"parameters.{name}": read_output(name, local[path]).removesuffix("\n")
-        for name, path in parameters.items()
-    } | {f"artifacts.{name}": _LocalPath(local[path]) for name, path in artifacts.items()}
+    runner.execute(step, [_relocate(word, local) for word in words], variables, root)
+    return {port: _output(port, local[path]) for port, path in outputs.items()}
 
 
 def _inside(root: Path, path: str) -> Path:
@@ -67,12 +58,13 @@ def _inside(root: Path, path: str) -> Path:
 
 
 def _place(content: str, target: Path) -> None:
-    if not isinstance(content, _LocalPath):
+    """An artifact that no step has made here is its own content."""
+    if not isinstance(content, LocalPath):
         target.write_text(content, encoding="utf-8")
-    elif Path(content).is_dir():
-        shutil.copytree(content, target, symlinks=True)
-    elif Path(content).exists():
+    elif Path(content).is_file():
         shutil.copy(content, target)
+    elif Path(content).is_dir() and not target.exists():
+        shutil.copytree(content, target, symlinks=True)
 
 
 def _relocate(word: str, local: Mapping[str, Path]) -> str:
@@ -82,67 +74,28 @@ def _relocate(word: str, local: Mapping[str, Path]) -> str:
     return re.sub(pattern, lambda match: str(local[match[1]]), word) if local else word
 
 
-class _Launch:
-    """Does what KFP's launcher does in a v2-compatible pod, less the metadata.
+def _output(port: str, path: Path) -> str:
+    kind, _, name = port.partition(".")
+    return LocalPath(path) if kind == "artifacts" else read_output(name, path).removesuffix("\n")
 
-    Args:
-        words: The container's command and arguments.
-        local: Where each of the container's paths is on this machine.
-    """
 
-    def __init__(
-        self, words: list[str], variables: Mapping[str, str], local: Mapping[str, Path], root: Path
-    ) -> None:
-        end = words.index("--", words.index("--") + 1)
-        self._values = argo_launcher.input_values(words)
-        self._info = json.loads(variables[argo_launcher.RUNTIME_INFO])
-        self._local = local
-        self._result = root / "executor_output.json"
-        self.command = [_PLACEHOLDER.sub(self._fill, word) for word in words[end + 1 :]]
-
-    def collect(self) -> None:
-        """Leaves each output parameter in its own file, and refuses one of the wrong type."""
-        if self._result.exists():  # Components from kfp.v2 return all their values in this one.
-            returned = json.loads(self._result.read_bytes()).get("parameters") or {}
-            for name, value in returned.items():
-                text = str(next(iter(value.values())))
-                Path(self._path("outputParameters", name)).write_text(text, encoding="utf-8")
-        for name, port in self._info["outputParameters"].items():
-            text = read_output(name, self._local[port["path"]])
-            argo_launcher.check_value(text.strip(), port["type"], f"output {name}")
-
-    def _fill(self, match: re.Match[str]) -> str:
-        side, kind, name = match.groups()
-        if side is None:
-            return json.dumps(self._executor_input())
-        if (side, kind) == ("in", "parameters"):
-            return self._values[name]
-        return self._path(f"{side}put{kind.title()}", name)
-
-    def _path(self, section: str, name: str) -> str:
-        port = self._info[section][name]
-        return str(self._local[port.get("path") or port["metadataPath"]])
-
-    def _executor_input(self) -> dict[str, object]:
-        def artifacts(section: str) -> dict[str, object]:
-            return {
-                name: {"artifacts": [{"uri": self._path(section, name), "type": port}]}
-                for name, port in self._info[section].items()
-            }
-
-        parameters = {
-            name: {_VALUE_KEYS[port["type"]]: self._values[name]}
-            for name, port in self._info["inputParameters"].items()
-        }
-        files = {
-            name: {"outputFile": self._path("outputParameters", name)}
-            for name in self._info["outputParameters"]
-        }
-        return {
-            "inputs": {"parameters": parameters, "artifacts": artifacts("inputArtifacts")},
-            "outputs": {
-                "parameters": files,
-                "artifacts": artifacts("outputArtifacts"),
-                "outputFile": str(self._result),
-            },
-        }
+def _launch(
+    runner: LocalRunner, step: str, words: list[str], variables: Json, local: Mapping[str, Path]
+) -> dict[str, str]:
+    """Runs a step in v2-compatible mode. Gives each output by its path in the container."""
+    info = json.loads(variables[argo_launcher.RUNTIME_INFO])
+    values = argo_launcher.input_values(words)
+    inputs: Json = {"parameters": {}, "artifacts": {}}
+    for name, port in info["inputParameters"].items():
+        inputs["parameters"][name] = {_VALUE_KEYS[port["type"]]: values[name]}
+    for name, port in info["inputArtifacts"].items():
+        inputs["artifacts"][name] = artifacts(name, port, [local[port["metadataPath"]]])
+    own = words[words.index("--", words.index("--") + 1) + 1 :]
+    command = [PARAMETER.sub(lambda match: values[match[1]], word) for word in own]
+    parameters, files = info["outputParameters"], info["outputArtifacts"]
+    outputs = runner.launch(step, command, variables, inputs, parameters, files)
+    found = {port["metadataPath"]: outputs[name] for name, port in files.items()}
+    for name, port in parameters.items():
+        argo_launcher.check_value(outputs[name].strip(), port["type"], f"output {name}")
+        found[port["path"]] = outputs[name].removesuffix("\n")
+    return found

@@ -25,8 +25,6 @@ _ONLY_ARGO_KNOWS = re.compile(
 _STAND_IN = "987654321{:06}"
 _STAND_INS = re.compile("(987654321[0-9]{6})")
 
-Filler = Callable[[Scope], Any]
-
 
 class ForeignResult(Unknown):
     """The result of an expression that is not ours."""
@@ -72,50 +70,23 @@ def split_tags(text: str) -> list[str]:
 
 
 def substitute(data: Any, scope: Scope, needed: bool = False) -> Any:
-    """Plain data with every tag resolved."""
-    return filler(data, needed)(scope)
-
-
-def filler(data: Any, needed: bool = False) -> Filler:
-    """Prepares `substitute` for many scopes. The results share each part that has no tag."""
-    return _filler(data, needed) or (lambda scope: data)
-
-
-def _filler(data: Any, needed: bool) -> Filler | None:
-    if isinstance(data, str):
-        return _text_filler(data, needed)
-    if not isinstance(data, dict | list):
-        return None
-    if isinstance(data, dict) and any("{{" in str(key) for key in data):
-        pairs = filler([[key, item] for key, item in data.items()], needed)
-        return lambda scope: dict(pairs(scope))
-    items = data.items() if isinstance(data, dict) else enumerate(data)
-    changing = [(key, fill) for key, item in items if (fill := _filler(item, needed))]
-
-    def filled(scope: Scope) -> Any:
-        result = data.copy()
-        for key, fill in changing:
-            result[key] = fill(scope)
-        return result
-
-    return filled if changing else None
-
-
-def _text_filler(text: str, needed: bool) -> Filler | None:
-    pieces = split_tags(text) if "{{" in text else [text]
-    if len(pieces) == 1:
-        return None
-
-    def whole(scope: Scope) -> object:
-        result = resolve(pieces[1], scope, needed)
-        return int(result) if isinstance(result, Integer) else result
-
-    def joined(scope: Scope) -> str:
-        filled = list(pieces)
-        filled[1::2] = [resolve(tag, scope, needed) for tag in pieces[1::2]]
-        return join(filled)
-
-    return whole if pieces[::2] == ["", ""] else joined
+    """A copy of plain data with every tag resolved."""
+    if isinstance(data, dict):
+        return {
+            substitute(key, scope, needed) if "{{" in str(key) else key: substitute(
+                x, scope, needed
+            )
+            for key, x in data.items()
+        }
+    if isinstance(data, list):
+        return [substitute(each, scope, needed) for each in data]
+    if not isinstance(data, str) or "{{" not in data:
+        return data
+    pieces = split_tags(data)
+    pieces[1::2] = [resolve(tag, scope, needed) for tag in pieces[1::2]]
+    if pieces[::2] != ["", ""]:
+        return join(pieces)
+    return int(pieces[1]) if isinstance(pieces[1], Integer) else pieces[1]
 
 
 def argument(text: object, scope: Scope) -> Value:
@@ -145,7 +116,9 @@ class Document:
         outline: The data as it was meant, with its tags.
     """
 
-    def __init__(self, text: str, name: str, is_needed: Callable[[Path], object]) -> None:
+    def __init__(
+        self, text: str, name: str, is_needed: Callable[[Path], object] = lambda path: True
+    ) -> None:
         self._name = name
         self._pieces = split_tags(text)
         self._tags = {_STAND_IN.format(i): tag for i, tag in enumerate(self._pieces[1::2])}

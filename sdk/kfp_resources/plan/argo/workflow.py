@@ -14,16 +14,18 @@ from functools import partial
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Number, plain_numbers, to_json
 from kfp_resources.package import argo_launcher
-from kfp_resources.package.argo import V2_MARK, lift
+from kfp_resources.package.argo import lift
+from kfp_resources.package.argo_graph import PARAMETER, tag
 from kfp_resources.package.argo_step import Step
 from kfp_resources.package.manifests import copied, dig, leaves
 from kfp_resources.plan.argo import running
-from kfp_resources.plan.argo.steps import PodStep, Refused, ResourceStep
+from kfp_resources.plan.argo.pods import PodStep
+from kfp_resources.plan.argo.steps import ResourceStep
 from kfp_resources.plan.argo.tags import ForeignResult, argument, substitute
 from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
-from kfp_resources.plan.model import CompilerFault, Object, Pod, Problem
-from kfp_resources.plan.tasks import Call, Comparison, Pipeline, Round, Task
+from kfp_resources.plan.model import Caution, CompilerFault, Problem
+from kfp_resources.plan.tasks import Call, Comparison, Made, Pipeline, Round, Task
 from kfp_resources.plan.values import Json, Scope, Value, is_unknown, settings_in
 from kfp_resources.pod import recorder
 from kfp_resources.sizes.formula import COMPARISONS
@@ -50,7 +52,8 @@ class Workflow(Pipeline):
     """A `Pipeline` from KFP 1.8.
 
     Attributes:
-        unreadable: The first tag that Argo could not read, for each template that has one.
+        steps: Each step that the plan can show, by its template's name.
+        unreadable: The first fault of each template that has one whatever its inputs are.
     """
 
     def __init__(self, document: Json) -> None:
@@ -59,49 +62,42 @@ class Workflow(Pipeline):
         found = {step: next(_unreadable_tags(part), None) for step, part in parts.items()}
         self.unreadable = {step: error for step, error in found.items() if error}
         handler = spec.get("onExit")
-        self._unsupplied = list(_unsupplied_inputs(parts[handler], spec)) if handler else []
-        self.spec: Json = spec
+        unsupplied = list(_unsupplied_inputs(parts[handler], spec)) if handler else []
         graph, steps = lift(spec)
         self.templates = graph.templates
         self.steps: dict[str, PodStep | ResourceStep] = {}
-        for name, step in steps.items():
-            self._prepare(name, step)
-        is_v2 = dig(document, "metadata", "annotations", V2_MARK)
-        self.mode = "v2-compatible" if is_v2 else "v1"
-        self.parallelism = int(self.spec.get("parallelism") or 0)
+        for name in (each for each in steps if each not in self.unreadable):
+            self._prepare(steps[name], spec)
+        self.faults = [Problem.of(step, error) for step, error in self.unreadable.items()]
+        self.faults += [Problem.of(handler, error) for error in unsupplied]
+        self.parallelism = int(spec.get("parallelism") or 0)
+
         self.parameters: dict[str, Value] = {}
-        for each in dig(self.spec, "arguments", "parameters") or []:
-            default = () if each.get("value") is None else (str(each["value"]), "default")
-            self.parameters[each["name"]] = Value("parameter", each["name"], *default)
+        for name, value in graph.parameters.items():
+            default = () if value is None else (str(value), "default")
+            self.parameters[name] = Value("parameter", name, *default)
         metadata = document.get("metadata") or {}
         name = metadata.get("name") or f"{metadata.get('generateName', '')[:58]}xxxxx"
         uid = "00000000-0000-0000-0000-000000000000"
         texts = {"workflow.name": name, "workflow.uid": uid, "pod.name": f"{name}-pod"}
         self.variables = {key: Value("constant", key, text) for key, text in texts.items()}
-        self.variables |= {f"workflow.parameters.{k}": v for k, v in self.parameters.items()}
-
-        passed = [{"name": k, "value": f"{{{{workflow.parameters.{k}}}}}"} for k in self.parameters]
-        arguments = {"parameters": passed, "artifacts": dig(self.spec, "arguments", "artifacts")}
+        self.variables |= {PARAMETER + name: value for name, value in self.parameters.items()}
+        passed = [{"name": name, "value": tag(PARAMETER + name)} for name in self.parameters]
+        arguments = {"parameters": passed, "artifacts": dig(spec, "arguments", "artifacts")}
         self.roots = [
             _Task({"name": root, "template": root, "arguments": arguments}, self)
-            for root in filter(None, (self.spec["entrypoint"], self.spec.get("onExit")))
+            for root in graph.roots
         ]
 
-    def _prepare(self, name: str, step: Step) -> None:
+    def _prepare(self, step: Step, spec: Json) -> None:
         resource = step.template.get("resource")
-        if name in self.unreadable or (resource and resource.get("mergeStrategy") == "json"):
-            return
         try:
-            if resource is not None:
-                self.steps[name] = ResourceStep(step)
+            if resource is not None and resource.get("mergeStrategy") != "json":
+                self.steps[step.name] = ResourceStep(step)
             elif step.main:
-                self.steps[name] = PodStep(step, self.spec)
+                self.steps[step.name] = PodStep(step, spec)
         except ResourceError as error:
-            self.unreadable[name] = error
-
-    def faults(self) -> Iterator[Problem]:
-        yield from (Problem.of(step, error) for step, error in self.unreadable.items())
-        yield from (Problem.of(self.spec["onExit"], error) for error in self._unsupplied)
+            self.unreadable[step.name] = error
 
     def scope(self) -> Scope:
         # Argo also replaces the workflow's variables inside a parameter's value.
@@ -128,7 +124,9 @@ class _Task(Task):
         self.name: str = task["name"]
         self.step = self.callee = task["template"]
         self.waits_for = task.get("dependencies") or []
-        self._template: Json = workflow.templates[self.callee]
+        is_loop = task.get("withItems") or task.get("withParam")  # It may compare its own item.
+        self.comparisons = [] if is_loop else _comparisons(task.get("when", ""))
+        self._template = workflow.templates[self.callee]
         self.parallelism = int(self._template.get("parallelism") or 0)
         self._is_job = is_job_step(self._template.get("container") or {})
         self.takes_given_outputs = "dag" not in self._template
@@ -165,9 +163,6 @@ class _Task(Task):
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
         return "when" not in self._task or _decide(self._task["when"], scope, needed)
 
-    def comparisons(self) -> list[Comparison]:
-        return _comparisons(self._task.get("when", ""))
-
     def inputs(self, scope: Scope) -> Scope:
         passed = {name: argument(text, scope) for name, text in self._arguments.items()}
         inputs = dict(self._workflow.variables)
@@ -196,40 +191,31 @@ class _Task(Task):
             for name, port in _ports(self._template, "outputs")
         }
 
-    def create(self, call: Call) -> Iterator[Pod | Object | Problem]:
+    def create(self, call: Call) -> Iterator[Made]:
         if self.step in self._workflow.unreadable:
             return
-        made: list[Pod | Object] = []
-        try:
-            if self._planned:
-                made += self._planned.create(call.inputs)
-                if message := self._planned.shortfall(call.inputs):
-                    yield Problem(self.step, "warning", message)
-            elif "resource" in self._template:
-                yield Problem(self.step, "warning", "it applies a JSON patch, which is not shown")
+        if not self._planned:
+            if "resource" in self._template:
+                yield Caution("it applies a JSON patch, which is not shown")
             elif "suspend" not in self._template:
-                message = "its kind of template is not one that KFP writes, so it is not shown"
-                yield Problem(self.step, "warning", message)
-        except Refused as refusal:
-            yield from (Problem.of(self.step, error) for error in refusal.args)
+                yield Caution("its kind of template is not one that KFP writes, so it is not shown")
             return
+        made: list[Made] = [*self._planned.create(call.inputs)]
         if self._is_job:
             value_of = partial(argument, scope=call.inputs)
             made += job_objects(self.step, self._template["container"], value_of, call.items)
         for each in made:
             yield each
-            for source in (s for s in each.sources if isinstance(s.value, ForeignResult)):
-                message = f"{source.field}: unknown, as the plan cannot evaluate its expression"
-                yield Problem(self.step, "warning", message)
+            for source in () if isinstance(each, ResourceError) else each.sources:
+                if isinstance(source.value, ForeignResult):
+                    problem = "unknown, as the plan cannot evaluate its expression"
+                    yield Caution(problem, field=source.field)
 
     def run(self, runner: LocalRunner, inputs: Scope) -> Mapping[str, str]:
         # A job step would create its job for real.
         if not self._planned or "container" not in self._template or self._is_job:
             return {}
-        try:
-            return running.run(runner, self._template, self._planned.scope(inputs))
-        except Refused:  # `create` reports it.
-            return {}
+        return running.run(runner, self._template, self._planned.scope(inputs))
 
 
 def _ports(owner: Json, side: str) -> Iterator[tuple[str, Json]]:
@@ -285,7 +271,7 @@ def _rounds(task: Json, scope: Scope, needed: bool) -> list[Round] | None:
     text = substitute(task["withParam"], scope, needed)
     if is_unknown(text):
         names = _ITEM_TAG.findall(str(task))
-        return [Round(text, {name: Value("loop", name, text) for name in names})]
+        return [(text, {name: Value("loop", name, text) for name in names})]
     try:
         items = json.loads(text, parse_float=Number, parse_constant=int)
     except (ValueError, RecursionError):
@@ -305,7 +291,7 @@ def _round(item: object) -> Round:
         # Argo strips a field's quotes but leaves its escapes.
         texts[f"item.{key}"] = type(text)(text[1:-1]) if text[0] == '"' else text
     variables = {name: Value("loop", name, text) for name, text in texts.items()}
-    return Round(item if is_unknown(item) else plain_numbers(item), variables)
+    return item if is_unknown(item) else plain_numbers(item), variables
 
 
 def _json(data: object) -> str:
@@ -320,8 +306,8 @@ def _unreadable_tags(part: Json) -> Iterator[ResourceError]:
     pod = {**part, "containers": [part.get("container") or {}, *(part.get("sidecars") or [])]}
     if "entrypoint" not in part:
         pod.pop("activeDeadlineSeconds", None)  # In a template it may be text.
-    for setting, path in settings_in(pod):
-        if path[0] != "nodeSelector" and "{{" in str(text := dig(pod, *path)):
+    for setting, path, text in settings_in(pod):
+        if path[0] != "nodeSelector" and "{{" in str(text):
             yield _typed_field_error(setting.label, text)
     for path, text in leaves(part):
         if "{{" not in f"{path[-1]}{text}":
