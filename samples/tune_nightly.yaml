@@ -1,6 +1,27 @@
 # Tunes every pipeline of a namespace each night. Use an image that has kfp2-resources or
 # kfp-resources installed, and keep the site's policy in the config map `kfp-resources`.
 apiVersion: v1
+kind: ServiceAccount
+metadata: {name: kfp-resources}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: kfp-resources}
+rules:
+  - {apiGroups: [pipelines.kubeflow.org], resources: [pipelines], verbs: [get, list, create]}
+  - {apiGroups: [pipelines.kubeflow.org], resources: [runs], verbs: [get, list, readArtifact]}
+  - {apiGroups: [pipelines.kubeflow.org], resources: [jobs], verbs: [list]}
+  # For where KFP's own routes give no workflow or log.
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods, pods/log], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: kfp-resources}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kfp-resources}
+subjects: [{kind: ServiceAccount, name: kfp-resources}]
+---
+apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: kfp-resources-history}
 spec:
@@ -16,9 +37,13 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 0
+      activeDeadlineSeconds: 14400  # A job that hangs would hold back every later one.
       template:
+        metadata:
+          labels: {sidecar.istio.io/inject: "false"}  # A sidecar would keep the job from ending.
         spec:
-          serviceAccountName: default-editor  # In a standalone KFP, pipeline-runner.
+          serviceAccountName: kfp-resources
+          securityContext: {fsGroup: 65534}  # For the history. On OpenShift, leave this out.
           restartPolicy: Never
           containers:
             - name: tune

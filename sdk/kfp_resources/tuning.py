@@ -27,7 +27,7 @@ from kfp_resources.sizes.policy import Policy, shows_a_policy
 from kfp_resources.usage.collect import collect
 from kfp_resources.usage.learning import Learning, learn
 from kfp_resources.usage.listing import Wanted
-from kfp_resources.usage.reading import Gap
+from kfp_resources.usage.reading import Gap, Progress
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.versions import RecurringRun, Uploaded, Version
 
@@ -76,6 +76,7 @@ class Tuner:
     policy: Policy
     history: Path | None = None
     limits: bool | None = None
+    progress: Progress | None = None
 
     def propose(self, pipeline: Uploaded) -> Tuning:
         """Works out the new version, and changes nothing on the server."""
@@ -86,7 +87,7 @@ class Tuner:
         self._check_policy(_parsed(authors, source), source)
 
         wanted = Wanted(pipeline=pipeline.name, last=None if self.history else LAST_RUNS)
-        found = collect(self.server, wanted, self.history, self.policy)
+        found = collect(self.server, wanted, self.history, self.policy, self.progress)
         tuned = next(filter(_is_ours, versions), None)
         earlier = _sizes_in(pipeline.package(tuned) if tuned else authors, tuned or source)
         learning = learn(found.attempts, limits=self.limits, earlier=earlier)
@@ -132,7 +133,7 @@ class Tuner:
         size = f"{INPUT_PREFIX}(cpu|memory)_"
         if re.search(size, authors) or not re.search(size, package):
             return
-        tag = str(self.server.get("healthz").get("tag_name"))
+        tag = str(self.server.health.get("tag_name"))
         release = tuple(map(int, re.findall("[0-9]+", tag)[:2]))
         if (2, 0) <= release < _FIRST_BACKEND_WITH_RUN_TIME_SIZES:
             problem = f"its learnt sizes follow an input, which KFP {tag} cannot run"
@@ -190,7 +191,7 @@ def _summary(tuning: Tuning) -> Iterator[str]:
         f"{each.step or 'the run'} {each.field} from {each.before or 'none'}"
         f" to {each.after or 'none'}"
         for each in tuning.changes
-        if not each.attempt
+        if not each.attempt and not each.field.startswith("peak ")
     ]
     if changes := list(dict.fromkeys(shortened(each, 120) for each in changes)):
         more = len(changes) - _MOST_CHANGES_DESCRIBED

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kfp_resources.errors import ApiError
+from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.reading import Reading, read_runs
 from kfp_resources.usage.server import KfpServer
@@ -24,7 +25,7 @@ def server(monkeypatch, tmp_path):
 
 def read(server, *ids, progress=None, **wanted):
     whole = Reading()
-    for each in read_runs(KfpServer(host=server.host), Wanted(ids, **wanted), progress=progress):
+    for each in read_runs(KfpServer(host=server.host), Wanted(ids, **wanted), Policy(), progress):
         whole.add(each)
     return whole
 
@@ -226,16 +227,15 @@ def test_what_cannot_be_read_has_its_true_cause(server):
     assert [(row.memory_peak, row.seconds) for row in reading.attempts] == [(None, 60)] * 3
 
 
-def test_a_post_sends_json_or_a_file_once(server):
-    server.routes["/apis/v2beta1/a"] = [(200, {"id": "1"}), (200, {"id": "2"}), BUSY]
+def test_an_upload_is_sent_once(server):
+    server.routes["/apis/v2beta1/a"] = [(200, {"id": "1"}), BUSY]
     kfp = KfpServer(host=server.host)
 
-    assert kfp.post("a", {"x": 1}, name="n 1") == {"id": "1"}
-    assert server.requests[-1] == ("/apis/v2beta1/a", {"name": "n 1"}, b'{"x": 1}')
-    assert kfp.post("a", file=("p.yaml", b"a: 1")) == {"id": "2"}
-    assert b'name="uploadfile"; filename="p.yaml"' in server.requests[-1][2]
+    assert kfp.upload("a", "a: 1", name="n 1") == {"id": "1"}
+    assert server.requests[-1][1] == {"name": "n 1"}
+    assert b'name="uploadfile"; filename="pipeline.yaml"' in server.requests[-1][2]
     with pytest.raises(ApiError, match="503"):
-        kfp.post("a")
+        kfp.upload("a", "a: 1")
 
 
 @pytest.mark.parametrize(("asked", "peak"), [(2, GI), (1, None), (0, None)])

@@ -8,6 +8,7 @@ import yaml
 from kfp import __version__, components, dsl
 
 from kfp_resources import Compiler, Grow, Job, Role, job_op, set_resources
+from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.reading import read_runs
 from kfp_resources.usage.server import KfpServer
@@ -64,7 +65,7 @@ def test_its_row_has_its_identity_sizes_and_time_and_takes_no_log(compiled):
         server.packages["r1"] = package = compiled(record=False)
         workflow["spec"] = {} if IS_KFP2 else yaml.safe_load(package)["spec"]
 
-        [reading] = read_runs(KfpServer(host=server.host), Wanted(["r1"]))
+        [reading] = read_runs(KfpServer(host=server.host), Wanted(["r1"]), Policy())
 
     assert {each.step for each in reading.attempts} == recorded
     rows = [
@@ -97,7 +98,7 @@ Job fit-a ran out of memory. Attempt 1 gets 2Gi for w
         server.add("r1", (log, launcher))["spec"] = document.get("spec", {})
         server.packages["r1"] = package
 
-        [reading] = read_runs(KfpServer(host=server.host), Wanted(["r1"]))
+        [reading] = read_runs(KfpServer(host=server.host), Wanted(["r1"]), Policy())
 
     assert [(a.worker, a.state, a.memory_limit, a.seconds) for a in reading.attempts] == [
         ("w-1", "oom", GI, None),

@@ -109,7 +109,7 @@ def test_an_uploaded_name_finds_the_stored_rows_of_its_pipeline(server, tmp_path
 
 def test_what_was_read_before_ctrl_c_is_stored(server, tmp_path):
     def interrupt(done, total):
-        if done == 3:
+        if done == 2:
             raise KeyboardInterrupt
 
     for number in range(5):

@@ -1,10 +1,13 @@
-"""The options with which a command finds KFP's server. Their values are `KfpServer`'s arguments."""
+"""What the commands that read KFP share: options for `KfpServer`, and word of their progress."""
 
 from __future__ import annotations
+
+import sys
 
 import click
 
 from kfp_resources.cli.options import Command
+from kfp_resources.errors import printable
 
 # For each argument of kfp.Client: its help, and whether it is a secret.
 _LOGIN_OPTIONS = {
@@ -36,3 +39,16 @@ def server_options(command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def show_progress(done: int, total: int) -> None:
+    """A counter on a terminal, and a line for each hundred runs in a log."""
+    text = f"Read {done:,} of {total:,} runs."
+    if sys.stderr.isatty():
+        click.echo(f"{text if done < total else ' ' * len(text)}\r", err=True, nl=False)
+    elif done % 100 == 0:
+        announce(text)
+
+
+def announce(text: str) -> None:
+    click.echo(printable(text), err=True)

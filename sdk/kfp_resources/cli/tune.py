@@ -9,12 +9,13 @@ from typing import Any
 import click
 
 from kfp_resources.cli.options import FILE_TO_WRITE, limits_option, policy_option
-from kfp_resources.cli.server_options import server_options
+from kfp_resources.cli.server_options import announce, server_options, show_progress
 from kfp_resources.errors import ResourceError, printable, quote
 from kfp_resources.files.policy import read_policy
 from kfp_resources.plan.saved import changes_table
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.tuning import LAST_RUNS, Tuner, Tuning
+from kfp_resources.usage.reading import gap_lines
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.versions import Uploaded
 
@@ -51,21 +52,22 @@ def tune_command(
     if bool(names) == every:
         raise click.UsageError("Give either --pipeline or --all.")
     site, server = read_policy(policy), KfpServer(**connection)
-    tuner, has_failed = Tuner(server, site, history, limits), False
-    listed = {each.name: each for each in Uploaded.all(server)} if every else {}
-    for number, name in enumerate(listed or dict.fromkeys(names)):
+    tuner, has_failed = Tuner(server, site, history, limits, show_progress), False
+    chosen: list[Uploaded | str] = list(dict.fromkeys(names))
+    if every:
+        chosen += Uploaded.all(server, server.scope)
+    for number, each in enumerate(chosen):
         try:
-            pipeline = listed.get(name) or Uploaded.named(server, name)
+            pipeline = Uploaded.named(server, each) if isinstance(each, str) else each
             tuning = tuner.apply(pipeline) if apply else tuner.propose(pipeline)
         except ResourceError as error:
-            click.echo(printable(f"Error: pipeline {quote(name)}: {error}"), err=True)
+            announce(f"Error: pipeline {quote(getattr(each, 'name', each))}: {error}")
             has_failed = True
             continue
-        for gap in tuning.gaps:
-            place = ", ".join(filter(None, [gap.run, gap.step]))
-            click.echo(printable(f"Not read: {place}: {gap.reason}"), err=True)
+        for line in gap_lines(tuning.gaps):
+            announce(f"Not read: {line}")
         click.echo("\n" * bool(number) + "\n\n".join(_paragraphs(tuning, site)))
-    if every and not listed:
+    if not chosen:
         click.echo("KFP lists no pipeline there.")
     if has_failed:
         raise click.exceptions.Exit(1)
@@ -76,7 +78,7 @@ def _paragraphs(tuning: Tuning, policy: Policy) -> Iterator[str]:
     if any(each.size for each in tuning.learning.lessons.values()):
         yield tuning.learning.table(policy)
     else:
-        yield "No run has been recorded yet, so there is nothing to learn from."
+        yield "No run has a record yet, so there is nothing to learn from."
     if tuning.changes:
         yield changes_table(tuning.changes)
     if tuning.uploaded:

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from kfp_resources.cli.options import FILE_TO_WRITE, format_option, policy_option
-from kfp_resources.cli.server_options import LOGIN, server_options
+from kfp_resources.cli.server_options import LOGIN, announce, server_options, show_progress
 from kfp_resources.errors import printable
 from kfp_resources.files.packages import write_whole
 from kfp_resources.files.policy import read_policy
 from kfp_resources.kube import connect
-from kfp_resources.kube.api import Api
-from kfp_resources.usage.collect import DEFAULT_LAST, collect, nothing_found, start_of
+from kfp_resources.usage.collect import DEFAULT_LAST, UsageReport, collect, nothing_found, start_of
 from kfp_resources.usage.listing import Wanted
-from kfp_resources.usage.page import as_html
-from kfp_resources.usage.reading import Progress
-from kfp_resources.usage.report import Report, as_json, as_table
+from kfp_resources.usage.reading import gap_lines
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.sites import Site
 from kfp_resources.usage.why import explain
@@ -74,28 +68,28 @@ def usage_command(
     _check_call(from_kfp)
     site = read_policy(policy)
     wanted = Wanted(runs or workflows, pipeline, None if since is None else start_of(since), last)
-    source: Api | KfpServer | None = None
+    source: Site | None = None
     if workflows:
         source = connect(connection["kube_context"], connection["namespace"])
     elif from_kfp:
         source = KfpServer(**connection)
     elif not history:
         raise click.UsageError("Give a RUN, --host, --last, --workflow or --history.")
-    with progress_bar() as progress:
-        found = collect(source, wanted, history, site, progress)
+    found = collect(source, wanted, history, site, show_progress)
 
-    report = Report(found.attempts, site, found.gaps)
-    for line in report.gap_lines():
-        _announce(f"Not read: {line}")
+    for line in gap_lines(found.gaps):
+        announce(f"Not read: {line}")
     if history and source:
-        _announce(f"Added {count(found.added, 'attempt')} to {history}.")
+        announce(f"Added {count(found.added, 'attempt')} to {history}.")
     if not found.attempts:
         raise nothing_found(wanted)
-    click.echo(as_json(report) if layout == "json" else as_table(report))
+    report = UsageReport(found.attempts, site, found.gaps)
+    click.echo(report.to_json() if layout == "json" else report.to_text())
     if html:
-        write_whole(as_html(report).encode(), html)
-    if any(gap.run in wanted.ids and not gap.step for gap in report.gaps):
-        raise click.exceptions.Exit(1)  # A whole run that was named could not be read.
+        write_whole(report.to_html().encode(), html)
+    unread = {gap.run for gap in found.gaps if gap.run in wanted.ids and not gap.step}
+    if unread and unread - {each.run for each in found.attempts}:
+        raise click.exceptions.Exit(1)  # Nothing could be read of a run that was named.
 
 
 def _check_call(from_kfp: bool) -> None:
@@ -119,29 +113,6 @@ def _check_call(from_kfp: bool) -> None:
         raise click.UsageError("--html would overwrite the history.")
 
 
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal, and a line for each hundred runs in a log."""
-    with ExitStack() as stack:
-        bar = None
-
-        def advance(done: int, total: int) -> None:
-            nonlocal bar
-            if sys.stderr.isatty():
-                bar = bar or stack.enter_context(
-                    click.progressbar(length=total, label="Runs", show_pos=True, file=sys.stderr)
-                )
-                bar.update(done - bar.pos)
-            elif done % 100 == 0:
-                _announce(f"Read {done:,} of {count(total, 'run')}.")
-
-        yield advance
-
-
-def _announce(text: str) -> None:
-    click.echo(printable(text), err=True)
-
-
 @click.command("why")
 @click.argument("run")
 @server_options
@@ -150,5 +121,5 @@ def why_command(run: str, **connection: Any) -> None:
 
     RUN is KFP's id for it. The run needs no recording. The exit status is 0 if it could be read.
     """
-    for line in explain(Site(KfpServer(**connection)), run):
+    for line in explain(KfpServer(**connection), run):
         click.echo(printable(line))

@@ -5,17 +5,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from kfp_resources.sizes.policy import Card, Policy
+from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.costs import Usage, card_of
 from kfp_resources.usage.history import Attempt
-from kfp_resources.usage.wording import count, number, size, some_runs
-
-Kind = Literal[
-    "unused_gpus", "idle_gpus", "cheaper_gpu", "throttled", "growth_off", "record", "no_price"
-]
-_Finding = tuple[Kind, str, float | None]  # With its text and its saving.
+from kfp_resources.usage.wording import count, number, size, some_runs, worth
 
 _HEADROOM = 1.1  # A peak must fit a cheaper GPU with this much to spare.
 _THROTTLED_SHARE = 0.05  # Of a step's time. Any step with a CPU limit is throttled now and then.
@@ -29,7 +24,7 @@ class Advice(NamedTuple):
         saving: What it would have saved in these runs, at the policy's prices.
     """
 
-    kind: Kind
+    kind: str
     pipeline: str
     step: str
     text: str
@@ -42,106 +37,81 @@ def advise(steps: Sequence[Usage], policy: Policy, unread: Collection[str]) -> l
     Args:
         unread: The steps whose records may exist, but could not be read.
     """
-    on_gpus = [advice for step in steps for advice in _on_gpus(step, policy)]
+    # A formula may give a step other GPUs in each run, so each choice is judged by itself.
+    alike = defaultdict(list)
+    for each in (attempt for step in steps if step.gpu.requested for attempt in step.attempts):
+        if each.gpu_request and each.seconds:
+            alike[each.pipeline, each.step, each.gpu_request, each.gpu_type].append(each)
+    on_gpus = [advice for attempts in alike.values() for advice in _on_gpus(attempts, policy)]
     return [
         *sorted(on_gpus, key=lambda advice: -(advice.saving or 0)),
         *_on_growth(steps),
         *filter(None, map(_on_throttling, steps)),
-        *_worth_recording([step for step in steps if step.step not in unread], policy),
+        *_worth_recording([x for x in steps if x.step.partition("/")[0] not in unread], policy),
         *_on_prices(steps, policy),
     ]
 
 
-def _on_gpus(step: Usage, policy: Policy) -> Iterator[Advice]:
-    """A formula may give a step other GPUs in each run, so each choice is judged by itself."""
-    alike = defaultdict(list)
-    for each in step.attempts:
-        if each.gpu_request and each.seconds:
-            alike[each.gpu_request, each.gpu_type].append(each)
-    for (devices, gpu_type), attempts in alike.items():
-        gpus = _Gpus(attempts, devices, gpu_type, card_of(gpu_type, policy))
-        for kind, text, saving in gpus.advice(policy):
-            yield Advice(kind, step.pipeline, step.step, text, saving)
+def _on_gpus(attempts: Sequence[Attempt], policy: Policy) -> Iterator[Advice]:
+    """For the attempts of a step that had the same number and type of GPUs."""
+    first = attempts[0]
+    devices, card = first.gpu_request or 0, card_of(first.gpu_type, policy)
+    its_gpus = count(devices, f"{first.gpu_type} GPU".lstrip())
+    peak = max(each.gpu_memory_peak or 0 for each in attempts)  # Of all devices together.
 
-
-class _Gpus(NamedTuple):
-    """The attempts of a step that had the same number and type of GPUs."""
-
-    attempts: Sequence[Attempt]
-    devices: int
-    gpu_type: str
-    card: Card
-
-    def advice(self, policy: Policy) -> Iterator[_Finding]:
-        needed = self._needed()
-        if needed < self.devices:
-            yield self._fewer(needed)
-        if needed and self._has_finished("gpu_memory_peak") and self._peak():
-            yield from self._cheaper(needed, policy)
-
-    def __str__(self) -> str:
-        return count(self.devices, f"{self.gpu_type} GPU".lstrip())
-
-    def _fewer(self, needed: int) -> _Finding:
-        hours = self._hours("gpu_seconds") * (self.devices - needed)
-        saving = None if self.card.price is None else hours * self.card.price
-        worth = "" if saving is None else f", worth {number(saving)}"
-        saved = f"Asking for {needed or 'none'} would have saved {number(hours)} GPU-hours{worth}."
+    needed = devices
+    if hours := _hours_measured(attempts, "gpu_seconds"):
+        needed = _needed(attempts, devices, math.ceil(peak / card.memory) if card.memory else 0)
+    if needed < devices:
+        held = f", but for holding {size(peak)}" if peak else ""
+        kind, text = "unused_gpus", f"it never used its {its_gpus}{held}"
         if needed:
-            work = (
-                f"it had work for {needed} of its {self}, which leaves {self.devices - needed} idle"
-            )
-            return "idle_gpus", f"{work}. {saved}", saving
-        held = f", but for holding {size(self._peak())}" if self._peak() else ""
-        return "unused_gpus", f"it never used its {self}{held}. {saved}", saving
-
-    def _cheaper(self, needed: int, policy: Policy) -> Iterator[_Finding]:
-        """The peak is that of all devices together, and is taken to be spread evenly."""
-        peak = self._peak() / needed
-        fitting = []
-        for name in policy.cards:
-            memory, price = card_of(name, policy)
-            if memory and peak * _HEADROOM <= memory and price is not None:
-                fitting.append((price, memory, name))
-        if not fitting or self.card.price is None:
-            return
-        price, memory, name = min(fitting)
-        saving = self._hours("gpu_memory_peak") * needed * (self.card.price - price)
-        if saving > 0:
-            each = " a device, if evenly spread," if needed > 1 else ""
-            more = " more" if needed < self.devices else ""
+            kind = "idle_gpus"
             text = (
-                f"on {self}, its peak of {size(peak)}{each} would fit {name} ({size(memory)}). "
-                f"At the same speed that would have saved {number(saving)}{more}."
+                f"it had work for {needed} of its {its_gpus}, which leaves {devices - needed} idle"
             )
-            yield "cheaper_gpu", text, saving
+        hours *= devices - needed
+        saving = None if card.price is None else hours * card.price
+        text += f". Asking for {needed or 'none'} would have saved {number(hours)} GPU-hours"
+        yield Advice(kind, first.pipeline, first.step, f"{text}{worth(saving)}.", saving)
 
-    def _needed(self) -> int:
-        """How many of the devices any attempt had work for."""
-        if not self._has_finished("gpu_seconds"):
-            return self.devices
-        counted = average = 0
-        for each in self.attempts:
-            if each.gpus_used:
-                counted = max(counted, each.gpus_used)
-            elif each.gpu_seconds and each.seconds:
-                average = max(average, math.ceil(each.gpu_seconds / each.seconds))
-        if average > self.devices / 2:  # Every device pauses at times, so that proves nothing.
-            return self.devices
-        busy = max(counted, average)
-        filled = math.ceil(self._peak() / self.card.memory) if self.card.memory and busy else 0
-        return min(max(busy, filled), self.devices)
+    hours = _hours_measured(attempts, "gpu_memory_peak")
+    if not (needed and peak and hours and card.price):
+        return
+    cheaper = []
+    for name in policy.cards:
+        memory, price = card_of(name, policy)
+        if peak / needed * _HEADROOM <= (memory or 0) and price is not None and price < card.price:
+            cheaper.append((price, memory, name))
+    if cheaper:
+        price, memory, name = min(cheaper)
+        saving = hours * needed * (card.price - price)
+        share = size(peak / needed) + " a device, if evenly spread," * (needed > 1)
+        text = (
+            f"on {its_gpus}, its peak of {share} would fit {name} ({size(memory)}). At the same"
+            f" speed that would have saved {number(saving)}{' more' * (needed < devices)}."
+        )
+        yield Advice("cheaper_gpu", first.pipeline, first.step, text, saving)
 
-    def _has_finished(self, column: str) -> bool:
-        """An attempt that failed may never have come to its work."""
-        return any(x.state == "succeeded" and getattr(x, column) is not None for x in self.attempts)
 
-    def _hours(self, column: str) -> float:
-        """How long the attempts ran that have this figure."""
-        return sum(x.seconds or 0 for x in self.attempts if getattr(x, column) is not None) / 3600
+def _hours_measured(attempts: Sequence[Attempt], column: str) -> float:
+    """How long the attempts with this figure ran. Failed ones alone may not have come to work."""
+    measured = [each for each in attempts if getattr(each, column) is not None]
+    has_finished = any(each.state == "succeeded" for each in measured)
+    return sum(each.seconds or 0 for each in measured) / 3600 if has_finished else 0
 
-    def _peak(self) -> int:
-        return max(each.gpu_memory_peak or 0 for each in self.attempts)
+
+def _needed(attempts: Sequence[Attempt], devices: int, filled: int) -> int:
+    """How many of the devices any attempt had work for, and at least those that it `filled`."""
+    counted = average = 0
+    for each in attempts:
+        if each.gpus_used:
+            counted = max(counted, each.gpus_used)
+        elif each.gpu_seconds and each.seconds:
+            average = max(average, math.ceil(each.gpu_seconds / each.seconds))
+    if average > devices / 2:  # Every device pauses at times, so that proves nothing.
+        return devices
+    return min(max(counted, average, filled), devices) if counted or average else 0
 
 
 def _on_growth(steps: Sequence[Usage]) -> Iterator[Advice]:
@@ -175,22 +145,21 @@ def _on_throttling(step: Usage) -> Advice | None:
 def _worth_recording(steps: Sequence[Usage], policy: Policy) -> Iterator[Advice]:
     """The dearest of the steps whose latest attempt was not recorded."""
     unknown = []
-    for step in steps:
-        if step.unrecorded and max(step.attempts, key=_newest_record).memory_peak is None:
-            unknown.append(Usage.of(step.unrecorded, policy, step.pipeline, step.step))
+    for step in (each for each in steps if each.unrecorded):
+        latest = max(step.attempts, key=lambda each: (each.started, each.memory_peak is not None))
+        if latest.memory_peak is None:
+            unknown.append(Usage.of(step.unrecorded, policy))
     for usage in sorted(unknown, key=Usage.by_cost)[:_MOST_TO_RECORD]:
-        units = {"GPU": usage.gpu, "GB": usage.memory, "core": usage.cpu}
-        amounts = [
-            f"{number(x.requested)} {unit}-hours" for unit, x in units.items() if x.requested
-        ]
+        units = {
+            "GPU": usage.gpu.requested,
+            "GB": usage.memory.requested,
+            "core": usage.cpu.requested,
+        }
+        amounts = [f"{number(hours)} {unit}-hours" for unit, hours in units.items() if hours]
         what = f" of {', '.join(amounts)}" if amounts else ""
-        worth = "" if usage.cost is None else f" (worth {number(usage.cost)})"
-        text = f"it has no record, so its use{what}{worth} is unknown. It is worth recording."
+        cost = "" if usage.cost is None else f" (worth {number(usage.cost)})"
+        text = f"it has no record, so its use{what}{cost} is unknown. It is worth recording."
         yield Advice("record", usage.pipeline, usage.step, text)
-
-
-def _newest_record(attempt: Attempt) -> tuple[str, bool]:
-    return attempt.started, attempt.memory_peak is not None
 
 
 def _on_prices(steps: Sequence[Usage], policy: Policy) -> Iterator[Advice]:

@@ -5,22 +5,22 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
 from kfp_resources.errors import ResourceError, WrongCall, printable, quote
 from kfp_resources.files.policy import PolicySource, read_policy
-from kfp_resources.kube.api import Api
 from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage import page
 from kfp_resources.usage.history import Attempt, add_to_history, distinct, in_utc, read_history
 from kfp_resources.usage.listing import Wanted
-from kfp_resources.usage.reading import Gap, Progress, Reading, read_runs, read_workflows
-from kfp_resources.usage.report import Report, as_json, as_table
+from kfp_resources.usage.reading import Gap, Progress, Reading, gap_lines, read_runs
+from kfp_resources.usage.report import Report
 from kfp_resources.usage.server import KfpServer
+from kfp_resources.usage.sites import Site
 from kfp_resources.usage.wording import count
 
 DEFAULT_LAST = 10
@@ -30,17 +30,13 @@ _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 class UsageReport(Report):
     """A report that prints as the table, and shows in a notebook. `usage_of` makes one."""
 
-    def to_json(self) -> str:
-        """What ``usage --format json`` prints."""
-        return as_json(self)
-
     def to_html(self) -> str:
         """The page that ``usage --html`` writes."""
         return page.as_html(self)
 
     def __repr__(self) -> str:
-        gaps = [printable(f"Not read: {line}") for line in self.gap_lines()]
-        return "\n".join([as_table(self), *gaps])
+        gaps = [printable(f"Not read: {line}") for line in gap_lines(self.gaps)]
+        return "\n".join([self.to_text(), *gaps])
 
     def _repr_html_(self) -> str:
         return page.as_fragment(self)
@@ -82,10 +78,9 @@ def usage_of(
     wanted = Wanted(ids, pipeline, None if since is None else start_of(since))
     server = KfpServer(client) if ids or client is not None or history is None else None
     found = collect(server, wanted, None if history is None else Path(history), site)
-    report = UsageReport(found.attempts, site, found.gaps)
     if not found.attempts:
-        raise nothing_found(wanted, report.gap_lines()[:3])
-    return report
+        raise nothing_found(wanted, list(gap_lines(found.gaps))[:3])
+    return UsageReport(found.attempts, site, found.gaps)
 
 
 def start_of(since: str | date | timedelta) -> datetime:
@@ -110,68 +105,46 @@ def nothing_found(wanted: Wanted, reasons: Sequence[str] = ()) -> ResourceError:
     return ResourceError("; ".join([f"there is no attempt{which}{when} to report on", *reasons]))
 
 
-@dataclass
-class Collected(Reading):
-    """The attempts that were asked for.
-
-    Attributes:
-        added: How many rows the history has gained.
-    """
-
-    added: int = 0
-
-
 def collect(
-    source: KfpServer | Api | None,
+    site: Site | None,
     wanted: Wanted,
     history: Path | None,
     policy: Policy,
     progress: Progress | None = None,
-) -> Collected:
-    """Reads KFP's runs, or the workflows `wanted.ids` from Kubernetes, or else only the history.
+) -> Reading:
+    """Reads a site's runs, and adds them to the history.
 
-    What is read is added to the history. If no run is named or counted, the history is brought up
-    to date, and its own attempts are given too.
+    If no run is named or counted, the history is brought up to date and its own attempts are given
+    too. With no site, they are all that is given.
     """
-    if isinstance(source, KfpServer):
-        if history and not (wanted.ids or wanted.last):
-            return _caught_up(source, wanted, history, policy, progress)
-        if not (wanted.ids or wanted.last or wanted.since):
-            wanted = replace(wanted, last=DEFAULT_LAST)
-        found = _stored(read_runs(source, wanted, policy, progress), history)
-        return _from_then_on(found, wanted.since) if wanted.ids else found
-    if source:
-        found = _stored(read_workflows(source, wanted.ids, policy, progress), history)
-    elif history and history.exists():
-        found = Collected(_of_pipeline(read_history(history), wanted.pipeline))
-    else:
+    if not site and not (history and history.exists()):
         raise WrongCall(f"there is no file {history}", "To start one, also name a run")
-    return _from_then_on(found, wanted.since)
-
-
-def _caught_up(
-    server: KfpServer, wanted: Wanted, history: Path, policy: Policy, progress: Progress | None
-) -> Collected:
-    stored = read_history(history) if history.exists() and history.stat().st_size else []
-    own = _of_pipeline(stored, wanted.pipeline)
-    if stored and not own:  # It may be the uploaded name, where rows have the package's.
-        for latest in read_runs(server, Wanted(pipeline=wanted.pipeline, last=1), policy):
-            own += _of_pipeline(stored, latest.attempts[0].pipeline) if latest.attempts else []
-    # Skipping runs between the last stored and `since` would leave a hole in the history for good.
-    missing = replace(wanted, stored=stored, since=None if own else wanted.since)
-    found = _stored(read_runs(server, missing, policy, progress), history)
-    found.attempts = distinct([*own, *found.attempts])
-    return _from_then_on(found, wanted.since)
-
-
-def _stored(readings: Iterable[Reading], history: Path | None) -> Collected:
-    found = Collected()
-    try:
-        for reading in readings:
-            found.add(reading)
-    finally:  # Logs expire, so what came before an error or Ctrl-C is kept.
-        if history and found.attempts:
-            found.added = add_to_history(history, found.attempts)
+    stored: list[Attempt] = []
+    is_open = not (wanted.ids or wanted.last)
+    if is_open and history and history.exists() and (history.stat().st_size or not site):
+        stored = read_history(history)
+    own, since, found = _of_pipeline(stored, wanted.pipeline), wanted.since, Reading()
+    if site:
+        if stored and not own:  # It may be the uploaded name, where rows have the package's.
+            for latest in read_runs(site, Wanted(pipeline=wanted.pipeline, last=1), policy):
+                own += _of_pipeline(stored, latest.attempts[0].pipeline) if latest.attempts else []
+        # Skipping runs between the last stored and `since` would leave a hole for good.
+        wanted = replace(wanted, stored=stored, since=None if own else since)
+        if is_open and not history and not since:
+            wanted = replace(wanted, last=DEFAULT_LAST)
+        try:
+            for reading in read_runs(site, wanted, policy, progress):
+                found.add(reading)
+        finally:  # Logs expire, so what came before an error or Ctrl-C is kept.
+            if history and found.attempts:
+                found.added = add_to_history(history, found.attempts)
+    found.attempts = distinct([*own, *found.attempts]) if own and site else own or found.attempts
+    if since and (own or wanted.ids):  # Else the server has chosen them.
+        earliest = in_utc(str(since))
+        if undated := sum(not each.started for each in found.attempts):
+            reason = f"left out, with no `started` such as {earliest}: {count(undated, 'attempt')}"
+            found.gaps.append(Gap("", "", reason))
+        found.attempts = [each for each in found.attempts if each.started >= earliest]
     return found
 
 
@@ -181,13 +154,3 @@ def _of_pipeline(attempts: list[Attempt], pipeline: str | None) -> list[Attempt]
     names = {each.pipeline for each in attempts}
     names = {name for name in names if plain_name(name) == plain_name(pipeline)}
     return [each for each in attempts if each.pipeline in names]
-
-
-def _from_then_on(found: Collected, since: datetime | None) -> Collected:
-    if since is None:
-        return found
-    earliest = in_utc(str(since))
-    if undated := sum(not each.started for each in found.attempts):
-        reason = f"left out, with no `started` such as {earliest}: {count(undated, 'attempt')}"
-        found.gaps.append(Gap("", "", reason))
-    return replace(found, attempts=[each for each in found.attempts if each.started >= earliest])

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -15,6 +14,15 @@ from kfp_resources.usage.history import Attempt
 
 GB = 10**9
 _GB_HOURS_FOR_A_GPU_HOUR = 250  # About what clouds charge. It only orders steps that have no price.
+
+Meter = Callable[[Attempt], tuple[float | None, float | None]]
+"""Tells what an attempt requested and used on average. It counts as using its peak throughout."""
+
+METERS: dict[str, Meter] = {
+    "memory": lambda x: ((x.memory_request or 0) / GB, (x.memory_peak or 0) / GB or None),
+    "cpu": lambda x: (x.cpu_request, _ratio(x.cpu_seconds, x.seconds)),
+    "gpu": lambda x: (x.gpu_request, _ratio(x.gpu_seconds, x.seconds)),
+}
 
 
 class Hours(NamedTuple):
@@ -31,6 +39,27 @@ class Hours(NamedTuple):
     wasted_cost: float | None = None
 
     @classmethod
+    def of(
+        cls, attempts: Iterable[Attempt], meter: Meter, price: float | None, kills: bool = True
+    ) -> Hours:
+        """With `kills`, an attempt that ran out of memory is wasted whole, as it is done again."""
+        requested, known, wasted = [], [], []
+        for attempt in attempts:
+            request, used = meter(attempt)
+            if request and attempt.seconds is not None:
+                hours, used = (
+                    attempt.seconds / 3600,
+                    0 if kills and attempt.state == "oom" else used,
+                )
+                requested.append(request * hours)
+                if used is not None:
+                    known.append(request * hours)
+                    wasted.append(max(request - used, 0) * hours)
+        whole, waste = total(requested), total(wasted)
+        costs = () if price is None else (whole and whole * price, waste and waste * price)
+        return cls(whole, total(known), waste, *costs)
+
+    @classmethod
     def sum(cls, parts: Iterable[Hours]) -> Hours:
         return cls(*map(total, zip(*parts, strict=True)))
 
@@ -44,47 +73,38 @@ class Usage:
     """The attempts of one step, of one pipeline or of all, and their bill.
 
     Attributes:
-        memory: An attempt counts as using its peak throughout.
         gpu: Its waste is the time in which a device was idle.
         gpu_spent: The same hours, with the waste of kills too, as `memory` and `cpu` have it.
     """
 
+    pipeline: str
+    step: str
     attempts: Sequence[Attempt]
     memory: Hours
     cpu: Hours
     gpu: Hours
     gpu_spent: Hours
-    pipeline: str = ""
-    step: str = ""
 
     @classmethod
-    def of(
-        cls, attempts: Sequence[Attempt], policy: Policy, pipeline: str = "", step: str = ""
-    ) -> Usage:
-        """Prices attempts by the policy."""
+    def of(cls, attempts: Sequence[Attempt], policy: Policy) -> Usage:
+        """Prices one step's attempts by the policy."""
         gb_price = policy.hourly_cost({"memory": GB}) if "memory" in policy.prices else None
-        memory = _hours(_memory_use(attempts), gb_price)
-        cpu = _hours(
-            ((x, x.cpu_request, x.cpu_seconds) for x in attempts), policy.prices.get("cpu")
-        )
-        gpu, gpu_spent = [], []
+        memory = Hours.of(attempts, METERS["memory"], gb_price)
+        cpu = Hours.of(attempts, METERS["cpu"], policy.prices.get("cpu"))
+        idle, spent = [], []
         for gpu_type in sorted({each.gpu_type for each in attempts if each.gpu_request}):
-            use = [(x, x.gpu_request, x.gpu_seconds) for x in attempts if x.gpu_type == gpu_type]
+            alike = [each for each in attempts if each.gpu_type == gpu_type]
             price = card_of(gpu_type, policy).price
-            gpu.append(_hours(use, price, counts_kills=False))
-            gpu_spent.append(_hours(use, price))
-        return cls(attempts, memory, cpu, Hours.sum(gpu), Hours.sum(gpu_spent), pipeline, step)
+            idle.append(Hours.of(alike, METERS["gpu"], price, kills=False))
+            spent.append(Hours.of(alike, METERS["gpu"], price))
+        pipeline, step = attempts[0].pipeline, attempts[0].step
+        return cls(pipeline, step, attempts, memory, cpu, Hours.sum(idle), Hours.sum(spent))
 
     @classmethod
     def sum(cls, parts: Sequence[Usage], pipeline: str = "") -> Usage:
-        return cls(
-            [attempt for part in parts for attempt in part.attempts],
-            Hours.sum(part.memory for part in parts),
-            Hours.sum(part.cpu for part in parts),
-            Hours.sum(part.gpu for part in parts),
-            Hours.sum(part.gpu_spent for part in parts),
-            pipeline,
-        )
+        attempts = [attempt for part in parts for attempt in part.attempts]
+        kinds = ("memory", "cpu", "gpu", "gpu_spent")
+        return cls(pipeline, "", attempts, *(Hours.sum(map(attrgetter(x), parts)) for x in kinds))
 
     @property
     def cost(self) -> float | None:
@@ -97,26 +117,30 @@ class Usage:
 
     def by_waste(self) -> tuple[float, ...]:
         """A key that sorts the dearest waste first, and then the dearest requests."""
-        waste = _weight(self.memory.wasted, self.gpu_spent.wasted)
+        waste = (self.memory.wasted or 0) + (self.gpu_spent.wasted or 0) * _GB_HOURS_FOR_A_GPU_HOUR
         return -(self.wasted_cost or 0), -waste, -(self.cpu.wasted or 0), *self.by_cost()
 
     def by_cost(self) -> tuple[float, ...]:
         """A key that sorts the dearest requests first."""
-        requested = _weight(self.memory.requested, self.gpu.requested)
-        return -(self.cost or 0), -requested, -(self.cpu.requested or 0), -(self.seconds or 0)
+        size = (self.memory.requested or 0) + (self.gpu.requested or 0) * _GB_HOURS_FOR_A_GPU_HOUR
+        return -(self.cost or 0), -size, -(self.cpu.requested or 0), -(self.seconds or 0)
 
     def values(self, column: str) -> list[float]:
         """A column of the history, without its empty cells."""
         return [value for value in map(attrgetter(column), self.attempts) if value is not None]
 
-    @cached_property
-    def states(self) -> Counter[str]:
-        return Counter(each.state for each in self.attempts)
+    @property
+    def runs(self) -> int:
+        return len({each.run for each in self.attempts if each.run})
 
     @property
     def kills(self) -> int:
         """How many attempts ran out of memory."""
-        return self.states["oom"]
+        return sum(each.state == "oom" for each in self.attempts)
+
+    @property
+    def gpu_types(self) -> list[str]:
+        return sorted({each.gpu_type for each in self.attempts} - {""})
 
     @cached_property
     def unrecorded(self) -> list[Attempt]:
@@ -132,15 +156,11 @@ class Usage:
     def seconds(self) -> float | None:
         return total(self.values("seconds"))
 
-    @cached_property
+    @property
     def cores(self) -> float | None:
         """The cores that were busy, on average."""
-        busy_seconds = seconds = 0.0
-        for each in self.attempts:
-            if each.cpu_seconds is not None and each.seconds:
-                busy_seconds += each.cpu_seconds
-                seconds += each.seconds
-        return busy_seconds / seconds if seconds else None
+        timed = [each for each in self.attempts if each.cpu_seconds is not None and each.seconds]
+        return _ratio(total(x.cpu_seconds for x in timed), total(x.seconds for x in timed))
 
 
 def card_of(gpu_type: str, policy: Policy) -> Card:
@@ -159,41 +179,11 @@ def card_of(gpu_type: str, policy: Policy) -> Card:
     return card._replace(price=policy.prices.get(resource))
 
 
-# An attempt, its request, and its use in the request's unit times seconds.
-_Use = tuple[Attempt, float | None, float | None]
-
-
-def _memory_use(attempts: Iterable[Attempt]) -> Iterator[_Use]:
-    for each in attempts:
-        used = each.memory_peak / GB * (each.seconds or 0) if each.memory_peak else None
-        yield each, (each.memory_request or 0) / GB, used
-
-
-def _hours(uses: Iterable[_Use], price: float | None, counts_kills: bool = True) -> Hours:
-    """An attempt that ran out of memory has to be done again, so all of it was wasted."""
-    requested, known, wasted = [], [], []
-    for attempt, request, used_seconds in uses:
-        if not request or attempt.seconds is None:
-            continue
-        hours = request * attempt.seconds / 3600
-        requested.append(hours)
-        used = 0 if counts_kills and attempt.state == "oom" else used_seconds
-        if used is not None:
-            known.append(hours)
-            wasted.append(max(hours - used / 3600, 0))
-
-    hours_in_all, waste = total(requested), total(wasted)
-    if price is None:
-        return Hours(hours_in_all, total(known), waste)
-    cost, wasted_cost = hours_in_all and hours_in_all * price, waste and waste * price
-    return Hours(hours_in_all, total(known), waste, cost, wasted_cost)
-
-
 def total(values: Iterable[float | None]) -> float | None:
     """The sum of those that are known, if any is."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
 
-def _weight(gb_hours: float | None, gpu_hours: float | None) -> float:
-    return (gb_hours or 0) + (gpu_hours or 0) * _GB_HOURS_FOR_A_GPU_HOUR
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if whole and part is not None else None

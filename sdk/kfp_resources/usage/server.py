@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import importlib
-import json
 import os
 import re
 import sys
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlencode
 from warnings import catch_warnings, simplefilter
 
 from kfp_resources.errors import ApiError, NotFound, ResourceError, Unreachable, WrongCall
 from kfp_resources.kube import connect
 from kfp_resources.kube.api import Api, Data, decode
-from kfp_resources.kube.transports import Reply, Transport
+from kfp_resources.kube.transports import Reply
 
 V1, V2 = "v1beta1", "v2beta1"
 
@@ -26,7 +26,7 @@ _NO_HOST = "http://localhost"  # What the client is left with when it finds noth
 _PAGE = 100
 _PAUSES = (0.25, 1, 2, 4, 8)
 _TIMEOUTS = (10, 120)  # Seconds to connect, and for each part of an answer.
-_PASSING = (408, 429, 502, 503, 504)  # KFP's own 500 comes again.
+_ERRORS = {404: NotFound} | dict.fromkeys([408, 429, 502, 503, 504], Unreachable)  # A 500 stays.
 _MOST_RESTARTS = 3
 _SERVICE_PROXY = re.compile(r"(.*)/api/v1/namespaces/([^/]+)/services/[^/]+/proxy")
 
@@ -42,41 +42,42 @@ class KfpServer:
 
     Attributes:
         version: `V2` if the server has that API, and otherwise `V1`.
-        namespace: The user's, or empty.
+        health: What it says of itself, such as its ``tag_name``.
+        scope: The part of a query that lists what is in the user's namespace, if there is one.
     """
 
     def __init__(self, client: Any = None, *, token_file: str | None = None, **options: Any):
         options = {name: value for name, value in options.items() if value is not None}
         self._context = options.get("kube_context")
-        self._api: Any = None
+        self._cluster: Api | ResourceError | None = None
+        self._connecting = threading.Lock()
+        self.version = ""
         client = client or self._log_in(token_file, options)
-        # The client takes the namespace `kubeflow` for none.
-        self.namespace: str = options.get("namespace") or client.get_user_namespace() or ""
-        if self._api is None:
+        if not self.version:
             self._meet(client)
+        # The client takes the namespace `kubeflow` for none.
+        self._namespace: str = options.get("namespace") or client.get_user_namespace() or ""
+        self.scope: Data = {"namespace": self._namespace} if self._namespace else {}
+        if self.scope and self.version == V1:
+            key = "resource_reference_key"
+            self.scope = {f"{key}.type": "NAMESPACE", f"{key}.id": self._namespace}
 
     def get(self, path: str, version: str = "", **query: object) -> Data:
         """The answer of a route such as ``runs/ID``. An outage is waited out for some seconds."""
         for pause in _PAUSES:
             try:
                 return self._json("GET", path, version, query)
-            except Unreachable:
+            except Unreachable as error:
+                if path == "healthz" and not error.status:  # The address is wrong.
+                    raise
                 time.sleep(pause)
         return self._json("GET", path, version, query)
 
-    def post(
-        self,
-        path: str,
-        body: Data | None = None,
-        file: tuple[str, bytes] | None = None,
-        **query: Any,
-    ) -> Data:
-        """Sends JSON or uploads a file, given by name and content. It is never sent twice."""
-        if file:
-            headers = {"Content-Type": "multipart/form-data"}
-            form = [("uploadfile", (*file, "application/octet-stream"))]
-            return self._json("POST", path, "", query, header_params=headers, post_params=form)
-        return self._json("POST", path, "", query, body=body or {})
+    def upload(self, path: str, package: str, **query: object) -> Data:
+        """Posts a package. It is never sent twice."""
+        headers = {"Content-Type": "multipart/form-data"}
+        form = [("uploadfile", ("pipeline.yaml", package.encode(), "application/octet-stream"))]
+        return self._json("POST", path, "", query, header_params=headers, post_params=form)
 
     def items(self, path: str, key: str, **query: object) -> Iterator[Data]:
         """The list `key` of as many pages as are taken. It starts again if the server asks."""
@@ -97,38 +98,35 @@ class KfpServer:
             if query.pop("filter", None):  # The token has both, and KFP finds that times differ.
                 query.pop("sort_by", None)
 
-    def in_namespace(self) -> Data:
-        """The part of a query that lists what is in the user's namespace."""
-        if not self.namespace:
-            return {}
-        if self.version == V2:
-            return {"namespace": self.namespace}
-        key = "resource_reference_key"
-        return {f"{key}.type": "NAMESPACE", f"{key}.id": self.namespace}
-
-    def where(self, key: str, operation: str, **value: str) -> Data:
-        """The part of a query that filters, as in ``where("name", "EQUALS", string_value="a")``."""
-        predicate = {"key": key, "operation" if self.version == V2 else "op": operation, **value}
-        text = json.dumps({"predicates": [predicate]})
-        return {"filter": text.replace("%", "%25").replace("+", "%2B")}  # KFP unquotes it twice.
-
-    def download(self, path: str, *, from_ui: bool = False, **query: object) -> bytes:
-        """The body at a path from the root. KFP's UI has routes of its own, beside the API's."""
-        host = self.host
-        if from_ui and _SERVICE_PROXY.fullmatch(host):
+    def download(self, path: str, query: Data) -> bytes:
+        """The body at a path from the root. Any but those under ``/apis`` are routes of the UI."""
+        host = self._host
+        if _SERVICE_PROXY.fullmatch(host) and not path.startswith("/apis"):
             host = host.replace("/ml-pipeline:", "/ml-pipeline-ui:")
-        reply = _checked(self.send("GET", host, _with_query(path, query)))
+        reply = self._send("GET", host, f"{path}?{urlencode(query)}")
         if reply.is_web_page:
             raise NotFound("KFP answered with a web page")
-        return b"".join(reply.pieces)
+        return _body(reply)
 
     def cluster(self) -> Api:
         """Kubernetes: the one that KFP is reached through, or else that of the kubeconfig."""
-        if proxy := _SERVICE_PROXY.fullmatch(self.host):
-            return Api(cast(Transport, _SameLogin(self, proxy[1])), self.namespace or proxy[2])
-        return connect(self._context, self.namespace or None)
+        if proxy := _SERVICE_PROXY.fullmatch(self._host):
 
-    def send(self, method: str, host: str, path: str, **content: object) -> Reply:
+            def send(method: str, path: str, *_: object) -> nullcontext[Reply]:
+                return nullcontext(self._send(method, proxy[1], path))
+
+            same_login: Any = SimpleNamespace(host=proxy[1], errors=(), send=send)
+            return Api(same_login, self._namespace or proxy[2])
+        with self._connecting:
+            try:
+                self._cluster = self._cluster or connect(self._context, self._namespace or None)
+            except ResourceError as error:  # It is not worth a second wait.
+                self._cluster = error
+        if isinstance(self._cluster, ResourceError):
+            raise ResourceError(self._cluster.problem)
+        return self._cluster
+
+    def _send(self, method: str, host: str, path: str, **content: object) -> Reply:
         """One request with the client's login, whatever the status of its answer."""
         with _explained(f"no answer from KFP at {host}"):
             try:
@@ -152,31 +150,25 @@ class KfpServer:
                 return Reply(refusal.status, refusal.headers or {}, iter([body]))
 
     def _json(self, method: str, path: str, version: str, query: Data, **content: object) -> Data:
-        path = _with_query(f"/apis/{version or self.version}/{path}", query)
-        body = b"".join(_checked(self.send(method, self.host, path, **content)).pieces)
+        path = f"/apis/{version or self.version}/{path}?{urlencode(query)}".removesuffix("?")
+        body = _body(self._send(method, self._host, path, **content))
         answer = decode([body])
         if not answer and body.strip() != b"{}":
             raise ApiError(
-                f"{self.host} does not answer as KFP's API does",
+                f"{self._host} does not answer as KFP's API does",
                 "Check the address, and give a token or cookies if it leads to a login page",
             )
         return answer
 
-    def _meet(self, client: Any) -> Data:
-        """Finds the API's version, and returns what the server says of itself."""
+    def _meet(self, client: Any) -> None:
         self._api = client.runs.api_client
-        self.host: str = self._api.configuration.host.rstrip("/")
+        self._host: str = self._api.configuration.host.rstrip("/")
         self.version = V2
         try:
-            try:
-                return self._json("GET", "healthz", V2, {})
-            except Unreachable as error:
-                if not error.status:  # A wrong address is not worth waiting for.
-                    raise
-                return self.get("healthz")
+            self.health = self.get("healthz")
         except NotFound:
             self.version = V1
-            return self.get("healthz")
+            self.health = self.get("healthz")
 
     def _log_in(self, token_file: str | None, options: Data) -> Any:
         import kfp  # This takes seconds, and a report on a file has no need of it.
@@ -189,7 +181,8 @@ class KfpServer:
                 """KFP's own knows one backend, and answers a bad token with five tracebacks."""
                 if self.runs.api_client.configuration.host == _NO_HOST and not has_host:
                     raise WrongCall("there is no kubeconfig by which to find KFP", "Give --host")
-                return SimpleNamespace(multi_user=server._meet(self).get("multi_user"))
+                server._meet(self)
+                return SimpleNamespace(multi_user=server.health.get("multi_user"))
 
         is_kfp1 = kfp.__version__.startswith("1.")
         if is_kfp1 and "verify_ssl" in options:
@@ -203,30 +196,11 @@ class KfpServer:
             return Client(**options)
 
 
-class _SameLogin:
-    """Reads from the Kubernetes whose service proxy leads to KFP, with the login for that."""
-
-    errors: tuple[type[Exception], ...] = ()
-    namespace = ""
-
-    def __init__(self, server: KfpServer, host: str) -> None:
-        self._server, self.host = server, host
-
-    @contextmanager
-    def send(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float
-    ) -> Iterator[Reply]:
-        yield self._server.send(method, self.host, path)
-
-
-def _with_query(path: str, query: Mapping[str, object]) -> str:
-    return f"{path}?{urlencode(query)}" if query else path
-
-
-def _checked(reply: Reply) -> Reply:
-    if reply.status < 300:
-        return reply
+def _body(reply: Reply) -> bytes:
+    """Raises the server's own words if it has refused."""
     body = b"".join(reply.pieces)
+    if reply.status < 300:
+        return body
     answer = decode([body])
     words = answer.get("message") or answer.get("error_message") or answer.get("error")
     if reply.status in (401, 403):
@@ -236,11 +210,9 @@ def _checked(reply: Reply) -> Reply:
     else:
         remedy = "" if words else "Check that --host is the address of KFP's API"
     text = str(words or ("" if b"<" in body else body[:200].decode(errors="replace"))).strip(". \n")
-    kind = (
-        Unreachable if reply.status in _PASSING else NotFound if reply.status == 404 else ApiError
-    )
-    error = kind(f"KFP answered {reply.status}" + (f": {text}" if text else ""), remedy)
-    error.status, error.message, error.details = reply.status, text, answer
+    problem = f"KFP answered {reply.status}: {text}".removesuffix(": ")
+    error = _ERRORS.get(reply.status, ApiError)(problem, remedy)
+    error.status, error.details = reply.status, answer
     raise error
 
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from kfp_resources.errors import WrongCall, quote
+from kfp_resources.errors import NotFound, ResourceError, Unreachable, WrongCall, quote
 from kfp_resources.kube.api import Data
 from kfp_resources.package.ir_graph import at
-from kfp_resources.usage.listing import package_text, uploaded, version_spec
+from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.usage.server import V2, KfpServer
+from kfp_resources.usage.workflows import name_in
+
+_VERSION_IDS = ("pipeline_id", "pipeline_version_id")
 
 
 class Version(NamedTuple):
@@ -33,23 +38,39 @@ class Uploaded:
         self._server, self._is_v2 = server, server.version == V2
         self.id: str = row.get("pipeline_id") or row["id"]
         self.name = _name_of(row)
+        self._names = {self.name, row.get("name") or self.name}
+
+    @classmethod
+    def all(cls, server: KfpServer, scope: Data) -> list[Uploaded]:
+        """Those of a namespace or, with none, the shared ones."""
+        return [cls(server, row) for row in server.items("pipelines", "pipelines", **scope)]
+
+    @classmethod
+    def like(cls, server: KfpServer, name: str) -> list[Uploaded]:
+        """Those of a name, or else of another spelling of it. The user's own come first."""
+        found: dict[str, Uploaded] = {}
+        for scope in [server.scope, {}] if server.scope else [{}]:
+            try:
+                found |= {each.id: each for each in cls.all(server, scope)}
+            except Unreachable:
+                raise
+            except ResourceError:  # The user may have no right to list them.
+                continue
+        exact = [each for each in found.values() if name in each._names]
+        if exact or not (plain := plain_name(name)):
+            return exact
+        return [each for each in found.values() if plain in map(plain_name, each._names)]
 
     @classmethod
     def named(cls, server: KfpServer, name: str) -> Uploaded:
         """The user's own pipeline of a name, or else the shared one."""
-        rows = uploaded(server, name)
-        exact = [row for row in rows if name in (row.get("name"), row.get("display_name"))]
-        if not exact and len(rows) != 1:
-            alike = ", ".join(quote(_name_of(row)) for row in rows)
-            remedy = f"Name one of {alike}" if alike else "Give its name as KFP's UI lists it"
-            raise WrongCall(f"KFP has no pipeline {quote(name)}", remedy)
-        return cls(server, (exact or rows)[0])
-
-    @classmethod
-    def all(cls, server: KfpServer) -> list[Uploaded]:
-        """Those of the user's namespace or, with none, the shared ones."""
-        rows = server.items("pipelines", "pipelines", **server.in_namespace())
-        return [cls(server, row) for row in rows]
+        alike = cls.like(server, name)
+        if len(alike) == 1 or (alike and name in alike[0]._names):
+            return alike[0]
+        cls.all(server, server.scope)  # Raises the true cause, if that is a missing right.
+        names = ", ".join(quote(each.name) for each in alike)
+        remedy = f"Name one of {names}" if alike else "Give its name as KFP's UI lists it"
+        raise WrongCall(f"KFP has no pipeline {quote(name)}", remedy)
 
     def versions(self) -> list[Version]:
         """The latest first."""
@@ -63,31 +84,68 @@ class Uploaded:
 
     def package(self, version: Version) -> str:
         if self._is_v2:
-            return package_text(version_spec(self._server, self.id, version.id))
+            return _package_of_version(self._server, self.id, version.id)
         return str(self._server.get(f"pipeline_versions/{version.id}/templates").get("template"))
 
     def upload(self, name: str, description: str, package: str) -> Version:
         """Adds a version, which is then the latest."""
         query = {"pipelineid": self.id, "name": name, "description": description}
-        file = "pipeline.yaml", package.encode()
-        return _version(self._server.post("pipelines/upload_version", None, file, **query))
+        return _version(self._server.upload("pipelines/upload_version", package, **query))
 
     def recurring_runs(self, versions: list[Version]) -> Iterator[RecurringRun]:
         """Those that start one of its versions. One with a package of its own is none of them."""
-        server, ids = self._server, {each.id for each in versions}
-        if self._is_v2:
-            for row in server.items("recurringruns", "recurringRuns", **server.in_namespace()):
-                source = at(row, "pipeline_version_reference")
-                version = source.get("pipeline_version_id") or None
-                if source.get("pipeline_id") == self.id or version in ids:
-                    yield RecurringRun(_name_of(row), version, row.get("status") == "ENABLED")
-            return
-        # KFP 1.8 copies the workflow into the schedule, so none of them follows the latest.
-        for row in server.items("jobs", "jobs", **server.in_namespace()):
-            owners = {at(each, "key").get("id") for each in row.get("resource_references") or ()}
-            if owners & ids or self.id in (*owners, at(row, "pipeline_spec").get("pipeline_id")):
-                version = next(iter(owners & ids), "")
-                yield RecurringRun(_name_of(row), version, bool(row.get("enabled")))
+        path, key = ("recurringruns", "recurringRuns") if self._is_v2 else ("jobs", "jobs")
+        ids = {each.id for each in versions}
+        for row in self._server.items(path, key, **self._server.scope):
+            if sources := sources_of(row) & {self.id, *ids}:
+                # KFP 1.8 copies the workflow into the schedule, so there none follows the latest.
+                version = next(iter(sources & ids), None if self._is_v2 else "")
+                is_enabled = row.get("status") == "ENABLED" or bool(row.get("enabled"))
+                yield RecurringRun(_name_of(row), version, is_enabled)
+
+
+def sources_of(row: Data) -> set[str]:
+    """The ids of the pipeline and the version, among others, that a run or a schedule names."""
+    owners = [at(each, "key").get("id") for each in row.get("resource_references") or ()]
+    version = at(row, "pipeline_version_reference").values()
+    return set(filter(None, [*owners, *version, at(row, "pipeline_spec").get("pipeline_id")]))
+
+
+def package_of(server: KfpServer, run: Data) -> str:
+    """The package that a run was made from; empty if KFP no longer has it."""
+    if version := at(run, "pipeline_version_reference"):
+        return _package_of_version(server, *map(version.get, _VERSION_IDS))
+    return _text(at(run, "pipeline_spec"))
+
+
+def listed_name(server: KfpServer, run: Data) -> str:
+    """The name of a run's package, if its row in the list tells that."""
+    if version := at(run, "pipeline_version_reference"):
+        return _name_in_version(server, *map(version.get, _VERSION_IDS))
+    kinds = [at(each, "key").get("type") for each in run.get("resource_references") or ()]
+    return name_in(package_of(server, run), "recurring_run_id" in run or "JOB" in kinds)
+
+
+@lru_cache(maxsize=10_000)
+def _name_in_version(server: KfpServer, pipeline: str, version: str) -> str:
+    return name_in(_package_of_version(server, pipeline, version))
+
+
+def _package_of_version(server: KfpServer, pipeline: object, version: object) -> str:
+    try:
+        return _text(at(server.get(f"pipelines/{pipeline}/versions/{version}"), "pipeline_spec"))
+    except NotFound:
+        return ""
+
+
+def _text(spec: Data) -> str:
+    """The package in a ``pipeline_spec``, in either version of the API."""
+    if "pipeline_spec" in spec:
+        parts = filter(None, [spec["pipeline_spec"], spec.get("platform_spec")])
+        return "\n---\n".join(map(json.dumps, parts))
+    if "pipelineInfo" in spec or "spec" in spec:
+        return json.dumps(spec)
+    return str(spec.get("pipeline_manifest") or spec.get("workflow_manifest") or "")
 
 
 def _name_of(row: Data) -> str:

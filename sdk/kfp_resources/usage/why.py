@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from kfp_resources.engines.guards import REASON
 from kfp_resources.errors import ResourceError, shortened
-from kfp_resources.jobs.launcher import JOB_OPTION
-from kfp_resources.kube.api import Data
 from kfp_resources.pod.recorder import MARKER
 from kfp_resources.pod.sizing_step import REFUSED, SIZING_STEP_PREFIX
 from kfp_resources.sizes.grammar import format_bytes
 from kfp_resources.sizes.kubernetes import format_quantity
-from kfp_resources.sizes.mark import Mark
 from kfp_resources.usage.reading import JOB_GREW, state_of, step_of
 from kfp_resources.usage.records import read_records
-from kfp_resources.usage.sites import Site
-from kfp_resources.usage.workflows import Pod, Run, memory_limit_in, requests_in
+from kfp_resources.usage.sites import Site, fetch_log, fetch_run
+from kfp_resources.usage.wording import size
+from kfp_resources.usage.workflows import Pod, Run
 
 _MOST_FINDINGS = 5
 _MOST_LOGS, _LOGS_OF_ONE_STEP = 20, 3
 _LONGEST_TEXT = 300
-_FAILED = ("Failed", "Error")
-_GOING = ("Pending", "Running")
-_RETRY_INDEX = re.compile(r"\(\d+\)")
 # Our reason: from a guard on Argo, and from a selector or a sizing step on KFP 2.
 _GUARDS_REASON = re.compile(f'(?<="){REASON}')  # Argo quotes it, after an "invalid" of its own.
 _KFP2_REASON = re.compile(rf"(?:no such key: |{REFUSED}|\): |^)(step '[^']*', [^\n]*)", re.M)
@@ -65,12 +60,12 @@ class Finding(NamedTuple):
 
 def explain(site: Site, run_id: str) -> list[str]:
     """A line on the run's state, and then one for each cause and one for its remedy."""
-    run = site.run(run_id)
-    phase = run.status.get("phase")
-    state = {"Succeeded": "has succeeded", "Failed": "has failed", "Error": "has failed"}
-    lines = [f"Run {run.id} of {run.pipeline} {state.get(phase or '', 'has not ended')}."]
-    if run.shortfall or phase == "Succeeded":
-        return lines if phase == "Succeeded" else [*lines, f"{run.shortfall}."]
+    run = fetch_run(site, run_id)
+    if run.status.get("phase") == "Succeeded":
+        return [f"Run {run.id} of {run.pipeline} has succeeded."]
+    lines = [f"Run {run.id} of {run.pipeline} has {'failed' if run.has_ended else 'not ended'}."]
+    if run.shortfall:
+        return [*lines, f"{run.shortfall}."]
     findings: Counter[Finding] = Counter()
     alike = _unsuccessful(run)
     for pods in alike[:_MOST_LOGS]:
@@ -87,40 +82,35 @@ def explain(site: Site, run_id: str) -> list[str]:
 
 def _unsuccessful(run: Run) -> list[list[Pod]]:
     """The last attempts that have failed or may be stuck, by their step and how they stand."""
-    last: dict[str, Data] = {}
-    for node in run.nodes:
-        # Argo gives a node that it could make no pod for the type Skipped.
-        if node.get("type") in ("Pod", "Skipped"):
-            last[_RETRY_INDEX.sub("", node["name"])] = node
-    alike: dict[object, list[Pod]] = {}
-    for pod in (Pod(run, node) for node in last.values()):
-        phase = pod.node.get("phase")
-        if phase in (*_FAILED, "Pending") or (phase == "Running" and JOB_OPTION in pod.words):
-            key = pod.task, phase, pod.exit_code, "OOMKilled" in pod.message
-            alike.setdefault((*key, memory_limit_in(pod.spec)), []).append(pod)
+    last = {re.sub(r"\(\d+\)", "", pod.node["name"]): pod for pod in run.pods}
+    alike = defaultdict(list)
+    for pod in last.values():
+        may_be_queued = pod.phase == "Running" and pod.launches_job
+        if pod.phase in ("Failed", "Error", "Pending") or may_be_queued:
+            ending = pod.phase, pod.exit_code, "OOMKilled" in pod.message
+            alike[pod.task, ending, pod.container.memory_limit].append(pod)
     return list(alike.values())
 
 
 def _finding(site: Site, pod: Pod) -> Finding | None:
     if found := _refusal(pod, pod.message) or _not_admitted(pod, pod.message):
         return found
-    if pod.node["phase"] == "Pending":
+    if pod.phase == "Pending":
         is_starting = pod.message in ("", "PodInitializing", "ContainerCreating")
         return None if is_starting else Finding(pod.task, f"waits: {_short(pod.message)}")
     log, unread = "", ""
     try:
-        log = site.log(pod) if pod.has_run or pod.node["phase"] == "Running" else ""
+        log = fetch_log(site, pod) if pod.has_run or pod.phase == "Running" else ""
     except ResourceError as error:
         unread = f"Its log may say more, but cannot be read: {error.advice.rstrip('.')}"
-    if pod.node["phase"] == "Running":
+    if pod.phase == "Running":
         return _waiting_job(pod, log)
-    if pod.is_kfps_own and (found := _refusal(pod, log)):
-        return found
     lines = [line for line in log.splitlines() if not _NOISE.search(line)]
-    last_words = [line for line in lines if not _KFPS_LINE.match(line)] or lines
-    if pod.is_kfps_own:
-        last_words = lines
-    ending = f". Its log ends: {last_words[-1][-_LONGEST_TEXT:].strip()}" if last_words else ""
+    if not pod.is_kfps_own:
+        lines = [line for line in lines if not _KFPS_LINE.match(line)] or lines
+    elif found := _refusal(pod, log):
+        return found
+    ending = f". Its log ends: {lines[-1][-_LONGEST_TEXT:].strip()}" if lines else ""
     other = Finding(pod.task, f"has failed: {_short(pod.message)}{ending}", unread)
     return _kill(pod, log) or _gpu_memory(pod, log) or other
 
@@ -138,9 +128,9 @@ def _refusal(pod: Pod, text: str) -> Finding | None:
 
 
 def _not_admitted(pod: Pod, text: str) -> Finding | None:
-    if pod.has_run and JOB_OPTION not in pod.words:  # The text is the step's own.
+    if pod.has_run and not pod.launches_job:  # The text is the step's own.
         return None
-    asked = [f"{name} {format_quantity(name, n)}" for name, n in requests_in(pod.spec).items()]
+    asked = [f"{name} {format_quantity(name, n)}" for name, n in pod.container.reserved().items()]
     sizes = f" for {', '.join(asked)}" if asked else ""
     for pattern, problem, remedy in _NOT_ADMITTED:
         if words := pattern.search(text):
@@ -158,36 +148,30 @@ def _waiting_job(pod: Pod, log: str) -> Finding | None:
 
 
 def _kill(pod: Pod, log: str) -> Finding | None:
-    step = step_of(pod)
-    mark = step.mark if step else Mark()
-    records = read_records(log.split("\n"))
-    record = records[0] if records and not records[0].worker else None
-    if JOB_OPTION in pod.words and "OOMKilled" in pod.message.partition("): ")[2]:
-        groups = pod.workers(len(JOB_GREW.findall(log)))
-        named = [group for group in groups if f"{group.name}-" in pod.message] or groups
-        limits = [memory_limit_in(group.container) or 0 for group in named]
-        return _out_of_memory(pod, "has a worker that was", max(limits, default=0), Mark())
     if "low on resource: memory" in pod.message:
         remedy = "Raise its memory request to what it uses, so that it gets a node with room"
         return Finding(pod.task, f"was evicted: {_short(pod.message)}", remedy)
-    if state_of(False, pod.message, mark, record) != "oom":
+    mark, problem = step_of(pod).mark, "was killed for lack of memory"
+    record = next((each for each in read_records(log.split("\n")) if not each.worker), None)
+    if pod.launches_job and "OOMKilled" in pod.message.partition("): ")[2]:
+        roles = pod.workers(len(JOB_GREW.findall(log)))
+        named = [role for role in roles if f"{role}-" in pod.message] or roles
+        limit = max((roles[role][1].memory_limit or 0 for role in named), default=None)
+        problem = f"has a worker that {problem}"
+    elif state_of(False, pod.message, mark, record) == "oom":
+        limit = pod.container.memory_limit or (record.figures.get("limit") if record else None)
+    else:
         return None
-    limit = memory_limit_in(pod.spec) or (record.figures.get("limit") if record else None)
-    return _out_of_memory(pod, "was", limit, mark)
-
-
-def _out_of_memory(pod: Pod, subject: str, limit: int | None, mark: Mark) -> Finding:
-    problem = f"{subject} killed for lack of memory"
     if not limit:
         remedy = "Give it a memory request, so that it gets a node with room"
         return Finding(pod.task, f"{problem}, with no limit of its own", remedy)
-    remedy = f'Try memory="{format_bytes(2 * limit)}"'
+    remedy = f'Try memory="{_bytes(2 * limit)}"'
     if 2 * limit > mark.ceiling.get("memory", 2 * limit):
-        remedy += f", above the policy's ceiling of {format_bytes(mark.ceiling['memory'])}"
+        remedy += f", above the policy's ceiling of {_bytes(mark.ceiling['memory'])}"
     elif not mark.on_oom:
         remedy += ", or on_oom=Grow() to retry it with more"
     grown = f" in attempt {pod.retry + 1}" if mark.on_oom and pod.retry else ""
-    return Finding(pod.task, f"{problem} at its limit of {format_bytes(limit)}{grown}", remedy)
+    return Finding(pod.task, f"{problem} at its limit of {_bytes(limit)}{grown}", remedy)
 
 
 def _gpu_memory(pod: Pod, log: str) -> Finding | None:
@@ -206,8 +190,13 @@ def _of_the_whole(run: Run) -> str:
         return f"Argo says: {_short(message)}."
     if run.has_ended:
         return "None of its pods has failed, and Argo gives no reason."
-    going = dict.fromkeys(pod.task for pod in run.pods if pod.node.get("phase") in _GOING)
+    going = dict.fromkeys(pod.task for pod in run.pods if pod.phase in ("Pending", "Running"))
     return f"Nothing is stuck. Under way: {_short(', '.join(going)) or 'no step yet'}."
+
+
+def _bytes(amount: int) -> str:
+    """As its author wrote it, unless that takes more digits than a person reads."""
+    return min(format_bytes(amount), size(amount), key=len)
 
 
 def _short(text: str) -> str:

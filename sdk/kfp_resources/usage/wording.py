@@ -45,6 +45,10 @@ def percent(share: float | None) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
+def worth(cost: float | None) -> str:
+    return "" if cost is None else f", worth {number(cost)}"
+
+
 def span(values: Sequence[float], spell: Callable[[float], str]) -> str:
     """One value, or the smallest and the largest."""
     if not values:

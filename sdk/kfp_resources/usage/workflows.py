@@ -6,14 +6,13 @@ import base64
 import gzip
 import json
 import re
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from kfp_resources.files.documents import parse_documents
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.launcher import JOB_OPTION, Invocation
 from kfp_resources.kube.api import Data
@@ -25,21 +24,17 @@ from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX, as_text
 from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.sizes.learnt import plain_name
 
-RUN_LABEL = "pipeline/runid"
 LOG_ARTIFACT = "main-logs"
 
-_ENDED = ("Succeeded", "Failed", "Error")
 _LONGEST_POD_PREFIX = 242
 _MEMORY_UNIT = 100 * 2**20  # Of a node's resourcesDuration.
 _INDEX = re.compile(r"\([^()]*\)")  # Of a retry or a loop's item, in a node's name.
-_KFP2_HELPER = re.compile(".*system-(dag-driver|container-driver|importer).*")
-_EXIT_CODE = re.compile(r"\(exit code (\d+)\)")
+_KFP2_HELPER = re.compile("system-(dag-driver|container-driver|importer)")
 _INPUT_TAG = re.compile(r"\{\{\s*inputs\.parameters\.([-\w]+)\s*\}\}")
 _LADDER_TAG = re.compile(r'\{\{=[^"]*?asInt\(retries\)[^"]*\}\}')
 _GPU = re.compile(r".*/(.*gpu.*|mig-.*)|gpu\..*")
 
 
-@dataclass(frozen=True)
 class Run:
     """A run of KFP's, or a plain workflow.
 
@@ -49,35 +44,24 @@ class Run:
         shortfall: What is missing from it, and why.
     """
 
-    id: str
-    workflow: Data
-    package: str = ""
-    shortfall: str = ""
-
-    @property
-    def name(self) -> str:
-        return str(self.workflow["metadata"]["name"])
-
-    @property
-    def namespace(self) -> str:
-        return str(self.workflow["metadata"].get("namespace", ""))
-
-    @property
-    def status(self) -> Data:
-        return at(self.workflow, "status")
-
-    @property
-    def has_ended(self) -> bool:
-        return self.status.get("phase") in _ENDED
+    def __init__(self, run_id: str, workflow: Data, package: str = "", shortfall: str = "") -> None:
+        self.id, self.workflow, self.package, self.shortfall = run_id, workflow, package, shortfall
+        self.name: str = workflow["metadata"]["name"]
+        self.namespace: str = workflow["metadata"].get("namespace", "")
+        self.annotations = at(workflow, "metadata", "annotations")
+        self.status = at(workflow, "status")
+        self.has_ended = self.status.get("phase") in ("Succeeded", "Failed", "Error")
+        spec = at(self.status, "storedWorkflowTemplateSpec") or at(workflow, "spec")
+        self.templates: Data = {each["name"]: each for each in spec.get("templates") or ()}
 
     @cached_property
     def pipeline(self) -> str:
         """The name of its package."""
         for pod in self.pods:
-            if (pod.is_kfp2 or pod.is_kfps_own) and (name := option(pod.words, "--pipeline_name")):
+            if (pod.is_kfp2 or pod.is_kfps_own) and (name := pod.option("--pipeline_name")):
                 return name
         is_recurring = self.id != self.name and "generateName" not in self.workflow["metadata"]
-        return pipeline_name(self.workflow, is_recurring)
+        return _name_of(self.workflow, is_recurring)
 
     @cached_property
     def as_package(self) -> str:
@@ -85,44 +69,85 @@ class Run:
         return json.dumps({"kind": "Workflow", "spec": at(self.workflow, "spec")})
 
     @cached_property
-    def templates(self) -> dict[str, Data]:
-        spec = at(self.status, "storedWorkflowTemplateSpec") or at(self.workflow, "spec")
-        return {each["name"]: each for each in spec.get("templates") or ()}
-
-    @cached_property
-    def nodes(self) -> list[Data]:
-        """Oldest first."""
+    def pods(self) -> list[Pod]:
+        """Oldest first, with those of helpers. Argo calls one Skipped that it could not make."""
         nodes = at(self.status, "nodes")
         if packed := self.status.get("compressedNodes"):
             nodes = json.loads(gzip.decompress(base64.b64decode(packed)))
-        return sorted(nodes.values(), key=lambda node: (node.get("startedAt") or "", node["name"]))
-
-    @cached_property
-    def pods(self) -> list[Pod]:
-        """Every pod, with those of helpers."""
-        return [Pod(self, node) for node in self.nodes if node.get("type") == "Pod"]
+        pods = [Pod(self, x) for x in nodes.values() if x.get("type") in ("Pod", "Skipped")]
+        return sorted(pods, key=lambda pod: (pod.started, pod.node["name"]))
 
 
-class Workers(NamedTuple):
-    """One role of a job. `container` is as `pod_spec` gives it."""
+class Container(NamedTuple):
+    """A pod's main container, and the pod's ``nodeSelector``."""
 
-    name: str
-    replicas: int
-    container: Data
+    image: str
+    words: list[str]
+    requests: Data
+    limits: Data
+    selector: Data
+
+    @classmethod
+    def of(cls, *specs: Data) -> Container:
+        """Reads a PodSpec, with any patches on top of it."""
+        fields: Data = {}
+        requests, limits, selector = Data(), Data(), Data()
+        for number, spec in enumerate(specs):
+            containers = spec.get("containers") or [{}]
+            otherwise = {} if number else containers[0]
+            main = next((x for x in containers if x.get("name", "main") == "main"), otherwise)
+            fields |= main
+            requests |= at(main, "resources", "requests")
+            limits |= at(main, "resources", "limits")
+            selector |= at(spec, "nodeSelector")
+        words = [*(fields.get("command") or ()), *(fields.get("args") or ())]
+        return cls(str(fields.get("image", "")), words, requests, limits, selector)
+
+    def reserved(self) -> dict[str, Fraction]:
+        """A limit stands in for a request."""
+        sizes = self.limits | self.requests
+        return {name: amount for name, size in sizes.items() if (amount := parse_quantity(size))}
+
+    @property
+    def memory_limit(self) -> int | None:
+        return int(parse_quantity(self.limits.get("memory")) or 0) or None
 
 
-@dataclass(frozen=True, eq=False)
 class Pod:
-    """One attempt at a task, as a node of the workflow's status has it."""
+    """One attempt at a task, as a node of the workflow's status has it.
 
-    run: Run
-    node: Data
+    Attributes:
+        path: The names of the tasks around it, and its own.
+        task: What the package calls its step, or the step that it is the driver of.
+        is_kfps_own: Whether it is one of KFP 2's drivers or importers.
+        has_run: Whether it got a machine.
+        retry: How many attempts have come before it, in its own retry strategy.
+    """
+
+    def __init__(self, run: Run, node: Data) -> None:
+        self.run, self.node = run, node
+        self.phase, self.message = node.get("phase"), str(node.get("message", ""))
+        self.started: str = node.get("startedAt") or ""
+        self.has_succeeded, self.exit_code = self.phase == "Succeeded", exit_code_in(self.message)
+        was_placed = node.get("hostNodeName") or node.get("outputs") or self.has_succeeded
+        self.has_run = node["type"] == "Pod" and (bool(was_placed) or self.exit_code is not None)
+        index = re.search(r"\((\d+)\)$", node["name"])
+        self.retry = int(index[1]) if index else 0
+
+        template = node.get("templateName", "")
+        self._template: Data = run.templates.get(template, {})
+        self.path = _INDEX.sub("", node["name"]).split(".")
+        self.is_kfps_own = bool(_KFP2_HELPER.search(template))
+        # KFP 2 has one template for all steps, and names a step's node ...TASK.executor.
+        self.is_kfp2 = self.path[1:][-1:] == ["executor"] and template != "executor"
+        self.task: str = self.path[-2] if self.is_kfp2 else template or self.path[-1]
+        if self.is_kfps_own:
+            self.task = self.path[-1].removesuffix("-driver")
 
     @property
     def name(self) -> str:
         """The node's id or, in Argo's newer format, ``WORKFLOW-TEMPLATE-HASH``."""
-        node, annotations = self.node, at(self.run.workflow, "metadata", "annotations")
-        form = annotations.get("workflows.argoproj.io/pod-name-format")
+        node, form = self.node, self.run.annotations.get("workflows.argoproj.io/pod-name-format")
         if "pod" in node:
             return str(node["pod"]["metadata"]["name"])
         if form != "v2" or node["name"] == self.run.name:
@@ -131,70 +156,22 @@ class Pod:
         prefix = "-".join(filter(None, [self.run.name, template]))[:_LONGEST_POD_PREFIX]
         return f"{prefix}-{node['id'].rpartition('-')[2]}"
 
-    @cached_property
-    def path(self) -> list[str]:
-        """The names of the tasks around it, and its own."""
-        return _INDEX.sub("", self.node["name"]).split(".")
-
-    @property
-    def is_kfp2(self) -> bool:
-        """KFP 2 has one template for all steps, and names a step's node ``...TASK.executor``."""
-        is_shared = self.node.get("templateName") != "executor"
-        return self.path[-1] == "executor" and len(self.path) > 1 and is_shared
-
-    @property
-    def is_kfps_own(self) -> bool:
-        """Whether it is one of KFP 2's drivers or importers."""
-        return bool(_KFP2_HELPER.fullmatch(self.node.get("templateName", "")))
-
-    @property
-    def task(self) -> str:
-        """What the package calls its step, or the step that it is the driver of."""
-        if self.is_kfps_own:
-            return self.path[-1].removesuffix("-driver")
-        if self.is_kfp2:
-            return self.path[-2]
-        return str(self.node.get("templateName") or self.path[-1])
-
     @property
     def is_step(self) -> bool:
         """Whether it ran a step of the pipeline: no helper, no manifest and no hit in the cache."""
-        is_ours = self.task.startswith(SIZING_STEP_PREFIX) or self.task == growth.STEP_NAME
-        if self.is_kfps_own or (is_ours and self.is_kfp2 and MARKER not in self.words):
+        if self.is_kfps_own or not self.has_run or "resource" in self._template:
             return False
-        return self.has_run and "resource" not in self._template and not self._is_cached
-
-    @property
-    def has_run(self) -> bool:
-        """Whether it got a machine."""
-        was_placed = self.node.get("hostNodeName") or self.node.get("outputs")
-        return bool(was_placed or self.has_succeeded or self.exit_code is not None)
-
-    @property
-    def _is_cached(self) -> bool:
-        """KFP 1.8's cache hands out the log of the pod that once ran."""
+        if self.is_kfp2:
+            is_ours = self.task.startswith(SIZING_STEP_PREFIX) or self.task == growth.STEP_NAME
+            return not is_ours or MARKER in self.container.words
+        # KFP 1.8's cache hands out the log of the pod that once ran.
         key = self.archived_log.get("key")
-        if key and not self.is_kfp2 and self.node["id"].rpartition("-")[2] not in key:
-            return True
-        return bool(at(self.node, "memoizationStatus").get("hit"))
+        is_replayed = key and self.node["id"].rpartition("-")[2] not in key
+        return not is_replayed and not at(self.node, "memoizationStatus").get("hit")
 
     @property
-    def has_succeeded(self) -> bool:
-        return self.node.get("phase") == "Succeeded"
-
-    @property
-    def message(self) -> str:
-        return str(self.node.get("message", ""))
-
-    @property
-    def exit_code(self) -> int | None:
-        return exit_code_in(self.message)
-
-    @property
-    def retry(self) -> int:
-        """How many attempts have come before it, in its own retry strategy."""
-        index = re.search(r"\((\d+)\)$", self.node["name"])
-        return int(index[1]) if index else 0
+    def launches_job(self) -> bool:
+        return JOB_OPTION in self.container.words
 
     @cached_property
     def archived_log(self) -> Data:
@@ -211,86 +188,79 @@ class Pod:
         return {each["name"]: str(each.get("value") or "") for each in ports}
 
     @cached_property
-    def spec(self) -> Data:
-        """The pod's main container and its ``nodeSelector``, as far as they can be told."""
+    def container(self) -> Container:
+        """As far as it can be told. On KFP 2 its words start with those of the launcher."""
         if "pod" in self.node:
-            return pod_spec(self.node["pod"]["spec"])
-        inputs = self.parameters("inputs")
+            return Container.of(self.node["pod"]["spec"])
+        inputs, template = self.parameters("inputs"), self._template
 
         def filled(text: Any) -> Any:
             is_text = isinstance(text, str)
             return _INPUT_TAG.sub(lambda tag: inputs.get(tag[1], ""), text) if is_text else text
 
-        own = self._template.get("container") or self._template.get("script") or {}
-        spec: Data = map_leaves(filled, own | {"nodeSelector": at(self._template, "nodeSelector")})
-        text = (
-            inputs.get(growth.PATCH_INPUT) if self.is_kfp2 else self._template.get("podSpecPatch")
+        def rung(tag: re.Match[str]) -> str:
+            """This attempt's size, from a list that is in the expression or in an input."""
+            port = re.search(r"inputs\.parameters(?:\['|\.)([-\w]+)", tag[0])
+            sizes = re.findall(r"""['"]([0-9][\w.]*)['"]""", inputs[port[1]] if port else tag[0])
+            return str(sizes[min(self.retry, len(sizes) - 1)])
+
+        main = template.get("container") or template.get("script") or {}
+        own = map_leaves(
+            filled, {"containers": [main], "nodeSelector": at(template, "nodeSelector")}
         )
+        found = Container.of(own)
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # It is someone else's.
+            patch = inputs.get(growth.PATCH_INPUT, "")
             if not self.is_kfp2:
-                text = filled(_LADDER_TAG.sub(lambda tag: self._rung(tag[0], inputs), text or ""))
-            whole = json.loads(text or "")
-            mains = [x for x in whole.get("containers", ()) if x.get("name", "main") == "main"]
-            patch = pod_spec(whole | {"containers": mains})
-            spec = {**spec, **patch, **_merged(spec, patch)}
-        for section, sizes in at(spec, "resources").items():
+                patch = filled(_LADDER_TAG.sub(rung, template.get("podSpecPatch", "")))
+            found = Container.of(own, json.loads(patch))
+        for section, sizes in (("requests", found.requests), ("limits", found.limits)):
             if ladder := json.loads(inputs.get(growth.SIZES_INPUT % section) or "[]"):
                 sizes["memory"] = ladder[min(self.retry, len(ladder) - 1)]
-        return spec
+        return found
 
-    def _rung(self, expression: str, inputs: dict[str, str]) -> str:
-        """This attempt's size, from a list that is in the expression or in an input."""
-        port = re.search(r"inputs\.parameters(?:\['|\.)([-\w]+)", expression)
-        sizes = re.findall(r"""['"]([0-9][\w.]*)['"]""", inputs[port[1]] if port else expression)
-        return str(sizes[min(self.retry, len(sizes) - 1)])
-
-    @property
-    def words(self) -> list[str]:
-        """Its command line, with that of any launcher of KFP's."""
-        return [*(self.spec.get("command") or ()), *(self.spec.get("args") or ())]
+    def option(self, name: str) -> str:
+        """The word after an option's name; empty if there is none."""
+        words = self.container.words
+        return str(words[words.index(name) + 1]) if name in words[:-1] else ""
 
     @cached_property
     def executor_input(self) -> Data:
         """What KFP 2's driver has told the launcher of the step's inputs and outputs."""
-        return dict(json.loads(option(self.words, "--executor_input") or "{}"))
+        return dict(json.loads(self.option("--executor_input") or "{}"))
 
-    def _filled(self, word: str) -> str:
-        """A word of its command line, with the value for each of KFP 2's placeholders."""
-        values = at(self.executor_input, "inputs", "parameterValues")
-        return PARAMETER.sub(lambda name: as_text(values.get(name[1], "")), word)
-
-    def workers(self, attempt: int = 0) -> list[Workers]:
-        """The roles in one attempt at the job that it launched; none if that was refused."""
+    def workers(self, attempt: int = 0) -> dict[str, tuple[int, Container]]:
+        """Each role's replicas and container, in one attempt at the job that it launched."""
         groups = self._jobs[min(attempt, len(self._jobs) - 1)].groups if self._jobs else []
-        return [Workers(g.name, int(g.replicas), pod_spec(g.template["spec"])) for g in groups]
+        return {x.name: (int(x.replicas), Container.of(x.template["spec"])) for x in groups}
 
     @cached_property
     def _jobs(self) -> list[Blueprint]:
-        with suppress(ValueError, LookupError, TypeError):
-            call = Invocation.parse(self.words[self.words.index(JOB_OPTION) - 2 :])
-            values = {name: self._filled(word) for name, word in call.inputs.items()}
+        words, given = self.container.words, at(self.executor_input, "inputs", "parameterValues")
+        with suppress(ValueError, LookupError, TypeError):  # The job was refused.
+            call = Invocation.parse(words[words.index(JOB_OPTION) - 2 :])
+            values = {
+                name: PARAMETER.sub(lambda port: as_text(given.get(port[1], "")), word)
+                for name, word in call.inputs.items()
+            }
             return Blueprint.of(call.outline, values).attempts()
         return []
 
-    @property
+    @cached_property
     def seconds(self) -> float | None:
         """How long its main container ran, or a little more.
 
         The node's times include the wait for a machine. Argo's sum of each resource times the
         seconds for which it was held does not, but counts the other containers.
         """
-        began, ended = (parse_time(self.node.get(key)) for key in ("startedAt", "finishedAt"))
+        began, ended = parse_time(self.started), parse_time(self.node.get("finishedAt"))
         bounds = [(ended - began).total_seconds()] if began and ended else []
-        held, asked = at(self.node, "resourcesDuration"), requests_in(self.spec)
-        for resource, amount in asked.items():
+        held = at(self.node, "resourcesDuration")
+        for resource, amount in self.container.reserved().items():
             unit = _MEMORY_UNIT if resource == "memory" else 1
             if resource in held and amount >= unit and (resource == "memory" or is_gpu(resource)):
                 bounds.append(float(held[resource] * unit / amount))
         return round(min(bounds), 1) if bounds else None
-
-    @property
-    def _template(self) -> Data:
-        return self.run.templates.get(self.node.get("templateName", ""), {})
 
 
 def node_of(pod: Data) -> Data:
@@ -303,11 +273,13 @@ def node_of(pod: Data) -> Data:
     if end.get("exitCode"):
         messages.insert(1, f"{end.get('reason')} (exit code {end['exitCode']})")
     name = notes.get("workflows.argoproj.io/node-name", metadata["name"])
+    # Up to Argo 3.3 a pod is named as its node, with no template in it.
     template = metadata["name"].removeprefix(f"{_INDEX.sub('', name).partition('.')[0]}-")
-    node = {
+    return {
         "id": notes.get("workflows.argoproj.io/node-id", metadata["name"]),
         "name": name,
         "type": "Pod",
+        "templateName": template.rpartition("-")[0],
         "phase": status.get("phase"),
         "message": next(filter(None, messages), ""),
         "hostNodeName": pod["spec"].get("nodeName"),
@@ -315,31 +287,6 @@ def node_of(pod: Data) -> Data:
         "finishedAt": end.get("finishedAt"),
         "pod": pod,
     }
-    # Up to Argo 3.3 a pod is named as its node, with no template in it.
-    return node | ({"templateName": template.rpartition("-")[0]} if "-" in template else {})
-
-
-def pod_spec(spec: Data) -> Data:
-    """The main container of a PodSpec, with the pod's ``nodeSelector`` in it."""
-    containers = spec.get("containers") or [{}]
-    main: Data = next((each for each in containers if each.get("name") == "main"), containers[0])
-    return {**main, "nodeSelector": at(spec, "nodeSelector")}
-
-
-def _merged(spec: Data, patch: Data) -> Data:
-    sides = ("requests", "limits")
-    sizes = {side: at(spec, "resources", side) | at(patch, "resources", side) for side in sides}
-    return {"resources": sizes, "nodeSelector": spec["nodeSelector"] | patch["nodeSelector"]}
-
-
-def requests_in(container: Data) -> dict[str, Fraction]:
-    """What a container reserves. A limit stands in for a request."""
-    sizes = at(container, "resources", "limits") | at(container, "resources", "requests")
-    return {name: amount for name, size in sizes.items() if (amount := parse_quantity(size))}
-
-
-def memory_limit_in(container: Data) -> int | None:
-    return int(parse_quantity(at(container, "resources", "limits").get("memory")) or 0) or None
 
 
 def is_gpu(resource: str) -> bool:
@@ -352,13 +299,8 @@ def is_gpu(resource: str) -> bool:
 
 
 def exit_code_in(message: str) -> int | None:
-    match = _EXIT_CODE.search(message)
+    match = re.search(r"\(exit code (\d+)\)", message)
     return int(match[1]) if match else None
-
-
-def option(words: Sequence[str], name: str) -> str:
-    """The word after an option's name; empty if there is none."""
-    return str(words[words.index(name) + 1]) if name in words[:-1] else ""
 
 
 def parse_time(text: object) -> datetime | None:
@@ -369,7 +311,19 @@ def parse_time(text: object) -> datetime | None:
     return None
 
 
-def pipeline_name(workflow: Data, is_recurring: bool) -> str:
+@lru_cache(maxsize=64)
+def name_in(package: str, is_recurring: bool = False) -> str:
+    """The pipeline's name in the text of a package of either KFP; empty if it tells none."""
+    with suppress(ValueError, LookupError):
+        if package.startswith('{"'):  # As KFP gives most, and many times faster to read so.
+            document, _ = json.JSONDecoder().raw_decode(package)
+        else:
+            document = parse_documents(package, "the package")[0]
+        return str(at(document, "pipelineInfo").get("name") or _name_of(document, is_recurring))
+    return ""
+
+
+def _name_of(workflow: Data, is_recurring: bool) -> str:
     """KFP 1.8 keeps no metadata for a recurring run, but its entrypoint has that name too."""
     metadata = at(workflow, "metadata")
     described = at(metadata, "annotations").get("pipelines.kubeflow.org/pipeline_spec", "{}")

@@ -7,26 +7,38 @@ import sys
 from datetime import datetime, timedelta, timezone
 
 import pytest
+import yaml
 from click.testing import CliRunner
 from kfp import components, dsl
 
 from kfp_resources import Compiler, Grow, Job, Role, job_op, quantity, set_resources
 from kfp_resources.cli.usage import why_command
 from kfp_resources.errors import NotFound
+from kfp_resources.sizes.policy import Policy
+from kfp_resources.usage import sites
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.reading import Reading, read_runs
 from kfp_resources.usage.server import V1, KfpServer
-from kfp_resources.usage.sites import Site
 from tests.cluster.backend.steps import MI, compiler_for, step
 from tests.cluster.harness import images, kfp_servers
+from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.kfp_runs import IS_KFP2, Run
 from tests.cluster.harness.waiting import wait_until
+from tests.support import ROOT
 
 pytestmark = pytest.mark.node
 
 ITEMS = list(range(4 if IS_KFP2 else 6))
 PADDING = "x" * 50_000  # Argo's status repeats it for each item until it passes 1 MiB.
 CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 GiB."
+
+UPLOAD = """
+import sys
+from kfp_resources.usage.server import KfpServer
+host, token, namespace, package = sys.argv[1:]
+server = KfpServer(host=host, token_file=token, namespace=namespace)
+server.upload("pipelines/upload", open(package).read(), name="one-step", namespace=namespace)
+"""
 
 
 @dsl.pipeline(name="large")
@@ -43,6 +55,11 @@ def large(padding: str = PADDING):
 @dsl.pipeline(name="one-step")
 def small():
     set_resources(step("one"), memory="256Mi")
+
+
+@dsl.pipeline(name="growing")
+def growing():
+    set_resources(step("one"), memory="256Mi", on_oom=Grow())
 
 
 @dsl.pipeline(name="failing")
@@ -96,8 +113,8 @@ def runs(kfp, tenants):
     kfp.node.quota("ration", kfp.namespace, hard={"requests.rationed.example.com/gpu": "0"})
     kfp.node.advertise({"counted.example.com/gpu": "2"})
     with kfp_servers.without_log_archive(kfp.node):
-        started = {"unarchived": start(small)}
-        wait_until(lambda: has_its_store(started["unarchived"]), "Argo to take it")
+        started = {"unarchived": start(small), "growing": start(growing)}
+        wait_until(lambda: all(map(has_its_store, started.values())), "Argo to take them")
     started |= {
         "large": start(large),
         "tenant": start_as_tenant(small),
@@ -116,7 +133,8 @@ def server(kfp):
 
 def read(kfp, *runs, **wanted):
     whole = Reading()
-    for each in read_runs(server(kfp), Wanted([run.wait().id for run in runs], **wanted)):
+    ids = [run.wait().id for run in runs]
+    for each in read_runs(server(kfp), Wanted(ids, **wanted), Policy()):
         whole.add(each)
     return whole
 
@@ -193,14 +211,14 @@ def test_a_run_whose_status_is_compressed(kfp, runs):
 
 def test_a_run_whose_status_is_offloaded_is_read_from_its_pods(kfp, runs, monkeypatch):
     """KFP's answer is changed to what it is when Argo has a database. The pods are real."""
-    whole, from_kfp = read(kfp, runs["failing"]), Site._from_kfp
+    whole, from_kfp = read(kfp, runs["failing"]), sites._from_kfp
 
     def offloaded(*arguments):
         run = from_kfp(*arguments)
         run.status.update(nodes=None, offloadNodeStatusVersion="fnv:1")
         return run
 
-    monkeypatch.setattr(Site, "_from_kfp", offloaded)
+    monkeypatch.setattr(sites, "_from_kfp", offloaded)
 
     def told(reading):
         return sorted((a.step, a.attempt, a.state, a.memory_limit) for a in reading.attempts)
@@ -211,7 +229,8 @@ def test_a_run_whose_status_is_offloaded_is_read_from_its_pods(kfp, runs, monkey
 def test_a_site_that_archives_no_logs(kfp, runs):
     assert measured(read(kfp, runs["unarchived"])) == [("one", 256 * MI)]
 
-    assert not any(pod.archived_log for pod in Site(server(kfp)).run(runs["unarchived"].id).pods)
+    pods = sites.fetch_run(server(kfp), runs["unarchived"].id).pods
+    assert not any(pod.archived_log for pod in pods)
 
     delete_pods(kfp, runs["unarchived"])
     later = read(kfp, runs["unarchived"])
@@ -222,8 +241,14 @@ def test_a_site_that_archives_no_logs(kfp, runs):
         assert measured(later) == [("one", 256 * MI)]
 
 
+def test_a_step_that_can_grow_keeps_its_record_in_the_workflow(kfp, runs):
+    delete_pods(kfp, runs["growing"].wait())
+
+    assert measured(read(kfp, runs["growing"])) == [("one", 256 * MI)]
+
+
 def test_the_server_filters_and_pages(kfp, runs, monkeypatch):
-    monkeypatch.setattr("kfp_resources.usage.listing._PAGE", 1)
+    monkeypatch.setattr("kfp_resources.usage.server._PAGE", 1)
     first, second = (read(kfp, runs[name]).attempts for name in ("unarchived", "tenant"))
     now = datetime.now(timezone.utc)
 
@@ -245,6 +270,42 @@ def test_several_users(kfp, runs, tenants):
 
     report, _ = json.JSONDecoder().raw_decode(printed[printed.index("{") :])
     assert (report["total"]["attempts"], report["not_read"]) == (1, [])
+
+
+def test_the_nightly_sample_tunes_with_the_rights_of_its_role(kfp, runs, tenants):
+    """Its command runs beside the server and not in a pod, so only addresses and paths differ."""
+    node, sandbox = kfp.node, kfp.node.sandbox
+    *others, cron = yaml.safe_load_all((ROOT / "samples/tune_nightly.yaml").read_text())
+    for each in others:
+        node.create(each, kfp.namespace)
+    pod = node.create(cron, kfp.namespace, dryRun="All")["spec"]["jobTemplate"]["spec"]["template"]
+    account, [container] = pod["spec"]["serviceAccountName"], pod["spec"]["containers"]
+    [source] = pod["spec"]["volumes"][-1]["projected"]["sources"]
+    request = manifest("authentication.k8s.io/v1", "TokenRequest", account)
+    request["spec"] = {"audiences": [source["serviceAccountToken"]["audience"]]}
+    path = f"/api/v1/namespaces/{kfp.namespace}/serviceaccounts/{account}/token"
+    token = json.loads(node._rest.send("POST", path, request))["status"]["token"]
+    places = {
+        "http://ml-pipeline.kubeflow:8888": tenants.host,
+        "$(NAMESPACE)": kfp.namespace,
+        "/var/run/secrets/kubeflow/pipelines/token": sandbox.write("nightly/token", token),
+        "/site/policy.yaml": ROOT / "samples/policy.yaml",
+        "/history/history.csv": sandbox.folder / "nightly/history.csv",
+    }
+    options = {name: places[value] for name, value in (x.split("=") for x in container["args"])}
+    words = [*container["command"][1:], *(f"{name}={value}" for name, value in options.items())]
+    env = {name: os.environ.get(name, "") for name in ("PYTHONPATH", "KUBECONFIG")}
+    login = tenants.host, options["--token-file"], kfp.namespace
+    sandbox.run(sys.executable, "-c", UPLOAD, *login, runs["tenant"].wait().package, **env)
+
+    first, second = (
+        sandbox.run(sys.executable, "-m", "kfp_resources", *words, **env) for _ in "12"
+    )
+
+    assert "would have saved" in first
+    assert "Uploaded version 'one-step-tuned-" in first
+    assert "nothing to upload" in second
+    assert "Not read" not in first
 
 
 def test_a_server_without_v1beta1(kfp, runs, monkeypatch):

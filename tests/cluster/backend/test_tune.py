@@ -52,7 +52,10 @@ class Site:
         kfp.client.upload_pipeline(str(self.package), f"Nightly {name}")
         self.server = KfpServer(kfp.client)
         self.pipeline = Uploaded.named(self.server, f"Nightly {name}")
-        self.experiment = self.server.post("experiments", {"display_name": name})["experiment_id"]
+        self.experiment = self.post("experiments", {"display_name": name})["experiment_id"]
+
+    def post(self, path, body):
+        return self.server._json("POST", path, "", {}, body=body)
 
     def tune(self, *words):
         login = ["--existing-token", self.kfp.token, "--ssl-ca-cert", self.kfp.certificate]
@@ -111,7 +114,7 @@ def test_a_recurring_run_follows_as_tune_says(kfp, tmp_path):
     often["trigger"] = {"periodic_schedule": {"interval_second": 3}}
     following, pinned = (site.of_latest(name) | often for name in ("following", "pinned"))
     pinned["pipeline_version_reference"]["pipeline_version_id"] = authors.id
-    ids = [site.server.post("recurringruns", x)["recurring_run_id"] for x in (following, pinned)]
+    ids = [site.post("recurringruns", x)["recurring_run_id"] for x in (following, pinned)]
 
     said = site.tune("--apply")
     options = flags(kubeconfig=node.inner_kubeconfig, namespace=kfp.namespace)
@@ -133,6 +136,6 @@ def test_a_recurring_run_follows_as_tune_says(kfp, tmp_path):
         assert wait_until(is_recorded, "a run of each schedule") == [True, False]
     finally:
         for each in ids:
-            site.server.post(f"recurringruns/{each}:disable")
+            site.post(f"recurringruns/{each}:disable", {})
     assert "'following' follows the latest version" in said
     assert "'pinned' is pinned to version 'Nightly scheduled'" in said

@@ -90,7 +90,7 @@ def test_the_next_run_succeeds_on_under_half_the_memory(kfp, tmp_path, monkeypat
     for step in ("tokenize", "embed"):
         assert max(memory_requested(second, step)) < min(memory_requested(first, step)) / 2
 
-    monkeypatch.setattr("kfp_resources.usage.listing._PAGE", 1)
+    monkeypatch.setattr("kfp_resources.usage.server._PAGE", 1)
     both = usage(kfp, "--pipeline", "index-documents", "--last", 2, "--history", history)
 
     pods = len(memory_requested(first) + memory_requested(second))
