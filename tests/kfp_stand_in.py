@@ -9,6 +9,8 @@ from datetime import datetime, timedelta, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+import yaml
+
 GI = 2**30
 MISSING = 404, {"message": "not found"}
 
@@ -111,6 +113,52 @@ class StandIn(ThreadingHTTPServer):
         return 200, {"runs": rows[first:last], "next_page_token": more}
 
 
+class WithUploads(StandIn):
+    """It also keeps uploaded versions, the latest last, by pipeline."""
+
+    def __init__(self):
+        super().__init__()
+        self.uploads, self.schedules, self.on_request = {}, [], lambda path: None
+
+    def upload(self, pipeline, name, package, description=""):
+        own = self.uploads.setdefault(pipeline, [])
+        identifier = f"{pipeline}-v{len(own) + 1}"
+        own.append({"id": identifier, "name": name, "description": description, "text": package})
+        return own[-1]
+
+    def answer(self, path, query):
+        self.on_request(path)
+        _, _, api, *rest = path.split("/")
+        by_id = {each["id"]: each for own in self.uploads.values() for each in own}
+        key = "pipeline_version_id" if api == "v2beta1" else "id"
+
+        def rows(pipeline):
+            return [each | {key: each["id"]} for each in reversed(self.uploads[pipeline])]
+
+        match rest if api in self.versions else []:
+            case ["pipelines"]:
+                key = "pipeline_id" if api == "v2beta1" else "id"
+                return 200, {"pipelines": [{key: name, "name": name} for name in self.uploads]}
+            case ["pipelines", pipeline, "versions"]:
+                return 200, {"pipeline_versions": rows(pipeline)}
+            case ["pipeline_versions"]:
+                return 200, {"versions": rows(query["resource_key.id"])}
+            case ["pipelines", _, "versions", identifier]:
+                spec, *platform = yaml.load_all(by_id[identifier]["text"], yaml.CSafeLoader)
+                both = {"pipeline_spec": spec, "platform_spec": platform and platform[0]}
+                return 200, {"pipeline_spec": both if platform else spec}
+            case ["pipeline_versions", identifier, "templates"]:
+                return 200, {"template": by_id[identifier]["text"]}
+            case ["pipelines", "upload_version"]:
+                text = self.requests[-1][2].decode().split("\r\n\r\n", 1)[1].rsplit("\r\n--", 1)[0]
+                return 200, self.upload(
+                    query["pipelineid"], query["name"], text, query["description"]
+                )
+            case ["recurringruns"] | ["jobs"]:
+                return 200, {"recurringRuns": self.schedules, "jobs": self.schedules}
+        return super().answer(path, query)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
@@ -129,8 +177,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def running():
-    with StandIn() as server:
+def running(kind=StandIn):
+    with kind() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

@@ -1,76 +1,26 @@
 """`tune` against a stand-in for each KFP's server. tests/cluster/backend has it on a real one."""
 
 import json
-import threading
 from importlib.metadata import version
 
 import pytest
-import yaml
 from click.testing import CliRunner
 from kfp import components, dsl
 
 from kfp_resources import Compiler, preview, set_resources
 from kfp_resources.cli import main
-from tests.kfp_stand_in import GI, StandIn, log_of
+from tests.kfp_stand_in import GI, WithUploads, log_of, running
 
 TRAIN = "{name: train, implementation: {container: {image: 'app:1', command: [sh, -c, train]}}}"
 APIS = ["v2beta1"] if version("kfp").startswith("2.") else ["v1beta1", "v2beta1"]
 
 
-class Server(StandIn):
-    """It also keeps uploaded versions, the latest last, by pipeline."""
-
-    def __init__(self):
-        super().__init__()
-        self.uploads, self.schedules, self.on_request = {}, [], lambda path: None
-
-    def upload(self, pipeline, name, package, description=""):
-        own = self.uploads.setdefault(pipeline, [])
-        identifier = f"{pipeline}-v{len(own) + 1}"
-        own.append({"id": identifier, "name": name, "description": description, "text": package})
-        return own[-1]
-
-    def answer(self, path, query):
-        self.on_request(path)
-        _, _, api, *rest = path.split("/")
-        by_id = {each["id"]: each for own in self.uploads.values() for each in own}
-        key = "pipeline_version_id" if api == "v2beta1" else "id"
-
-        def rows(pipeline):
-            return [each | {key: each["id"]} for each in reversed(self.uploads[pipeline])]
-
-        match rest if api in self.versions else []:
-            case ["pipelines"]:
-                key = "pipeline_id" if api == "v2beta1" else "id"
-                return 200, {"pipelines": [{key: name, "name": name} for name in self.uploads]}
-            case ["pipelines", pipeline, "versions"]:
-                return 200, {"pipeline_versions": rows(pipeline)}
-            case ["pipeline_versions"]:
-                return 200, {"versions": rows(query["resource_key.id"])}
-            case ["pipelines", _, "versions", identifier]:
-                spec, *platform = yaml.safe_load_all(by_id[identifier]["text"])
-                both = {"pipeline_spec": spec, "platform_spec": platform and platform[0]}
-                return 200, {"pipeline_spec": both if platform else spec}
-            case ["pipeline_versions", identifier, "templates"]:
-                return 200, {"template": by_id[identifier]["text"]}
-            case ["pipelines", "upload_version"]:
-                text = self.requests[-1][2].decode().split("\r\n\r\n", 1)[1].rsplit("\r\n--", 1)[0]
-                return 200, self.upload(
-                    query["pipelineid"], query["name"], text, query["description"]
-                )
-            case ["recurringruns"] | ["jobs"]:
-                return 200, {"recurringRuns": self.schedules, "jobs": self.schedules}
-        return super().answer(path, query)
-
-
 @pytest.fixture(params=APIS)
 def server(request, monkeypatch):
     monkeypatch.setattr("kfp_resources.tuning._PAUSE", 0)
-    with Server() as server:
+    with running(WithUploads) as server:
         server.versions = sorted({"v1beta1", request.param})
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 import yaml
@@ -24,10 +25,10 @@ from tests.cluster.harness import images, kfp_servers
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.kfp_runs import IS_KFP2, Run
 from tests.cluster.harness.waiting import wait_until
-from tests.support import ROOT
 
 pytestmark = pytest.mark.node
 
+SAMPLES = Path(__file__).parents[3] / "samples"
 ITEMS = list(range(4 if IS_KFP2 else 6))
 PADDING = "x" * 50_000  # Argo's status repeats it for each item until it passes 1 MiB.
 CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 GiB."
@@ -275,7 +276,7 @@ def test_several_users(kfp, runs, tenants):
 def test_the_nightly_sample_tunes_with_the_rights_of_its_role(kfp, runs, tenants):
     """Its command runs beside the server and not in a pod, so only addresses and paths differ."""
     node, sandbox = kfp.node, kfp.node.sandbox
-    *others, cron = yaml.safe_load_all((ROOT / "samples/tune_nightly.yaml").read_text())
+    *others, cron = yaml.safe_load_all((SAMPLES / "tune_nightly.yaml").read_text())
     for each in others:
         node.create(each, kfp.namespace)
     pod = node.create(cron, kfp.namespace, dryRun="All")["spec"]["jobTemplate"]["spec"]["template"]
@@ -289,7 +290,7 @@ def test_the_nightly_sample_tunes_with_the_rights_of_its_role(kfp, runs, tenants
         "http://ml-pipeline.kubeflow:8888": tenants.host,
         "$(NAMESPACE)": kfp.namespace,
         "/var/run/secrets/kubeflow/pipelines/token": sandbox.write("nightly/token", token),
-        "/site/policy.yaml": ROOT / "samples/policy.yaml",
+        "/site/policy.yaml": SAMPLES / "policy.yaml",
         "/history/history.csv": sandbox.folder / "nightly/history.csv",
     }
     options = {name: places[value] for name, value in (x.split("=") for x in container["args"])}
