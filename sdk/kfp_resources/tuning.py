@@ -12,7 +12,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from pathlib import Path
 
 from kfp_resources.errors import ResourceError, quote, shortened
 from kfp_resources.package import learnt
@@ -24,7 +23,7 @@ from kfp_resources.plan.model import Plan
 from kfp_resources.plan.package import plan_package
 from kfp_resources.sizes.learnt import LearntSizes, plain_name
 from kfp_resources.sizes.policy import Policy, shows_a_policy
-from kfp_resources.usage.collect import collect
+from kfp_resources.usage.collect import History, collect
 from kfp_resources.usage.learning import Learning, learn
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.reading import Gap, Progress
@@ -74,7 +73,7 @@ class Tuner:
 
     server: KfpServer
     policy: Policy
-    history: Path | None = None
+    history: History
     limits: bool | None = None
     progress: Progress | None = None
 
@@ -86,7 +85,7 @@ class Tuner:
         authors, latest = pipeline.package(source), pipeline.package(versions[0])
         self._check_policy(_parsed(authors, source), source)
 
-        wanted = Wanted(pipeline=pipeline.name, last=None if self.history else LAST_RUNS)
+        wanted = Wanted(pipeline=pipeline.name, last=None if self.history.path else LAST_RUNS)
         found = collect(self.server, wanted, self.history, self.policy, self.progress)
         tuned = next(filter(_is_ours, versions), None)
         earlier = _sizes_in(pipeline.package(tuned) if tuned else authors, tuned or source)

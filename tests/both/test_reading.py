@@ -182,7 +182,7 @@ def test_a_step_from_a_cache_is_no_attempt_and_no_error(server):
     launcher = "I0102 13:00:00.000000      1 launcher.go:250] Cached\n"
     server.add("r1", (log_of(), {"outputs": earlier}), launcher, (None, {"outputs": replayed}))
 
-    assert read(server) == Reading()
+    assert read(server) == Reading(runs=1)
 
 
 def test_a_record_in_the_workflows_status_needs_no_log(server):

@@ -9,6 +9,7 @@ from kfp import components, dsl
 
 from kfp_resources import Compiler, preview, set_resources
 from kfp_resources.cli import main
+from kfp_resources.usage.history import read_history
 from tests.kfp_stand_in import GI, WithUploads, log_of, running
 
 TRAIN = "{name: train, implementation: {container: {image: 'app:1', command: [sh, -c, train]}}}"
@@ -122,6 +123,26 @@ def test_one_failure_does_not_stop_the_rest(server, package):
     assert "Error: pipeline 'broken': version 'first' is " in said
     assert "'policed': version 'first' was compiled under a policy. Give that with --policy" in said
     assert "KFP has no pipeline 'other'" in tune(server, "--pipeline", "other", status=1)
+
+
+def test_names_with_no_latin_letter_stay_apart(server, package):
+    for name in ("数据", "模型"):
+        server.upload(name, "first", package())
+
+    tune(server, "--apply", "--pipeline", "模型")
+
+    assert [len(each) for each in server.uploads.values()] == [1, 2]
+
+
+def test_all_pipelines_share_one_history(server, package, tmp_path):
+    for name in ("nightly", "weekly"):
+        server.upload(name, "first", package().replace("nightly", name))
+        server.add(name, log_of(), pipeline=name)
+
+    said = tune(server, "--all", "--history", tmp_path / "history.csv")
+
+    assert said.count("would have saved") == 2
+    assert [row.run for row in read_history(tmp_path / "history.csv")] == ["nightly", "weekly"]
 
 
 def test_it_says_which_recurring_runs_follow(server, package):

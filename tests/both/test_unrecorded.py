@@ -11,6 +11,7 @@ from kfp_resources import Compiler, Grow, Job, Role, job_op, set_resources
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.reading import read_runs
+from kfp_resources.usage.report import Report
 from kfp_resources.usage.server import KfpServer
 from tests.kfp_stand_in import GI, running
 
@@ -76,6 +77,23 @@ def test_its_row_has_its_identity_sizes_and_time_and_takes_no_log(compiled):
     # No template of this workflow has the edit with which KFP 2 grows a step.
     assert {each.growth for each in reading.attempts} == {"off" if IS_KFP2 else ""}
     assert (reading.gaps, len(server.requests)) == ([], 2)
+
+
+def test_a_recorded_step_whose_log_is_gone_is_not_said_to_need_recording(compiled):
+    first = node("fit", {"memory": "1Gi"})
+    if IS_KFP2:
+        [patch] = first["inputs"]["parameters"]
+        patch["value"] = patch["value"].replace('"sh"', '"kfp-resources-usage"')
+    with running() as server:
+        workflow = server.add("r1", (None, first))
+        server.packages["r1"] = package = compiled(record=True)
+        workflow["spec"] = {} if IS_KFP2 else yaml.safe_load(package)["spec"]
+
+        [reading] = read_runs(KfpServer(host=server.host), Wanted(["r1"]), Policy())
+
+    report = Report(reading.attempts, Policy(), reading.gaps)
+    assert [gap.step for gap in report.gaps] == [step.step for step in report.steps] != ["fit"]
+    assert "record" not in [each.kind for each in report.advice]
 
 
 def test_a_jobs_workers_have_their_kills_and_not_their_wait(compiled):

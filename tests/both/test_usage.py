@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from kfp_resources.cli import main
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.policy import read_policy
-from kfp_resources.usage.collect import collect, usage_of
+from kfp_resources.usage.collect import History, collect, usage_of
 from kfp_resources.usage.history import read_history
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.server import KfpServer
@@ -94,6 +94,29 @@ def test_a_history_gains_every_run_since_its_last_and_is_reported_whole(server, 
     assert json.loads(usage(server, "--format=json", "--since", stamp(2)).stdout)["runs"] == 24
 
 
+def test_reading_one_pipeline_leaves_no_hole_for_the_others(server, tmp_path):
+    server.add("a1", log_of(), pipeline="a")
+    server.add("b1", log_of(), pipeline="b")
+    attempts(server, tmp_path)
+    for run in ("b2", "c1", "a2", "a3"):
+        server.add(run, log_of(), pipeline=run[0])
+    attempts(server, tmp_path, "--pipeline", "a")
+
+    runs = [row.run for row in attempts(server, tmp_path)]
+
+    assert runs == ["a1", "b1", "a2", "a3", "b2", "c1"]
+
+
+def test_a_run_that_is_all_from_the_cache_is_no_error(server, tmp_path):
+    server.add("r1", "This step output is taken from cache.")
+
+    result = usage(server, "r1", "--html", tmp_path / "page.html")
+
+    assert result.exit_code == 0, result.output
+    assert result.output == "No step ran. One from the cache is not counted.\n"
+    assert json.loads(usage(server, "--format=json").stdout)["total"]["attempts"] == 0
+
+
 def test_an_uploaded_name_finds_the_stored_rows_of_its_pipeline(server, tmp_path):
     server.add("r1", log_of())
     server.rows["r1"]["pipeline_spec"]["pipeline_id"] = "p"
@@ -116,8 +139,8 @@ def test_what_was_read_before_ctrl_c_is_stored(server, tmp_path):
         server.add(f"r{number}", log_of())
     history = tmp_path / "history.csv"
 
-    with pytest.raises(KeyboardInterrupt):
-        collect(KfpServer(host=server.host), Wanted(), history, read_policy({}), interrupt)
+    with pytest.raises(KeyboardInterrupt), History(history) as file:
+        collect(KfpServer(host=server.host), Wanted(), file, read_policy({}), interrupt)
 
     assert [row.run for row in read_history(history)] == ["r0", "r1"]
 

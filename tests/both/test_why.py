@@ -27,9 +27,9 @@ def failed(message, **more):
 def why(monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "missing"))
 
-    def explain(*pods, phase="Failed"):
+    def explain(*pods, phase="Failed", memory="3Gi"):
         with running() as server:
-            sized = {"resources": {"limits": {"memory": "3Gi"}}}
+            sized = {"resources": {"limits": {"memory": memory}}}
             templates = [{"name": "step-0", "podSpecPatch": json.dumps({"containers": [sized]})}]
             server.add("r1", *pods, phase=phase)["spec"] = {"templates": templates}
             result = CliRunner().invoke(why_command, ["r1", "--host", server.host])
@@ -69,6 +69,12 @@ def why(monkeypatch, tmp_path):
             PENDING | {"message": 'pods "p" is forbidden: exceeded quota: team, requested: cpu=9'},
             "not admitted by the quota: exceeded quota: team, requested: cpu=9.\n",
         ),
+        (
+            None,
+            failed('pods "p" is forbidden: maximum memory usage per Container is 2Gi', **NO_POD),
+            "is refused by the cluster: maximum memory usage per Container is 2Gi.\n",
+        ),
+        ("", failed("Evicted: The node was low on resource: memory."), "Raise its memory request"),
         (None, PENDING | {"message": "ImagePullBackOff: no"}, "waits: ImagePullBackOff: no.\n"),
         (
             "KeyError: '\x1b[2Jrows'\nError: exit status 1\n",
@@ -85,6 +91,14 @@ def test_each_cause_takes_a_few_lines(why, log, node, words):
     assert words in text
     assert len(text.splitlines()) <= 3
     assert max(map(len, text.splitlines())) < 400
+
+
+@pytest.mark.parametrize(
+    ("memory", "words"),
+    [("67155739Ki", '64Gi.\n  Try memory="128Gi"'), ("1G", '1G.\n  Try memory="2G"')],
+)
+def test_a_limit_is_shown_as_a_person_reads_it(why, memory, words):
+    assert words in why(("", failed("OOMKilled (exit code 137)")), memory=memory)
 
 
 def test_an_attempt_that_a_retry_has_made_good_is_no_cause(why):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from kfp_resources.files.policy import read_policy
 from kfp_resources.plan.saved import changes_table
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.tuning import LAST_RUNS, Tuner, Tuning
+from kfp_resources.usage.collect import History
 from kfp_resources.usage.reading import gap_lines
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.versions import Uploaded
@@ -52,23 +53,25 @@ def tune_command(
     if bool(names) == every:
         raise click.UsageError("Give either --pipeline or --all.")
     site, server = read_policy(policy), KfpServer(**connection)
-    tuner, has_failed = Tuner(server, site, history, limits, show_progress), False
-    chosen: list[Uploaded | str] = list(dict.fromkeys(names))
-    if every:
-        chosen += Uploaded.all(server, server.scope)
-    for number, each in enumerate(chosen):
-        try:
-            pipeline = Uploaded.named(server, each) if isinstance(each, str) else each
-            tuning = tuner.apply(pipeline) if apply else tuner.propose(pipeline)
-        except ResourceError as error:
-            announce(f"Error: pipeline {quote(getattr(each, 'name', each))}: {error}")
-            has_failed = True
-            continue
-        for line in gap_lines(tuning.gaps):
-            announce(f"Not read: {line}")
-        click.echo("\n" * bool(number) + "\n\n".join(_paragraphs(tuning, site)))
+    chosen: Collection[Uploaded | str]
+    chosen = Uploaded.all(server, server.scope) if every else dict.fromkeys(names)
     if not chosen:
         click.echo("KFP lists no pipeline there.")
+    has_failed, spacing = False, ""
+    with History(history) as file:
+        tuner = Tuner(server, site, file, limits, show_progress)
+        for each in chosen:
+            try:
+                pipeline = each if isinstance(each, Uploaded) else Uploaded.named(server, each)
+                tuning = tuner.apply(pipeline) if apply else tuner.propose(pipeline)
+            except ResourceError as error:
+                announce(f"Error: pipeline {quote(getattr(each, 'name', each))}: {error}")
+                has_failed = True
+                continue
+            for line in gap_lines(tuning.gaps):
+                announce(f"Not read: {line}")
+            click.echo(spacing + "\n\n".join(_paragraphs(tuning, site)))
+            spacing = "\n"
     if has_failed:
         raise click.exceptions.Exit(1)
 

@@ -13,7 +13,7 @@ from kfp_resources.errors import printable
 from kfp_resources.files.packages import write_whole
 from kfp_resources.files.policy import read_policy
 from kfp_resources.kube import connect
-from kfp_resources.usage.collect import DEFAULT_LAST, UsageReport, collect, nothing_found, start_of
+from kfp_resources.usage.collect import DEFAULT_LAST, History, collect, report_on, start_of
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.reading import gap_lines
 from kfp_resources.usage.server import KfpServer
@@ -75,15 +75,14 @@ def usage_command(
         source = KfpServer(**connection)
     elif not history:
         raise click.UsageError("Give a RUN, --host, --last, --workflow or --history.")
-    found = collect(source, wanted, history, site, show_progress)
+    with History(history) as file:
+        found = collect(source, wanted, file, site, show_progress)
 
     for line in gap_lines(found.gaps):
         announce(f"Not read: {line}")
     if history and source:
-        announce(f"Added {count(found.added, 'attempt')} to {history}.")
-    if not found.attempts:
-        raise nothing_found(wanted)
-    report = UsageReport(found.attempts, site, found.gaps)
+        announce(f"Added {count(file.added, 'attempt')} to {history}.")
+    report = report_on(found, wanted, site)
     click.echo(report.to_json() if layout == "json" else report.to_text())
     if html:
         write_whole(report.to_html().encode(), html)

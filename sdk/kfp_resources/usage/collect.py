@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date, datetime, timedelta, timezone
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +79,19 @@ def usage_of(
     site = read_policy(policy)
     wanted = Wanted(ids, pipeline, None if since is None else start_of(since))
     server = KfpServer(client) if ids or client is not None or history is None else None
-    found = collect(server, wanted, None if history is None else Path(history), site)
-    if not found.attempts:
-        raise nothing_found(wanted, list(gap_lines(found.gaps))[:3])
-    return UsageReport(found.attempts, site, found.gaps)
+    with History(None if history is None else Path(history)) as file:
+        found = collect(server, wanted, file, site)
+    return report_on(found, wanted, site, reasons=3)
+
+
+def report_on(found: Reading, wanted: Wanted, policy: Policy, reasons: int = 0) -> UsageReport:
+    """Having no attempt is an error, with so many `reasons`, unless no step of the runs ran."""
+    if not found.attempts and (found.gaps or not found.runs):
+        which = f" of the pipeline {quote(wanted.pipeline)}" if wanted.pipeline else ""
+        when = f" since {in_utc(str(wanted.since))}" if wanted.since else ""
+        lines = islice(gap_lines(found.gaps), reasons)
+        raise ResourceError("; ".join([f"there is no attempt{which}{when} to report on", *lines]))
+    return UsageReport(found.attempts, policy, found.gaps)
 
 
 def start_of(since: str | date | timedelta) -> datetime:
@@ -99,16 +110,37 @@ def start_of(since: str | date | timedelta) -> datetime:
     raise WrongCall(f"{quote(since)} is not a time", remedy, field="since")
 
 
-def nothing_found(wanted: Wanted, reasons: Sequence[str] = ()) -> ResourceError:
-    which = f" of the pipeline {quote(wanted.pipeline)}" if wanted.pipeline else ""
-    when = f" since {in_utc(str(wanted.since))}" if wanted.since else ""
-    return ResourceError("; ".join([f"there is no attempt{which}{when} to report on", *reasons]))
+class History:
+    """A history file, or none, for a ``with`` block. It is read once and written at the end.
+
+    Logs expire, so that is also done after an error or Ctrl-C.
+
+    Attributes:
+        new: The attempts to add, and `added` how many of them the file lacked.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self.new: list[Attempt] = []
+        self.added = 0
+
+    @cached_property
+    def stored(self) -> list[Attempt]:
+        path = self.path
+        return read_history(path) if path and path.exists() and path.stat().st_size else []
+
+    def __enter__(self) -> History:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.path and self.new:
+            self.added = add_to_history(self.path, self.new)
 
 
 def collect(
     site: Site | None,
     wanted: Wanted,
-    history: Path | None,
+    history: History,
     policy: Policy,
     progress: Progress | None = None,
 ) -> Reading:
@@ -117,35 +149,33 @@ def collect(
     If no run is named or counted, the history is brought up to date and its own attempts are given
     too. With no site, they are all that is given.
     """
-    if not site and not (history and history.exists()):
-        raise WrongCall(f"there is no file {history}", "To start one, also name a run")
-    stored: list[Attempt] = []
-    is_open = not (wanted.ids or wanted.last)
-    if is_open and history and history.exists() and (history.stat().st_size or not site):
-        stored = read_history(history)
-    own, since, found = _of_pipeline(stored, wanted.pipeline), wanted.since, Reading()
+    is_open, since, found = not (wanted.ids or wanted.last), wanted.since, Reading()
+    if site:
+        stored = history.stored if is_open else []
+    elif history.path and history.path.exists():
+        stored = read_history(history.path)
+    else:
+        raise WrongCall(f"there is no file {history.path}", "To start one, also name a run")
+    own = _of_pipeline(stored, wanted.pipeline)
     if site:
         if stored and not own:  # It may be the uploaded name, where rows have the package's.
             for latest in read_runs(site, Wanted(pipeline=wanted.pipeline, last=1), policy):
                 own += _of_pipeline(stored, latest.attempts[0].pipeline) if latest.attempts else []
         # Skipping runs between the last stored and `since` would leave a hole for good.
         wanted = replace(wanted, stored=stored, since=None if own else since)
-        if is_open and not history and not since:
+        if is_open and not history.path and not since:
             wanted = replace(wanted, last=DEFAULT_LAST)
-        try:
-            for reading in read_runs(site, wanted, policy, progress):
-                found.add(reading)
-        finally:  # Logs expire, so what came before an error or Ctrl-C is kept.
-            if history and found.attempts:
-                found.added = add_to_history(history, found.attempts)
-    found.attempts = distinct([*own, *found.attempts]) if own and site else own or found.attempts
-    if since and (own or wanted.ids):  # Else the server has chosen them.
-        earliest = in_utc(str(since))
-        if undated := sum(not each.started for each in found.attempts):
-            reason = f"left out, with no `started` such as {earliest}: {count(undated, 'attempt')}"
-            found.gaps.append(Gap("", "", reason))
-        found.attempts = [each for each in found.attempts if each.started >= earliest]
-    return found
+        for reading in read_runs(site, wanted, policy, progress):
+            found.add(reading)
+            history.new += reading.attempts
+    found.attempts = distinct([*own, *found.attempts]) if found.attempts else own
+    if not since or not (own or wanted.ids):  # The server has chosen them.
+        return found
+    earliest = in_utc(str(since))
+    if undated := sum(not each.started for each in found.attempts):
+        reason = f"left out, with no `started` such as {earliest}: {count(undated, 'attempt')}"
+        found.gaps.append(Gap("", "", reason))
+    return Reading([each for each in found.attempts if each.started >= earliest], found.gaps)
 
 
 def _of_pipeline(attempts: list[Attempt], pipeline: str | None) -> list[Attempt]:

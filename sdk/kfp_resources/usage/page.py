@@ -87,7 +87,7 @@ def as_html(report: Report) -> str:
     body.append(tag("div.tiles", *_tiles(report.total)))
     for title, kinds in _ADVICE.items():
         body.append(_list(title, _advice(report, (x for x in report.advice if x.kind in kinds))))
-    body += _tables_and_plots(report)
+    body += _tables_and_plots(report) if report.steps else []
     body.append(_list("Not read", [tag("li", line) for line in gap_lines(report.gaps)]))
     page = tag("html", head, tag("body", *body, tag("footer.muted", _METHOD)), lang="en")
     return f"<!DOCTYPE html>\n{page}\n"

@@ -76,15 +76,16 @@ def gap_lines(gaps: Iterable[Gap]) -> Iterator[str]:
 
 @dataclass
 class Reading:
-    """What some runs hold, what they lack, and how many rows they have added to a history."""
+    """What some runs hold, and what they lack. `runs` is how many could be read."""
 
     attempts: list[Attempt] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    added: int = 0
+    runs: int = 0
 
     def add(self, other: Reading) -> None:
         self.attempts += other.attempts
         self.gaps += other.gaps
+        self.runs += other.runs
 
 
 def read_runs(
@@ -125,7 +126,7 @@ def read_runs(
 
 
 def _read_run(site: Site, name: str, policy: Policy, logs: ThreadPoolExecutor) -> Reading:
-    run, reading = fetch_run(site, name), Reading()
+    run, reading = fetch_run(site, name), Reading(runs=1)
     if not run.has_ended:
         raise ResourceError("it has not ended yet")
     steps = [pod for pod in run.pods if pod.is_step]

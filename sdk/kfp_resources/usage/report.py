@@ -103,7 +103,8 @@ class Report:
         # Where all is recorded, the waste says more than the hours.
         columns = ["Attempts", "Kills", "Hours run"] if whole.unrecorded else ["Attempts", "Kills"]
         columns += ["Memory request", "Memory peak", "Memory used", "Cores request", "Cores used"]
-        found["Steps"] = self._table("Step", self.steps, [*columns, *waste, *costs])
+        if self.steps:
+            found["Steps"] = self._table("Step", self.steps, [*columns, *waste, *costs])
         if len(self.pipelines) > 1:
             columns = ["Runs", "Attempts", "Kills", "Memory used", *waste, *gpu_hours, *costs]
             found["Pipelines"] = self._table("Pipeline", self.pipelines, columns)
@@ -124,7 +125,7 @@ class Report:
             hours = "requested" if memory.known == memory.requested else "measured"
             hours = f"{number(memory.known)} GB-hours {hours}"
             covered += f" used {percent(memory.share_used)} of the {hours}"
-        yield f"{covered}."
+        yield f"{covered}." if self.steps else "No step ran. One from the cache is not counted."
         if gpu.known:
             idle = f"{number(gpu.wasted)} of {number(gpu.known)} GPU-hours"
             yield f"{idle} were idle{worth(gpu.wasted_cost)}."
