@@ -200,6 +200,12 @@ def test_the_plan_has_one_line_for_a_learnt_size():
     )
 
 
+def test_a_large_count_is_not_shown_as_bytes():
+    sources = planned([row(numbers={"rows": 10**9})], {"memory": "32Gi"}).step("work").sources
+
+    assert any(each.origin.endswith("yours if rows > 2000000000") for each in sources)
+
+
 @pytest.mark.parametrize(("factor", "expected"), [(1, 5), (1000, 32)])
 def test_a_changed_scales_with_keeps_the_authors_size(factor, expected, tmp_path):
     def sizes(factor):

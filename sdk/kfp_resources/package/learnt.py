@@ -237,7 +237,8 @@ class _Sizing:
             note += f": {memory.describe(name)}"
         if value is not None and largest is not None:
             reach = largest * REACH
-            exceptions.append(f"{name} > {roughly(reach) if reach > 1e8 else f'{reach:.9g}'}")
+            is_bytes = reach > 1e8 and not self._learnt.input  # Such as that of `size_of`.
+            exceptions.append(f"{name} > {roughly(reach) if is_bytes else f'{reach:.12g}'}")
         if not exceptions or self._request is None:
             return note
         return f"{note}; yours if {' or '.join(exceptions)}"
