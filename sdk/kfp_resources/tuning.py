@@ -105,20 +105,28 @@ class Tuner:
 
     def apply(self, pipeline: Uploaded) -> Tuning:
         """Uploads the new version, if there is one. It starts again if the author uploads one."""
-        for _ in range(_MOST_ROUNDS):
-            tuning = self.propose(pipeline)
-            if tuning.package is None:
-                return tuning
-            time.sleep(_PAUSE)
-            if pipeline.versions() != tuning.versions:
-                continue
-            stamp = datetime.now(timezone.utc).strftime("%Y%m%d-%H%M%S")
-            name = f"{plain_name(pipeline.name)[:40]}-tuned-{stamp}".lstrip("-")
-            tuning.uploaded = pipeline.upload(name, _description(tuning), tuning.package)
-            # KFP has no way to upload only if nothing else has come, so we look afterwards too.
-            if _authors(pipeline.versions()) in (tuning.source, tuning.uploaded):
-                return tuning
-        raise ResourceError("new versions kept arriving while it was tuned", "Tune it again")
+        missed = None  # A version of the author's that came just before one of ours.
+        try:
+            for _ in range(_MOST_ROUNDS):
+                tuning = self.propose(pipeline)
+                if tuning.package is None:
+                    return tuning
+                time.sleep(_PAUSE)
+                if pipeline.versions() != tuning.versions:
+                    continue
+                name = _stamped(pipeline.name, "tuned")
+                tuning.uploaded = pipeline.upload(name, _description(tuning), tuning.package)
+                # KFP has no way to upload only if nothing else has come, so we look afterwards too.
+                missed = _authors(pipeline.versions())
+                if missed in (tuning.source, tuning.uploaded):
+                    return tuning
+            raise ResourceError("new versions kept arriving while it was tuned", "Tune it again")
+        except ResourceError:
+            if missed and _is_ours(pipeline.versions()[0]):  # Put it on top again.
+                time.sleep(_PAUSE)
+                about = f"A copy of version {quote(missed.name)} ({missed.id})."
+                pipeline.upload(_stamped(missed.name, "copy"), about, pipeline.package(missed))
+            raise
 
     def _check_policy(self, file: PackageFile, version: Version) -> None:
         """The passes would take the author's policy off, and with it the way to its GPUs."""
@@ -137,6 +145,11 @@ class Tuner:
         if (2, 0) <= release < _FIRST_BACKEND_WITH_RUN_TIME_SIZES:
             problem = f"its learnt sizes follow an input, which KFP {tag} cannot run"
             raise ResourceError(problem, "Upgrade the backend to 2.4 or later")
+
+
+def _stamped(name: str, kind: str) -> str:
+    """A new version's name, which some of KFP's stores want to be one for Kubernetes."""
+    return f"{plain_name(name)[:40]}-{kind}-{datetime.now(timezone.utc):%Y%m%d-%H%M%S}".lstrip("-")
 
 
 def _is_ours(version: Version) -> bool:

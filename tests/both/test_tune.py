@@ -4,6 +4,7 @@ import json
 from importlib.metadata import version
 
 import pytest
+import yaml
 from click.testing import CliRunner
 from kfp import components, dsl
 
@@ -111,6 +112,22 @@ def test_a_version_that_arrives_meanwhile_is_not_buried(server, package, latest,
     assert "from version 'second'" in server.uploads["nightly"][-1]["description"]
 
 
+def test_a_version_that_arrives_meanwhile_and_cannot_be_tuned_stays_the_latest(server, package):
+    server.upload("nightly", "first", package())
+    policy = {"gpu_types": {"l4": {"node_selector": {"card": "l4"}}}}
+    second = package(gpu_type="l4", policy=policy)
+    waiting = [second]
+    server.on_request = lambda path: (
+        "upload" in path and waiting and server.upload("nightly", "second", waiting.pop())
+    )
+
+    assert "compiled under a policy" in tune(server, "--apply", status=1)
+
+    latest = server.uploads["nightly"][-1]
+    assert list(yaml.safe_load_all(latest["text"])) == list(yaml.safe_load_all(second))
+    assert latest["description"].startswith("A copy of version 'second'")
+
+
 def test_one_failure_does_not_stop_the_rest(server, package):
     policy = {"gpu_types": {"l4": {"node_selector": {"card": "l4"}}}}
     server.upload("broken", "first", "kind: Pod\napiVersion: v1")
@@ -147,7 +164,8 @@ def test_all_pipelines_share_one_history(server, package, tmp_path):
 
 def test_it_says_which_recurring_runs_follow(server, package):
     server.upload("nightly", "first", package())
-    for name, pipeline, pinned in [("a", "nightly", ""), ("b", "nightly", "-v1"), ("c", "x", "")]:
+    schedules = [("a", "nightly", ""), ("b", "nightly", "-v1"), ("c", "x", "")]
+    for name, pipeline, pinned in [*schedules, ("d", "nightly", "-deleted")]:
         source = {"pipeline_id": pipeline, "pipeline_version_id": pinned and pipeline + pinned}
         server.schedules.append(
             {"name": name, "status": "ENABLED", "enabled": True}
@@ -157,6 +175,7 @@ def test_it_says_which_recurring_runs_follow(server, package):
 
     lines = [line for line in tune(server).splitlines() if line.startswith("Recurring run")]
 
-    assert len(lines) == 2
+    assert len(lines) == 3
     assert ("'a' follows the latest" in lines[0]) == ("v2beta1" in server.versions)
     assert "'b' is pinned to version 'first'" in lines[1]
+    assert "'d' is pinned to the version that it was made with" in lines[2]

@@ -98,8 +98,9 @@ class Uploaded:
         ids = {each.id for each in versions}
         for row in self._server.items(path, key, **self._server.scope):
             if sources := sources_of(row) & {self.id, *ids}:
-                # KFP 1.8 copies the workflow into the schedule, so there none follows the latest.
-                version = next(iter(sources & ids), None if self._is_v2 else "")
+                version = at(row, "pipeline_version_reference").get("pipeline_version_id") or None
+                if not self._is_v2:  # KFP 1.8 copies the workflow, so none follows the latest.
+                    version = next(iter(sources & ids), "")
                 is_enabled = row.get("status") == "ENABLED" or bool(row.get("enabled"))
                 yield RecurringRun(_name_of(row), version, is_enabled)
 
