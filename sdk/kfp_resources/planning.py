@@ -25,7 +25,7 @@ from kfp_resources.plan.local import DEFAULT_TIMEOUT, LocalRunner
 from kfp_resources.plan.model import Plan, Problem
 from kfp_resources.plan.package import budget_problems, plan_package
 from kfp_resources.plan.report import as_html, as_table
-from kfp_resources.sizes.learnt import has_learnt_size
+from kfp_resources.sizes.learnt import ShortfallWarning, has_learnt_size
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.trace.compiler import read_options
 from kfp_resources.trace.installed import adapter
@@ -34,6 +34,7 @@ from kfp_resources.trace.sources import PipelineSource
 _OUR_WARNINGS = tuple(
     each for each in vars(errors).values() if isinstance(each, type) and issubclass(each, Warning)
 )
+_FOUND_AGAIN = (JobWarning, ShortfallWarning)  # By the plan, with the run's values.
 
 
 class _ShownPlan(Plan):
@@ -181,7 +182,7 @@ def _warnings_into(problems: list[Problem]) -> Iterator[None]:
     def keep(message: Warning | str, category: type[Warning], *where: Any, **rest: Any) -> None:
         if not issubclass(category, _OUR_WARNINGS):
             show(message, category, *where, **rest)
-        elif category is not JobWarning:  # The plan finds these again, with the run's values.
+        elif category not in _FOUND_AGAIN:
             problems.append(Problem("", "warning", str(message)))
 
     with warnings.catch_warnings():
