@@ -172,11 +172,13 @@ def test_the_plan_warns_of_kills_at_the_ceiling(own):
     assert "was killed at the policy's ceiling of 32Gi" in said(plan)
 
 
-def test_a_compile_warns_of_kills_at_the_limit(tmp_path):
+def test_the_compile_and_the_plan_each_warn_once_of_kills_at_the_limit(tmp_path):
     with pytest.warns(UserWarning, match="killed at its own memory limit of 32Gi. Raise") as caught:
         Compiler(sizes=learn(KILLED)).compile(flow({"memory": "32Gi"}), str(tmp_path / "p.yaml"))
 
     assert len(caught) == 1
+    for plan in (preview(tmp_path / "p.yaml"), planned(KILLED, {"memory": "32Gi"})):
+        assert said(plan).count("killed at its own memory limit of 32Gi") == 1
 
 
 def test_the_plan_warns_of_retries_that_end_below_the_need():

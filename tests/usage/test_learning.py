@@ -253,10 +253,11 @@ def test_the_command_writes_what_a_compile_reads(tmp_path, path):
     assert read_sizes(path).steps == read_sizes(printed).steps == learn(history).steps
 
 
-def test_a_peak_of_odd_bytes_is_written_as_a_number(path):
-    learn([Attempt("index", 7388668595)]).save(path)
+def test_a_peak_is_written_in_mebibytes_and_an_odd_limit_as_a_number(path):
+    learn([Attempt("index", 7388668595, memory_limit=9388668595)]).save(path)
 
-    assert "peak: 7388668595\n" in path.read_text()
+    assert "peak: 7046Mi\n" in path.read_text()
+    assert "memory_limit: 9388668595\n" in path.read_text()
 
 
 def test_a_size_that_would_hardly_move_is_left_alone(path):

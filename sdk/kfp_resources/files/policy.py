@@ -52,7 +52,7 @@ def read_policy(source: PolicySource = None) -> Policy:
         gpu_types=keys["gpu_types"].each(_placement),
         prices=keys["prices"].each(_price),
         record=keys["record"].flag(),
-        on_oom=keys["on_oom"].optional(_growth),
+        on_oom=keys["on_oom"].optional(read_growth),
         budget=keys["budget"].each(_budget),
         cards=keys["gpu_types"].each(_card),
     )
@@ -75,7 +75,8 @@ def _default(entry: Entry, ceiling: Mapping[str, int]) -> str:
     return size.resolve()
 
 
-def _growth(entry: Entry) -> Grow:
+def read_growth(entry: Entry) -> Grow:
+    """The arguments of `Grow`, as a policy or a job file has them."""
     keys = entry.record(("factor", "retries", "up_to", "exit_codes"))
     given: dict[str, Any] = {
         "factor": keys["factor"].optional(Entry.number, "a number such as 2"),

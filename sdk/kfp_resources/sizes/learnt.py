@@ -81,7 +81,7 @@ class LearntStep:
         pipeline: Empty if the history named none. Then it is for this step of any pipeline.
         input: The step's int or float input that memory follows; None for its ``scales_with``.
         scales_with: The digest of the ``scales_with`` that memory follows, if it is known.
-        peak: The most that a sample needed.
+        peak: The most that a sample needed, in whole mebibytes.
         sampled_at: The largest sizes that the samples ran with, by the history's columns.
         other_image: Another image that the step has run on, whose attempts were left out.
         edited: The parts that a person has set, as `files.sizes` names them.

@@ -72,6 +72,7 @@ class Lesson:
         self.decided_by["memory"] = _described(closest.attempt)
         samples = [(x, need) for x, need in self.needs if need.attempt.state in _SAMPLES]
         recent = [need.attempt for _, need in samples if need.age < _RECENT_RUNS]
+        peak = max(need.memory for _, need in self.needs)
         self.size = LearntStep(
             samples=len(samples),
             memory=memory,
@@ -82,7 +83,7 @@ class Lesson:
             pipeline=pipeline,
             input=name or None,
             scales_with=digest if name == "" else None,
-            peak=math.ceil(max(need.memory for _, need in self.needs)),
+            peak=max(1, int(peak // MEBIBYTE)) * MEBIBYTE,  # Rounded up, it could pass a limit.
             sampled_at=_sampled_at(_placed(every, name), memory),
             other_image=other_image,
         )
