@@ -15,7 +15,7 @@ import pytest
 from kfp_resources.jobs import Elastic, Job
 from kfp_resources.jobs.backends import NAMES
 from kfp_resources.jobs.step import launcher_step
-from kfp_resources.pod.packing import LONGEST_ARGUMENT, python_command, strip
+from kfp_resources.pod.packing import LONGEST_ARGUMENT, python_command
 from tests.jobs.support import role, run_time
 
 KINDS = [
@@ -71,7 +71,7 @@ def test_no_name_that_the_code_uses_is_left_out(backend, elastic):
     used = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
 
     for name, source in modules.items():
-        whole = strip(inspect.getsource(importlib.import_module(name)))
+        whole = inspect.getsource(importlib.import_module(name))
         assert not (defined(whole) - defined(source)) & used, name
     assert "def with_edits" not in "".join(modules.values())
 
@@ -81,19 +81,9 @@ def defined(source: str) -> set[str]:
     return {node.name for node in ast.parse(source).body if isinstance(node, kinds)}
 
 
-@pytest.mark.parametrize(
-    "literal",
-    [
-        '"""two  spaces\n\n    # no comment\n\tdef unused(x: int) -> str:  \n"""',
-        "'form\x0cfeed, line\u2028separator # and more'",
-        "'from __future__ import annotations'",
-        'f"""é {x:>3}\n  # {x!r}"""',
-    ],
-)
-def test_strings_stay_as_they_are(literal):
-    source = f"def é(x: 'é' = 1) -> (\n  str\n):  # é\n    'Says é.'\n    return {literal}  # é\n"
-
-    assert strip(source) == f"def é(x = 1):\n    \n    return {literal}\n"
+def test_f_strings_stay_as_they_were_written():
+    """What a later Python makes of one may not run on the image's."""
+    assert """f"step '{self.step}'\"""" in unpack("job", False)["kfp_resources.errors"]
 
 
 def test_a_step_carries_only_what_its_job_needs():
