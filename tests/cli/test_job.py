@@ -71,6 +71,7 @@ def test_file_saved_on_windows_reads_the_same(run, encoding):
             FILE.replace("replicas", "replica"),
             "role 1: 'replica' is not known. You probably meant replicas",
         ),
+        (FILE + "on_oom: {factor: 1}\n", "is not a usable factor"),
         (FILE + "colour: red\n", "'colour' is not known"),
         (FILE + "elastic: {min_replicas: 1}\n", "elastic: 'max_replicas' is missing"),
         (FILE.replace("read_only", "readOnly"), "You probably meant read_only"),

@@ -8,14 +8,14 @@ from dataclasses import replace
 import pytest
 
 from kfp_resources.errors import NotInstalled
-from kfp_resources.jobs import Elastic, Job, Mount, Role
+from kfp_resources.jobs import Elastic, Job, Mount, Role, client
 from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.elastic.scaler import STATE
 from kfp_resources.kube.api import Api, Resource
 from kfp_resources.kube.transports import Kubeconfig
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.waiting import wait_until
-from tests.cluster.job_support import cli, launch, printed_rules, shell
+from tests.cluster.job_support import Proxy, cli, launch, printed_rules, shell
 from tests.jobs import support
 
 FULL_ROLE = Role(
@@ -193,3 +193,40 @@ def test_state_of_another_format_is_refused(api):
     api.patch("Job", handle.name, {"metadata": {"annotations": annotations}}, namespace)
 
     assert "of format 1" in cli(api, "scale", handle.name, "-n", namespace).output
+
+
+def test_a_listing_tells_each_status_with_one_request_for_each_kind(api):
+    proxy = Proxy(api)
+    through = Api(proxy, api.namespace())
+    api.quota("team", through.namespace, hard={"pods": "3"})
+    handles = [support.submit(through, PLAIN) for _ in range(5)]
+
+    def alone():
+        statuses = {handle.name: handle.status() for handle in handles}
+        refused = [each for each in statuses.values() if "exceeded quota" in each.reason]
+        return (
+            len(refused) == 2 and sum(len(s.workers) for s in statuses.values()) == 3 and statuses
+        )
+
+    def gist(status):
+        return status.state, [w.name for w in status.workers], "exceeded quota" in status.reason
+
+    expected = {name: gist(status) for name, status in wait_until(alone, "the pods").items()}
+    proxy.paths.clear()
+
+    listed = {job.name: gist(job.status()) for job in client.list_jobs(through, ["job"])}
+
+    assert listed == expected
+    assert len(proxy.paths) == 3  # Jobs, pods and events.
+
+
+def test_pods_that_a_cancelled_job_of_the_same_name_left_are_not_workers(api):
+    namespace = api.namespace()
+    left = manifest("v1", "Pod", "left", spec={"containers": [{"name": "main", "image": "a:1"}]})
+    left["metadata"]["labels"] = {"kfp-resources/job": "train", "kfp-resources/role": "old"}
+    api.create(left, namespace)
+    support.submit(Api(Kubeconfig(str(api.kubeconfig)), namespace), PLAIN, name="train")
+
+    result = cli(api, "status", "train", "-n", namespace)
+
+    assert (result.exit_code, "old-0" in result.stdout) == (0, False)

@@ -8,12 +8,14 @@ from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import Job, Role
 from kfp_resources.jobs.backends import backend_named
 from kfp_resources.jobs.blueprint import Blueprint
-from kfp_resources.jobs.client import Submission, literal_blueprint
+from kfp_resources.jobs.client import Submission
 from kfp_resources.jobs.launcher import Invocation
+from kfp_resources.jobs.model import literal_blueprint
 from kfp_resources.jobs.step import launcher_step
 from kfp_resources.package.jobs import JobStep
 from kfp_resources.package.model import Call, Options
 from kfp_resources.package.passes import transform
+from kfp_resources.sizes.policy import Policy
 
 
 def run_time(name: str) -> str:
@@ -86,7 +88,8 @@ def launched(definition: Job, backend="job", options=None, **values: str) -> lis
 
 def submission(definition: Job, backend="job", name=None, policy=None) -> Submission:
     """A job that has no run-time values, as the command line would submit it."""
-    return Submission.of(literal_blueprint(definition, policy).attempts()[0], backend, name)
+    first, *_ = literal_blueprint(definition, policy or Policy()).attempts()
+    return Submission.of(first, backend, name)
 
 
 def render(definition: Job, *args, **options) -> list[dict]:

@@ -8,12 +8,22 @@ from datetime import timedelta
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kubernetes.client import V1Toleration
+from kubernetes.client import V1EnvVarSource, V1SecretKeySelector, V1Toleration
 
 from kfp_resources.errors import ResourceError
-from kfp_resources.jobs import Elastic, Job, Mount, client
+from kfp_resources.jobs import Elastic, Job, Mount
 from kfp_resources.sizes.formula import quantity
-from tests.jobs.support import container, env, expand, job, launched, pod_specs, role, run_time
+from tests.jobs.support import (
+    container,
+    env,
+    expand,
+    job,
+    launched,
+    pod_specs,
+    role,
+    run_time,
+    submission,
+)
 
 N, X = run_time("n"), run_time("x")
 
@@ -127,9 +137,29 @@ def test_mounts():
     assert spec["containers"][0]["securityContext"] == {"privileged": True}
 
 
+def test_a_roles_mount_replaces_the_jobs_at_the_same_path():
+    definition = Job("j", [role(mounts={"/a": "own"})], mounts={"/a": "shared", "/b": "other"})
+
+    (spec,) = pod_specs(launched(definition)[0])
+
+    assert [each["persistentVolumeClaim"]["claimName"] for each in spec["volumes"]] == [
+        "other",
+        "own",
+    ]
+    assert [each["mountPath"] for each in spec["containers"][0]["volumeMounts"]] == ["/b", "/a"]
+
+
+def test_a_variables_source_may_be_kubernetes_own_object():
+    source = V1EnvVarSource(secret_key_ref=V1SecretKeySelector(key="token", name=X))
+
+    made = container(job(env={"A": source}), x="hub")["env"][-1]
+
+    assert made == {"name": "A", "valueFrom": {"secretKeyRef": {"key": "token", "name": "hub"}}}
+
+
 @pytest.mark.parametrize("given", [5400, "90m", "1h30m", timedelta(minutes=90)])
 def test_lengths_of_time(given):
-    assert client.literal_blueprint(Job("j", [role()], queue_timeout=given)).queue_timeout == 5400
+    assert submission(Job("j", [role()], queue_timeout=given)).blueprint.queue_timeout == 5400
 
 
 @pytest.mark.parametrize(
@@ -153,6 +183,11 @@ def test_lengths_of_time(given):
         ({"args": [object()]}, "pass one of a step's outputs"),
         ({"image": ""}, "image: '' is not an image"),
         ({"env": {"A=B": 1}}, "'A=B' is not a variable's name"),
+        ({"env": {"A": {"secretKeyRef": {"nme": "a"}}}}, "You probably meant name"),
+        ({"env": {"A": {"secretRef": {"name": "a"}}}}, "You probably meant secretKeyRef"),
+        ({"env": {"A": {"secretKeyRef": {"name": "a"}}}}, "is not one whole source"),
+        ({"mounts": [Mount("/a", claim="a", sub_path="../b")]}, "'../b' leaves its source"),
+        ({"labels": {"a" * 254 + "/b": "c"}}, "is not a valid key"),
         ({"ports": {"http": 70000}}, "port http: '70000' is too large"),
         ({"ports": {"Far_Too_Long_A_Name": 80}}, "is not a port's name"),
         ({"labels": {"a": "b c"}}, "label a: 'b c' is not a label value"),
@@ -178,8 +213,9 @@ def test_bad_literal_names_step_role_field_and_value(settings, words):
         ({"queue_timeout": "soon"}, "'soon' is not a length of time"),
         (
             {"elastic": Elastic(1, 2), "roles": [role(command=["torchrun", "--nnodes=2", "a.py"])]},
-            "'--nnodes=2' fixes the size",
+            "fixes the size of an elastic job at 2",
         ),
+        ({"elastic": Elastic(1, 2, rdzv_conf={"a=1,b": 2})}, "'a=1,b' is not a setting's name"),
         ({"ttl": 5}, "ttl: 5s is too short"),
         ({"elastic": Elastic(4, 2)}, "min_replicas 4 is above max_replicas 2"),
         ({"elastic": Elastic(0, 2)}, "min_replicas: '0' is too small"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import nullcontext
 
 import pytest
 from kubernetes import client as k8s
@@ -139,7 +140,27 @@ def test_torchrun_starts_a_process_for_each_gpu(backend, sizes, processes):
     assert backend != "pytorchjob" or manifest["spec"]["nprocPerNode"] == (processes or "1")
 
 
-def test_so_does_an_elastic_job():
+@pytest.mark.parametrize(
+    ("command", "nodes"),
+    [
+        (["torchrun", "--nnodes", 2, "t.py"], 2),
+        (["python", "-m", "torch.distributed.run", "--standalone", "t.py"], 1),
+        (["torchrun", "--nnodes=1:4", "t.py"], None),
+        (["torchrun", "t.py", "--standalone", "--nnodes", "2", "--fast"], None),
+    ],
+)
+def test_torchrun_that_is_told_another_number_of_nodes(command, nodes):
+    call = invocation(job(command=command, replicas=run_time("n")), n="4")
+
+    found = warnings_for(Blueprint.of(call.outline, call.inputs))
+
+    assert [f"would join {nodes} of 4 workers" in each for each in found] == [True] * bool(nodes)
+    refusal = pytest.raises(ResourceError, match=f"fixes the size of an elastic job at {nodes}")
+    with refusal if nodes else nullcontext():
+        Job("j", [role(command=command)], elastic=Elastic(1, 4))
+
+
+def test_an_elastic_job_starts_a_process_for_each_gpu():
     (spec,) = pod_specs(launched(Job("j", [role(gpu=8)], elastic=Elastic(1, 2)))[0])
 
     assert env(spec)["PET_NPROC_PER_NODE"] == "8"

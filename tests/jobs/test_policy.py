@@ -225,6 +225,17 @@ def test_plan_shows_a_roles_formula_while_its_value_is_unknown():
     assert origins["role 'worker', replicas"] == "parameter n"
 
 
+def test_plan_shows_each_run_time_mount_and_the_text_around_a_size():
+    @dsl.pipeline(name="p")
+    def pipeline(n: int = 3, data: str = "images", out: str = "models"):
+        job_op(job(memory=f"{n}Gi", mounts={"/data": data, "/out": out}))
+
+    found = {each.field: each for each in preview(pipeline).objects[0].sources}
+
+    assert found["role 'worker', memory limit"].origin == "{n}Gi, with n=3"
+    assert found["role 'worker', mount claim"].value == "images, models"
+
+
 @pytest.mark.parametrize(("image", "used"), [(None, "site/python:3"), ("own:1", "own:1")])
 def test_helper_image_gives_way_to_the_authors(image, used):
     @dsl.pipeline(name="p")

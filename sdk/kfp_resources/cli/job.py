@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from functools import partial, wraps
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import click
 from tabulate import tabulate
 
 from kfp_resources.cli.options import EXISTING_FILE, Command, format_option, policy_option
-from kfp_resources.errors import ResourceError
+from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.packages import dump_yaml
 from kfp_resources.files.policy import read_policy
 from kfp_resources.jobs import client
@@ -20,12 +20,16 @@ from kfp_resources.jobs.backends import NAMES, backend_named
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.elastic.scaler import load_state
 from kfp_resources.jobs.handle import JobHandle, read_record
-from kfp_resources.jobs.model import Job, in_file, read_job
-from kfp_resources.jobs.status import Status
-from kfp_resources.jobs.supervisor import blame_worker
+from kfp_resources.jobs.model import read_job, role_name
+from kfp_resources.jobs.slots import within
+from kfp_resources.jobs.status import Status, Worker
+from kfp_resources.jobs.supervisor import Monitor, Supervisor, blame_worker
 from kfp_resources.jobs.torchrun import warnings_for
 from kfp_resources.kube import connect
 from kfp_resources.kube.api import Data
+from kfp_resources.sizes.policy import Policy
+
+_PATIENCE = 300  # Seconds of API errors that a command outlasts while it stays with a job.
 
 _backend = click.option("--backend", type=click.Choice(NAMES), help="The kind of job.")
 _namespace = click.option("-n", "--namespace", help="By default the job file's or the context's.")
@@ -67,8 +71,7 @@ def render(
     file: Path, name: str | None, policy: Path | None, layout: str, **where: str | None
 ) -> None:
     """Print the manifests for a job file."""
-    definition, backend = _read(file, where["backend"], where["namespace"])
-    first, *_ = _attempts(file, definition, policy)
+    (first, *_), backend = _read(file, policy, where["backend"], where["namespace"])
     # With the same name each time, the output can be compared and kept.
     submission = client.Submission.of(first, backend, name or first.unique_name(""))
     _print_manifests(submission.manifests, layout)
@@ -85,11 +88,11 @@ def submit(
     file: Path, name: str | None, policy: Path | None, wait: bool, layout: str, **where: str | None
 ) -> None:
     """Create the job in a job file, and print its name."""
-    definition, backend = _read(file, where["backend"], where["namespace"])
-    blueprint, *larger = _attempts(file, definition, policy)
+    (blueprint, *larger), backend = _read(file, policy, where["backend"], where["namespace"])
     submission = client.Submission.of(blueprint, backend, name)
-    for field in ("on_oom", "queue_timeout"):
-        if getattr(definition, field) is not None and not wait:
+    own_growth = blueprint.on_oom and not blueprint.grows_by_policy
+    for field, is_set in (("on_oom", own_growth), ("queue_timeout", blueprint.queue_timeout)):
+        if is_set and not wait:
             raise ResourceError(
                 "only a command that stays with the job can see to this",
                 "Add --wait, or take it out of the file",
@@ -99,8 +102,7 @@ def submit(
     identity = {"name": handle.name, "namespace": handle.api.namespace, "backend": backend}
     click.echo(json.dumps(identity) if layout == "json" else handle.name)
     if wait:
-        say = partial(click.echo, err=layout == "json")
-        _report_end(client.see_through(handle, [blueprint, *larger], say))
+        _see_through(handle, [blueprint, *larger], partial(click.echo, err=layout == "json"))
         return
     if larger:
         click.echo("Warning: the policy's on_oom holds only with --wait", err=True)
@@ -126,9 +128,15 @@ def status(handle: JobHandle, layout: str) -> None:
 @click.option("--index", type=click.IntRange(0), help="Only the workers with this index.")
 def logs(handle: JobHandle, follow: bool, role: str | None, index: int | None) -> None:
     """Print the workers' logs."""
-    chosen = client.choose_workers(handle, role, index)
+    wanted, roles = role and role_name(role), read_record(handle.manifest())["roles"]
+    if wanted and wanted not in roles:
+        raise ResourceError(f"the job has no role {quote(role)}", f"Use one of {', '.join(roles)}")
+
+    def chosen(worker: Worker) -> bool:
+        return wanted in (None, worker.role) and index in (None, worker.index)
+
     if follow:
-        _report_end(client.supervise(handle, click.echo, show_logs=chosen, resize=False))
+        _report_end(Monitor(_patient(handle, click.echo), click.echo, chosen).wait())
         return
     for worker, line in client.read_logs(handle, chosen):
         click.echo(f"[{worker.label}] {line}")
@@ -159,7 +167,8 @@ def scale(handle: JobHandle, replicas: int | None) -> None:
     """Run an elastic job's scaling loop until the job ends, or set its size by hand."""
     client.set_size(handle, replicas)
     if replicas is None:
-        _report_end(client.supervise(handle, click.echo, show_logs=lambda worker: False))
+        monitor = Monitor(_patient(handle, click.echo), click.echo, show_logs=lambda worker: False)
+        _report_end(Supervisor(click.echo).wait(monitor, read_record(handle.manifest())["elastic"]))
     else:
         click.echo(f"Set {handle.name} to {replicas} workers")
 
@@ -185,8 +194,8 @@ def rbac(
 ) -> None:
     """Print the smallest Role that the launcher needs, for a job file or for any job."""
     if file:
-        definition, backend = _read(file, None, namespace)
-        backends, namespace = backends or (backend,), client.literal_blueprint(definition).namespace
+        definition, backend = read_job(file, Policy(), namespace)
+        backends, namespace = backends or (backend,), definition.namespace
         queue = bool(definition.queue) if queue is None else queue
         elastic = bool(definition.elastic) if elastic is None else elastic
     chosen = map(backend_named, backends or ["job"])
@@ -201,19 +210,31 @@ def rbac(
     _print_manifests(manifests, layout)
 
 
-def _read(file: Path, backend: str | None, namespace: str | None) -> tuple[Job, str]:
-    definition, own_backend = read_job(file, namespace)
-    return definition, backend or own_backend or "job"
-
-
-def _attempts(file: Path, definition: Job, policy_file: Path | None) -> list[Blueprint]:
-    """A job under the policy, and any larger ones. Prints what its author should know of it."""
-    policy = read_policy(policy_file)
-    with in_file(file):
-        attempts = client.literal_blueprint(definition, policy).attempts()
-    for warning in warnings_for(attempts[0]):
+def _read(
+    file: Path, policy: Path | None, backend: str | None, namespace: str | None
+) -> tuple[list[Blueprint], str]:
+    """A file's job with any larger ones, and its backend. Prints what its author should know."""
+    blueprint, own_backend = read_job(file, read_policy(policy), namespace)
+    for warning in warnings_for(blueprint):
         click.echo(f"Warning: {warning}", err=True)
-    return attempts
+    with within(str(file)):
+        return blueprint.attempts(), backend or own_backend
+
+
+def _see_through(first: JobHandle, attempts: list[Blueprint], say: Callable[[str], None]) -> None:
+    """Stays with a job that was just submitted as a step would, with its timeout and growth."""
+    first = _patient(first, say)
+
+    def submit_larger(attempt: Blueprint) -> JobHandle:
+        larger = client.Submission.of(attempt, first.backend.name).create(first.api)
+        say(f"Submitted {larger.name}")
+        return larger
+
+    _report_end(Supervisor(say).run(first, attempts, submit_larger))
+
+
+def _patient(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:
+    return replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
 
 
 def _report_end(final: Status) -> None:

@@ -7,12 +7,12 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.slots import MAX_REPLICAS, RoleSizes, UnknownSum, Values
+from kfp_resources.jobs.slots import MAX_REPLICAS, RoleSizes, Slot, UnknownSum, Values
 from kfp_resources.jobs.status import Failure
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes.formula import quantity
@@ -106,10 +106,21 @@ class Blueprint:
 
     @classmethod
     def of(
-        cls, outline: Data, values: Values, unknown: Callable[[list[str]], str] | None = None
+        cls, outline: Data, values: Values, unknown: Callable[[Slot, str], str] | None = None
     ) -> Blueprint:
-        """Fills in an outline (see `slots.fill`) and checks its fields against one another."""
-        data = slots.fill(outline, values, unknown)
+        """Fills in an outline and checks its fields against one another.
+
+        Args:
+            values: The run-time values by name.
+            unknown: Gives the text for a slot that lacks the named value, which is else an error.
+        """
+
+        def value_of(slot: Slot) -> object:
+            if unknown and (missing := [name for name in slot.inputs if name not in values]):
+                return Unknown(unknown(slot, missing[0]))
+            return slot.read(values)
+
+        data = slots.fill(outline, value_of)
         roles = data.pop("roles")
         groups = [_group(role) for role in roles]
         data["ceiling"] = roles[0]["sizes"].given.ceiling
@@ -130,14 +141,17 @@ class Blueprint:
         growth = data.pop("default_on_oom", None)
         if growth and "on_oom" not in data and any("memory" in group.limits for group in groups):
             data |= {"on_oom": growth, "grows_by_policy": True}
-        if "on_oom" in data:
-            data["on_oom"] = _growth(Grow(**data["on_oom"]), data["ceiling"].get("memory"))
+        if growth := data.get("on_oom"):
+            if most := data["ceiling"].get("memory"):
+                up_to = growth["up_to"] or format_bytes(most)
+                growth["up_to"] = lowered(up_to, "limits", "memory", most)
+            data["on_oom"] = Grow(**growth)
         return cls(groups=groups, **data)
 
     @classmethod
     def before_the_run(cls, outline: Data, known: Values) -> Blueprint:
         """The job with the values that are known, and an `Unknown` for each of the others."""
-        return cls.of(outline, known, lambda missing: f"<input {missing[0]}>")
+        return cls.of(outline, known, lambda slot, name: f"<input {name}>")
 
     @property
     def workers(self) -> Count:
@@ -226,49 +240,37 @@ def lowered(size: str, section: str, resource: str, ceiling: int) -> str:
     return Size(size, under_ceiling(resource_field(resource, section), resource, ceiling)).resolve()
 
 
-def _growth(grow: Grow, ceiling: int | None) -> Grow:
-    if not ceiling:
-        return grow
-    up_to = str(grow.up_to or format_bytes(ceiling))
-    return replace(grow, up_to=lowered(up_to, "limits", "memory", ceiling))
-
-
 def _group(role: Data) -> WorkerGroup:
     """Puts a role's sizes and placement into its pod template."""
     sizes: RoleSizes = role["sizes"]
-    spec, ceiling = role["template"]["spec"], sizes.given.ceiling
-    spec["containers"][0]["resources"] = sizes.resources
-    with slots.within(f"role '{role['name']}'"):
-        if sizes.shm:
-            _check_shm(sizes)
-            (volume,) = (each for each in spec["volumes"] if each["name"] == "shm")
-            volume["emptyDir"]["sizeLimit"] = sizes.shm
-        for section, amounts in sizes.resources.items():
-            for name in amounts.keys() & ceiling.keys():
-                amounts[name] = lowered(amounts[name], section, name, ceiling[name])
-        for error in resource_errors(slots.known_sizes(sizes.resources)):
-            raise error
+    spec, label = role["template"]["spec"], f"role '{role['name']}'"
+    with slots.within(label):
+        warnings = _size(spec, sizes)
         _place(spec, role.get("placement", {}), sizes)
-    warnings = (f"role '{role['name']}', {each}" for each in _ceiling_warnings(sizes))
-    return WorkerGroup(role["name"], role["replicas"], role["template"], tuple(warnings))
+    named = tuple(f"{label}, {each}" for each in warnings)
+    return WorkerGroup(role["name"], role["replicas"], role["template"], named)
 
 
-def _ceiling_warnings(sizes: RoleSizes) -> Iterator[str]:
-    notes = {at.resource: note for at, note in sizes.given.notes.items() if "ceiling" in note}
-    yield from (f"{resource}: it is {note}." for resource, note in notes.items())
-    if _is_above(sizes.shm, memory := sizes.resources.get("limits", {}).get("memory")):
-        yield f"shm: {sizes.shm} is above the memory limit, {memory}, that it counts towards."
-
-
-def _check_shm(sizes: RoleSizes) -> None:
-    """Refuses a /dev/shm above the author's memory limit. Above a policy's, it gets a warning."""
-    memory = sizes.resources.get("limits", {}).get("memory")
-    if Place("limits", "memory") not in sizes.given.notes and _is_above(sizes.shm, memory):
-        raise ResourceError(
-            f"{quote(sizes.shm)} is above the memory limit {memory}, which it counts towards",
-            "Lower it or raise the limit",
-            field="shm",
-        )
+def _size(spec: Data, sizes: RoleSizes) -> list[str]:
+    """Gives a PodSpec its sizes under the ceiling, and returns what that did to the author's."""
+    resources = spec["containers"][0]["resources"] = sizes.resources
+    limits, ceiling, notes = resources.get("limits", {}), sizes.given.ceiling, sizes.given.notes
+    if Place("limits", "memory") not in notes and _is_above(sizes.shm, limits.get("memory")):
+        problem = f"{quote(sizes.shm)} is above the memory limit {limits['memory']}"
+        remedy = "Lower it or raise the limit"
+        raise ResourceError(f"{problem}, which it counts towards", remedy, field="shm")
+    if sizes.shm:
+        (volume,) = (each for each in spec["volumes"] if each["name"] == "shm")
+        volume["emptyDir"]["sizeLimit"] = sizes.shm
+    for section, amounts in resources.items():
+        for name in amounts.keys() & ceiling.keys():
+            amounts[name] = lowered(amounts[name], section, name, ceiling[name])
+    for error in resource_errors(slots.known_sizes(resources)):
+        raise error
+    warnings = {at.resource: f"it is {note}" for at, note in notes.items() if "ceiling" in note}
+    if _is_above(sizes.shm, memory := limits.get("memory")):  # This limit is not the author's.
+        warnings["shm"] = f"{sizes.shm} is above the memory limit, {memory}, that it counts towards"
+    return [f"{resource}: {warning}." for resource, warning in warnings.items()]
 
 
 def _is_above(size: object, limit: object) -> bool:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import re
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError, quote
 from kfp_resources.files.packages import dump_yaml
-from kfp_resources.jobs.backends import JOB_LABEL, NAME_LABEL, NAMES, Backend, backend_named
+from kfp_resources.jobs.backends import JOB_LABEL, NAME_LABEL, Backend, backend_named
 from kfp_resources.jobs.blueprint import Blueprint, slug
 from kfp_resources.jobs.elastic.scaler import load_state, save_state
 from kfp_resources.jobs.handle import (
@@ -22,27 +23,14 @@ from kfp_resources.jobs.handle import (
     WORKLOADS,
     JobHandle,
     LogCursor,
-    check_queue,
     read_record,
 )
-from kfp_resources.jobs.model import Job, Outline, role_name
-from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.jobs.supervisor import Monitor, Supervisor
+from kfp_resources.jobs.status import Worker
 from kfp_resources.kube.api import EVENTS, LOGS, PODS, Api, Data, Resource
-from kfp_resources.sizes.policy import Policy
-
-_PATIENCE = 300
 
 _ROLE_NAME = "kfp-resources-launcher"
-_RBAC = "rbac.authorization.k8s.io"
-
-
-def literal_blueprint(job: Job, policy: Policy | None = None) -> Blueprint:
-    """The blueprint of a job that has no run-time values."""
-    outline = Outline(job)
-    outline.require_literals()
-    outline.apply(policy or Policy())
-    return outline.blueprint()
+_ROLES = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
+_BINDINGS = Resource(_ROLES.api_version, "RoleBinding", "rolebindings")
 
 
 @dataclass(frozen=True)
@@ -78,12 +66,11 @@ class Submission:
         """Creates the job, in its own namespace if it names one."""
         api, backend = api.in_namespace(self.blueprint.namespace), backend_named(self.backend)
         handle = JobHandle(api, backend, self.resource["metadata"]["name"])
-        check_queue(api, backend, self.blueprint)
         if handle.listed():
             raise ResourceError(
                 f"the job {handle.name} exists already", "Cancel it or use another name"
             )
-        backend.fit_to_cluster(api, self.blueprint, self.resource)
+        handle.prepare(self.blueprint, self.resource)
         handle.create(self.manifests)
         return handle
 
@@ -91,26 +78,57 @@ class Submission:
         return "---\n".join(map(dump_yaml, self.manifests))
 
 
-def list_jobs(
-    api: Api, backends: Sequence[str] = NAMES, selector: str = JOB_LABEL
-) -> list[JobHandle]:
-    """Our jobs in the namespace, oldest first, on those backends that are there and may be read."""
+@dataclass(frozen=True)
+class _Listed(JobHandle):
+    """A job as a listing found it. Its pods, Workloads and events are read once for all jobs."""
+
+    found: Data
+    lists: dict[str, dict[str, list[Data]]]
+
+    def manifest(self) -> Data:
+        return self.found
+
+    def _labelled(self, resource: Resource, key: str, value: str) -> list[Data]:
+        grouped = self._list(resource, lambda x: x["metadata"]["labels"][key], labelSelector=key)
+        return grouped[value]
+
+    def _events(self, subject: str, selector: str) -> list[Data]:
+        grouped = self._list(
+            EVENTS, lambda x: x["involvedObject"].get("name"), fieldSelector=selector
+        )
+        return grouped[subject]
+
+    def _list(
+        self, resource: Resource, group_of: Callable[[Data], str], **selectors: str
+    ) -> dict[str, list[Data]]:
+        if (request := f"{resource.plural} {selectors}") not in self.lists:
+            grouped = defaultdict(list)
+            for each in self.api.items(resource, **selectors):
+                grouped[group_of(each)].append(each)
+            self.lists[request] = grouped
+        return self.lists[request]
+
+
+def list_jobs(api: Api, backends: Sequence[str], selector: str = JOB_LABEL) -> list[JobHandle]:
+    """Our jobs in the namespace, oldest first, on those backends that are there and may be read.
+
+    Each tells its status as of the listing. `find_job` gives one to follow.
+    """
     found, refusals = [], []
+    lists: dict[str, dict[str, list[Data]]] = {}
     for backend in map(backend_named, backends):
         try:
-            found += [
-                (job["metadata"]["creationTimestamp"], JobHandle(api, backend, name))
-                for job in api.items(backend.resource, labelSelector=selector)
-                if (name := job["metadata"]["name"]) == job["metadata"]["labels"].get(JOB_LABEL)
-            ]
+            for job in api.items(backend.resource, labelSelector=selector):
+                if (name := job["metadata"]["name"]) == job["metadata"]["labels"].get(JOB_LABEL):
+                    found.append(_Listed(api, backend, name, job, lists))
         except (NotInstalled, Forbidden) as error:
             refusals.append(error)
     if len(refusals) == len(backends):
         raise refusals[0]
-    return [handle for _, handle in sorted(found, key=lambda each: each[0])]
+    return sorted(found, key=lambda job: job.manifest()["metadata"]["creationTimestamp"])
 
 
-def find_job(api: Api, name: str, backends: Sequence[str] = NAMES) -> JobHandle:
+def find_job(api: Api, name: str, backends: Sequence[str]) -> JobHandle:
     """The job of this name in the cluster, or else the only one whose `Job` had this name."""
     found = []
     if re.fullmatch(r"\w[-\w. ]*", name):
@@ -124,17 +142,7 @@ def find_job(api: Api, name: str, backends: Sequence[str] = NAMES) -> JobHandle:
     if len(found) > 1:
         names = ", ".join(f"{each.name} ({each.backend.name})" for each in found)
         raise ResourceError(f"{quote(name)} could be any of {names}", "Name one, or its backend")
-    return found[0]
-
-
-def choose_workers(
-    handle: JobHandle, role: str | None = None, index: int | None = None
-) -> Callable[[Worker], bool]:
-    """A filter for the workers of one role, with one index, or both."""
-    wanted, roles = role and role_name(role), read_record(handle.manifest())["roles"]
-    if wanted and wanted not in roles:
-        raise ResourceError(f"the job has no role {quote(role)}", f"Use one of {', '.join(roles)}")
-    return lambda worker: wanted in (None, worker.role) and index in (None, worker.index)
+    return JobHandle(api, found[0].backend, found[0].name)
 
 
 def read_logs(
@@ -157,37 +165,6 @@ def read_logs(
         if is_last:
             return
         time.sleep(1)
-
-
-def supervise(
-    handle: JobHandle,
-    say: Callable[[str], None],
-    show_logs: Callable[[Worker], bool] = lambda worker: True,
-    *,
-    resize: bool = True,
-) -> Status:
-    """Stays with a job until it ends, and resizes it if it is elastic."""
-    handle = _with_long_retries(handle, say)
-    elastic = read_record(handle.manifest())["elastic"] if resize else None
-    return Supervisor(say).wait(Monitor(handle, say, show_logs), elastic)
-
-
-def see_through(
-    handle: JobHandle, attempts: Sequence[Blueprint], say: Callable[[str], None]
-) -> Status:
-    """Stays with a job that was just submitted as a step would, with its timeout and growth."""
-    first = _with_long_retries(handle, say)
-
-    def submit_larger(job: Blueprint) -> JobHandle:
-        larger = Submission.of(job, first.backend.name).create(first.api)
-        say(f"Submitted {larger.name}")
-        return larger
-
-    return Supervisor(say).run(first, attempts, submit_larger)
-
-
-def _with_long_retries(handle: JobHandle, say: Callable[[str], None]) -> JobHandle:
-    return replace(handle, api=replace(handle.api, patience=_PATIENCE, on_retry=say))
 
 
 def set_size(handle: JobHandle, replicas: int | None) -> None:
@@ -220,7 +197,7 @@ def _check_size(handle: JobHandle, manifest: Data, elastic: Data, replicas: int)
         raise ResourceError(f"the job {handle.name} has ended as {status.state}")
 
 
-def launcher_role(backends: Iterable[Backend], *, queue: bool = True, elastic: bool = True) -> Data:
+def launcher_role(backends: Iterable[Backend], *, queue: bool, elastic: bool) -> Data:
     """The smallest Role for jobs on these backends, with or without a queue and resizing."""
     needs: dict[Resource, list[str]] = {}
     for backend in backends:
@@ -236,15 +213,13 @@ def launcher_role(backends: Iterable[Backend], *, queue: bool = True, elastic: b
         {"apiGroups": [resource.group], "resources": [resource.plural], "verbs": verbs}
         for resource, verbs in needs.items()
     ]
-    return Resource(f"{_RBAC}/v1", "Role", "roles").manifest({"name": _ROLE_NAME}) | {
-        "rules": rules
-    }
+    return _ROLES.manifest({"name": _ROLE_NAME}) | {"rules": rules}
 
 
 def role_binding(account: str, namespace: str | None = None) -> Data:
     """Grants that Role to a service account, by default one of the binding's own namespace."""
     subject = {"kind": "ServiceAccount", "name": account}
-    return Resource(f"{_RBAC}/v1", "RoleBinding", "rolebindings").manifest({"name": _ROLE_NAME}) | {
-        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": _ROLE_NAME},
+    return _BINDINGS.manifest({"name": _ROLE_NAME}) | {
+        "roleRef": {"apiGroup": _ROLES.group, "kind": "Role", "name": _ROLE_NAME},
         "subjects": [subject | ({"namespace": namespace} if namespace else {})],
     }

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from kfp_resources.errors import ApiError, Forbidden, NotFound, NotInstalled, ResourceError
 from kfp_resources.jobs.backends import (
@@ -25,7 +26,9 @@ from kfp_resources.jobs.backends import (
 )
 from kfp_resources.jobs.blueprint import Blueprint
 from kfp_resources.jobs.status import Status, Worker
-from kfp_resources.kube.api import EVENTS, LOGS, PODS, Api, Data, Resource, Verb
+from kfp_resources.kube.api import EVENTS, LOGS, PODS, Api, Data, Resource
+
+Answer = TypeVar("Answer")
 
 _WATCH_SECONDS = 300
 _LARGEST_POD = 2**22
@@ -48,6 +51,23 @@ class JobHandle:
     backend: Backend
     name: str
 
+    def prepare(self, job: Blueprint, manifest: Data) -> None:
+        """Fits a new job to the cluster. Refuses a queue in which it would wait for ever."""
+        try:
+            if job.queue and self.backend.uses_kueue:
+                _from_kueue(LOCAL_QUEUES, lambda kind: self.api.call("get", kind, job.queue))
+            elif job.queue:
+                # No Role can grant this. Without it, Volcano's webhook is what names the queue.
+                with suppress(Forbidden, NotInstalled):
+                    self.api.call("get", _VOLCANO_QUEUES, job.queue)
+        except NotFound:
+            missing = f"LocalQueue '{job.queue}' in the namespace {self.api.namespace}"
+            if not self.backend.uses_kueue:
+                missing = f"Volcano queue '{job.queue}'"
+            remedy = "Create it or name another"
+            raise ResourceError(f"there is no {missing}", remedy, field="queue") from None
+        self.backend.fit_to_cluster(self.api, job, manifest)
+
     def create(self, manifests: list[Data], *, is_new: bool = True) -> None:
         """Creates what `Backend.render` gave. It leaves what exists, so it can be repeated.
 
@@ -58,12 +78,7 @@ class JobHandle:
         job, *companions = manifests
         try:
             job = self._create_job(job) if is_new else self.manifest()
-            try:
-                self._create_companions(job, companions)
-            except ApiError as error:
-                if is_new and not error.is_transient:
-                    self.delete()
-                raise
+            self._create_companions(job, companions, is_new)
         except ApiError as error:
             if error.is_transient:  # Its workers may have started meanwhile, so it is not deleted.
                 error.problem += f"; the job {self.name} may have been created all the same"
@@ -104,7 +119,9 @@ class JobHandle:
         if not manifest or "deletionTimestamp" in manifest["metadata"]:
             return Status("Deleted", "it was deleted before its end was seen")
         roles = read_record(manifest)["roles"]
-        pods = self.api.items(PODS, labelSelector=f"{JOB_LABEL}={self.name}")
+        pods = self._labelled(PODS, JOB_LABEL, self.name)
+        # A cancelled job of the same name may have left pods, with roles of its own.
+        pods = [pod for pod in pods if pod["metadata"]["labels"].get(ROLE_LABEL) in roles]
         pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"])
         workers = sorted(map(self._worker, pods), key=lambda w: (roles.index(w.role), w.index))
         status = self.backend.status(manifest)
@@ -122,7 +139,7 @@ class JobHandle:
             timeout=_WATCH_SECONDS + 10,
             watch=1,
             timeoutSeconds=_WATCH_SECONDS,
-            labelSelector=f"{JOB_LABEL}={self.name}",
+            labelSelector=f"{JOB_LABEL}={self.name},{ROLE_LABEL}",
         )
         for line in split_lines(pieces, _LARGEST_POD):
             event = json.loads(line)
@@ -144,7 +161,7 @@ class JobHandle:
             except ApiError:
                 raise error from None
 
-    def _create_companions(self, job: Data, companions: list[Data]) -> None:
+    def _create_companions(self, job: Data, companions: list[Data], is_new: bool) -> None:
         owner = {key: job[key] for key in ("apiVersion", "kind")}
         owner |= {"name": self.name, "uid": job["metadata"]["uid"]}
         for resource, companion in zip(self.backend.companions, companions, strict=True):
@@ -152,8 +169,11 @@ class JobHandle:
             try:
                 self.api.call("create", resource, body=owned)
             except ApiError as error:
-                if error.status != 409:
-                    raise
+                if error.status == 409:
+                    continue
+                if is_new and not error.is_transient:
+                    self.delete()
+                raise
 
     def _explained(self, status: Status | None, manifest: Data, workers: list[Worker]) -> Status:
         if status is None:
@@ -163,10 +183,64 @@ class JobHandle:
             needed = min(read_record(manifest)["workers"], self.backend.replicas(manifest))
             if max(len(started), counted) >= needed:
                 return Status("Running")
-            return _pending_status(self.api, self.backend, manifest, workers)
+            return self._pending_status(manifest, workers)
         if status.state == "Queued" and _is_queued(manifest):
-            return _kueue_status(self.api, self.backend, manifest)
+            return self._kueue_status(manifest)
         return status
+
+    def _kueue_status(self, manifest: Data) -> Status:
+        """What Kueue says of a suspended job."""
+        labels = manifest["metadata"]["labels"]
+        place = f"in the queue '{labels[KUEUE_QUEUE]}'"
+        label, uid = f"{KUEUE}/job-uid", manifest["metadata"]["uid"]
+        for workload in _from_kueue(WORKLOADS, lambda kind: self._labelled(kind, label, uid)):
+            held, lacking = conditions(workload), conditions(workload, "False")
+            if "Finished" in held:
+                continue  # Replaced by another, as when an elastic job grows.
+            if workload["spec"].get("active") is False:
+                why = explain(held.get("Evicted", {}))
+                return Status("Failed", f"Kueue has deactivated it. {why}".strip(". "))
+            reasons = [f"evicted ({explain(held['Evicted'])})"] if "Evicted" in held else []
+            if "QuotaReserved" in lacking:
+                reasons.append(lacking["QuotaReserved"]["message"])
+            return Status("Queued", "; ".join([place, *reasons]))
+        if priority := labels.get(f"{KUEUE}/priority-class"):
+            place += f", with the WorkloadPriorityClass '{priority}'"
+        return Status(
+            "Queued",
+            f"{place}; Kueue has made no Workload for it yet. If it makes none, add"
+            f" {self.backend.kueue_integration} to integrations.frameworks in Kueue's"
+            " configuration",
+        )
+
+    def _pending_status(self, manifest: Data, workers: Sequence[Worker]) -> Status:
+        """What the pods, Volcano or the events say of a job that lacks workers."""
+        pending = [worker for worker in workers if worker.phase == "Pending"]
+        for worker in pending:
+            if why := worker.why_pending():
+                return Status("Pending", f"{worker.label}: {why}")
+        name, uid = manifest["metadata"]["name"], manifest["metadata"]["uid"]
+        if not workers and not self.backend.uses_kueue:
+            with suppress(NotFound):
+                group = self.api.call("get", POD_GROUPS, f"{name}-{uid}")
+                if group.get("status", {}).get("phase", "Pending") == "Pending":
+                    place = f"in the queue '{manifest['spec']['queue']}'"
+                    why = self._latest_event([f"{name}-{uid}"], "reason=Unschedulable")
+                    return Status("Queued", "; ".join(filter(None, [place, why])))
+        subjects = [pending[0].name] if pending else [name, *self.backend.children(manifest)]
+        why = self._latest_event(subjects, "type=Warning")
+        return Status("Pending", why or "its workers are starting")
+
+    def _latest_event(self, subjects: Sequence[str], selector: str) -> str:
+        """About the objects of these names: quotas, mounts and the like."""
+        events = [event for name in subjects for event in self._events(name, selector)]
+        return explain(max(events, key=lambda event: event.get("lastTimestamp") or "", default={}))
+
+    def _events(self, subject: str, selector: str) -> list[Data]:
+        return self.api.items(EVENTS, fieldSelector=f"involvedObject.name={subject},{selector}")
+
+    def _labelled(self, resource: Resource, key: str, value: str) -> list[Data]:
+        return self.api.items(resource, labelSelector=f"{key}={value}")
 
     def _worker(self, pod: Data) -> Worker:
         metadata = pod["metadata"]
@@ -193,86 +267,11 @@ def read_record(manifest: Data, key: str = RECORD_ANNOTATION) -> Data:
     )
 
 
-def check_queue(api: Api, backend: Backend, job: Blueprint) -> None:
-    """Refuses a queue that is not there, in which the job would wait for ever."""
+def _from_kueue(resource: Resource, ask: Callable[[Resource], Answer]) -> Answer:
     try:
-        if job.queue and backend.uses_kueue:
-            _from_kueue(api, "get", LOCAL_QUEUES, job.queue)
-        elif job.queue:
-            # No Role can grant this. Without it, Volcano's webhook is what names the queue.
-            with suppress(Forbidden, NotInstalled):
-                api.call("get", _VOLCANO_QUEUES, job.queue)
-    except NotFound:
-        missing = f"LocalQueue '{job.queue}' in the namespace {api.namespace}"
-        if not backend.uses_kueue:
-            missing = f"Volcano queue '{job.queue}'"
-        raise ResourceError(
-            f"there is no {missing}", "Create it or name another", field="queue"
-        ) from None
-
-
-def _kueue_status(api: Api, backend: Backend, manifest: Data) -> Status:
-    """What Kueue says of a suspended job."""
-    labels = manifest["metadata"]["labels"]
-    place = f"in the queue '{labels[KUEUE_QUEUE]}'"
-    selector = f"{KUEUE}/job-uid={manifest['metadata']['uid']}"
-    workloads = _from_kueue(api, "list", WORKLOADS, labelSelector=selector)["items"]
-    for workload in workloads:
-        held, lacking = conditions(workload), conditions(workload, "False")
-        if "Finished" in held:
-            continue  # Replaced by another, as when an elastic job grows.
-        if workload["spec"].get("active") is False:
-            why = explain(held.get("Evicted", {}))
-            return Status("Failed", f"Kueue has deactivated it. {why}".strip(". "))
-        reasons = [f"evicted ({explain(held['Evicted'])})"] if "Evicted" in held else []
-        if "QuotaReserved" in lacking:
-            reasons.append(lacking["QuotaReserved"]["message"])
-        return Status("Queued", "; ".join([place, *reasons]))
-    if priority := labels.get(f"{KUEUE}/priority-class"):
-        place += f", with the WorkloadPriorityClass '{priority}'"
-    return Status(
-        "Queued",
-        f"{place}; Kueue has made no Workload for it yet. If it makes none, add"
-        f" {backend.kueue_integration} to integrations.frameworks in Kueue's configuration",
-    )
-
-
-def _pending_status(
-    api: Api, backend: Backend, manifest: Data, workers: Sequence[Worker]
-) -> Status:
-    """What the pods, Volcano or the events say of a job that lacks workers."""
-    pending = [worker for worker in workers if worker.phase == "Pending"]
-    for worker in pending:
-        if why := worker.why_pending():
-            return Status("Pending", f"{worker.label}: {why}")
-    name, uid = manifest["metadata"]["name"], manifest["metadata"]["uid"]
-    if not workers and not backend.uses_kueue:
-        with suppress(NotFound):
-            group = api.call("get", POD_GROUPS, f"{name}-{uid}")
-            if group.get("status", {}).get("phase", "Pending") == "Pending":
-                place = f"in the queue '{manifest['spec']['queue']}'"
-                why = _latest_event(api, [f"{name}-{uid}"], "reason=Unschedulable")
-                return Status("Queued", "; ".join(filter(None, [place, why])))
-    subjects = [pending[0].name] if pending else [name, *backend.children(manifest)]
-    why = _latest_event(api, subjects, "type=Warning")
-    return Status("Pending", why or "its workers are starting")
-
-
-def _latest_event(api: Api, subjects: Sequence[str], selector: str) -> str:
-    """About the objects of these names: quotas, mounts and the like."""
-    events = [
-        event
-        for name in subjects
-        for event in api.items(EVENTS, fieldSelector=f"involvedObject.name={name},{selector}")
-    ]
-    return explain(max(events, key=lambda event: event.get("lastTimestamp") or "", default={}))
-
-
-def _from_kueue(api: Api, verb: Verb, resource: Resource, name: str = "", **query: str) -> Data:
-    try:
-        return api.call(verb, resource, name, **query)
+        return ask(resource)
     except NotInstalled:  # Before 0.15.
-        return api.call(verb, resource._replace(api_version=f"{KUEUE}/v1beta1"), name, **query)
+        return ask(resource._replace(api_version=f"{KUEUE}/v1beta1"))
 
 
 def split_lines(pieces: Iterable[bytes], longest: int = LONGEST_LINE) -> Iterator[str]:

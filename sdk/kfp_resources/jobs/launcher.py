@@ -18,7 +18,7 @@ from pathlib import Path
 from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, Stopped
 from kfp_resources.jobs.backends import JOB_LABEL, KUEUE_QUEUE, Backend, backend_named
 from kfp_resources.jobs.blueprint import Blueprint, digest
-from kfp_resources.jobs.handle import JobHandle, check_queue, read_record
+from kfp_resources.jobs.handle import JobHandle, read_record
 from kfp_resources.jobs.status import Status
 from kfp_resources.jobs.supervisor import Supervisor
 from kfp_resources.jobs.torchrun import warnings_for
@@ -137,13 +137,12 @@ class Launcher:
         """Creates the job, or takes over the one that an earlier launcher made."""
         api, backend = step.api, self._call.backend
         name = earlier.manifest["metadata"]["name"] if earlier else step.job_name(job)
-        manifests = backend.render(job, name)
+        handle, manifests = JobHandle(api, backend, name), backend.render(job, name)
         if not earlier:
-            check_queue(api, backend, job)
+            handle.prepare(job, manifests[0])
             api.call("list", PODS, limit=1)  # Without this permission it could not be followed.
-            backend.fit_to_cluster(api, job, manifests[0])
         step.claim(manifests[0]["metadata"])
-        self.handle = JobHandle(api, backend, name)
+        self.handle = handle
         self.write("name", name)
         self.handle.create(manifests, is_new=not earlier)
         verb = "Resumed" if earlier else "Submitted"
@@ -161,9 +160,11 @@ class _Step:
         self._job = job
         self._is_home = self.api.namespace == home.namespace
         self._pod = pod = _own_pod(home, call.pod)
-        # Argo names each retry's node after its step and loop items, and ends with "(retry)".
+        # Argo names a node after its step and loop items, and ends it with "(retry)". KFP 2 has
+        # two levels of retries for one step, as in "train(1).executor(0)".
         node = pod.get("annotations", {}).get("workflows.argoproj.io/node-name", pod["name"])
-        self._label = digest(" ".join([call.run, job.name, re.sub(r"\(\d+\)$", "", node)]))
+        step = re.sub(r"(\(\d+\)\.executor)?\(\d+\)$", "", node)
+        self._label = digest(f"{call.run} {job.name} {step}")
 
     def job_name(self, job: Blueprint) -> str:
         seed = f"{self._label} {self._pod['name']} {self._pod.get('uid')}"

@@ -7,14 +7,13 @@ is a job as JSON, with a mark for each role and a slot for each other run-time v
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.files.documents import read_document
+from kfp_resources.files.documents import Entry, read_document
+from kfp_resources.files.policy import read_growth
 from kfp_resources.jobs import slots
 from kfp_resources.jobs.backends import NAMES
 from kfp_resources.jobs.blueprint import Blueprint, digest, slug
@@ -22,12 +21,14 @@ from kfp_resources.jobs.elastic.scaler import compile_pattern
 from kfp_resources.jobs.shapes import as_list, as_mapping, one_of
 from kfp_resources.jobs.slots import within
 from kfp_resources.jobs.spec import Duration, Elastic, PodSettings, Role
+from kfp_resources.jobs.torchrun import check_resizable
 from kfp_resources.jobs.writer import (
     Writer,
     as_flag,
     construct,
     mark_of,
     metadata,
+    named,
     placement,
     pod_template,
     without_empty,
@@ -39,10 +40,17 @@ from kfp_resources.sizes.mark import Grow, TextOrChoice, check_growth
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.sizes.text import Ref, Text
 
-_DECIMAL = "[0-9]{1,9}([.][0-9]+)?"
-
-
 _LONGEST_ROLE = 24
+# How `slots.read` reads each field that is a single value.
+_JOB_KINDS = {
+    "retries": "count",
+    "queue": "class",
+    "priority_class": "class",
+    "namespace": "namespace",
+    "queue_timeout": "seconds",
+    "ttl": "seconds",
+    "runtime": "runtime",
+}
 _ELASTIC_KINDS = {
     "min_replicas": "bound",
     "max_replicas": "bound",
@@ -53,6 +61,8 @@ _ELASTIC_KINDS = {
     "margin": "ratio",
     "pending_grace": "seconds",
     "retry_after": "seconds",
+    "nproc_per_node": "processes",
+    "rdzv_endpoint": "endpoint",
 }
 
 
@@ -122,20 +132,22 @@ class Outline:
     def blueprint(self) -> Blueprint:
         """The job with an `Unknown` for each run-time value."""
         with blame(step=self.step):
-            return Blueprint.before_the_run(self.data, {})
+            blueprint = Blueprint.before_the_run(self.data, {})
+            check_resizable(blueprint)
+        return blueprint
 
-    def require_literals(self) -> None:
-        """Refuses any run-time value, for a job that is no step of a pipeline."""
-        for ref in self.inputs:
-            raise ResourceError(f"{ref} has a value only in a pipeline", "Write the value itself")
 
-    def apply(self, policy: Policy) -> None:
-        """Gives each role what the policy does. In a pipeline, the passes do this."""
-        for role in self.data["roles"]:
-            asked, _ = marks.load(role["sizes"][slots.MARK])
-            with blame(step=self.step, role=role["name"]):
-                role["sizes"][slots.MARK] = marks.dump(asked, policy.apply(asked))
-        set_default_growth(self.data, policy)
+def literal_blueprint(job: Job, policy: Policy) -> Blueprint:
+    """A job that is no step of a pipeline, where the passes would apply the policy."""
+    outline = Outline(job)
+    for ref in outline.inputs:
+        raise ResourceError(f"{ref} has a value only in a pipeline", "Write the value itself")
+    for role in outline.data["roles"]:
+        asked, _ = marks.load(role["sizes"][slots.MARK])
+        with blame(step=outline.step, role=role["name"]):
+            role["sizes"][slots.MARK] = marks.dump(asked, policy.apply(asked))
+    set_default_growth(outline.data, policy)
+    return outline.blueprint()
 
 
 def set_default_growth(outline: Data, policy: Policy) -> None:
@@ -174,19 +186,12 @@ def _job(out: Writer, job: Job) -> Data:
     roles = _roles(job.roles)
     shared = metadata(out, job)
     written = [_role(out, job, role) for role in roles]
-    return shared | without_empty(
-        name=name,
-        roles=written,
-        retries=out.value("count", "retries", job.retries),
-        queue=out.optional("class", "queue", job.queue),
-        priority_class=out.optional("class", "priority_class", job.priority_class),
-        namespace=out.optional("namespace", "namespace", job.namespace),
-        queue_timeout=out.optional("seconds", "queue_timeout", job.queue_timeout),
-        ttl=out.optional("seconds", "ttl", job.ttl),
-        elastic=None if job.elastic is None else _elastic(out, job.elastic, len(roles)),
-        on_oom=None if job.on_oom is None else _growth(out, job.on_oom),
-        runtime=out.optional("runtime", "runtime", job.runtime),
-    )
+    fields = out.fields(job, _JOB_KINDS)
+    if job.elastic is not None:
+        fields["elastic"] = _elastic(out, job.elastic, len(roles))
+    if job.on_oom is not None:
+        fields["on_oom"] = _growth(out, job.on_oom)
+    return shared | without_empty(name=name, roles=written, **fields)
 
 
 def _roles(given: object) -> Sequence[Role]:
@@ -210,8 +215,6 @@ def _roles(given: object) -> Sequence[Role]:
 def _role(out: Writer, job: Job, role: Role) -> Data:
     name = role_name(role.name)
     with out.at(f"role '{name}'"):
-        if job.elastic is not None:
-            _check_torchrun([*as_list(role.command, "command"), *as_list(role.args, "args")])
         return without_empty(
             name=name,
             replicas=out.value("replicas", "replicas", role.replicas),
@@ -228,30 +231,16 @@ def _growth(out: Writer, grow: Grow) -> Data:
     return fields | without_empty(exit_codes=list(grow.exit_codes))
 
 
-def _check_torchrun(words: Sequence[object]) -> None:
-    """A flag beats the variables through which torchrun learns the bounds."""
-    line = " ".join(word for word in words if isinstance(word, str))
-    if "torchrun" in line and (flag := re.search(r"--standalone|--nnodes[= ][0-9]+(?= )", line)):
-        raise ResourceError(
-            f"{quote(flag[0])} fixes the size of an elastic job", "Leave it out", field="command"
-        )
-
-
 def _elastic(out: Writer, elastic: Elastic, roles: int) -> Data:
     with out.at("elastic"):
         if not isinstance(elastic, Elastic):
             raise ResourceError(f"{quote(elastic)} is not an Elastic", "Pass Elastic(min, max)")
         if roles != 1:
             raise ResourceError(f"an elastic job has one role, not {roles}", "Keep the trainers")
-        data: Data = {
-            name: out.value(kind, name, getattr(elastic, name))
-            for name, kind in _ELASTIC_KINDS.items()
-        }
-        data["nproc_per_node"] = out.optional("processes", "nproc_per_node", elastic.nproc_per_node)
-        data["rdzv_endpoint"] = out.optional("endpoint", "rdzv_endpoint", elastic.rdzv_endpoint)
+        data = out.fields(elastic, _ELASTIC_KINDS)
         data["rdzv_conf"] = {
             key: out.value("setting", f"rdzv_conf {key}", value)
-            for key, value in as_mapping(elastic.rdzv_conf, "rdzv_conf").items()
+            for key, value in named("setting", "rdzv_conf", elastic.rdzv_conf).items()
         }
         data["fixed_global_batch"] = as_flag(elastic.fixed_global_batch, "fixed_global_batch")
         data["pattern"] = out.optional("text", "pattern", _pattern_text(elastic.pattern))
@@ -268,36 +257,25 @@ def _pattern_text(pattern: object) -> object:
     return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
 
 
-def read_job(path: Path, namespace: str | None = None) -> tuple[Job, str | None]:
-    """Returns the job and the backend that the file names under ``backend``, if it names one.
-
-    Args:
-        namespace: Replaces the file's.
-    """
+def read_job(path: Path, policy: Policy, namespace: str | None) -> tuple[Blueprint, str]:
+    """The job in a file, and the backend that it names. `namespace` replaces the file's."""
     document = read_document(path, as_typed=True)
-    with in_file(path):
-        return _from_file({**as_mapping(document, ""), **without_empty(namespace=namespace)})
-
-
-@contextmanager
-def in_file(path: Path) -> Iterator[None]:
-    """Names the file in any error raised inside."""
     try:
         with within(str(path)):
-            yield
+            fields = {**as_mapping(document, ""), **without_empty(namespace=namespace)}
+            backend = fields.pop("backend", None) or "job"
+            one_of(backend, NAMES, "backend")
+            return literal_blueprint(_from_file(fields), policy), backend
     except ResourceError as error:
         error.step = None  # A file has no steps.
         raise
 
 
-def _from_file(fields: Data) -> tuple[Job, str | None]:
+def _from_file(fields: Data) -> Job:
     if "apiVersion" in fields:
         raise ResourceError(
             "this is a Kubernetes manifest, not a job file", "Give the job's name and roles"
         )
-    backend = fields.pop("backend", None)
-    if backend is not None:
-        one_of(backend, NAMES, "backend")
     if fields.get("roles") is not None:
         fields["roles"] = [
             construct(Role, role, f"role {i}")
@@ -306,22 +284,5 @@ def _from_file(fields: Data) -> tuple[Job, str | None]:
     if fields.get("elastic") is not None:
         fields["elastic"] = construct(Elastic, fields["elastic"], "elastic")
     if fields.get("on_oom") is not None:
-        fields["on_oom"] = _growth_from_file(fields["on_oom"])
-    job = construct(Job, fields, "")
-    Outline(job).require_literals()  # Refuses a placeholder, such as {{workflow.uid}}.
-    return job, backend
-
-
-def _growth_from_file(given: object) -> Grow:
-    """Its factor, count and codes must be numbers, and a document keeps each as it was typed."""
-
-    def number(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(number, value))
-        if isinstance(value, str) and re.fullmatch(_DECIMAL, value):
-            return int(value) if value.isdecimal() else float(value)
-        return value
-
-    grow = construct(Grow, given, "on_oom")
-    names = ("factor", "retries", "exit_codes")
-    return replace(grow, **{name: number(getattr(grow, name)) for name in names})
+        fields["on_oom"] = read_growth(Entry(fields["on_oom"], "", ("on_oom",)))
+    return construct(Job, fields, "")

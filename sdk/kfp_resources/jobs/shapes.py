@@ -66,6 +66,13 @@ SHAPES: dict[str, Any] = {
         "sysctls": [{"name": "text", "value": "text"}],
     },
 }
+_KEY_OF = {"name": "text", "key": "text", "optional": "flag"}
+VARIABLE_SOURCE = {
+    "secretKeyRef": _KEY_OF,
+    "configMapKeyRef": _KEY_OF,
+    "fieldRef": {"apiVersion": "text", "fieldPath": "text"},
+    "resourceFieldRef": {"containerName": "text", "resource": "text", "divisor": "text"},
+}
 
 
 def conform(

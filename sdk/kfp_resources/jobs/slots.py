@@ -16,7 +16,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizes import kubernetes, marks
@@ -33,8 +33,6 @@ PAIRS = "$pairs"
 MAX_REPLICAS = 100_000  # Kubernetes' limit for an Indexed Job.
 
 Values = Mapping[str, str]
-Reader = Callable[[str, str, Formula], Any]
-"""Gives the value of a run-time field from its kind, label and formula."""
 
 _OBJECT_NAME = f"(?=.{{1,253}}$){kubernetes.DOMAIN}"
 _LOWER = "lower-case letters, digits and '-'"
@@ -86,6 +84,23 @@ _USUAL_ORDER = ("cpu", "memory", "ephemeral-storage")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
+class Slot(NamedTuple):
+    """A field whose value comes with the run. `kind` says how to read it, and `label` names it."""
+
+    kind: str
+    label: str
+    formula: Formula
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the run-time values that it uses."""
+        return list(dict.fromkeys(ref.name for ref in self.formula.refs()))
+
+    def read(self, values: Values) -> Any:
+        with within(self.label):
+            return read(self.kind, self.formula, values)
+
+
 class UnknownSum(Unknown):
     """A sum of counts, of which some are unknown."""
 
@@ -129,50 +144,38 @@ def within(place: str) -> Iterator[None]:
         raise
 
 
-def fill(data: Any, values: Values, unknown: Callable[[list[str]], str] | None = None) -> Any:
-    """Gives every slot in an outline its value.
-
-    Args:
-        values: The run-time values by name.
-        unknown: Gives the text for a slot that lacks the named values, which is else an error.
-    """
-
-    def value(kind: str, label: str, formula: Formula) -> Any:
-        missing = [ref.name for ref in formula.refs() if ref.name not in values]
-        if missing and unknown:
-            return Unknown(unknown(missing))
-        with within(label):
-            return read(kind, formula, values)
-
-    return replace_slots(data, value)
-
-
-def replace_slots(data: Any, reader: Reader) -> Any:
-    """Replaces each slot with what `reader` makes of it, and each mark with its `RoleSizes`."""
+def fill(data: Any, value_of: Callable[[Slot], Any]) -> Any:
+    """An outline with a value in place of each slot, and `RoleSizes` in place of each mark."""
     if isinstance(data, list):
-        return [replace_slots(item, reader) for item in data]
+        return [fill(item, value_of) for item in data]
     if not isinstance(data, dict):
         return data
     if MARK in data:
-        return _read_mark(f"role '{data['role']}'", *marks.load(data[MARK]), reader)
+        return _read_mark(f"role '{data['role']}'", *marks.load(data[MARK]), value_of)
     if PAIRS in data:
-        return mapping(replace_slots(data[PAIRS], reader))
+        return mapping(fill(data[PAIRS], value_of))
     if SLOT in data:
         kind, label, *formulas = data[SLOT]
-        return reader(kind, label, Formula.from_data(formulas[-1]))
-    return {key: replace_slots(item, reader) for key, item in data.items()}
+        return value_of(Slot(kind, label, Formula.from_data(formulas[-1])))
+    return {key: fill(item, value_of) for key, item in data.items()}
 
 
-def _read_mark(role: str, asked: Mark, given: Mark, reader: Reader) -> RoleSizes:
-    """Reads a role's literal sizes, and leaves the others to `reader`."""
+def slots_in(outline: Any) -> list[Slot]:
+    """Every run-time field, sizes included."""
+    found: list[Slot] = []
 
+    def note(slot: Slot) -> Unknown:
+        found.append(slot)
+        return Unknown(slot.label)
+
+    fill(outline, note)
+    return found
+
+
+def _read_mark(role: str, asked: Mark, given: Mark, value_of: Callable[[Slot], Any]) -> RoleSizes:
     def value(kind: str, field: str, typed: object) -> Any:
-        formula = quantity(typed)
-        label = f"{role}, {field}" if field else role
-        if any(formula.refs()):
-            return reader(kind, label, formula)
-        with within(label):
-            return read(kind, formula, {})
+        slot = Slot(kind, f"{role}, {field}" if field else role, quantity(typed))
+        return value_of(slot) if slot.formula.has_refs else slot.read({})
 
     shm = None if given.shm is None else value("limits memory", "shm", given.shm)
     pairs: dict[str, list[Any]] = {"requests": [], "limits": []}
@@ -283,13 +286,11 @@ def _read_json(kind: str, text: str) -> Any:
         raise ResourceError(f"{quote(text)} is not JSON", f"Write it as in {example}") from None
 
     def value(kind: str, label: str, item: object) -> Any:
-        with within(label):
-            if not isinstance(item, str | bool):
-                raise ResourceError(
-                    f"{quote(item)} is not a single value", "Write text or a number"
-                )
-            text = item if isinstance(item, str) else json.dumps(item)
-            return read(kind, quantity(Text((text,))), {})
+        if not isinstance(item, str | bool):
+            problem = f"{quote(item)} is not a single value"
+            raise ResourceError(problem, "Write text or a number", field=label)
+        text = item if isinstance(item, str) else json.dumps(item)
+        return Slot(kind, label, quantity(Text((text,)))).read({})
 
     is_one_toleration = kind == "tolerations" and isinstance(given, dict) and given
     return conform(

@@ -76,8 +76,7 @@ def launcher_step(
     """Checks a job against a backend and describes its step. See `job_op` for the arguments."""
     outline = Outline(job)
     if queue_timeout is not None:
-        job = replace(job, queue_timeout=queue_timeout)
-        outline = Outline(job)
+        outline = Outline(replace(job, queue_timeout=queue_timeout))
     with blame(step=outline.step):
         backend_named(backend).render(outline.blueprint(), outline.step)
         if image is None and not embed_code:

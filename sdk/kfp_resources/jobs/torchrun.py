@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
+from collections.abc import Iterator
 
 from kfp_resources.errors import ResourceError
 from kfp_resources.jobs.blueprint import Blueprint, Count, WorkerGroup
@@ -118,20 +119,39 @@ def check_counts(job: Blueprint) -> None:
                 )
 
 
+def check_resizable(job: Blueprint) -> None:
+    """A flag beats the variables through which torchrun learns an elastic job's bounds."""
+    group = job.groups[0]
+    if job.elastic and (nodes := _nodes(group)):
+        problem = f"torchrun's --nnodes or --standalone fixes the size of an elastic job at {nodes}"
+        raise ResourceError(problem, "Leave it out", field=f"role '{group.name}', command")
+
+
 def warnings_for(job: Blueprint) -> list[str]:
     """All that the author should know of a job that is about to be submitted."""
     return [*command_warnings(job), *(each for group in job.groups for each in group.warnings)]
 
 
-def command_warnings(job: Blueprint) -> list[str]:
-    """Names each role whose author has told torchrun to leave GPUs without a process."""
-    return [
-        f"role '{group.name}': torchrun would start one process on a worker with {group.gpus}"
-        " GPUs, as it is told to. Leave the count out to get one for each GPU."
-        for group in job.groups
-        if _options(group) is not None and group.gpus.isdecimal() and int(group.gpus) > 1
-        if (_count("nproc-per-node", group) or processes(job, group)) == "1"
-    ]
+def command_warnings(job: Blueprint) -> Iterator[str]:
+    """Names each role whose author has told torchrun to leave GPUs or workers out."""
+    for group in (group for group in job.groups if _options(group) is not None):
+        start = f"role '{group.name}': torchrun would"
+        is_one = (_count("nproc-per-node", group) or processes(job, group)) == "1"
+        if is_one and group.gpus.isdecimal() and int(group.gpus) > 1:
+            yield (
+                f"{start} start one process on a worker with {group.gpus} GPUs, as it is told to."
+                " Leave the count out to get one for each GPU."
+            )
+        nodes = _nodes(group)
+        if nodes and isinstance(job.workers, int) and nodes not in (job.workers, group.replicas):
+            remedy = "Leave out --nnodes and --standalone"
+            yield f"{start} join {nodes} of {job.workers} workers. {remedy}."
+
+
+def _nodes(group: WorkerGroup) -> int:
+    """The one number of nodes that the author has told torchrun; 0 if there is none."""
+    count = "1" if "--standalone" in (_options(group) or "") else _count("nnodes", group) or ""
+    return int(count) if count.isdecimal() else 0
 
 
 def _options(group: WorkerGroup) -> str | None:

@@ -19,12 +19,12 @@ from typing import Any, TypeVar
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.files.documents import Boolean
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.shapes import SHAPES, as_list, as_mapping, conform, one_of
+from kfp_resources.jobs.shapes import SHAPES, VARIABLE_SOURCE, as_list, as_mapping, conform, one_of
 from kfp_resources.jobs.spec import Elastic, Mount, PodSettings, Role
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes import kubernetes, marks
 from kfp_resources.sizes.formula import VALUE, Formula, is_plain, map_outcomes, outcomes, quantity
-from kfp_resources.sizes.mark import SHM_PATH, Grow, Mark, Place, RunTimeDevice
+from kfp_resources.sizes.mark import SHM_PATH, Mark, Place, RunTimeDevice
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.sizes.size import ExactNumber, Size
 from kfp_resources.sizes.text import Ref, Text
@@ -35,12 +35,24 @@ _RUN_PLACEHOLDER = re.compile(
 )
 _WORKSPACE = "{{$.workspace_path}}"  # KFP 2's dsl.WORKSPACE_PATH_PLACEHOLDER.
 
-Model = TypeVar("Model", bound=Mount | PodSettings | Elastic | Grow)
+Model = TypeVar("Model", bound=Mount | PodSettings | Elastic)
 
 _SIZES = ("cpu", "memory", "gpu", "gpu_vendor", "gpu_type", "ephemeral_storage")
-_ENV_NAME = "[-._a-zA-Z][-._a-zA-Z0-9]*"
-_ENV_SOURCES = ("secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")
-_PORT_NAME = "(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*"
+# For each kind of name, which no run-time value may give: its pattern, its noun, and what to write.
+_NAMES = {
+    "variable": ("[-._a-zA-Z][-._a-zA-Z0-9]*", "a variable's name", "letters, digits and '_'"),
+    "port": (
+        "(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*",
+        "a port's name",
+        "up to 15 lower-case letters, digits and '-'",
+    ),
+    "key": (
+        f"(?![^/]{{254}}){kubernetes.LABEL_KEY}",
+        "a valid key",
+        "a literal such as team or example.com/team",
+    ),
+    "setting": (r"\w+", "a setting's name", "one such as join_timeout"),
+}
 _PULL_POLICIES = ("Always", "IfNotPresent", "Never")
 # For each source of a mount: the volume's type, the key that names the source, and its kind.
 _SOURCES = {
@@ -77,7 +89,7 @@ class Writer:
         """A literal as the manifest needs it, or a slot."""
         with self.at(label):
             formula = _formula(value)
-            if not any(formula.refs()):
+            if not formula.has_refs:
                 return slots.read(kind, formula, {})
             _check_type(kind, formula)
             place = ", ".join(filter(None, self._places))
@@ -87,14 +99,15 @@ class Writer:
     def optional(self, kind: str, label: str, value: object) -> Any:
         return None if value is None else self.value(kind, label, value)
 
+    def fields(self, owner: object, kinds: Mapping[str, str]) -> Data:
+        """Some attributes, each read as its kind. One that is None has its default."""
+        given = {name: getattr(owner, name) for name in kinds}
+        for name in (name for name, value in given.items() if value is None):
+            given[name] = getattr(type(owner), name, "")
+        return {name: self.optional(kinds[name], name, value) for name, value in given.items()}
+
     def each(self, kind: str, label: str, values: object) -> list[Any]:
         return [self.value(kind, label, value) for value in as_list(values, label)]
-
-    def setting(self, name: str, given: object) -> Any:
-        """One of `SHAPES`: written out with any run-time values in it, or all one value."""
-        if is_one_value(given):
-            return self.value(name, name, given)
-        return conform(SHAPES[name], given, name, self.value, pairs)
 
     def mark(self, role: str, asked: Mark) -> dict[str, Any]:
         """A role's sizes, each of them checked."""
@@ -121,18 +134,28 @@ class Writer:
         return self.inputs.setdefault(whole, str(whole if is_free else len(self.inputs)))
 
 
-def is_one_value(given: object) -> bool:
+def _is_one_value(given: object) -> bool:
     """Whether it is a formula or a run-time value, rather than a list or a mapping of them."""
     if isinstance(given, Mapping | list | tuple) or hasattr(type(given), "to_dict"):
         return False
     return isinstance(given, Formula) or bool(Text.of(given).refs)
 
 
-def pairs(items: list[list[Any]]) -> dict[str, Any]:
+def _pairs(items: list[list[Any]]) -> dict[str, Any]:
     """A mapping whose keys may be slots."""
     if all(isinstance(key, str) for key, _ in items):
         return slots.mapping(items)
     return {slots.PAIRS: items}
+
+
+def named(kind: str, field: str, *mappings: object) -> Data:
+    """Mappings as one, in which the last wins and each key is one of `_NAMES`."""
+    merged = {key: value for each in mappings for key, value in as_mapping(each, field).items()}
+    pattern, noun, example = _NAMES[kind]
+    for key in merged:
+        if not isinstance(key, str) or not re.fullmatch(pattern, key):
+            raise ResourceError(f"{quote(key)} is not {noun}", f"Use {example}", field=field)
+    return merged
 
 
 def without_empty(**fields: Any) -> dict[str, Any]:
@@ -195,32 +218,40 @@ def _check_type(kind: str, formula: Formula) -> None:
 
 def pod_template(out: Writer, job: PodSettings, role: Role) -> Data:
     """The role's pod template, with the job's settings beneath the role's own."""
-    settings = _merge(job, role)
-    mounts = _mounts(settings.mounts)
+
+    def own_or_shared(field: str) -> Any:
+        return getattr(job if getattr(role, field) is None else role, field)
+
+    own = _mounts(role.mounts)
+    paths = {str(mount.path) for mount in own}
+    mounts = [mount for mount in _mounts(job.mounts) if str(mount.path) not in paths] + own
     volumes, volume_mounts = _volumes(out, mounts, has_shm=_shm(role) is not False)
-    if settings.image_pull_policy is not None:
-        one_of(settings.image_pull_policy, _PULL_POLICIES, "image_pull_policy")
+    if (pull_policy := own_or_shared("image_pull_policy")) is not None:
+        one_of(pull_policy, _PULL_POLICIES, "image_pull_policy")
     is_privileged = any(each.device is not None for each in mounts)
     container = without_empty(
         name="main",
         image=out.value("image", "image", role.image),
-        imagePullPolicy=settings.image_pull_policy,
+        imagePullPolicy=pull_policy,
         command=out.each("argument", "command", role.command),
         args=out.each("argument", "args", role.args),
         workingDir=out.optional("path", "working_dir", role.working_dir),
-        env=[_variable(out, *item) for item in as_mapping(settings.env, "env").items()],
+        env=[_variable(out, *item) for item in named("variable", "env", job.env, role.env).items()],
         ports=_ports(out, role.ports),
         volumeMounts=volume_mounts,
         securityContext={"privileged": True} if is_privileged else None,
     )
-    secrets = out.each("name", "image_pull_secrets", settings.image_pull_secrets)
+    secrets = out.each("name", "image_pull_secrets", job.image_pull_secrets)
+    secrets += out.each("name", "image_pull_secrets", role.image_pull_secrets)
     spec = without_empty(
         containers=[container],
         volumes=volumes,
-        serviceAccountName=out.optional("name", "service_account", settings.service_account),
+        serviceAccountName=out.optional(
+            "name", "service_account", own_or_shared("service_account")
+        ),
         imagePullSecrets=[{"name": secret} for secret in secrets],
     )
-    return {"metadata": metadata(out, settings), "spec": spec}
+    return {"metadata": metadata(out, job, role), "spec": spec}
 
 
 def mark_of(role: Role) -> Mark:
@@ -232,12 +263,12 @@ def mark_of(role: Role) -> Mark:
         shm=None if isinstance(shm, bool) else shm,
         record=None if role.record is None else as_flag(role.record, "record"),
     )
-    named = {place: str(value) for place, value in sized().items()}
+    said = {place: str(value) for place, value in sized().items()}
     others: Data = {"requests": {}, "limits": {}}
     for section, sizes in others.items():
         for name, size in as_mapping(getattr(role, section), section).items():
             # A role may repeat a size here, so long as it is the same.
-            if size is not None and named.get(Place(section, str(name))) != str(size):
+            if size is not None and said.get(Place(section, str(name))) != str(size):
                 sizes[name] = size
     return sized(**others)
 
@@ -255,22 +286,19 @@ def placement(out: Writer, job: PodSettings, role: Role) -> Data:
     for name in SHAPES:
         for given in (getattr(job, name), getattr(role, name)):
             parts = [] if given is None else [given]
-            if name == "tolerations" and not is_one_value(given):  # An item may be one value too.
-                parts = [each if is_one_value(each) else [each] for each in as_list(given, name)]
-            settings[name] += [out.setting(name, part) for part in parts]
+            if name == "tolerations" and not _is_one_value(given):  # An item may be one value too.
+                parts = [each if _is_one_value(each) else [each] for each in as_list(given, name)]
+            for part in parts:
+                shape = name if _is_one_value(part) else SHAPES[name]
+                settings[name].append(conform(shape, part, name, out.value, _pairs))
     return without_empty(**settings)
 
 
-def metadata(out: Writer, settings: PodSettings) -> Data:
+def metadata(out: Writer, *layers: PodSettings) -> Data:
+    """The labels and annotations of a job or, with a role after it, of that role's pods."""
     result: Data = {"labels": {}, "annotations": {}}
     for field, kind in (("labels", "label"), ("annotations", "text")):
-        for key, value in as_mapping(getattr(settings, field), field).items():
-            if not isinstance(key, str) or not kubernetes.is_label_key(key):
-                raise ResourceError(
-                    f"{quote(key)} is not a valid key",
-                    "Use a literal such as team or example.com/team",
-                    field=field,
-                )
+        for key, value in named("key", field, *(getattr(each, field) for each in layers)).items():
             result[field][key] = out.value(kind, f"{field[:-1]} {key}", value)
     return result
 
@@ -287,48 +315,31 @@ def construct(kind: type[Model], data: object, field: str) -> Model:
     return kind(**{key: value for key, value in arguments.items() if value is not None})
 
 
-def _merge(job: PodSettings, role: Role) -> PodSettings:
-    merged: Data = {"mounts": [*_mounts(job.mounts), *_mounts(role.mounts)]}
-    for field in ("env", "labels", "annotations"):
-        shared, own = (as_mapping(getattr(each, field), field) for each in (job, role))
-        merged[field] = {**shared, **own}
-    field = "image_pull_secrets"
-    merged[field] = [name for each in (job, role) for name in as_list(getattr(each, field), field)]
-    for field in ("service_account", "image_pull_policy"):
-        merged[field] = getattr(job if getattr(role, field) is None else role, field)
-    return PodSettings(**merged)
-
-
-def _variable(out: Writer, name: object, value: object) -> Data:
-    if not isinstance(name, str) or not re.fullmatch(_ENV_NAME, name):
-        raise ResourceError(
-            f"{quote(name)} is not a variable's name", "Use letters, digits and '_'", field="env"
-        )
+def _variable(out: Writer, name: str, value: object) -> Data:
     label = f"env {name}"
-    if not isinstance(value, Mapping) or len(value) != 1:
+    if not (isinstance(value, Mapping) or hasattr(type(value), "to_dict")):
         return {"name": name, "value": out.value("argument", label, value)}
-    ((source, reference),) = value.items()
-    one_of(source, _ENV_SOURCES, label)
-    fields = {
-        key: as_flag(item, label) if key == "optional" else out.value("text", label, item)
-        for key, item in as_mapping(reference, label).items()
-    }
-    return {"name": name, "valueFrom": {source: fields}}
+    source = conform(VARIABLE_SOURCE, value, label, out.value, _pairs)
+    if [bool(each.keys() & {"key", "fieldPath", "resource"}) for each in source.values()] != [True]:
+        remedy = "Write text, or one as in {'secretKeyRef': {'name': 'hub', 'key': 'token'}}"
+        raise ResourceError(f"{quote(source)} is not one whole source", remedy, field=label)
+    return {"name": name, "valueFrom": source}
+
+
+def _sub_path(out: Writer, given: object) -> Any:
+    path = out.optional("text", "mount sub_path", given)
+    if isinstance(path, str) and (path.startswith("/") or ".." in path.split("/")):
+        remedy = "Write a path within the source, such as images/train"
+        raise ResourceError(f"{quote(path)} leaves its source", remedy, field="mount sub_path")
+    return path
 
 
 def _ports(out: Writer, ports: object) -> list[Data]:
     if not isinstance(ports, Mapping):
         return [{"containerPort": port} for port in out.each("port", "ports", ports)]
-    for name in ports:
-        if not re.fullmatch(_PORT_NAME, str(name)):
-            raise ResourceError(
-                f"{quote(name)} is not a port's name",
-                "Use up to 15 lower-case letters, digits and '-'",
-                field="ports",
-            )
     return [
         {"name": name, "containerPort": out.value("port", f"port {name}", port)}
-        for name, port in ports.items()
+        for name, port in named("port", "ports", ports).items()
     ]
 
 
@@ -357,7 +368,7 @@ def _volumes(out: Writer, mounts: Iterable[Mount], has_shm: bool) -> tuple[list[
             without_empty(
                 name=volumes.setdefault(f"{volume_type} {source}", volume)["name"],
                 mountPath=out.value("path", "mount path", mount.path),
-                subPath=out.optional("text", "mount sub_path", mount.sub_path),
+                subPath=_sub_path(out, mount.sub_path),
                 readOnly=as_flag(mount.read_only, "mount read_only") or None,
             )
         )

@@ -28,7 +28,7 @@ from kfp_resources.sizes.kubernetes import Field, is_extended_resource
 from kfp_resources.sizes.mark import Argument, Mark
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.text import Text, Unknown
+from kfp_resources.sizes.text import Text
 
 _MOST_COMBINATIONS = 1000  # Of the known values that one field reads.
 
@@ -131,7 +131,8 @@ class JobStep:
         certain = {name: each[0] for name, each in values.items() if len(each) == 1}
         backend, outline = self._call.backend, self._outline()
         with blame(step=self._step):
-            slots.replace_slots(outline, partial(_check_field, values))
+            for slot in slots.slots_in(outline):
+                _check_field(slot, values)
             job = Blueprint.before_the_run(outline, certain)
             backend.render(job.attempts()[0], slug(self._step))
         for warning in command_warnings(job):
@@ -201,17 +202,15 @@ def _spelt(text: Text) -> str:
     return "".join(part if isinstance(part, str) else f"\0{part}\0" for part in text.parts)
 
 
-def _check_field(known: Mapping[str, list[str]], kind: str, label: str, formula: Formula) -> str:
+def _check_field(slot: slots.Slot, known: Mapping[str, list[str]]) -> None:
     """Reads one run-time field with each of the values that its inputs are known to take."""
-    with slots.within(label):
-        if field := slots.size_field(kind):
-            Size(formula, field).check_known(lambda ref: known[ref.name])
-            return Unknown(label)
-        names = list(dict.fromkeys(ref.name for ref in formula.refs()))
-        for row in islice(product(*(known[name] for name in names)), _MOST_COMBINATIONS):
-            try:
-                slots.read(kind, formula, dict(zip(names, row, strict=True)))
-            except ResourceError as error:
-                error.problem += f" (from {', '.join(names)})"
-                raise
-    return Unknown(label)
+    if field := slots.size_field(slot.kind):
+        with slots.within(slot.label):
+            Size(slot.formula, field).check_known(lambda ref: known[ref.name])
+        return
+    for row in islice(product(*(known[name] for name in slot.inputs)), _MOST_COMBINATIONS):
+        try:
+            slot.read(dict(zip(slot.inputs, row, strict=True)))
+        except ResourceError as error:
+            error.problem += f" (from {', '.join(slot.inputs)})"
+            raise

@@ -13,25 +13,29 @@ from kfp_resources.jobs.launcher import Invocation
 from kfp_resources.jobs.step import is_launcher, reading_a_package
 from kfp_resources.jobs.torchrun import command_warnings
 from kfp_resources.plan.model import Object, Source, Workers
-from kfp_resources.plan.values import Json, Scope, Setting, Value, describe, dig, is_unknown
+from kfp_resources.plan.values import (
+    Json,
+    Scope,
+    Setting,
+    Value,
+    describe,
+    dig,
+    explain,
+    is_unknown,
+    join,
+)
 from kfp_resources.sizes import learnt, marks
-from kfp_resources.sizes.formula import VALUE, Formula
+from kfp_resources.sizes.formula import VALUE
 from kfp_resources.sizes.kubernetes import DEFAULT_GPU, under_ceiling
 from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.text import Unknown
 
 _FREE_TEXT = ("argument", "text")  # The kinds of field that a plan does not show.
 
 
 class _Decision(NamedTuple):
-    """The value of a field that is not as its author wrote it, and where that comes from.
+    """A run-time field, its value, and where that comes from."""
 
-    Attributes:
-        kind: How the field is read, such as ``limits cpu``.
-    """
-
-    kind: str
-    label: str
+    slot: slots.Slot
     value: str
     origin: str
 
@@ -61,17 +65,15 @@ def job_objects(
 def _objects(
     step: str, call: Invocation, inputs: Scope, items: Sequence[object]
 ) -> Iterator[Object]:
-    def produce(kind: str, label: str, formula: Formula) -> str:
-        for ref in () if kind in _FREE_TEXT else formula.refs():
-            inputs[ref.name].read(needed=True)
-        return Unknown(label)
-
-    slots.replace_slots(call.outline, produce)  # With --run, the steps before it are run here.
+    shown = [slot for slot in slots.slots_in(call.outline) if slot.kind not in _FREE_TEXT]
+    for name in (name for slot in shown for name in slot.inputs):
+        inputs[name].read(needed=True)  # With --run, the steps before it are run here.
     texts = {name: value.read() for name, value in inputs.items()}
     known = {name: text for name, text in texts.items() if not is_unknown(text)}
-    attempts = Blueprint.of(call.outline, known, lambda missing: texts[missing[0]]).attempts()
-    decided = _decisions(call.outline, inputs, known)
-    first_values = {source.field: source.value for source in _sources(attempts[0], decided)}
+    attempts = Blueprint.of(call.outline, known, lambda slot, name: texts[name]).attempts()
+    decided = [_decision(slot, inputs, known, attempts[0].ceiling) for slot in shown]
+    origins = _origins(call.outline, decided)
+    first_values = {each.field: each.value for each in _sources(attempts[0], decided, origins)}
     for job in attempts:
         # The real suffix comes from the run and the pod.
         manifest, *companions = call.backend.render(job, job.unique_name(f"{step} {items}"))
@@ -83,83 +85,69 @@ def _objects(
         ]
         sources = [
             each if each.value == first_values[each.field] else _grown(each)
-            for each in _sources(job, decided)
+            for each in _sources(job, decided, origins)
         ]
         made = Object(step, manifest, sources=sources, pods=pods, is_awaited=True)
-        yield replace(made, attempt=job.attempt, warnings=command_warnings(job))
+        yield replace(made, attempt=job.attempt, warnings=[*command_warnings(job)])
         yield from (Object(step, companion) for companion in companions if not job.attempt)
 
 
-def _decisions(outline: Json, inputs: Scope, known: slots.Values) -> list[_Decision]:
-    """Each run-time field that is not free text, and each size that its author did not write."""
-    given = {role["name"]: marks.load(role["sizes"][slots.MARK])[1] for role in outline["roles"]}
-    ceiling = next(iter(given.values())).ceiling  # One policy covers every role.
-    noted: dict[str, _Decision] = {}
-    for role, mark in given.items():
-        for place, note in mark.notes.items():
-            kind, field = slots.kind_and_label(place)
-            label = f"role '{role}', {field}"
-            noted[label] = _Decision(kind, label, str(dict(mark.items())[place]), note)
-    found: list[_Decision] = []
-
-    def decide(kind: str, label: str, formula: Formula) -> str:
-        operands = {ref.name: inputs[ref.name] for ref in formula.refs()}
-        phrases = [_written(formula, operands)]
-        if missing := [name for name in operands if name not in known]:
-            value = inputs[missing[0]].read()
-        else:
-            with slots.within(label):
-                limits = {} if label.endswith(", shm") else ceiling
-                value, reasons = _explained(kind, formula, known, limits)
-            phrases += reasons
-        if label in noted:
-            note = noted.pop(label).origin
-            # A learnt size's formula is ours, and would tell the author nothing.
-            phrases = [note] if note.startswith(learnt.NOTE) else [*phrases, note]
-        if kind not in _FREE_TEXT:
-            found.append(_Decision(kind, label, value, "; ".join(phrases)))
-        return Unknown(value)
-
-    slots.replace_slots(outline, decide)
-    return [*found, *noted.values()]
-
-
-def _written(formula: Formula, operands: Scope) -> str:
-    """Such as ``parameter memory``, or ``n * 2Gi, with n=3``."""
-    if formula.operator == VALUE and not formula.unit:
-        return ", ".join(value.origin for value in operands.values())
-    return describe(formula, operands)
-
-
-def _explained(
-    kind: str, formula: Formula, values: slots.Values, ceiling: Mapping[str, int]
-) -> tuple[str, list[str]]:
-    """A field's value, and why any choice in it goes as it does."""
+def _decision(
+    slot: slots.Slot, inputs: Scope, known: slots.Values, ceiling: Mapping[str, int]
+) -> _Decision:
+    kind, label, formula = slot
+    operands = {name: inputs[name] for name in slot.inputs}
+    missing = [name for name in operands if name not in known]
     if field := slots.size_field(kind):
         resource = kind.partition(" ")[2]
-        size = Size(formula, under_ceiling(field, resource, ceiling.get(resource)))
-        return size.resolve(values), size.branches(values)
-    value = slots.read(kind, formula, values)
-    return value if isinstance(value, str) else json.dumps(value), slots.pick(formula, values)[1]
+        most = None if label.endswith(", shm") else ceiling.get(resource)
+        size = Size(formula, under_ceiling(field, resource, most))
+        value = inputs[missing[0]].read() if missing else size.resolve(known)
+        return _Decision(slot, value, explain(size, operands))
+    origin = describe(formula, operands)
+    if formula.operator == VALUE and not formula.unit:
+        origin = ", ".join(each.origin for each in operands.values())
+    if missing:
+        return _Decision(slot, inputs[missing[0]].read(), origin)
+    value = slot.read(known)
+    text = value if isinstance(value, str) else json.dumps(value)
+    return _Decision(slot, text, "; ".join([origin, *slots.pick(formula, known)[1]]))
+
+
+def _origins(outline: Json, decided: Sequence[_Decision]) -> dict[str, str]:
+    """By label, where each field comes from that the run, the policy or learning decides."""
+    origins = {each.slot.label: each.origin for each in decided}
+    for role in outline["roles"]:
+        for place, note in marks.load(role["sizes"][slots.MARK])[1].notes.items():
+            label = f"role '{role['name']}', {slots.kind_and_label(place)[1]}"
+            # A learnt size's formula is ours, and would tell the author nothing.
+            is_authors = label in origins and not note.startswith(learnt.NOTE)
+            origins[label] = f"{origins[label]}; {note}" if is_authors else note
+    return origins
 
 
 def _grown(source: Source) -> Source:
     return replace(source, origin=f"{source.origin}, grown by on_oom".removeprefix("literal, "))
 
 
-def _sources(job: Blueprint, decided: Sequence[_Decision]) -> list[Source]:
+def _sources(
+    job: Blueprint, decided: Sequence[_Decision], origins: Mapping[str, str]
+) -> list[Source]:
     """Each role's count, sizes and nodes, and then whatever else the run decides."""
-    origins = {each.label: each.origin for each in decided}
-    sources: dict[str, Source] = {}
+    vendors = [each for each in decided if each.slot.kind == "vendor"]
+    sources: list[Source] = []
     for group in job.groups:
-        role = f"role '{group.name}'"
-        vendors = {d.value: d.origin for d in decided if (d.kind, d.label) == ("vendor", role)}
-        sources |= {source.field: source for source in _role_sources(group, origins, vendors)}
-    for each in decided:
-        if each.kind != "vendor" and each.label not in sources:
-            setting = Setting(each.label, is_limit=each.kind.startswith("limits"))
-            sources[each.label] = Source(setting, each.value, each.origin)
-    return list(sources.values())
+        own = {v.value: v.origin for v in vendors if v.slot.label == f"role '{group.name}'"}
+        sources += _role_sources(group, origins, own)
+    of_roles = {source.field for source in sources}
+    others: dict[str, Source] = {}
+    for (kind, label, _), value, origin in decided:
+        if kind == "vendor" or label in of_roles:
+            continue
+        if earlier := others.get(label):  # Two mounts, for instance, have one label.
+            value, origin = join([earlier.value, ", ", value]), f"{earlier.origin}; {origin}"
+        others[label] = Source(Setting(label, is_limit=kind.startswith("limits")), value, origin)
+    return [*sources, *others.values()]
 
 
 def _role_sources(
@@ -182,10 +170,7 @@ def _role_sources(
     for volume in spec.get("volumes", []):
         if size := dig(volume, "emptyDir", "sizeLimit"):
             yield source(Setting(f"{role}, shm", is_limit=True), size)
-    for key, value in spec.get("nodeSelector", {}).items():
-        if not any(label.startswith(f"{role}, node_selector") for label in origins):
-            yield source(
-                Setting(f"{role}, node selector {key}"),
-                value,
-                origins.get(f"{role}, gpu_type", "literal"),
-            )
+    if not any(label.startswith(f"{role}, node_selector") for label in origins):
+        origin = origins.get(f"{role}, gpu_type", "literal")
+        for key, value in spec.get("nodeSelector", {}).items():
+            yield source(Setting(f"{role}, node selector {key}"), value, origin)

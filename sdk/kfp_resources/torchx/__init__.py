@@ -7,7 +7,8 @@ functions here are those of TorchX 0.7's ``torchx.pipelines.kfp.adapter``, and n
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from importlib import metadata
+from importlib import import_module, metadata
+from types import ModuleType
 from typing import Any
 
 from packaging.version import Version
@@ -48,10 +49,7 @@ def component_spec_from_app(app: specs.AppDef) -> tuple[str, specs.Role]:
     A component cannot state resources, ports, mounts or retries; `component_from_app` adds those.
     Each run-time value in the role's arguments becomes an input.
     """
-    _require_kfp1()
-    from kfp_resources.torchx.steps import component_text
-
-    return component_text(app), app.roles[0]
+    return _steps().component_text(app), app.roles[0]
 
 
 def component_from_app(
@@ -63,10 +61,8 @@ def component_from_app(
         app: Its resources, retries, arguments and variables may be run-time values.
         ui_metadata: What KFP's UI is to show for the step, such as ``{"outputs": [...]}``.
     """
-    _require_kfp1()
-    from kfp_resources.torchx.steps import step_factory
-
-    return step_factory(app, ui_metadata)
+    factory: ContainerFactory = _steps().step_factory(app, ui_metadata)
+    return factory
 
 
 def container_from_app(
@@ -111,19 +107,17 @@ def resource_from_app(
         app.roles[0].num_replicas = count().output
         resource_from_app(app, queue="research")
     """
-    _require_kfp1()
-    from kfp_resources.torchx.steps import volcano_step
-
-    return volcano_step(
+    return _steps().volcano_step(
         app, queue=queue, service_account=service_account, priority_class=priority_class, ttl=ttl
     )
 
 
-def _require_kfp1() -> None:
-    """Comes before `steps` is imported, which fails on any other KFP."""
+def _steps() -> ModuleType:
+    """The module that does the work, which cannot be imported on any other KFP."""
     version = next((each.version for each in metadata.distributions(name="kfp")), "none")
     if version == "none" or Version(version).major != 1:
         raise ResourceError(
             f"TorchX's adapter makes steps for kfp 1.8, and the installed kfp is {version}",
             "Use job_op(job_from_app(app))",
         )
+    return import_module("kfp_resources.torchx.steps")

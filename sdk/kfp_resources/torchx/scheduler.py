@@ -28,6 +28,7 @@ from kfp_resources.jobs import client
 from kfp_resources.jobs.backends import JOB_LABEL, KUEUE, KUEUE_QUEUE, ROLE_LABEL, Backend
 from kfp_resources.jobs.blueprint import slug
 from kfp_resources.jobs.handle import JobHandle
+from kfp_resources.jobs.model import literal_blueprint
 from kfp_resources.jobs.slots import read
 from kfp_resources.jobs.status import Status
 from kfp_resources.jobs.torchrun import warnings_for
@@ -145,7 +146,7 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
             **{key: cfg.get(key) for key in ("namespace", "priority_class", "service_account")},
         )
         backend = "job" if len(app.roles) == 1 else "jobset"
-        blueprint = client.literal_blueprint(job, read_policy(None))
+        blueprint = literal_blueprint(job, read_policy(None))
         for warning in warnings_for(blueprint):
             warnings.warn(warning, JobWarning, stacklevel=2)
         return specs.AppDryRunInfo(client.Submission.of(blueprint, backend), str)
@@ -167,7 +168,9 @@ class KueueJobScheduler(Scheduler):  # type: ignore[misc]
         found = client.list_jobs(
             self._in(namespace), _BACKENDS, f"{_OURS},{JOB_LABEL}={slug(name)}"
         )
-        return next((handle for handle in found if handle.name == name), None)
+        return next(
+            (JobHandle(job.api, job.backend, name) for job in found if job.name == name), None
+        )
 
 
 def create_scheduler(session_name: str, **kwargs: object) -> KueueJobScheduler:
@@ -271,11 +274,12 @@ def _role(count: int, template: Data) -> specs.Role:
 
 def _role_status(status: Status, count: int, template: Data) -> specs.RoleStatus:
     labels = template["metadata"]["labels"]
+    newest = {w.index: w for w in status.workers if w.role == labels[ROLE_LABEL]}
     replicas = []
     for index in range(count):
-        if pods := [w for w in status.workers if (w.role, w.index) == (labels[ROLE_LABEL], index)]:
-            state = _STATES.get(pods[-1].phase, specs.AppState.UNKNOWN)
-            spec = pods[-1].pod["spec"]
+        if worker := newest.get(index):
+            state = _STATES.get(worker.phase, specs.AppState.UNKNOWN)
+            spec = worker.pod["spec"]
             host = ".".join(filter(None, [spec.get("hostname"), spec.get("subdomain")]))
             replicas.append(specs.ReplicaStatus(index, state, labels[ROLE_NAME], host))
         elif not status.is_final:

@@ -130,10 +130,10 @@ class _Deferred:
             raise ResourceError("it also names the step", "Use a literal", field="name")
         outline = Outline(job)
         self._placeholders = {name: ref.name for ref, name in outline.inputs.items()}
-        self._fields: dict[str, tuple[str, str, Formula]] = {}  # By the text of its Unknown.
+        self._fields: dict[str, slots.Slot] = {}  # By the text of its Unknown.
         self.step = outline.step
-        self.blueprint = Blueprint.of(slots.replace_slots(outline.data, self._set_aside), {})
-        self.is_sized = any(slots.size_field(kind) for kind, _, _ in self._fields.values())
+        self.blueprint = Blueprint.of(outline.data, {}, self._set_aside)
+        self.is_sized = any(slots.size_field(slot.kind) for slot in self._fields.values())
 
     def restore(self, data: Any, key: str = "") -> Any:
         """Something made from `blueprint`, with KFP's placeholders and formulas back in it."""
@@ -148,23 +148,20 @@ class _Deferred:
         if not slots.size_field(kind):
             return _as_text(formula, label)
         for addend in addends:  # Each count is rounded up by itself, as it is in its own field.
-            term = quantity(addend) if isinstance(addend, int) else self._fields[addend][-1]
+            term = quantity(addend) if isinstance(addend, int) else self._fields[addend].formula
             formula = _whole(formula) + _whole(term)
         if key == "value":  # That of a variable, such as WORLD_SIZE.
             return CountAsText(formula, label)
         return formula
 
-    def _set_aside(self, kind: str, label: str, formula: Formula) -> Unknown:
-        if kind in ("port", "seconds"):
-            raise ResourceError(
-                "this step takes no run-time value here",
-                "Use a literal, or job_op(job_from_app(app))",
-                field=label,
-            )
-        named = formula.with_refs(lambda ref: replace(ref, name=self._placeholders[ref.name]))
-        unknown = Unknown(f"<value {len(self._fields)}>")
-        self._fields[unknown] = kind, label, named
-        return unknown
+    def _set_aside(self, slot: slots.Slot, missing: str) -> str:
+        if slot.kind in ("port", "seconds"):
+            remedy = "Use a literal, or job_op(job_from_app(app))"
+            raise ResourceError("this step takes no run-time value here", remedy, field=slot.label)
+        named = slot.formula.with_refs(lambda ref: replace(ref, name=self._placeholders[ref.name]))
+        text = f"<value {len(self._fields)}>"
+        self._fields[text] = slot._replace(formula=named)
+        return text
 
 
 def _terms(count: Count) -> list[Count]:

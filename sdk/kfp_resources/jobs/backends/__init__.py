@@ -43,9 +43,11 @@ class Backend(ABC):
         uses_kueue: Whether a queue is Kueue's.
         kueue_integration: What Kueue's configuration calls its kind.
         create_options: The query of the request that creates the job.
+        takes_roles: Whether a job may have several.
         takes_runtime: Whether a job may name a runtime.
         takes_init_containers: Whether a role's pods may have any.
         size_paths: JSON pointers to the fields that hold an elastic job's number of workers.
+            With none, it cannot resize.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Backend(ABC):
     uses_kueue = True
     kueue_integration = ""
     create_options: Mapping[str, str] = {}
+    takes_roles = True
     takes_runtime = False
     takes_init_containers = True
     size_paths: Sequence[str] = ()
@@ -69,6 +72,12 @@ class Backend(ABC):
         """
         if job.runtime and not self.takes_runtime:
             raise self.refuse("runtime", "has no runtimes", "Use backend='trainjob'")
+        if len(job.groups) > 1 and not self.takes_roles:
+            problem = f"has one pod template, so it cannot run {len(job.groups)} roles"
+            raise self.refuse("roles", problem, "Use backend='jobset' or 'volcano'")
+        if job.elastic and not self.size_paths:
+            remedy = "Use backend='job', 'volcano' or 'pytorchjob'"
+            raise self.refuse("elastic", "cannot resize a running job", remedy)
         check_counts(job)
         record = {
             "version": RECORD_VERSION,

@@ -17,15 +17,10 @@ class IndexedJob(Backend):
     index_keys = (COMPLETION_INDEX,)
     companions = (_SERVICES,)
     kueue_integration = "batch/job"
+    takes_roles = False
     size_paths = ("/spec/parallelism", "/spec/completions")
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
-        if len(job.groups) > 1:
-            raise self.refuse(
-                "roles",
-                f"has one pod template, so it cannot run {len(job.groups)} roles",
-                "Use backend='jobset' or 'volcano'",
-            )
         (group,) = job.groups
         index = annotation(COMPLETION_INDEX)
         template = self.worker_template(job, group, name, f"{name}-0.{name}", index, index)

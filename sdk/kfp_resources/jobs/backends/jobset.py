@@ -20,12 +20,6 @@ class JobSet(Backend):
     kueue_integration = "jobset.x-k8s.io/jobset"
 
     def complete(self, job: Blueprint, name: str, manifest: Data) -> list[Data]:
-        if job.elastic:
-            raise self.refuse(
-                "elastic",
-                "cannot resize a running job",
-                "Use backend='job', 'volcano' or 'pytorchjob'",
-            )
         manifest["spec"] = {
             "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
             "failurePolicy": {"maxRestarts": job.retries},

@@ -32,7 +32,6 @@ _RESERVED = ("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"
 _RESERVED_ADDRESS = ("MASTER_ADDR", "MASTER_PORT")
 _TRAINER_KEYS = ("image", "command", "args", "env")
 _PATCH_KEYS = ("volumeMounts", "securityContext")
-_OTHER_BACKEND = "Leave it out, or use backend='job'"
 _LONGEST_LIST = 128
 _SECTIONS = ("requests", "limits")
 
@@ -50,6 +49,7 @@ class TrainJob(Backend):
     reads = (_RUNTIMES,)
     kueue_integration = "trainer.kubeflow.org/trainjob"
     create_options = {"fieldValidation": "Strict"}  # noqa: RUF012 (2.1 would drop the patch)
+    takes_roles = False
     takes_runtime = True
     takes_init_containers = False
 
@@ -130,11 +130,6 @@ class TrainJob(Backend):
         trainer["env"] = [each for each in trainer["env"] if each["name"] not in unused]
 
     def _check(self, job: Blueprint) -> None:
-        if len(job.groups) > 1:
-            problem = f"has one kind of worker, so it cannot run {len(job.groups)} roles"
-            raise self.refuse("roles", problem, "Use backend='jobset' or 'volcano'")
-        if job.elastic:
-            raise self.refuse("elastic", "cannot resize a running job", _OTHER_BACKEND)
         container = job.groups[0].container
         of_the_runtime = {
             "retries": job.retries,
@@ -150,7 +145,8 @@ class TrainJob(Backend):
                 raise self.refuse(field, "leaves this to its runtime", remedy)
         for name in job.groups[0].variables:
             if name in (*_RESERVED, *_RESERVED_ADDRESS):
-                raise self.refuse(f"env {name}", "sets this itself", _OTHER_BACKEND)
+                remedy = "Leave it out, or use backend='job'"
+                raise self.refuse(f"env {name}", "sets this itself", remedy)
 
     def _processes(self, group: WorkerGroup) -> Data:
         """Trainer starts one for each GPU. With none, it would start one for each core."""

@@ -70,7 +70,8 @@ def why_none_fits(
     nodes = [node for node in nodes if selector.items() <= _labels(node).items()]
     if not nodes:
         return f"none has the labels {', '.join(f'{k}={v}' for k, v in selector.items())}"
-    nodes = [node for node in nodes if _affinity_allows(spec, node)]
+    terms = _required_terms(spec)
+    nodes = [node for node in nodes if not terms or any(_meets(node, term) for term in terms)]
     if not nodes:
         return "none meets its required node affinity"
     requests = {
@@ -78,15 +79,15 @@ def why_none_fits(
         for resource, amount in pod_totals(spec).items()
         if f"requests.{resource}" not in unknown
     }
-    large = [n for n in nodes if all(_allocatable(n, r) >= need for r, need in requests.items())]
-    if not large:
+    tolerations, barriers = [*(spec.get("tolerations") or []), *added], set[str]()
+    for node in nodes:
+        if all(_allocatable(node, resource) >= need for resource, need in requests.items()):
+            if not (taints := _untolerated(tolerations, dig(node, "spec", "taints") or [])):
+                return None
+            barriers.update(taints)
+    if not barriers:
         return _shortage(requests, nodes)
-    tolerations = [*(spec.get("tolerations") or []), *added]
-    barriers = [_untolerated(tolerations, dig(node, "spec", "taints") or []) for node in large]
-    if all(barriers):
-        taints = sorted({taint for barrier in barriers for taint in barrier})
-        return f"those that fit have taints that it does not tolerate ({', '.join(taints)})"
-    return None
+    return f"those that fit have taints that it does not tolerate ({', '.join(sorted(barriers))})"
 
 
 def _labels(node: Json) -> Mapping[str, str]:
@@ -114,23 +115,17 @@ def _required_terms(spec: Json) -> Sequence[Json]:
     return dig(required, "nodeSelectorTerms") or []
 
 
-def _affinity_allows(spec: Json, node: Json) -> bool:
-    if not (terms := _required_terms(spec)):
-        return True
+def _meets(node: Json, term: Json) -> bool:
     subjects = {
         "matchExpressions": _labels(node),
         "matchFields": {"metadata.name": node["metadata"]["name"]},
     }
-
-    def matches(term: Json) -> bool:
-        verdicts = [
-            requirement_holds(requirement, values.get(requirement.get("key")))
-            for part, values in subjects.items()
-            for requirement in term.get(part) or []
-        ]
-        return bool(verdicts) and all(verdicts)
-
-    return any(map(matches, terms))
+    verdicts = [
+        requirement_holds(requirement, values.get(requirement.get("key")))
+        for part, values in subjects.items()
+        for requirement in term.get(part) or []
+    ]
+    return bool(verdicts) and all(verdicts)
 
 
 def _untolerated(tolerations: Sequence[Json], taints: Sequence[Json]) -> list[str]:
