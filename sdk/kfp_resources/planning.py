@@ -166,7 +166,7 @@ def _under_policy(
     if policed.documents == package.documents:
         return plan
     shown = plan_of(policed, True)
-    shown.problems[:0] = plan.problems
+    shown.problems[:0], shown.was_policed = plan.problems, True
     # The compile would take off the growth that an earlier policy has given the package.
     if not any(each.severity == "error" for each in budget_problems(shown, policy)):
         as_it_stands = budget_problems(plan, policy, "as the package stands, ")

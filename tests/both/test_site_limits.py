@@ -175,6 +175,7 @@ def test_the_budget_sees_the_growth_that_an_earlier_policy_gave_a_package(tmp_pa
 
     [problem] = plan.problems
     assert "as the package stands, the peak of memory is 8Gi" in problem.message
+    assert "the sizes that `compile` would give the package" in str(plan)
 
 
 def test_a_peak_of_odd_bytes_is_rounded_in_the_table_only():

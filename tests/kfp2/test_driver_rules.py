@@ -140,3 +140,13 @@ def test_a_claimed_device_is_shown():
 
     assert "one-h100" in table
     assert "The peak leaves out the devices that are claimed by count." in table
+
+
+def test_worker_pools_that_are_not_yet_known_do_not_pass_the_budget_unseen():
+    @dsl.pipeline
+    def pipeline(pools: list):
+        custom_job(worker_pool_specs=pools)
+
+    [problem] = preview(pipeline, policy={"budget": {"nvidia.com/gpu": 4}}).problems
+
+    assert (problem.severity, "may pass the policy's 4" in problem.message) == ("warning", True)

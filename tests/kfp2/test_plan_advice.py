@@ -1,11 +1,13 @@
 """What the plan says of KFP 2's own features, when it cannot tell a size or finds a fault."""
 
+import subprocess
 from typing import Optional
+from unittest.mock import patch
 
 import pytest
 from kfp import dsl
 
-from kfp_resources import ResourceError, preview, quantity, set_resources, size_of
+from kfp_resources import ResourceError, preview, quantity, set_resources, size_of, when
 
 
 @dsl.component(base_image="python:3.12")
@@ -98,3 +100,53 @@ def test_a_local_step_gets_a_folder_for_its_workspace():
         set_resources(work(), memory=measure(folder=dsl.WORKSPACE_PATH_PLACEHOLDER).output)
 
     assert preview(pipeline, run=True).step("work").limits["memory"] == "3Gi"
+
+
+@dsl.component(base_image="python:3.12")
+def count() -> int:
+    return 3
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_a_local_step_does_not_install_kfp_whatever_wraps_its_command(record):
+    @dsl.pipeline
+    def pipeline(cores: int = 1):
+        set_resources(work(), gpu=set_resources(count(), cpu=cores, expose=record).output)
+
+    with patch("subprocess.Popen", wraps=subprocess.Popen) as started:
+        plan = preview(pipeline, run=True, record=record)
+
+    assert plan.step("work").limits["nvidia.com/gpu"] == 3
+    assert ["pip install" in str(call.args) for call in started.call_args_list] == [False]
+
+
+def test_a_refused_parameter_is_not_taken_for_an_output():
+    @dsl.pipeline
+    def pipeline(n: int = 1):
+        set_resources(work(), gpu=n)
+
+    table = str(preview(pipeline, {"n": "many"}))
+
+    assert ("Give n with -p" in table, "--set-output" in table) == (True, False)
+
+
+def test_an_item_that_is_no_dict_is_named():
+    @dsl.pipeline
+    def pipeline(items: list):
+        with dsl.ParallelFor(items) as item:
+            set_resources(work(), memory=item.memory)
+
+    problems = preview(pipeline, {"items": ["{x", {"cpu": 1}, 3]}).problems
+
+    assert ["has no field 'memory'" in each.message for each in problems] == [True] * 3
+
+
+def test_the_items_of_nested_loops_are_told_apart():
+    @dsl.pipeline
+    def pipeline(rows: list, columns: list):
+        with dsl.ParallelFor(rows) as a, dsl.ParallelFor(columns) as b:
+            set_resources(work(), cpu=when(quantity(a) > quantity(b), 2, 1))
+
+    source = preview(pipeline, {"rows": [5], "columns": [3]}).step("work").sources[0]
+
+    assert source.origin.endswith("with item=5, item=3; item > item is true")

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -19,6 +20,7 @@ from kfp_resources.cli.options import (
 )
 from kfp_resources.errors import ResourceError, WrongCall, quote
 from kfp_resources.files.documents import Boolean, read_document, to_json
+from kfp_resources.files.packages import collector_paused
 from kfp_resources.plan import report, saved
 from kfp_resources.plan.local import DEFAULT_TIMEOUT
 from kfp_resources.plan.model import Plan
@@ -92,15 +94,12 @@ def _pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
     help="Show what has changed from a plan that was saved with --format json.",
 )
 @format_option("table", "A table for people, or JSON for programs and for --diff.")
+@collector_paused()
 def plan_command(
     target: str,
-    mode: str | None,
     parameters: dict[str, str],
     params_files: Sequence[Path],
     outputs: dict[str, str],
-    policy: Path | None,
-    sizes: Path | None,
-    record: bool | None,
     run: bool,
     timeout: float | None,
     cluster: bool,
@@ -110,6 +109,7 @@ def plan_command(
     strict: bool,
     saved_file: Path | None,
     layout: str,
+    **options: Any,
 ) -> None:
     """Show what every pod would get, and where each value comes from."""
     if (context or namespace) and not cluster:
@@ -117,23 +117,16 @@ def plan_command(
     if timeout and not run:
         raise click.UsageError("--timeout needs --run.")
     try:
-        from_files = {k: v for path in params_files for k, v in read_parameters(path).items()}
+        given = {
+            k: v for path in params_files for k, v in read_parameters(path).items()
+        } | parameters
         earlier = saved.read_saved(saved_file) if saved_file else None
     except ResourceError as error:
         raise WrongCall(error.problem, error.remedy) from None
 
     with _unwinding_on_signals() if run else nullcontext():
-        plan = preview(
-            target,
-            from_files | parameters,
-            outputs,
-            mode=mode,
-            policy=policy,
-            sizes=sizes,
-            record=record,
-            run=run,
-            timeout=timeout or DEFAULT_TIMEOUT,
-        )
+        timeout = timeout or DEFAULT_TIMEOUT
+        plan = preview(target, given, outputs, run=run, timeout=timeout, **options)
     if cluster:
         from kfp_resources.plan.cluster import check_cluster  # Importing kubernetes is slow.
 

@@ -39,7 +39,7 @@ def check(made: Pod | Object) -> Iterator[ResourceError]:
         yield from _wrongly_told(made.spec, made.sources, remedy)
     else:
         specs = [workers.spec for workers in made.pods if made.action != "patch"]
-        for workers in () if made.attempt else made.pods:
+        for workers in made.pods:
             own = [x for x in made.sources if x.field.startswith(f"role '{workers.role}',")]
             remedy = "Ask for no more, or pass a formula with .clamp(high=...) at the ceiling"
             yield from _wrongly_told(workers.spec, own, remedy)

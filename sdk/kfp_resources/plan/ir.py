@@ -37,9 +37,8 @@ from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Caution, CompilerCaution, CompilerFault, Problem
 from kfp_resources.plan.tasks import Call, Comparison, Made, Pipeline, Refused, Round, Task
-from kfp_resources.plan.values import Scope, Value, is_unknown
+from kfp_resources.plan.values import Scope, Value, is_unknown, loop_items
 from kfp_resources.pod.sizing_step import COUNT, CPU_AND_MEMORY, TYPE
-from kfp_resources.sizes.formula import COMPARISONS
 from kfp_resources.sizes.text import Unknown
 
 
@@ -68,7 +67,9 @@ class _IrTask(Task):
         self.loop_parallelism = int(at(node.task, "iteratorPolicy").get("parallelismLimit", 0))
         # On a container it is the compiler's own check, which `ir_pods` makes too.
         self._condition = "" if node.has_pod else node.condition
-        self.comparisons = _comparisons(self._condition)
+        self._parts = _parse(self._condition)
+        literal = (each for each in self._parts if not re.search(_INPUT, each.literal))
+        self.comparisons = [x._replace(literal=_operand(x.literal, {}, False)) for x in literal]
         self._is_claim = node.container.get("image") == CREATE_CLAIM
         self._is_job = is_job_step(node.container)
         self._sizing_step = SizingStep(node) if node.is_sizing_step else None
@@ -106,12 +107,18 @@ class _IrTask(Task):
         text = source.get("raw") or find_input(inputs, name).read(needed)
         if is_unknown(text):
             return [(text, {port: TypedValue("loop", "item")})]
-        if not text.lstrip().startswith("["):
-            raise ResourceError(f"{quote(text)} is not a list to loop over", "Give a JSON list")
-        return [(item, {port: TypedValue.of("loop", "item", item)}) for item in json.loads(text)]
+        return [(item, {port: TypedValue.of("loop", "item", item)}) for item in loop_items(text)]
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
-        return not self._condition or _decide(self._condition, self.inputs(scope), needed)
+        if not self._condition:
+            return True
+        inputs, is_known = self.inputs(scope), bool(self._parts)
+        for comparison in self._parts:
+            if (holds := _holds(comparison, inputs, needed)) is False:
+                return False
+            is_known &= holds is not None
+        bare = re.sub(rf"(?:int|double)\(({_INPUT}|[-.0-9]+)\)", r"\1", self._condition)
+        return is_known or Unknown(re.sub(_INPUT, lambda x: find_input(inputs, x[1]).name, bare))
 
     def faults_if_skipped(self) -> Iterable[Problem]:
         return _dangling_inputs(self._node)
@@ -226,44 +233,20 @@ _ANY_PLACEHOLDER = re.compile(r"\{\{(channel:|\$)[^{}]*\}\}")
 # Conditions, as the driver reads them.
 
 
-def _decide(condition: str, inputs: Scope, needed: bool) -> bool | Unknown:
-    """Whether a condition holds, or its text if only the run will tell."""
-    verdicts = []
-    for comparison in _parts(condition):
-        verdicts.append(_holds(comparison, inputs, needed))
-        if verdicts[-1] is False:
-            return False
-    if verdicts and None not in verdicts:
-        return True
-    bare = re.sub(rf"(?:int|double)\(({_INPUT}|[-.0-9]+)\)", r"\1", condition)
-    return Unknown(re.sub(_INPUT, lambda match: find_input(inputs, match[1]).name, bare))
-
-
-def _comparisons(condition: str) -> list[Comparison]:
-    """The parts of a condition that compare a value with a literal."""
-    return [
-        Comparison(
-            part["left"], part["sign"], _operand(part["right"], {}, False), bool(part["not"])
-        )
-        for part in _parts(condition)
-        if not re.search(_INPUT, part["right"])
-    ]
-
-
-def _parts(condition: str) -> list[re.Match[str]]:
-    """The comparisons that a condition joins; none if it holds anything else."""
+def _parse(condition: str) -> list[Comparison]:
+    """The comparisons that a condition joins, with both sides as text; none if it holds more."""
     parts = list(_COMPARISON.finditer(condition))
-    return parts if "".join(part[0] for part in parts) == condition else []
+    if "".join(part[0] for part in parts) != condition:
+        return []
+    return [Comparison(x["left"], x["sign"], x["right"], bool(x["not"])) for x in parts]
 
 
-def _holds(comparison: re.Match[str], inputs: Scope, needed: bool) -> bool | None:
-    sides = [_operand(comparison[side], inputs, needed) for side in ("left", "right")]
-    if is_unknown(sides):
-        return None
+def _holds(comparison: Comparison, inputs: Scope, needed: bool) -> bool | None:
+    left, right = (_operand(x, inputs, needed) for x in (comparison.subject, comparison.literal))
     try:
-        return COMPARISONS[comparison["sign"]](*sides) != bool(comparison["not"])
+        return None if is_unknown([left, right]) else comparison._replace(literal=right).holds(left)
     except TypeError:
-        problem = f"its condition cannot compare {sides[0]!r} with {sides[1]!r}"
+        problem = f"its condition cannot compare {left!r} with {right!r}"
         raise ResourceError(problem, "Give both the same type") from None
 
 

@@ -284,7 +284,8 @@ def vertex_job(node: Node, inputs: Inputs) -> Iterator[Object]:
     pools, origin = inputs[_POOLS].data(needed=True), inputs[_POOLS].origin
     if is_unknown(pools):
         job.sources.append(Source(Setting("worker pools"), str(pools), origin))
-        job.pods.append(Workers("pools", str(pools), {"containers": [_pool_container({}, {})]}))
+        container = {**_pool_container({}, {}), "resources": {"limits": {DEFAULT_GPU: pools}}}
+        job.pods.append(Workers("pools", str(pools), {"containers": [container]}))
     for number, pool in enumerate(pools if isinstance(pools, list) else ()):
         if not pool:  # Vertex AI tells a pool's role by its place, so one may be left empty.
             continue

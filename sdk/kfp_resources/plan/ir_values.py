@@ -237,10 +237,10 @@ def selected_by_field(value: TypedValue, key: str) -> TypedValue:
     """What KFP's selector makes of a loop's item."""
 
     def pick(text: str) -> object:
-        item = json.loads(text) if text.startswith("{") else text
-        if not isinstance(item, dict) or key not in item:
-            raise missing_field(item, key)
-        return item[key]
+        try:
+            return json.loads(text)[key]
+        except (ValueError, LookupError, TypeError):
+            raise missing_field(text, key) from None
 
     name = f"{value.name}.{key}"
     if value.text is None:

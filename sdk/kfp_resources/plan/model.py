@@ -157,8 +157,9 @@ class Plan:
     Attributes:
         pods: One for each step, loop item and attempt.
         objects: What resource steps, claims and job steps would create.
-        missing_parameters: Those that have no default and were not given.
+        missing_parameters: Those that have no value that the run could use.
         was_run: Whether the steps that sizes depend on were run, as far as they can be.
+        was_policed: Whether it shows a package as a policy would change it.
         schedule: Which of the pods can exist together.
         hourly_cost: What an hour at the peak costs, if the policy has prices. Only what is known
             of the peak counts.
@@ -171,6 +172,7 @@ class Plan:
     problems: list[Problem] = field(default_factory=list)
     missing_parameters: list[str] = field(default_factory=list)
     was_run: bool = False
+    was_policed: bool = False
     schedule: Part = field(default_factory=Together, repr=False, compare=False)
     hourly_cost: float | None = None
     cost_may_rise: bool = False

@@ -1,7 +1,7 @@
 """The peak of a run: which of its pods can exist together, and the most that they add up to.
 
 The walker describes a run as a tree of parts. Each kind of part has its own rule for the most of
-one resource that it holds at once: parts that run together add up, attempts do not, and so on.
+one resource that it holds at once: parts that run together add up, branches do not, and so on.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ class Together(Part):
 
 @dataclass(eq=False)
 class OneOf(Part):
-    """Parts that never overlap, such as a step's attempts or the branches of an ``If``."""
+    """Parts that never overlap, such as the branches of an ``If``."""
 
     parts: Sequence[Part]
 

@@ -10,9 +10,9 @@ import html
 import shutil
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tabulate import tabulate
 from wcwidth import wcswidth
@@ -26,6 +26,8 @@ from kfp_resources.plan.values import Json, is_unknown, unknown
 from kfp_resources.pod import growth, size_of
 from kfp_resources.pod.sizing_step import SIZING_STEP_PREFIX
 from kfp_resources.sizes.kubernetes import format_quantity, parse_quantity, pod_totals
+
+T = TypeVar("T")
 
 MOST_VARIANTS = 8  # A step with more sets of sizes than this shows their range.
 _MOST_LISTED = 8
@@ -74,10 +76,8 @@ def fitted_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def problem_lines(problems: Sequence[Problem], in_full: bool = False) -> Iterator[str]:
     """A line for each problem. They are not wrapped, so that a search finds each whole."""
-    by_step = defaultdict(list)
-    for problem in problems:
-        by_step[problem.severity, problem.step].append(problem.message)
-    for (severity, step), messages in by_step.items():
+    for own in grouped(problems, lambda each: (each.severity, each.step)):
+        severity, step, messages = own[0].severity, own[0].step, [each.message for each in own]
         if step and not in_full and (more := len(messages) - _MOST_LISTED) > 1:
             messages[_MOST_LISTED:] = [f"and {more} more, which --step {step} shows."]
         place = f"step '{step}', " if step else ""
@@ -126,6 +126,8 @@ def _peak_notes(plan: Plan) -> Iterator[str]:
 
 
 def _advice(plan: Plan) -> Iterator[str]:
+    if plan.was_policed:
+        yield "These are the sizes that `compile` would give the package under this policy."
     if names := sorted(set(plan.vertex_accelerators.values())):
         yield f"This plan is for Vertex AI, since Kubernetes has no {_listed(names)}."
     if plan.missing_parameters:
@@ -174,7 +176,10 @@ def _table_rows(entries: Iterable[Pod | Object], in_full: bool) -> list[tuple[st
     retried = {step for step, attempt in calls if attempt}
     table: list[tuple[str, ...]] = []
     for (step, attempt), own in calls.items():
-        for alike in _variants(own, in_full):
+        variants = grouped(own, lambda call: tuple([row[:3] for row in call.rows]))
+        if len(variants) > MOST_VARIANTS and not in_full:
+            variants = grouped(own, lambda call: tuple([row.resource for row in call.rows]))
+        for alike in variants:
             title = title_of(step, [call.items for call in alike])
             if step in retried:
                 title += f", attempt {attempt}"
@@ -184,16 +189,12 @@ def _table_rows(entries: Iterable[Pod | Object], in_full: bool) -> list[tuple[st
     return table
 
 
-def _variants(calls: list[_Call], in_full: bool) -> Iterable[list[_Call]]:
-    """The calls that share rows: those with the same sizes or, among many, the same resources."""
-    by_sizes, by_resources = defaultdict(list), defaultdict(list)
-    for call in calls:
-        resources, requests, limits, _ = zip(*call.rows, strict=True)
-        by_sizes[resources, requests, limits].append(call)
-        by_resources[resources].append(call)
-    if in_full or len(by_sizes) <= MOST_VARIANTS:
-        return by_sizes.values()
-    return by_resources.values()
+def grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """The things that have the same key, in the order in which each key first appears."""
+    groups = defaultdict(list)
+    for each in things:
+        groups[key(each)].append(each)
+    return list(groups.values())
 
 
 def _merged(calls: list[_Call]) -> Iterator[_Row]:
@@ -208,12 +209,9 @@ def span(values: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(values))
     if len(distinct) == 1:
         return distinct[0]
-    amounts = {}
-    for value in distinct:
-        if (amount := parse_quantity(value)) is None:
-            return f"{len(distinct)} values"
-        amounts[value] = amount.numerator * 1000 // amount.denominator  # An int sorts faster.
-    distinct.sort(key=amounts.__getitem__)
+    if any(parse_quantity(value) is None for value in distinct):
+        return f"{len(distinct)} values"
+    distinct.sort(key=lambda value: float(parse_quantity(value) or 0))
     return f"{distinct[0]} to {distinct[-1]}"
 
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from kfp_resources.errors import ResourceError
 from kfp_resources.files.documents import decode, read_bytes
 from kfp_resources.files.packages import collector_paused
+from kfp_resources.plan import report
 from kfp_resources.plan.model import Object, Plan, Pod
 from kfp_resources.plan.peak import Amount, rounded
-from kfp_resources.plan.report import MOST_VARIANTS, fitted_table, is_helper, span, title_of, totals
 from kfp_resources.plan.values import Json, settings_in
 from kfp_resources.pod import recorder
 
@@ -62,7 +62,7 @@ def _entry(each: Pod | Object) -> dict[str, object]:
     else:
         entry |= {"action": each.action, "manifest": _without_recorder(each.manifest)}
         if each.pods:
-            entry["totals"] = totals(each)
+            entry["totals"] = report.totals(each)
     sources = [{"field": s.field, "value": s.value, "origin": s.origin} for s in each.sources]
     return entry | {"sources": sources}
 
@@ -74,7 +74,7 @@ def _short_spec(pod: Pod) -> Json:
     for key in ("command", "args"):
         if recorder.MARKER in (main.get(key) or ()):
             main[key] = _without_recorder(main[key])
-    if main.get("command") and is_helper(pod.step, pod.spec):
+    if main.get("command") and report.is_helper(pod.step, pod.spec):
         main["command"] = [w if len(w) <= _LONGEST_WORD else _CODE for w in main["command"]]
     return pod.spec | {"containers": [main, *others]}
 
@@ -137,30 +137,27 @@ def changes_table(found: Sequence[Change]) -> str:
     """The changes for people to read. Loop items that change alike share a row."""
     if not found:
         return "Nothing has changed."
-    by_field = defaultdict(list)
-    for change in found:
-        by_field[change.step, change.attempt, change.field].append(change)
     rows = []
-    for (step, attempt, field), own in by_field.items():
-        by_values, by_presence = defaultdict(list), defaultdict(list)
-        for change in own:
-            by_values[change.before, change.after].append(change)
-            by_presence[change.before is None, change.after is None].append(change)
-        for alike in (by_values if len(by_values) <= MOST_VARIANTS else by_presence).values():
-            title = title_of(step or "the run", [change.items for change in alike])
+    for own in report.grouped(found, lambda each: (each.step, each.attempt, each.field)):
+        step, attempt, field = own[0].step, own[0].attempt, own[0].field
+        variants = report.grouped(own, lambda each: (each.before, each.after))
+        if len(variants) > report.MOST_VARIANTS:
+            variants = report.grouped(own, lambda each: (each.before is None, each.after is None))
+        for alike in variants:
+            title = report.title_of(step or "the run", [change.items for change in alike])
             title += f", attempt {attempt}" if attempt else ""
-            before = span("-" if each.before is None else each.before for each in alike)
-            after = span("-" if each.after is None else each.after for each in alike)
+            before = report.span("-" if each.before is None else each.before for each in alike)
+            after = report.span("-" if each.after is None else each.after for each in alike)
             if field.startswith(("peak ", "total ")):
                 before, after = rounded(before, after)
             rows.append((title, field, before, after))
-    return fitted_table(("STEP", "FIELD", "BEFORE", "AFTER"), rows)
+    return report.fitted_table(("STEP", "FIELD", "BEFORE", "AFTER"), rows)
 
 
 def _values(plan: Json) -> _Values:
     """Everything in a plan as data that a diff compares."""
     values: _Values = defaultdict(list)
-    pods = [pod for pod in plan["pods"] if not is_helper(pod["step"], pod["spec"])]
+    pods = [pod for pod in plan["pods"] if not report.is_helper(pod["step"], pod["spec"])]
     for entry in [*pods, *plan["objects"]]:
         items = json.dumps(list(entry["items"]), sort_keys=True)
         call = str(entry["step"]), items, int(entry.get("attempt", 0))

@@ -7,6 +7,7 @@ and so is any text that is made from it.
 from __future__ import annotations
 
 import difflib
+import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -97,6 +98,14 @@ Scope = Mapping[str, Value]
 def output_variable(task: str, port: str) -> str:
     """The name that a task's output has in the scope of its DAG."""
     return f"tasks.{task}.outputs.{port}"
+
+
+def loop_items(text: str, parse_float: Callable[[str], object] = float) -> list[object]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(items := json.loads(text, parse_float=parse_float, parse_constant=int), list):
+            return items
+    problem = f"the loop runs over {quote(text)}, which is not a JSON list"
+    raise ResourceError(problem, 'Write one such as ["1Gi", "2Gi"], with double quotes')
 
 
 def missing_field(item: object, key: str) -> ResourceError:

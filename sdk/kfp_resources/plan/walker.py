@@ -39,6 +39,7 @@ from kfp_resources.plan.values import (
 
 MAX_TASKS = 100_000
 MAX_DEPTH = 100  # Argo's own limit, from 3.5.
+_ACTIONS_THAT_START = ("create", "apply", "replace")
 # Their pods end with them. A Deployment's go on, even if its step waits for it to be ready.
 _KINDS_THAT_END = ("Job", "JobSet", "Pod", "SparkApplication", "Workflow")
 
@@ -100,11 +101,10 @@ class Walker:
         plan, pipeline, top = self._plan, self._pipeline, _Position()
         declared = pipeline.parameters
         given = {match_name("parameter", name, declared): x for name, x in parameters.items()}
-        required = {name for name, value in declared.items() if value.text is None}
-        plan.missing_parameters = sorted(required - given.keys())
         for name, text in given.items():
             with self._reporting("", top), blame(field=f"parameter {name}"):
                 declared[name].give(text)
+        plan.missing_parameters = sorted(k for k, value in declared.items() if value.text is None)
         plan.problems += pipeline.faults
         scope = pipeline.scope()
         try:
@@ -212,7 +212,8 @@ class Walker:
                     pods.append(made)
                 else:
                     objects.append(made)
-                self._report(task.step, check(made), at)
+                if not made.attempt:  # A later one only has more memory.
+                    self._report(task.step, check(made), at)
             is_whole = bool(pods or objects or not has_problems)
         self._plan.pods += pods
         self._plan.objects += objects
@@ -221,21 +222,18 @@ class Walker:
         return part if is_whole else Together([part, _left_out(task)])
 
     def _schedule(self, pods: Sequence[Pod], objects: Sequence[Object], at: _Position) -> Part:
-        """One attempt of a step's pod, beside one attempt of the job that it awaits."""
-        attempts: list[Part] = [OnePod(pod.step, pod.spec) for pod in pods]
-        if pods and any(source.setting is WHOLE_PATCH for source in pods[0].sources):
-            attempts.append(Gap(f"the sizes of {pods[0].step}"))
-        jobs: dict[int, list[Part]] = defaultdict(list)
-        for each in objects:
-            if each.action not in ("create", "apply", "replace"):
-                continue
-            if each.is_awaited and str(each.manifest.get("kind")).endswith(_KINDS_THAT_END):
-                jobs[each.attempt] += _workers(each)
-            elif each.pods:
-                self._left_running.append(Together(list(_workers(each)), unknown=at.open_loop))
-        if jobs:
-            attempts = [Together([OneOf(attempts), OneOf(list(map(Together, jobs.values())))])]
-        return OneOf(attempts)
+        """The last and largest attempt of a step's pod, beside that of the job that it awaits."""
+        parts: list[Part] = []
+        for pod in pods[-1:]:
+            parts.append(OnePod(pod.step, pod.spec))
+            if any(source.setting is WHOLE_PATCH for source in pod.sources):
+                parts.append(Gap(f"the sizes of {pod.step}"))
+        for job in [x for x in objects if x.pods and x.action in _ACTIONS_THAT_START][-1:]:
+            if job.is_awaited and str(job.manifest.get("kind")).endswith(_KINDS_THAT_END):
+                parts += _workers(job)
+            else:
+                self._left_running.append(Together(list(_workers(job)), unknown=at.open_loop))
+        return OneOf([Together(parts)])  # Under a parallelism, it takes one place.
 
     def _run_on_demand(self, runner: LocalRunner, task: Task, call: Call, at: _Position) -> None:
         """Has a step run, once, when a size first needs one of its outputs."""

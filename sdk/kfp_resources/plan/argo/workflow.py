@@ -5,7 +5,6 @@ The plan follows the lifted workflow, in which each step takes its operands and 
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ from kfp_resources.plan.jobs import is_job_step, job_objects
 from kfp_resources.plan.local import LocalRunner
 from kfp_resources.plan.model import Caution, CompilerFault, Problem
 from kfp_resources.plan.tasks import Call, Comparison, Made, Pipeline, Round, Task
-from kfp_resources.plan.values import Json, Scope, Value, is_unknown, settings_in
+from kfp_resources.plan.values import Json, Scope, Value, is_unknown, loop_items, settings_in
 from kfp_resources.pod import recorder
 from kfp_resources.sizes.formula import COMPARISONS
 from kfp_resources.sizes.text import Unknown
@@ -158,7 +157,14 @@ class _Task(Task):
         return self._subtasks
 
     def rounds(self, scope: Scope, needed: bool) -> list[Round] | None:
-        return _rounds(self._task, scope, needed)
+        if items := self._task.get("withItems"):
+            return list(map(_round, substitute(items, scope, needed)))
+        if not (text := self._task.get("withParam")):
+            return None
+        if is_unknown(text := substitute(text, scope, needed)):
+            names = _ITEM_TAG.findall(str(self._task))
+            return [(text, {name: Value("loop", name, text) for name in names})]
+        return list(map(_round, loop_items(text, Number)))
 
     def condition(self, scope: Scope, needed: bool) -> bool | Unknown:
         return "when" not in self._task or _decide(self._task["when"], scope, needed)
@@ -260,28 +266,6 @@ def _comparisons(when: str) -> list[Comparison]:
     if "{{" in right or not (match[2] or _NUMBER.fullmatch(right)):
         return []
     return [Comparison(left, sign, right if match[2] else float(right))]
-
-
-def _rounds(task: Json, scope: Scope, needed: bool) -> list[Round] | None:
-    """The rounds of a task's loop; None if it has no loop."""
-    if task.get("withItems"):
-        return list(map(_round, substitute(task["withItems"], scope, needed)))
-    if not task.get("withParam"):
-        return None
-    text = substitute(task["withParam"], scope, needed)
-    if is_unknown(text):
-        names = _ITEM_TAG.findall(str(task))
-        return [(text, {name: Value("loop", name, text) for name in names})]
-    try:
-        items = json.loads(text, parse_float=Number, parse_constant=int)
-    except (ValueError, RecursionError):
-        items = None
-    if not isinstance(items, list):
-        raise ResourceError(
-            f"the loop runs over {quote(text)}, which is not a JSON list",
-            'Write one such as ["1Gi", "2Gi"], with double quotes',
-        )
-    return list(map(_round, items))
 
 
 def _round(item: object) -> Round:
