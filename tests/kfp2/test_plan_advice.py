@@ -150,3 +150,31 @@ def test_the_items_of_nested_loops_are_told_apart():
     source = preview(pipeline, {"rows": [5], "columns": [3]}).step("work").sources[0]
 
     assert source.origin.endswith("with item=5, item=3; item > item is true")
+
+
+@dsl.component(base_image="python:3.12")
+def zones() -> list:
+    return ["a", "b"]
+
+
+def test_a_step_is_run_for_a_list_that_only_places_another():
+    @dsl.pipeline
+    def pipeline():
+        with dsl.ParallelFor(zones().output) as zone:
+            set_resources(work(), node_selector={"zone": zone})
+
+    pods = [pod for pod in preview(pipeline, run=True).pods if pod.step == "work"]
+
+    assert [pod.spec.get("nodeSelector") for pod in pods] == [{"zone": "a"}, {"zone": "b"}]
+
+
+def test_a_pipelines_set_retry_warns_of_its_own_steps_only():
+    @dsl.pipeline
+    def inner(size: str, copies: int):
+        set_resources(work(), memory=quantity(size) * quantity(copies))
+
+    @dsl.pipeline
+    def pipeline():
+        inner(size="1Gi", copies=2).set_retry(1)
+
+    assert [each.step for each in preview(pipeline).problems] == ["work"]

@@ -78,10 +78,10 @@ class _IrTask(Task):
         outputs = (x.get("taskOutputParameter") or x.get("taskOutputArtifact") for x in sources)
         self.waits_for = sorted(node.waits.union(each["producerTask"] for each in outputs if each))
         self.takes_given_outputs = node.parent is not None and not self._sizing_step
-        has_placeholder = bool(PARAMETER.search(json.dumps(node.container.get("resources"))))
-        is_sized_in_run = has_placeholder or UP_TO_INPUT in node.inputs()
+        # A run-time size is a placeholder, and a run-time place has a key like nodeSelectorJson.
+        sized = json.dumps([node.container.get("resources"), node.settings])
+        is_sized_in_run = "{{$." in sized or 'Json"' in sized or UP_TO_INPUT in node.inputs()
         self.has_run_time_size = self._is_claim or self._is_job or is_sized_in_run
-        self._subtasks = [_IrTask(each) for each in node.children.values()] if node.is_dag else None
 
     @cached_property
     def _mark(self) -> TaskMark:
@@ -96,7 +96,7 @@ class _IrTask(Task):
         return list(_unfilled_placeholders(self._node))
 
     def subtasks(self) -> list[_IrTask] | None:
-        return self._subtasks
+        return list(map(_IrTask, self._node.children.values())) if self._node.is_dag else None
 
     def rounds(self, scope: Scope, needed: bool) -> list[Round] | None:
         if not (loop := self._node.loop):
@@ -129,7 +129,7 @@ class _IrTask(Task):
             return typed(scope)
         inputs = inputs_of(node, scope, self._mark.select)
         # A step reports each of its refusals, and a DAG hands on those that are not its own.
-        for port, source in node.inputs().items() if self._subtasks is not None else ():
+        for port, source in node.inputs().items() if node.is_dag else ():
             if SELECTOR in source and (refusal := inputs[port].refusal):
                 raise refusal
         if port := node.loop.get("itemInput", ""):

@@ -150,7 +150,7 @@ class TaskMark(_Evaluator):
         """Where a learnt need is out of reach, or ``set_retry`` fails on KFP 2.17."""
         if message := shortfall(self._mark, {}):  # Else a selector or a sizing step finds it.
             yield Caution(message, field="memory")
-        if self._node.graph.is_for_vertex:
+        if self._node.graph.is_for_vertex or self._node.is_sizing_step:
             return
         if "policy" in self._own_retries:
             problem = "KFP 2.17 refuses a package that names a policy"

@@ -266,12 +266,8 @@ def _size_rows(sources: list[Source]) -> list[_Row]:
         latest[subject][is_limit] = source
     rows = []
     for subject, sides in pairs:
-        request, limit = sides.get(False), sides.get(True)
-        if request and limit and request.origin != limit.origin:
-            origin = f"{request.origin} / {limit.origin}"
-        else:
-            origin = (request or sides[True]).origin
-        rows.append(_Row(subject, _value(request), _value(limit), origin))
+        origin = " / ".join(dict.fromkeys(sides[side].origin for side in sorted(sides)))
+        rows.append(_Row(subject, _value(sides.get(False)), _value(sides.get(True)), origin))
     return rows
 
 

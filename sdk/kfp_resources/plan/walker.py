@@ -83,10 +83,10 @@ class Walker:
         self._pipeline, self._runner = pipeline, runner
         self._plan = Plan(was_run=runner is not None)
         self._calls = 0
-        self._dags: dict[str, list[Task]] = {}  # The tasks of each callee so far, in order.
+        self._ordered: dict[str, list[Task]] = {}  # The DAGs that have been entered.
         self._steps: list[Part] = []
         self._left_running: list[Part] = []  # What goes on after its step, for all that is known.
-        tasks, self._sized = _survey(pipeline.roots)
+        tasks, self._dags, self._sized = _survey(pipeline.roots)
         givable = (task.unknown_outputs() for task in tasks if outputs and task.takes_given_outputs)
         names = dict.fromkeys(value.name for each in givable for value in each.values())
         # Argo drops one newline from the end of an output's file.
@@ -159,11 +159,11 @@ class Walker:
         if self._calls > MAX_TASKS:
             raise _TooLarge
         inputs = task.inputs(scope)
-        if task.callee not in self._dags:
-            if (subtasks := task.subtasks()) is None:
-                call = Call(inputs, scope, at.items, task.unknown_outputs())
-                return call.outputs, self._step(task, call, at)
-            self._dags[task.callee] = in_order(subtasks)
+        if (subtasks := self._dags[task.callee]) is None:
+            call = Call(inputs, scope, at.items, task.unknown_outputs())
+            return call.outputs, self._step(task, call, at)
+        if task.callee not in self._ordered:
+            self._ordered[task.callee] = in_order(subtasks)
         if self._recursion_repeats(task, inputs, at):  # It is followed until its values repeat.
             return {}, Gap(f"how often {task.step} calls itself")
         callers = (*at.callers, (task.callee, inputs))
@@ -171,7 +171,7 @@ class Walker:
 
     def _dag(self, caller: Task, scope: dict[str, Value], at: _Position) -> _Result:
         """Walks the tasks of a DAG, and adds the outputs of each to the scope of the next."""
-        tasks, skipped, parts = self._dags[caller.callee], set(), {}
+        tasks, skipped, parts = self._ordered[caller.callee], set(), {}
         for task in tasks:
             found, parts[task.name] = self._task(task, scope, at)
             if found is None:
@@ -281,20 +281,20 @@ class Walker:
             self._plan.problems.append(problem)
 
 
-def _survey(roots: Sequence[Task]) -> tuple[list[Task], set[str]]:
-    """Every task, and the callees that have a run-time size or lead to one."""
-    tasks, opened = list(roots), set()
+def _survey(roots: Sequence[Task]) -> tuple[list[Task], dict[str, Sequence[Task] | None], set[str]]:
+    """Every task, each callee's subtasks, and the callees that lead to a run-time size."""
+    tasks, dags = list(roots), {}
     callers: dict[str, set[str]] = defaultdict(set)
     for task in tasks:  # The list grows as each DAG is opened.
-        if task.callee not in opened:
-            opened.add(task.callee)
-            for subtask in task.subtasks() or ():
+        if task.callee not in dags:
+            dags[task.callee] = task.subtasks()
+            for subtask in dags[task.callee] or ():
                 tasks.append(subtask)
                 callers[subtask.callee].add(task.callee)
     sized = latest = {task.callee for task in tasks if task.has_run_time_size}
     while latest := {caller for callee in latest for caller in callers[callee]} - sized:
         sized = sized | latest
-    return tasks, sized
+    return tasks, dags, sized
 
 
 def _claims(pod: Pod) -> Iterator[Source]:

@@ -130,10 +130,8 @@ class _Task(Task):
         self._is_job = is_job_step(self._template.get("container") or {})
         self.takes_given_outputs = "dag" not in self._template
         self._planned = workflow.steps.get(self.callee)
-        self.has_run_time_size = self._is_job or bool(
-            self._planned and self._planned.has_run_time_size
-        )
-        self._subtasks: list[_Task] | None = None
+        is_sized = self._planned is not None and self._planned.has_run_time_size
+        self.has_run_time_size = self._is_job or is_sized
         self._arguments = {
             name: port["value"] if "value" in port else port.get("from") or port["raw"]["data"]
             for name, port in _ports(task, "arguments")
@@ -152,9 +150,8 @@ class _Task(Task):
                 yield name, shown, types.get(dig(port, "valueFrom", "path"), "")
 
     def subtasks(self) -> list[_Task] | None:
-        if self._subtasks is None and (dag := self._template.get("dag")) is not None:
-            self._subtasks = [_Task(task, self._workflow) for task in dag["tasks"]]
-        return self._subtasks
+        dag = self._template.get("dag")
+        return None if dag is None else [_Task(task, self._workflow) for task in dag["tasks"]]
 
     def rounds(self, scope: Scope, needed: bool) -> list[Round] | None:
         if items := self._task.get("withItems"):
