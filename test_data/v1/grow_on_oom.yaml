@@ -67,7 +67,7 @@ spec:
         pipelines.kubeflow.org/component_spec: '{"implementation": {"container": {"args": ["--mebibytes", {"inputValue": "mebibytes"}], "command": ["sh", "-ec", "program_path=$(mktemp)\nprintf \"%s\" \"$0\" > \"$program_path\"\npython3 -u \"$program_path\" \"$@\"\n", "def load(mebibytes):\n    data = b\"x\" * (mebibytes * 2**20)\n    print(f\"loaded {len(data)} bytes\")\n\nimport argparse\n_parser = argparse.ArgumentParser(prog=''Load'', description='''')\n_parser.add_argument(\"--mebibytes\", dest=\"mebibytes\", type=int, required=True, default=argparse.SUPPRESS)\n_parsed_args = vars(_parser.parse_args())\n\n_outputs = load(**_parsed_args)\n"], "image": "python:3.12-slim"}}, "inputs": [{"name": "mebibytes", "type": "Integer"}], "name": "Load"}'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
-        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"],"own":{"not_in_retries":["limit","retryPolicy","expression"]}}'
+        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"]}'
     retryStrategy:
       limit: 3
       retryPolicy: OnFailure
@@ -89,10 +89,6 @@ spec:
             value: '{{inputs.parameters.mebibytes}}'
           - name: '_1'
             value: '{{inputs.parameters._1}}'
-    retryStrategy:
-      limit: 2
-      retryPolicy: OnError
-      expression: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1) == ''''}}'
     metadata:
       annotations:
         kfp-resources/retries: load

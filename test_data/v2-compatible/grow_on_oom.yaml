@@ -143,7 +143,7 @@ spec:
         pipelines.kubeflow.org/v2_component: 'true'
         pipelines.kubeflow.org/component_ref: '{}'
         pipelines.kubeflow.org/arguments.parameters: '{"mebibytes": "{{inputs.parameters.mebibytes}}"}'
-        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"],"own":{"not_in_retries":["limit","retryPolicy","expression"]}}'
+        kfp-resources/marks: '{"sizes":{"memory":["memory"]},"on_oom":[2,3,"768Mi"]}'
       labels:
         pipelines.kubeflow.org/kfp_sdk_version: KFP_VERSION
         pipelines.kubeflow.org/pipeline-sdk-type: kfp
@@ -186,10 +186,6 @@ spec:
             value: '{{inputs.parameters.pipeline-root}}'
           - name: '_1'
             value: '{{inputs.parameters._1}}'
-    retryStrategy:
-      limit: 2
-      retryPolicy: OnError
-      expression: '{{=sprig.regexFind(''invalid [^"]*[.] '',inputs.parameters._1) == ''''}}'
     metadata:
       annotations:
         kfp-resources/retries: load

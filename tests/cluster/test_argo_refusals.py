@@ -25,7 +25,7 @@ REFUSALS = {
 }
 
 
-def test_a_size_is_refused_once_and_nothing_runs_again(argo):
+def test_a_refusal_makes_no_pod_and_runs_no_other_step_again(argo):
     def pipeline():
         bad = producer({"size": "512m"})().output
         with dsl.SubGraph(9):
@@ -41,7 +41,8 @@ def test_a_size_is_refused_once_and_nothing_runs_again(argo):
     for number, reason in enumerate(REFUSALS, 1):
         step = "train" if number == 1 else f"train-{number}"
         own = [node for node in nodes if node["templateName"] == step]
-        assert sorted(node["type"] for node in own) == ["Pod", "Retry"], argo.describe(run)
+        tries = 3 if number == 1 else 1  # It grows, and has the site's retries around it.
+        assert sorted(node["type"] for node in own) == ["Pod"] * tries + ["Retry"] * tries
         assert all(reason in node["message"] for node in own), argo.describe(run)
 
 

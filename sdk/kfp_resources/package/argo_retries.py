@@ -20,10 +20,8 @@ from kfp_resources.pod import recorder
 
 LONGEST_NAME = 128  # Argo's limit for a template or a task.
 
-# KFP 2.17 has Argo retry every template after an error.
-_KFP_DEFAULT = {"limit": 2, "retryPolicy": "OnError"}
-# So a refused size would run its whole DAG again. With this policy the DAG also keeps its own
-# message, in place of "No more retries left".
+# KFP 2.17 has Argo retry every template after an error, so a refused size would run its whole DAG
+# again. With this policy the DAG also keeps its own message, in place of "No more retries left".
 _NO_RETRY = {"limit": 0, "retryPolicy": "OnTransientError"}
 # Names the step that a DAG is only there to retry.
 _RETRIES_ANNOTATION = "kfp-resources/retries"
@@ -32,16 +30,15 @@ _RETRIES_ANNOTATION = "kfp-resources/retries"
 def additions(own: Json, reason: str) -> Json:
     """What the DAG around a step that grows adds to the step's own retry strategy.
 
-    A DAG that ends up with no strategy takes the site's default, as the step would have.
+    With no strategy the DAG takes the site's default, as the step would have. That also repeats a
+    refusal, which makes no pod. An expression alone would retry without end where there is none.
 
     Args:
         reason: An expression for why the step is refused, if it can be. It is then not tried again.
     """
-    added: Json = {}
-    if own:
-        added["retryPolicy"] = "Always"  # Argo would retry failures, and KFP 2.17 errors.
-    elif reason:
-        added |= _KFP_DEFAULT  # Only a strategy can have an expression.
+    if not own:
+        return {}
+    added = {"retryPolicy": "Always"}  # Argo would retry failures, and KFP 2.17 errors.
     if reason:
         added["expression"] = tag(f"={reason} == ''")
     return {key: value for key, value in added.items() if key not in own}

@@ -9,6 +9,7 @@ from kfp_resources.sizes.learnt import LearntMemory, LearntSizes, LearntStep
 from tests.cluster.backend.steps import MI, step
 from tests.cluster.harness.cluster import rule
 from tests.cluster.harness.planned import sizes
+from tests.cluster.harness.waiting import wait_until
 
 pytestmark = pytest.mark.node
 
@@ -103,3 +104,20 @@ def test_a_limit_goes_down_only_in_a_run_that_may_edit_its_workflow(kfp):
     assert asked.wait().state == "FAILED"
     assert "get and patch workflows.argoproj.io" in asked.messages(STEP_NAME)[0]
     assert not asked.pods("buggy")
+
+
+def test_the_site_retries_a_lost_pod_at_its_size_and_no_other_step(kfp):
+    @dsl.pipeline(name="loses-a-pod")
+    def pipeline():
+        slow = step("slow", "sleep 12").after(step("before"))
+        set_resources(slow, memory="150Mi", on_oom=Grow())
+
+    run = kfp.submit(pipeline, enable_caching=False)
+    wait_until(lambda: run.pods("slow"), "its pod", timeout=180, explain=run.describe)
+    lost = run.pods("slow")[0]["metadata"]["name"]
+    kfp.node.delete("Pod", lost, kfp.namespace, gracePeriodSeconds=0)
+
+    assert run.wait().state == "SUCCEEDED", run.describe()
+    assert [node["phase"] for node in run.nodes("slow")] == ["Error", "Succeeded"]
+    assert mebibytes(run, "slow") == [150]
+    assert len(run.pods("before")) == 1
