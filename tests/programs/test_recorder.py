@@ -388,7 +388,7 @@ def test_only_a_step_that_succeeds_keeps_its_record_outside_the_log(container, s
     kept = container.bin.parent / "kept"
     kept.touch()
 
-    log = container.run(f"sleep 0.2; exit {status}", keeps_record=True).stderr
+    log = container.run(f"sleep 0.2; exit {status}").stderr
 
     assert read_records(kept.read_text().splitlines()) == ([] if status else [record_in(log)])
 

@@ -23,6 +23,7 @@ from kfp_resources.package.ir_graph import INPUT_PREFIX, Graph, Node, parameter,
 from kfp_resources.package.ir_sizing import helper_container
 from kfp_resources.package.ir_step import Step
 from kfp_resources.package.model import Json
+from kfp_resources.pod import recorder
 from kfp_resources.pod.growth import (
     GROWTH_KEY,
     NEED_VARIABLE,
@@ -81,8 +82,12 @@ def settle(step: Step, is_for_vertex: bool) -> None:
     if step.asked.on_oom:
         _check(step, is_for_vertex)
     elif is_for_vertex or step.node.graph.is_for_vertex:
-        message = "Vertex AI cannot retry a step with more memory, so no step grows"
-        warnings.warn(f"{message} and no limit is lowered.", PackageWarning, stacklevel=2)
+        warnings.warn(
+            "Vertex AI cannot retry a step with more memory, so no step grows and no limit is"
+            " lowered. Use a policy without on_oom, and sizes without limits, for it.",
+            PackageWarning,
+            stacklevel=2,
+        )
         notes = {k: x for k, x in mark.notes.items() if k != _LIMIT or mark.full_limit is None}
         mark = replace(mark, on_oom=None, full_limit=None, notes=notes)
     step.given = mark
@@ -120,6 +125,7 @@ def prepare(steps: Collection[Step], policy: Policy) -> Json | None:
                 has_literal_most=most is not None,
                 is_lowered=step.given.full_limit is not None,
                 told=_told(step.given, step.spec),
+                is_recorded=recorder.MARKER in step.command(),
             )
             recipes[name] = recipe
             arguments = {} if most is None else {_MOST: str(most)}
@@ -178,6 +184,7 @@ def _recipe(
     has_literal_most: bool,
     is_lowered: bool,
     told: str,
+    is_recorded: bool,
 ) -> tuple[str, Recipe]:
     """A recipe, after its name. Steps that differ only in their sizes and bounds share one."""
     grow = Grow(factor, retries, exit_codes=exit_codes)
@@ -188,6 +195,8 @@ def _recipe(
         "retryStrategy": growth.retry_rule(grow, behind_launcher=True),
         "podSpecPatch": _patch_of_attempt(grow, firsts, bool(told)),
     }
+    if is_recorded:  # The IR has no such output, so only a step that grows can have it.
+        template["outputs"] = {"parameters": [recorder.kept_output()]}
     container: Json = dict(growth.LOG_AS_MESSAGE)
     if told:
         source = {"resourceFieldRef": {"resource": f"{told}.memory"}}

@@ -15,7 +15,7 @@ from kfp_resources.package.argo_step import StepContainer
 from kfp_resources.package.ir_graph import INPUT_PREFIX, SELECTOR, Node, parameter
 from kfp_resources.package.ir_step import Step
 from kfp_resources.package.jobs import Workers
-from kfp_resources.package.model import Container, Json, Options, Package
+from kfp_resources.package.model import Container, Options, Package
 from kfp_resources.pod import recorder, shell, size_of
 from kfp_resources.sizes.formula import Formula, quantity
 from kfp_resources.sizes.text import LENGTH, Ref, Text
@@ -75,10 +75,12 @@ def _wrap(container: Container, pipeline: str, shell_image: str | None, has_cel:
         case StepContainer(template=template):
             if shell_image:
                 prefix = partial(prefix, sh=shell.bring(template, container.spec, shell_image))
-            words = prefix(text_of=_argo_word, image=_image(container), keeps_record=True)
+            words = prefix(text_of=_argo_word, image=_image(container))
             container.set_command([*words, *container.command()])
             container.set_variables([*container.variables(), *recorder.request_variables()])
-            set_parameters(template, "outputs", [*ports(template, "outputs"), _record_output()])
+            set_parameters(
+                template, "outputs", [*ports(template, "outputs"), recorder.kept_output()]
+            )
         case Workers():
             container.record(pipeline, _asks_for_gpus(container), shell_image)
 
@@ -94,7 +96,7 @@ def take_off_container(container: StepContainer) -> None:
         container.set_command(own)
         ours = recorder.request_variables()
         container.set_variables([each for each in container.variables() if each not in ours])
-        outputs = [x for x in ports(container.template, "outputs") if x != _record_output()]
+        outputs = [x for x in ports(container.template, "outputs") if x != recorder.kept_output()]
         set_parameters(container.template, "outputs", outputs)
 
 
@@ -109,11 +111,6 @@ def shell_for(container: StepContainer, image: str | None = None) -> str:
     if _has_shell(container):
         return shell.own(container.spec)
     return shell.bring(container.template, container.spec, image or shell.IMAGE)
-
-
-def _record_output() -> Json:
-    """Has Argo keep the record in the workflow's status, which outlasts the pod and its log."""
-    return {"name": recorder.MARKER, "valueFrom": {"path": recorder.KEPT_IN, "default": ""}}
 
 
 def _image(container: Container) -> str:

@@ -57,7 +57,6 @@ def prefix(
     has_requests: bool = True,
     has_gpus: bool = True,
     is_worker: bool = False,
-    keeps_record: bool = False,
     sh: str = "sh",
 ) -> list[str]:
     """The words that go before a command to record it.
@@ -72,8 +71,8 @@ def prefix(
         text_of: Gives the engine's placeholder for a run-time value, or for a dict's field.
         has_requests: Whether the container gets `request_variables`.
         has_gpus: Whether it asks for any. One that does not may still see those of others.
-        is_worker: Whether it is a job's worker, whose signals have to be passed on.
-        keeps_record: Whether a step that succeeds also adds its last lines to `KEPT_IN`.
+        is_worker: Whether it is a job's worker, whose signals have to be passed on. Any other
+            step that succeeds also adds its last lines to `KEPT_IN`.
         sh: The shell that runs the script.
     """
     labels = [WORKER] * is_worker + [f"step={quote(step)}"]
@@ -92,7 +91,7 @@ def prefix(
         inputs += [f"input={text_of(ref)}" for ref in dict.fromkeys(formula.refs())]
         inputs += [f"input@{i}={' '.join(text.split())}" for i, text in enumerate(texts)]
     parts = {"has_inputs": bool(inputs), "has_choices": bool(texts)}
-    code = script(is_worker, has_gpus=has_gpus, keeps_record=keeps_record, **parts)
+    code = script(is_worker, has_gpus=has_gpus, keeps_record=not is_worker, **parts)
     return [sh, "-c", shell.prelude(sh) + code, MARKER, " ".join(labels), *inputs]
 
 
@@ -113,6 +112,11 @@ def request_variables() -> list[dict[str, Any]]:
         {"name": name, "valueFrom": {"resourceFieldRef": dict(source)}}
         for name, source in _REQUESTS.values()
     ]
+
+
+def kept_output() -> dict[str, Any]:
+    """An output with which Argo keeps the record in the Workflow's status, past the pod's end."""
+    return {"name": MARKER, "valueFrom": {"path": KEPT_IN, "default": ""}}
 
 
 def can_record(step: str, command: Sequence[object] | None) -> bool:
