@@ -64,6 +64,7 @@ goldens: $(VENVS)/kfp-1.8.24/ready $(VENVS)/kfp-1.8.22/ready $(VENVS)/kfp-2/read
 bench: $(VENVS)/demo/ready $(VENVS)/hera/ready $(VENVS)/kfp-2/ready tools
 	$(VENVS)/demo/bin/python -m benchmarks.commands
 	$(KFP2_BIN)/python -m benchmarks.commands
+	$(KFP2_BIN)/python -m benchmarks.reading
 	$(VENVS)/demo/bin/python -m benchmarks.guards --argo $(TOOLS)/control/bin/argo
 	$(KFP2_BIN)/pytest -q -s -rs -m node tests/cluster/backend/test_cost_kfp2.py
 	$(VENVS)/demo/bin/python -m benchmarks --hera-python $(VENVS)/hera/bin/python

@@ -95,7 +95,8 @@ def test_a_stopped_step_has_no_grace_period_under_it(argo: Argo, launcher_image,
     run = argo.submit(
         compiled(pipeline, tmp_path, mode=V2_COMPATIBLE, launcher_image=launcher_image)
     )
-    wait_until(lambda: [p for p in argo.pods(run) if p["status"]["phase"] == "Running"], "the pod")
+    # Argo 3.3 deletes the pod of a step that it still takes to be pending.
+    wait_until(lambda: [x for x in argo.steps(run) if x["phase"] == "Running"], "the pod")
     wait_until(lambda: "started" in argo.logs(run, "linger"), "the step to start")
 
     argo.stop(run)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError, quote
@@ -102,7 +103,11 @@ class Grow:
 
     def ladder(self, base: int, ceiling: int = CEILING.most) -> list[int]:
         """The bytes that each attempt gets."""
-        return [min(ceiling, math.ceil(base * Fraction(repr(m)))) for m in self.multipliers()]
+        return [min(ceiling, math.ceil(base * ratio)) for ratio in self._ratios]
+
+    @cached_property
+    def _ratios(self) -> list[Fraction]:  # A plan asks for each item of a loop.
+        return [Fraction(repr(each)) for each in self.multipliers()]
 
 
 def check_growth(on_oom: object) -> None:

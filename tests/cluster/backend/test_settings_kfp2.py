@@ -32,5 +32,6 @@ def test_a_claim_an_image_and_exposed_variables(kfp):
     [pod] = run.pods("train")
     assert {"name": "scratch", "emptyDir": {"sizeLimit": "5G"}} in pod["spec"]["volumes"]
     lines = run.logs("train").splitlines()
-    exposed = [line for line in lines if line.startswith(("KFP_RESOURCES_", "OMP_"))]
+    ours = [line for line in lines if line.startswith(("KFP_RESOURCES_", "OMP_"))]
+    exposed = [line for line in ours if not line.startswith("KFP_RESOURCES_MARK=")]
     assert exposed == [f"KFP_RESOURCES_MEMORY={300 * MI}"]
