@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from kfp_resources.errors import ResourceError
@@ -32,6 +33,7 @@ from kfp_resources.plan.values import (
 from kfp_resources.sizes.learnt import shortfall
 from kfp_resources.sizes.mark import MAX_RETRIES, PRODUCT_LABEL
 
+_PROGRAM = ("containers", "initContainers", "volumes")  # No step is run for a value in these.
 _HOLDERS_OF_SIZES = ("containers", "initContainers", "resources", "limits", "requests")
 # Fields of the pod that a template has, and falls back to the workflow's for.
 _INHERITED = (
@@ -50,17 +52,19 @@ class PodStep(PlannedStep):
     def __init__(self, step: Step, workflow: Json) -> None:
         super().__init__(step)
         template = self.template
-        self._containers = _containers_and_volumes(template, workflow)
-        self._placement = _placement(template, workflow)
+        self._spec = _containers_and_volumes(template, workflow) | _placement(template, workflow)
         self._metadata = [
             (dig(workflow, "podMetadata", part) or {}) | (dig(template, "metadata", part) or {})
             for part in ("labels", "annotations")
         ]
         self._launcher_ports = argo_launcher.runtime_info(template.get("container") or {})
         own = template.get("podSpecPatch") or (json.dumps(step.patch) if step.patch else "")
-        texts = filter(None, (workflow.get("podSpecPatch"), own))
+        texts = [text for text in (workflow.get("podSpecPatch"), own) if text]
         self._documents = [Document(text, "the pod patch") for text in texts]
-        self._tagged = list(self._tagged_settings())
+        self._tagged, self._patch = list(self._tagged_settings()), self._layout.patch
+        if not any("{{" in text for text in texts):  # Then no value can change how they merge.
+            patches = [*(each.outline for each in self._documents), self._patch]
+            self._spec, self._documents, self._patch = reduce(merged, patches, self._spec), [], {}
         self._others = list(self._other_decisions())
         self._notes = {
             place.field(container.name).label: note
@@ -72,17 +76,17 @@ class PodStep(PlannedStep):
         varies = step.kill_retries or re.search(r"\bretries\b", step.patch_text)
         self._attempts = min(int(limit), MAX_RETRIES) + 1 if varies and limit.isdecimal() else 1
 
-    def _tagged_settings(self) -> Iterator[tuple[Setting, list[str]]]:
+    def _tagged_settings(self) -> Iterator[tuple[Setting, Sequence[str]]]:
         """Each setting that has tags, and each other field of a patch that has."""
-        keys = self._placement.keys() & {"nodeSelector", "activeDeadlineSeconds"}
-        own = {key: self._placement[key] for key in sorted(keys)}
+        keys = ("nodeSelector", "activeDeadlineSeconds")
+        own = {key: self._spec[key] for key in keys if key in self._spec}
         for part in (own, *(each.outline for each in self._documents), self._layout.patch):
             if (tags := tags_by_path(part)) and not _has_text_for_sizes(part):
                 known = {path: setting for setting, path, _ in settings_in(part)}
                 for path in tags:
                     yield known.get(path) or Setting(".".join(map(str, path))), tags[path]
 
-    def _other_decisions(self) -> Iterator[tuple[Setting, list[str]]]:
+    def _other_decisions(self) -> Iterator[tuple[Setting, Sequence[str]]]:
         for name, slot in self._layout.slots.items():
             if slot is self._layout.gpu_type or isinstance(slot, ArgumentSlot):
                 yield Setting(slot.label.replace("gpu_type", "gpu type")), [name]
@@ -100,7 +104,7 @@ class PodStep(PlannedStep):
 
     def _pod(self, scope: Scope, attempt: int) -> Pod:
         self._refuse_broken_patch(scope)
-        spec = substitute(self._containers, scope) | substitute(self._placement, scope, needed=True)
+        spec = {k: substitute(x, scope, k not in _PROGRAM) for k, x in self._spec.items()}
         self._refuse_mistyped_inputs(spec["containers"][0])
         unknown_patches = []
         for document in self._documents:
@@ -108,7 +112,7 @@ class PodStep(PlannedStep):
                 unknown_patches = [Source(WHOLE_PATCH, unknown("its pod patch"), "its pod patch")]
             else:
                 spec = merged(spec, data)
-        spec = merged(spec, substitute(self._layout.patch, scope, needed=True))
+        spec = merged(spec, substitute(self._patch, scope, needed=True))
         type_labels = self._add_gpu_type(spec, scope)
         pod = Pod(self._step.name, spec, attempt=attempt)
         pod.sources = [*self._sources(spec, scope, type_labels), *unknown_patches]

@@ -11,7 +11,7 @@ from functools import partial
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.argo_graph import INPUT
 from kfp_resources.package.argo_layout import Layout
-from kfp_resources.package.argo_slots import ArgumentSlot, Slot, retry_spots
+from kfp_resources.package.argo_slots import ArgumentSlot, GrowingSlot, Slot, retry_spots
 from kfp_resources.package.argo_step import Step
 from kfp_resources.package.manifests import Path, dig, field_at
 from kfp_resources.plan.argo.tags import (
@@ -71,7 +71,8 @@ class PlannedStep:
         for name, slot in self._layout.slots.items():
             try:
                 operands = {ref.name: look_up(INPUT + ref.name, inputs) for ref in slot.refs}
-                key = name, attempt, *((x.read(needed=True), x.origin) for x in operands.values())
+                read = [(x.read(needed=True), x.origin) for x in operands.values()]
+                key = name, attempt if isinstance(slot, GrowingSlot) else 0, *read
                 if key not in self._results:
                     self._results[key] = self._evaluate(slot, operands, attempt)
             except ResourceError as error:

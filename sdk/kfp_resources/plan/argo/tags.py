@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from kfp_resources.errors import ResourceError, quote
@@ -61,32 +62,27 @@ def look_up(name: str, scope: Scope) -> Value:
     raise CompilerFault(problem, "Pass it to the step as an argument too")
 
 
-def split_tags(text: str) -> list[str]:
+@lru_cache(maxsize=1024)  # A loop asks for each item.
+def split_tags(text: str) -> tuple[str, ...]:
     """Text and the insides of tags, by turns."""
     end = text.rfind("}}") + 2  # Unclosed braces after it would make the search quadratic.
     pieces = _TAG.split(text[:end])
-    pieces[-1] += text[end:]
-    return pieces
+    return *pieces[:-1], pieces[-1] + text[end:]
 
 
 def substitute(data: Any, scope: Scope, needed: bool = False) -> Any:
-    """A copy of plain data with every tag resolved."""
+    """Plain data with every tag resolved."""
     if isinstance(data, dict):
-        return {
-            substitute(key, scope, needed) if "{{" in str(key) else key: substitute(
-                x, scope, needed
-            )
-            for key, x in data.items()
-        }
+        return {substitute(k, scope, needed): substitute(x, scope, needed) for k, x in data.items()}
     if isinstance(data, list):
         return [substitute(each, scope, needed) for each in data]
     if not isinstance(data, str) or "{{" not in data:
         return data
     pieces = split_tags(data)
-    pieces[1::2] = [resolve(tag, scope, needed) for tag in pieces[1::2]]
-    if pieces[::2] != ["", ""]:
-        return join(pieces)
-    return int(pieces[1]) if isinstance(pieces[1], Integer) else pieces[1]
+    if pieces[::2] != ("", ""):
+        return join(resolve(x, scope, needed) if i % 2 else x for i, x in enumerate(pieces))
+    result = resolve(pieces[1], scope, needed)
+    return int(result) if isinstance(result, Integer) else result
 
 
 def argument(text: object, scope: Scope) -> Value:
@@ -97,7 +93,7 @@ def argument(text: object, scope: Scope) -> Value:
     return Value("argument", quote(text), substitute(str(text), scope))
 
 
-def tags_by_path(data: object) -> dict[Path, list[str]]:
+def tags_by_path(data: object) -> dict[Path, Sequence[str]]:
     """The tags in each value and its key."""
     found = (
         (path, split_tags(f"{path[-1] if path else ''} {x}")[1::2]) for path, x in leaves(data)
@@ -120,7 +116,7 @@ class Document:
         self, text: str, name: str, is_needed: Callable[[Path], object] = lambda path: True
     ) -> None:
         self._name = name
-        self._pieces = split_tags(text)
+        self._pieces = list(split_tags(text))
         self._tags = {_STAND_IN.format(i): tag for i, tag in enumerate(self._pieces[1::2])}
         self._pieces[1::2] = self._tags
         parsed = _parse("".join(self._pieces), name)
