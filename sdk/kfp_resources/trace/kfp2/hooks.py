@@ -8,7 +8,7 @@ in a `Trace` until that pipeline is compiled, run or called from another.
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -106,8 +106,21 @@ def _patches(function: Any = None) -> AbstractContextManager[None]:
             *channels.swaps(),
             *patches.swaps(private.Channel),
             *state.decisions.swaps(private.Channel),
+            *_speedups(),
         ]
     )
+
+
+def _speedups() -> list[patches.Swap]:
+    """For each task, KFP respells the name of every other, and searches a list for a free one."""
+
+    def unique_name(name: str, collection: Iterable[str], delimiter: str) -> Any:
+        return private.unique_name(name, set(collection), delimiter)
+
+    return [
+        (private.naming, private.unique_name.__name__, unique_name),
+        (private.naming, private.kubernetes_name.__name__, cache(private.kubernetes_name)),
+    ]
 
 
 def _define(

@@ -14,6 +14,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from google.protobuf import json_format
 from kfp import dsl
 
 from kfp_resources.errors import ResourceError, blame
@@ -66,9 +67,7 @@ class Build:
                 self.needs_passes = True
         try:
             with swapped(self._builder_swaps()):
-                return private.create_pipeline_spec(  # type: ignore[no-any-return]
-                    self._pipeline, self._component_spec, **arguments
-                )
+                return _create_specs(self._pipeline, self._component_spec, **arguments)
         except Exception:
             if self.complaint:
                 raise self.complaint from None
@@ -144,6 +143,24 @@ class Build:
             parameters=_OrHandedDown(inputs.parameters), artifacts=_OrHandedDown(inputs.artifacts)
         )
         return function(*args, **kwargs)
+
+
+def _create_specs(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    """Runs KFP's builder in linear time. It would copy every executor anew after each group."""
+    executors = private.pb.PipelineDeploymentConfig()
+
+    def to_dict(message: Any) -> Any:
+        nonlocal executors
+        if not isinstance(message, type(executors)):
+            return json_format.MessageToDict(message)
+        executors = message
+        return {}
+
+    stand_in = SimpleNamespace(**vars(json_format) | {"MessageToDict": to_dict})
+    with swapped([(private.builder, "json_format", stand_in)]):
+        spec, platform = private.create_pipeline_spec(*args, **kwargs)
+    spec.deployment_spec.update(json_format.MessageToDict(executors))
+    return spec, platform
 
 
 class _OrHandedDown(frozenset[str]):

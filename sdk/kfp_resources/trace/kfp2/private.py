@@ -38,6 +38,9 @@ create_channel = find("dsl.pipeline_channel", "create_pipeline_channel")
 parameter_type = find("dsl.types.type_utils", "get_parameter_type")
 is_parameter_type = find("dsl.types.type_utils", "is_parameter_type")
 all_groups = find("compiler.compiler_utils", "get_all_groups")
+naming = find("dsl.utils")
+unique_name = find("dsl.utils", "make_name_unique_by_adding_index")
+kubernetes_name = find("dsl.utils", "maybe_rename_for_k8s")
 component_name = find("dsl.utils", "sanitize_component_name")
 
 # The builder's functions that we stand in for while a pipeline is built or written.
