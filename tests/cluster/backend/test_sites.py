@@ -297,7 +297,9 @@ def test_the_nightly_sample_tunes_with_the_rights_of_its_role(kfp, runs, tenants
     words = [*container["command"][1:], *(f"{name}={value}" for name, value in options.items())]
     env = {name: os.environ.get(name, "") for name in ("PYTHONPATH", "KUBECONFIG")}
     login = tenants.host, options["--token-file"], kfp.namespace
-    sandbox.run(sys.executable, "-c", UPLOAD, *login, runs["tenant"].wait().package, **env)
+    package = runs["unarchived"].package  # KFP 2 takes no upload of a v2-compatible one.
+    sandbox.run(sys.executable, "-c", UPLOAD, *login, package, **env)
+    runs["tenant"].wait()
 
     first, second = (
         sandbox.run(sys.executable, "-m", "kfp_resources", *words, **env) for _ in "12"
