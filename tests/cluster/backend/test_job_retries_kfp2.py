@@ -59,15 +59,15 @@ def test_only_a_launcher_whose_pod_is_lost_is_retried(kfp):
         steps.add(job["metadata"]["labels"][STEP])
         if attempt < 2:
             lose(kfp, lost, node)
-    launcher(drained, 0)
-    kfp.node.delete("Pod", drained.pods()[0]["metadata"]["name"], kfp.namespace)
-    assert drained.wait().state == "FAILED"
+        if attempt == 0:
+            launcher(drained, 0)
+            kfp.node.delete("Pod", drained.pods()[0]["metadata"]["name"], kfp.namespace)
     gate.touch()
 
     assert lost.wait().state == "SUCCEEDED", lost.describe()
     assert node["name"].endswith(".lost(1).executor(0)")
     assert len(steps) == 1  # So each launcher would have found a job that the last had left.
-    assert (len(drained.nodes()), jobs(kfp, "drained")) == (1, [])
+    assert (drained.wait().state, len(drained.nodes()), jobs(kfp, "drained")) == ("FAILED", 1, [])
     assert (failing.wait().state, len(failing.nodes())) == ("FAILED", 1)
     (warning,) = failing.plan()["problems"]
     assert "retry only a pod that is lost" in warning["message"]
