@@ -57,9 +57,11 @@ def test_two_spellings_of_a_number_are_one_key():
         lookup(KEY, {2: "a", "2.0": "b"})
 
 
-@pytest.mark.parametrize(("typed", "row"), [(" -1", "a"), ("-0.5", "a"), ("1e-5", "b"), ("", "b")])
-def test_a_negative_value_can_be_told(typed, row):
-    assert results(when(formula.is_negative(KEY), "a", "b"), typed) == [row, row]
+@pytest.mark.parametrize("typed", [" -1", "-0.5", "", "None", "nan", "1e300", "1e-5 ", "0", "7"])
+def test_a_value_that_is_no_amount_can_be_told(typed):
+    row = "b" if typed in ("1e-5 ", "0", "7") else "a"
+
+    assert results(when(formula.is_no_amount(KEY), "a", "b"), typed) == [row, row]
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,12 @@ def test_a_size_follows_an_input_with_no_edit_to_the_source(n, expected):
     assert [pod.step for pod in plan.pods] == ["work"]
 
 
+@pytest.mark.skipif(not kfp.__version__.startswith("1."), reason="KFP 2 takes only a number")
+@pytest.mark.parametrize("n", ["", "None", "all"])
+def test_an_input_that_is_no_number_gets_the_authors_size(n):
+    assert memory(planned(LINE, {"memory": "32Gi"}, {"n": n})) == [32]
+
+
 @pytest.mark.parametrize(("n", "is_own"), [(1500, False), (10**6, True)])
 def test_one_sample_holds_only_near_its_input(n, is_own):
     [size] = memory(planned([row(numbers={"rows": 1000})], {"memory": "32Gi"}, {"n": n}))

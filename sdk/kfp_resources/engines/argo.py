@@ -22,14 +22,14 @@ from kfp_resources.sizes.formula import (
     CLAMP,
     COMPARISONS,
     FLAG,
-    NEGATIVE,
+    NO_AMOUNT,
     RATIO,
     ROUND_UP,
     SAME_TEXT,
     WHEN,
     Formula,
 )
-from kfp_resources.sizes.grammar import MEBIBYTE, Amount, Grammar
+from kfp_resources.sizes.grammar import MEBIBYTE, NUMBER, Amount, Grammar
 from kfp_resources.sizes.kubernetes import EXACT_BELOW, Field
 from kfp_resources.sizes.size import Size
 from kfp_resources.sizes.text import LENGTH, Ref, Text
@@ -274,8 +274,8 @@ def _condition(test: Formula, variable: Variable) -> Chain:
     if test.operator == FLAG:
         typed = Chain(f"sprig.lower({trimmed(test.key, variable)})")
         return typed.then("# == 'true' ? 1 : # == 'false' ? 0 : -1")
-    if test.operator == NEGATIVE:
-        return Chain(trimmed(test.key, variable)).then("# matches '^-' ? 1 : 0")
+    if test.operator == NO_AMOUNT:
+        return Chain(trimmed(test.key, variable)).then(f"{matches(NUMBER)} ? 0 : 1")
     if test.operator == SAME_TEXT:
         left, right = (side.text for side in test.given)
         body = "#[0] == #[1] ? 1 : 0"

@@ -32,17 +32,25 @@ from kfp_resources.engines.cel_text import (
     untrimmed,
 )
 from kfp_resources.errors import ResourceError, shortened
-from kfp_resources.sizes import terms
+from kfp_resources.sizes import evaluation
 from kfp_resources.sizes.formula import (
     COMPARISONS,
     FLAG,
-    NEGATIVE,
+    NO_AMOUNT,
     SAME_TEXT,
     WHEN,
     Formula,
     outcomes,
 )
-from kfp_resources.sizes.grammar import BINARY, BYTES, CORES, DECIMAL, MEBIBYTE, SIGNED_NUMBER
+from kfp_resources.sizes.grammar import (
+    BINARY,
+    BYTES,
+    CORES,
+    DECIMAL,
+    MEBIBYTE,
+    NUMBER,
+    SIGNED_NUMBER,
+)
 from kfp_resources.sizes.kubernetes import Field
 from kfp_resources.sizes.size import Meaning, Size, TextFormula
 from kfp_resources.sizes.text import Ref, Text
@@ -141,7 +149,7 @@ def _size(size: Size, scope: Scope, *, is_spelled: bool) -> str:
 
 def _literal_size(term: Formula, field: Field, is_spelled: bool) -> str:
     try:
-        amount = field.round_up(terms.evaluate(term, {}).value, lambda: "is refused, as it")
+        amount = field.round_up(evaluation.evaluate(term, {}).value, lambda: "is refused, as it")
     except ResourceError as error:
         return fail(error.problem)
     amount = amount if field.ceiling is None else min(amount, field.ceiling)
@@ -284,8 +292,8 @@ def _condition(test: Formula, scope: Scope) -> str:
         return f"{_ratio(first, scope).nearest()} {test.operator} {_ratio(last, scope).nearest()}"
     if test.operator == SAME_TEXT:
         return _same_text(first.text, last.text, scope)
-    if test.operator == NEGATIVE:
-        return matches(untrimmed(test.key, scope), f"^{SPACE}-")
+    if test.operator == NO_AMOUNT:
+        return "!" + matches(untrimmed(test.key, scope), f"^{SPACE}{NUMBER}{SPACE}$")
     if test.operator == FLAG:
         return _flag(test, scope)
     left = _condition(first, scope)
@@ -310,7 +318,7 @@ def _same_text(left: Text, right: Text, scope: Scope) -> str:
 def _flag(test: Formula, scope: Scope) -> str:
     flag = test.key
     if not flag.refs:
-        return literal(terms.holds(test, {}))
+        return literal(evaluation.holds(test, {}))
     text = untrimmed(flag, scope)
     if len(flag.parts) == 1 and scope.kinds(flag.refs[0]) == "bool":
         return f"{text} == 'true'"

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 from kfp_resources.engines import argo, growth
 from kfp_resources.engines.argo import Chain, Variable, string
 from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.evaluation import nodes
 from kfp_resources.sizes.formula import Formula
 from kfp_resources.sizes.kubernetes import Field
 from kfp_resources.sizes.mark import CEILING, Grow
 from kfp_resources.sizes.size import ExactNumber, Size, TextFormula
-from kfp_resources.sizes.terms import nodes
 from kfp_resources.sizes.text import Ref
 
 INVALID = "invalid "

@@ -13,7 +13,7 @@ from kfp_resources.errors import LearntSizeWarning, blame
 from kfp_resources.files.sizes import for_people, read_sizes, sizes_as_data
 from kfp_resources.package.model import Container, Package
 from kfp_resources.package.recording import scales_with_digest
-from kfp_resources.sizes.formula import Formula, is_negative, quantity
+from kfp_resources.sizes.formula import Formula, is_no_amount, quantity
 from kfp_resources.sizes.grammar import BYTES, MEBIBYTE, format_millis
 from kfp_resources.sizes.learnt import (
     MEMORY_LIMIT,
@@ -121,8 +121,8 @@ class _Sizing:
             return
         if learnt.input and not memory.per_input and _adds_a_value([value], unlike):
             value = None  # An input that has shown no effect is not worth a sizing step.
-        if learnt.input and value is not None and not value.given:  # Such as -1 for "all rows".
-            unlike = [*_possible([is_negative(value)]), *unlike]
+        if learnt.input and value is not None and not value.given:  # Such as -1 or "" for all rows.
+            unlike = [*_possible([is_no_amount(value)]), *unlike]
         if not self._may_change(_MEMORY, unlike, value):
             self._expect(memory, None)
             return

@@ -1,6 +1,6 @@
 """The formula tree: how users build it, how it is shown, and how it is stored.
 
-`terms` checks and evaluates a formula once its place is known.
+`terms` checks a formula once its place is known.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ LOOKUP = "lookup"  # Its arguments are the key, the default, and then each key a
 BY_VALUE = "number"  # Around a lookup's key, if a number is to match however it is written.
 SAME_TEXT = "is"
 FLAG = "flag"  # A value that is true or false by itself.
-NEGATIVE = "negative"  # A value that starts with a minus sign, which no quantity may.
+NO_AMOUNT = "negative"  # A value that is below zero, or is no plain number.
 COMPARISONS: dict[str, Callable[[Any, Any], bool]]
 COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
-CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, NEGATIVE, "&", "|", "~")
+CONDITIONS = (*COMPARISONS, SAME_TEXT, FLAG, NO_AMOUNT, "&", "|", "~")
 # KFP 1.8 writes a bool as Python does, and KFP 2 as JSON does.
 OTHER_SPELLING = {"true": "True", "false": "False", "True": "true", "False": "false"}
 
@@ -235,8 +235,8 @@ class Formula:
             return f" {self.operator.replace(SAME_TEXT, '==')} ".join(shown)
         if self.operator in (FLAG, BY_VALUE):
             return shown[0]
-        if self.operator == NEGATIVE:
-            return f"{shown[0]} < 0"
+        if self.operator == NO_AMOUNT:
+            return f"not {shown[0]} >= 0"
         if self.operator == "~":
             return "~" + shown[0]
         return f"{shown[0]}.{self.operator}({', '.join(shown[1:])})"
@@ -360,9 +360,9 @@ def condition(value: object) -> Formula:
     return Formula(FLAG, (formula,))
 
 
-def is_negative(value: Formula) -> Formula:
-    """The condition that one run-time value is below zero, where a comparison would refuse it."""
-    return Formula(NEGATIVE, (value,))
+def is_no_amount(value: Formula) -> Formula:
+    """The condition that a run-time value is negative or no number. A comparison refuses those."""
+    return Formula(NO_AMOUNT, (value,))
 
 
 def operand(value: object) -> Formula:

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from kfp_resources.errors import LearntSizeWarning, ResourceError
+from kfp_resources.sizes.evaluation import Values
 from kfp_resources.sizes.formula import Formula, SizeValue, quantity
 from kfp_resources.sizes.grammar import BINARY, CORES, MEBIBYTE, format_bytes
 from kfp_resources.sizes.mark import Mark, Place
 from kfp_resources.sizes.size import Size
-from kfp_resources.sizes.terms import Values, natural_grammar
+from kfp_resources.sizes.terms import natural_grammar
 
 NOTE = "learnt from"
 REACH = 2  # A size holds for inputs up to this many times the largest that was sampled.

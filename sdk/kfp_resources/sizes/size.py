@@ -13,7 +13,8 @@ from functools import partial
 from typing import Literal
 
 from kfp_resources.errors import ResourceError, blame, quote
-from kfp_resources.sizes import terms
+from kfp_resources.sizes import evaluation, terms
+from kfp_resources.sizes.evaluation import Values
 from kfp_resources.sizes.formula import (
     FLAG,
     LOOKUP,
@@ -26,7 +27,6 @@ from kfp_resources.sizes.formula import (
 )
 from kfp_resources.sizes.grammar import BYTES, WHOLE, Amount, Grammar
 from kfp_resources.sizes.kubernetes import Field, parse_quantity
-from kfp_resources.sizes.terms import Values
 from kfp_resources.sizes.text import Ref, Text
 
 InputKind = Literal["integer", "decimal", "string"]
@@ -63,8 +63,8 @@ class Meaning:
     def computed_byte_refs(self) -> set[Ref]:
         """The values that go into arithmetic, and may have a byte unit there."""
         refs: set[Ref] = set()
-        for node in terms.nodes(self.term):
-            if node.operator in terms.OPERATORS:
+        for node in evaluation.nodes(self.term):
+            if node.operator in evaluation.OPERATORS:
                 for text, grammar, _ in _operands(node):
                     if grammar.byte_units:
                         refs.update(text.refs)
@@ -72,25 +72,25 @@ class Meaning:
 
     def branches(self, values: Values) -> list[str]:
         """Why each `when` and `lookup` goes as it does."""
-        return list(dict.fromkeys(terms.reasons(self.term, values)))
+        return list(dict.fromkeys(evaluation.reasons(self.term, values)))
 
     def check_known(self, known: Known) -> None:
         """Reads each known value that every run reads. One in a branch may never be needed."""
         with blame(field=self.label):
-            for node in terms.nodes(self.term, only_certain=True):
+            for node in evaluation.nodes(self.term, only_certain=True):
                 if node.grammar is not None:
-                    _try_known(node.text, partial(terms.evaluate, node), known)
+                    _try_known(node.text, partial(evaluation.evaluate, node), known)
                 elif node.operator == LOOKUP:
-                    _try_known(node.key, partial(terms.pick, node), known)
+                    _try_known(node.key, partial(evaluation.pick, node), known)
                 elif node.operator == FLAG:
-                    _try_known(node.key, partial(terms.holds, node), known)
+                    _try_known(node.key, partial(evaluation.holds, node), known)
 
     def _type(self) -> Formula:
         raise NotImplementedError
 
     def _evaluate(self, values: Values) -> Amount:
         try:
-            return terms.evaluate(self.term, values)
+            return evaluation.evaluate(self.term, values)
         except ResourceError as error:
             problem = f"in {with_values(self.formula, values)}, {error.problem}"
             raise ResourceError(problem, error.remedy, field=self.label) from None
@@ -202,7 +202,7 @@ class TextFormula(Meaning):
         term = self.term
         try:
             while term.branches:
-                term = terms.pick(term, values or {})
+                term = evaluation.pick(term, values or {})
             return term.text.trimmed(values or {})
         except ResourceError as error:
             error.field = self.label
@@ -258,7 +258,7 @@ def _type_text(formula: Formula) -> Formula:
 
 def _operands(term: Formula) -> Iterator[tuple[Text, Grammar, str]]:
     """Each text that a term reads as an amount, with its grammar and its default unit."""
-    for node in terms.nodes(term):
+    for node in evaluation.nodes(term):
         if node.grammar is not None:
             yield node.text, node.grammar, node.unit
 
