@@ -88,6 +88,9 @@ def test_they_travel_through_the_stand_in_launcher(argo: Argo, launcher_image, t
 
 @needs_stock_v2_compatible
 def test_a_stopped_step_has_no_grace_period_under_it(argo: Argo, launcher_image, tmp_path):
+    if argo.version < (3, 4):
+        pytest.skip("Argo 3.3 deletes a stopped step's pod, and its log with it")
+
     @dsl.pipeline(name="lingering")
     def pipeline():
         linger()
@@ -95,8 +98,7 @@ def test_a_stopped_step_has_no_grace_period_under_it(argo: Argo, launcher_image,
     run = argo.submit(
         compiled(pipeline, tmp_path, mode=V2_COMPATIBLE, launcher_image=launcher_image)
     )
-    # Argo 3.3 deletes the pod of a step that it still takes to be pending.
-    wait_until(lambda: [x for x in argo.steps(run) if x["phase"] == "Running"], "the pod")
+    wait_until(lambda: [p for p in argo.pods(run) if p["status"]["phase"] == "Running"], "the pod")
     wait_until(lambda: "started" in argo.logs(run, "linger"), "the step to start")
 
     argo.stop(run)

@@ -109,17 +109,15 @@ def test_a_limit_goes_down_only_in_a_run_that_may_edit_its_workflow(kfp):
 def test_the_site_retries_a_lost_pod_at_its_size_and_no_other_step(kfp):
     @dsl.pipeline(name="loses-a-pod")
     def pipeline():
-        slow = step("slow", "sleep 15").after(step("before"))
+        slow = step("slow", "sleep 20").after(step("before"))
         set_resources(slow, memory="150Mi", on_oom=Grow())
 
     run = kfp.submit(pipeline, enable_caching=False)
 
-    def is_running():  # Argo makes a pending pod again, with no retry.
-        return any(node["phase"] == "Running" for node in run.nodes("slow"))
+    def running():
+        return [node for node in run.nodes("slow") if node["phase"] == "Running"]
 
-    wait_until(is_running, "its pod", timeout=180, explain=run.describe)
-    lost = run.pods("slow")[0]["metadata"]["name"]
-    kfp.node.delete("Pod", lost, kfp.namespace, gracePeriodSeconds=0)
+    run.lose(*wait_until(running, "its pod", timeout=180, explain=run.describe))
 
     assert run.wait().state == "SUCCEEDED", run.describe()
     assert [node["phase"] for node in run.nodes("slow")] == ["Error", "Succeeded"]

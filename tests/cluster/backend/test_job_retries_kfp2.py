@@ -1,7 +1,5 @@
 """What `set_retry` does for a job step behind KFP 2.17, which retries only on Argo's Error."""
 
-import time
-
 import pytest
 from kfp import dsl
 
@@ -11,9 +9,6 @@ from tests.cluster.harness.waiting import wait_until
 from tests.cluster.job_support import shell, until_released
 
 pytestmark = pytest.mark.node
-
-# Argo makes a pod that goes within 10 s of its start again, and counts no retry for that.
-YOUNG = 11
 
 
 def start(kfp, name, role):
@@ -38,15 +33,6 @@ def jobs(kfp, name):
     return kfp.node.list("Job", kfp.namespace, labels=f"kfp-resources/name={name}")
 
 
-def lose(kfp, run, node):
-    time.sleep(YOUNG)
-    (pod,) = run.pods()
-    kfp.node.delete("Pod", pod["metadata"]["name"], kfp.namespace, gracePeriodSeconds=0)
-    # Argo would wait 10 minutes for the outputs of a pod that is gone.
-    done = {"metadata": {"labels": {"workflows.argoproj.io/report-outputs-completed": "true"}}}
-    kfp.node.patch("WorkflowTaskResult", node["id"], done, kfp.namespace)
-
-
 def test_only_a_launcher_whose_pod_is_lost_is_retried(kfp):
     waiting, gate = until_released(kfp.node)
     lost, drained = start(kfp, "lost", waiting), start(kfp, "drained", waiting)
@@ -58,7 +44,7 @@ def test_only_a_launcher_whose_pod_is_lost_is_retried(kfp):
         (job,) = jobs(kfp, "lost")
         steps.add(job["metadata"]["labels"][STEP])
         if attempt < 2:
-            lose(kfp, lost, node)
+            lost.lose(node)
         if attempt == 0:
             launcher(drained, 0)
             kfp.node.delete("Pod", drained.pods()[0]["metadata"]["name"], kfp.namespace)

@@ -70,6 +70,12 @@ def failing(gb: int = 0):
     set_resources(step("cuda", f"echo '{CUDA}'; exit 1"), memory="256Mi")
 
 
+@dsl.pipeline(name="failing-helpers")
+def failing_helpers(gb: int = 0, copies: int = 2):
+    set_resources(step("refused"), memory=quantity(gb) * copies * "1Gi")  # KFP 2: a sizing step.
+    job_op(Job("greedy", [Role("w", images.BUSYBOX, ["tail", "/dev/zero"], memory="32Mi")]))
+
+
 @dsl.pipeline(name="stuck")
 def stuck():
     set_resources(step("huge"), memory="9Ti")
@@ -120,6 +126,7 @@ def runs(kfp, tenants):
         "large": start(large),
         "tenant": start_as_tenant(small),
         "failing": start(failing),
+        "helpers": start(failing_helpers),
         "stuck": start(stuck, record=False),
         "unrecorded": start(unrecorded, record=False),
     }
@@ -167,6 +174,14 @@ def test_why_names_a_refusal_a_kill_and_cudas_memory(kfp, runs):
     assert 'Try memory="2Gi"' in text
     assert "Step 'cuda' ran out of GPU memory: CUDA out of memory. Tried to allocate 20" in text
     assert len(text.splitlines()) == 7, text
+
+
+def test_why_names_a_sizing_steps_refusal_and_a_killed_worker(kfp, runs):
+    text = why(kfp, runs["helpers"].wait())
+
+    assert re.search("Step 'refused' was refused its size: (invalid )?memory limit", text)
+    assert "'greedy' has a worker that was killed for lack of memory at its limit of 32Mi" in text
+    assert len(text.splitlines()) == 5, text
 
 
 def test_why_names_a_pod_that_no_node_or_quota_admits(kfp, runs):

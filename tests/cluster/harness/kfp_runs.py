@@ -7,6 +7,7 @@ import re
 import secrets
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -113,6 +114,17 @@ class Run:
     def terminate(self) -> None:
         """Asks KFP to stop the run."""
         (self.kfp.client if IS_KFP2 else self.kfp.client.runs).terminate_run(self.id)
+
+    def lose(self, node: Manifest) -> None:
+        """Takes a running attempt's pod away, as a failed machine would. Argo calls it an Error."""
+        time.sleep(11)  # Argo makes a pod that goes within 10 s again, and counts no retry.
+        name = self._pods_by_node()[node["name"]]["metadata"]["name"]
+        self.kfp.node.delete("Pod", name, NAMESPACE, gracePeriodSeconds=0)
+        # Argo would wait 10 minutes for the outputs of a pod that is gone.
+        labels = {"workflows.argoproj.io/report-outputs-completed": "true"}
+        self.kfp.node.patch(
+            "WorkflowTaskResult", node["id"], {"metadata": {"labels": labels}}, NAMESPACE
+        )
 
     def nodes(self, step: str | None = None) -> list[Manifest]:
         """Returns Argo's record of each attempt at a step, oldest first. Drivers are left out."""
