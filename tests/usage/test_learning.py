@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -387,3 +388,10 @@ def test_a_mistake_in_the_file_is_named(text, message, path):
 
     with pytest.raises(ResourceError, match=f"sizes.yaml.*{message}"):
         read_sizes(path)
+
+
+def test_a_stored_stamp_still_shows_no_edit():
+    sizes = read_sizes(Path(__file__).parents[2] / "test_data/released/sizes-2.yaml")
+
+    assert sizes.steps["tokenize"].input == "rows"
+    assert [step.edited for step in sizes.steps.values()] == [set(), set()]

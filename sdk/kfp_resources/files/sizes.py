@@ -12,7 +12,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
 from kfp_resources.errors import quote
@@ -115,8 +114,7 @@ def _digests(step: LearntStep) -> dict[str, str]:
         "sampled_at": [step.sampled_at.get(key) for key in SAMPLED_AT],
     }
     texts = {part: str([float(x or 0) for x in values]) for part, values in numbers.items()}
-    texts["memory"] += step.input or ""
-    texts["image"] = step.image or ""
+    texts |= {"image": step.image or "", "input": step.input or ""}
     return {part: hashlib.sha256(text.encode()).hexdigest()[:4] for part, text in texts.items()}
 
 
@@ -170,8 +168,11 @@ def _step(entry: Entry) -> LearntStep:
         step = replace(step, pipeline=step.pipeline or named)
     # With no stamp, all that the entry has is a person's.
     learnt = stamp.split(":") if stamp else _digests(LearntStep(0, None)).values()
-    parts = zip_longest(_digests(step).items(), learnt)
-    return replace(step, edited=frozenset(now[0] for now, was in parts if now and now[1] != was))
+    parts = zip(_digests(step).items(), learnt, strict=False)  # A stamp may lack the later ones.
+    edited = {part for (part, now), was in parts if now != was}
+    if "input" in edited:  # A line means something only over its own input.
+        edited.add("memory")
+    return replace(step, edited=frozenset(edited))
 
 
 def _step_of_version_1(entry: Entry) -> LearntStep:
