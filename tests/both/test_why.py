@@ -60,6 +60,16 @@ def why(monkeypatch, tmp_path):
             "ran out of GPU memory: CUDA out of memory. Tried to allocate 2.00 GiB.\n",
         ),
         (
+            "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 214,748,364,800 bytes\n",
+            failed("Error (exit code 1)"),
+            "ran out of GPU memory: Out of memory allocating 214,748,364,800 bytes.\n",
+        ),
+        (
+            "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to\n",
+            failed("Error (exit code 1)"),
+            "ran out of GPU memory: RESOURCE_EXHAUSTED: Out of memory while",
+        ),
+        (
             None,
             PENDING | {"message": "Unschedulable: 0/3 nodes are available: 3 Insufficient memory."},
             "for memory 3Gi that fits no node: 0/3 nodes are available: 3 Insufficient memory.\n",

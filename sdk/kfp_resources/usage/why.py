@@ -27,6 +27,7 @@ _KFP2_REASON = re.compile(rf"(?:no such key: |{REFUSED}|\): |^)(step '[^']*', [^
 _GPU_MEMORY = re.compile(
     r"(CUDA|HIP)( error:)? out of memory.*|CUDA_ERROR_OUT_OF_MEMORY.*|cudaErrorMemoryAllocation.*"
     r"|CUBLAS_STATUS_ALLOC_FAILED.*|OOM when allocating tensor.*|RESOURCE_EXHAUSTED: Out of mem.*"
+    r"|Out of memory allocating [\d,]+ bytes.*"  # CuPy's.
 )
 _NOT_ADMITTED = (
     (
