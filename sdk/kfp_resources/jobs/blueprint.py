@@ -12,9 +12,10 @@ from dataclasses import dataclass, field, replace
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.jobs import slots
-from kfp_resources.jobs.slots import MAX_REPLICAS, RoleSizes, Slot, UnknownSum, Values
+from kfp_resources.jobs.slots import MAX_REPLICAS, RoleSizes, Slot, UnknownSum
 from kfp_resources.jobs.status import Failure
 from kfp_resources.kube.api import Data
+from kfp_resources.sizes.evaluation import Values
 from kfp_resources.sizes.formula import quantity
 from kfp_resources.sizes.grammar import format_bytes
 from kfp_resources.sizes.kubernetes import (

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.sizes import kubernetes, marks
+from kfp_resources.sizes.evaluation import Values
 from kfp_resources.sizes.formula import Formula, is_plain, map_outcomes, quantity
 from kfp_resources.sizes.grammar import BYTES, CORES, WHOLE
 from kfp_resources.sizes.kubernetes import Field, resource_field, whole_field
@@ -31,8 +32,6 @@ MARK = "$mark"
 SLOT = "$slot"
 PAIRS = "$pairs"
 MAX_REPLICAS = 100_000  # Kubernetes' limit for an Indexed Job.
-
-Values = Mapping[str, str]
 
 _OBJECT_NAME = f"(?=.{{1,253}}$){kubernetes.DOMAIN}"
 _LOWER = "lower-case letters, digits and '-'"

@@ -7,7 +7,7 @@ the fields that may become one, beside a container's resources.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -20,15 +20,13 @@ from kfp_resources.package.argo_graph import INPUT, tag
 from kfp_resources.package.manifests import dig
 from kfp_resources.package.model import Json
 from kfp_resources.sizes import kubernetes
+from kfp_resources.sizes.evaluation import Values
 from kfp_resources.sizes.formula import VALUE, Formula, outcomes
 from kfp_resources.sizes.grammar import BYTES, MEBIBYTE
 from kfp_resources.sizes.kubernetes import Field, gpu_resource, whole_field
 from kfp_resources.sizes.mark import CEILING, Grow, Placement, nodes_with
-from kfp_resources.sizes.size import ExactNumber, InputKind, Size, TextFormula, argument
+from kfp_resources.sizes.size import ExactNumber, InputKind, Known, Size, TextFormula, argument
 from kfp_resources.sizes.text import Ref
-
-Known = Callable[[Ref], list[str]]
-Values = Mapping[str, str]
 
 # Integers that may be run-time values, because they can move to the pod's patch.
 PATCHED_INTEGERS = {"tolerationSeconds": "toleration seconds", "weight": "affinity weight"}

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from kfp_resources.errors import ResourceError, quote
 from kfp_resources.package.model import Json
+from kfp_resources.pod.growth import MARK_VARIABLE as MARK_VARIABLE
 from kfp_resources.pod.sizing_step import MARK_INPUT, SIZING_STEP_PREFIX, as_text
 from kfp_resources.sizes.kubernetes import VERTEX_ACCELERATOR
 
@@ -21,7 +22,6 @@ CHANNEL_PREFIX = "pipelinechannel--"  # Starts the name of each value that a gro
 FIELD_DELIMITER = "-subvar-"  # Between a loop item's name and that of its field.
 INPUT_PREFIX = "resources--"  # Starts our own inputs. No argument can have such a name.
 MARK = INPUT_PREFIX + "mark"
-MARK_VARIABLE = "KFP_RESOURCES_MARK"
 ENCLOSURE_PREFIX = "comp-around-"
 SELECTOR = "parameterExpressionSelector"
 # Starts each selector of ours, with the output that it works out, so that `plan` can evaluate the

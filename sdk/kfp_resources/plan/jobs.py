@@ -25,6 +25,7 @@ from kfp_resources.plan.values import (
     join,
 )
 from kfp_resources.sizes import learnt, marks
+from kfp_resources.sizes.evaluation import Values
 from kfp_resources.sizes.formula import VALUE
 from kfp_resources.sizes.kubernetes import DEFAULT_GPU, under_ceiling
 from kfp_resources.sizes.size import Size
@@ -93,7 +94,7 @@ def _objects(
 
 
 def _decision(
-    slot: slots.Slot, inputs: Scope, known: slots.Values, ceiling: Mapping[str, int]
+    slot: slots.Slot, inputs: Scope, known: Values, ceiling: Mapping[str, int]
 ) -> _Decision:
     kind, label, formula = slot
     operands = {name: inputs[name] for name in slot.inputs}

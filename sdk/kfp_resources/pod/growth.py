@@ -23,12 +23,12 @@ OFF = f"{STEP_NAME}: off: "  # Starts the line that it prints if it cannot.
 NEED_VARIABLE = "KFP_RESOURCES_GROWTH"  # Tells that step whether the run may go on without.
 REQUIRED, OPTIONAL = "required", "optional"
 
+MARK_VARIABLE = "KFP_RESOURCES_MARK"  # Holds a step's marks, in its container.
 GROWTH_KEY = "growth"  # Beside a step's marks: its recipe's name, and that recipe's arguments.
 TEMPLATE_PREFIX = "kfp-resources-grow-"
 PATCH_INPUT = "pod-spec-patch"
 SIZES_INPUT = "memory-%s"  # For limits and for requests: each attempt's size, as a JSON list.
 
-_MARK_VARIABLE = "KFP_RESOURCES_MARK"
 # KFP's UI finds a pod's archived log only if this follows the Workflow's name in the pod's.
 _POD_PREFIX = "system-container-impl-"
 
@@ -106,8 +106,8 @@ def _growing_containers(spec: Json, recipes: Mapping[str, Recipe]) -> Iterator[t
     """The tag by which a driver gets each such container, and its `GROWTH_KEY`."""
     for each in spec["arguments"]["parameters"]:
         text = each.get("value", "")
-        for variable in json.loads(text).get("env", ()) if _MARK_VARIABLE in text else ():
-            if variable["name"] == _MARK_VARIABLE:
+        for variable in json.loads(text).get("env", ()) if MARK_VARIABLE in text else ():
+            if variable["name"] == MARK_VARIABLE:
                 growth = json.loads(variable["value"]).get(GROWTH_KEY)
                 if growth and growth["recipe"] in recipes:
                     yield "{{workflow.parameters." + each["name"] + "}}", growth
