@@ -7,6 +7,7 @@ from kfp_resources import Job, Role, job_op, quantity, set_resources
 from tests.cluster.backend.steps import MI, compiler_for, every_mode, producer, step
 from tests.cluster.harness import images
 from tests.cluster.harness.kfp_runs import IS_KFP2
+from tests.cluster.harness.kfp_servers import IS_BACKEND2
 from tests.cluster.harness.planned import assert_as_planned, limits
 from tests.cluster.harness.waiting import wait_until
 
@@ -80,7 +81,7 @@ def test_a_refused_size_says_why_and_repeats_nothing(kfp, mode):
 
     for run in runs:
         problems = [each["message"] for each in run.plan("--run")["problems"]]
-        assert run.wait().state == "FAILED", run.describe()
+        assert run.wait().state == ("FAILED" if IS_BACKEND2 else "ERROR"), run.describe()
         assert any("512m" in message for message in problems)
         reasons = [text for text in run.messages() if "memory" in text and "512m" in text]
         assert len(reasons) == 1, run.describe()

@@ -326,6 +326,7 @@ def test_the_nightly_sample_tunes_with_the_rights_of_its_role(kfp, runs, tenants
     assert "Not read" not in first
 
 
+@pytest.mark.skipif(not kfp_servers.IS_BACKEND2, reason="KFP 1.8 has no other API")
 def test_a_server_without_v1beta1(kfp, runs, monkeypatch):
     """The client is kept from that API. Then only Kubernetes has the workflow, for a while."""
     whole, get = read(kfp, runs["failing"]), KfpServer.get

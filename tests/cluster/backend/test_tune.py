@@ -9,9 +9,10 @@ from kfp import components, dsl
 from kfp_resources.cli import main
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.versions import Uploaded
-from tests.cluster.backend.steps import MI
+from tests.cluster.backend.steps import MI, compiler_for
 from tests.cluster.harness import images
 from tests.cluster.harness.kfp_runs import IS_KFP2, Run
+from tests.cluster.harness.kfp_servers import IS_BACKEND2
 from tests.cluster.harness.planned import limits, sizes
 from tests.cluster.harness.programs import controller
 from tests.cluster.harness.sandbox import flags
@@ -40,19 +41,20 @@ INDEX = {
 class Site:
     """One uploaded pipeline that takes 1Gi, whatever it needs."""
 
-    def __init__(self, kfp, name, folder):
+    def __init__(self, kfp, name, folder, compiler=None):
         @dsl.pipeline(name=name)
         def pipeline(mebibytes: int = 50):
             task = components.load_component_from_text(json.dumps(INDEX))(mebibytes=mebibytes)
             task.set_memory_request("1Gi").set_memory_limit("1Gi")
 
         self.kfp, self.package, self.policy = kfp, folder / "stock.yaml", folder / "site.yaml"
-        StockCompiler().compile(pipeline, str(self.package))
+        (compiler or StockCompiler()).compile(pipeline, str(self.package))
         self.policy.write_text("on_oom: {factor: 2, retries: 1}")
         kfp.client.upload_pipeline(str(self.package), f"Nightly {name}")
         self.server = KfpServer(kfp.client)
         self.pipeline = Uploaded.named(self.server, f"Nightly {name}")
-        self.experiment = self.post("experiments", {"display_name": name})["experiment_id"]
+        made = kfp.client.create_experiment(name)
+        self.experiment = made.experiment_id if IS_KFP2 else made.id
 
     def post(self, path, body):
         return self.server._json("POST", path, "", {}, body=body)
@@ -66,12 +68,18 @@ class Site:
         assert result.exit_code == 0, result.output
         return result.stdout
 
-    def of_latest(self, name):
-        return {
-            "display_name": name,
-            "experiment_id": self.experiment,
-            "pipeline_version_reference": {"pipeline_id": self.pipeline.id},
-        }
+    def schedule(self, name, version=None):
+        """Starts a recurring run, and returns its id."""
+        often = {"max_concurrency": 1, "no_catchup": True}
+        if not IS_BACKEND2:
+            source = {"version_id": version} if version else {"pipeline_id": self.pipeline.id}
+            make = self.kfp.client.create_recurring_run
+            return make(self.experiment, name, interval_second=3, **source, **often).id
+        source = {"pipeline_id": self.pipeline.id, "pipeline_version_id": version}
+        body = {"display_name": name, "experiment_id": self.experiment, "mode": "ENABLE", **often}
+        body["trigger"] = {"periodic_schedule": {"interval_second": 3}}
+        body["pipeline_version_reference"] = {key: value for key, value in source.items() if value}
+        return self.post("recurringruns", body)["recurring_run_id"]
 
     def run(self, mebibytes):
         source = {"pipeline_id": self.pipeline.id, "version_id": self.pipeline.versions()[0].id}
@@ -83,8 +91,11 @@ class Site:
         return Run(self.kfp, run, workflow, self.package, {})
 
 
-def test_tune_run_tune_run(kfp, tmp_path):
-    site = Site(kfp, "tuned", tmp_path)
+@pytest.mark.parametrize("mode", ["stock"] if IS_KFP2 else ["stock", "v2-compatible"])
+def test_tune_run_tune_run(kfp, tmp_path, mode):
+    if mode != "stock" and IS_BACKEND2:
+        pytest.skip("KFP 2's server takes no upload of a v2-compatible package")
+    site = Site(kfp, f"tuned-{mode}", tmp_path, None if mode == "stock" else compiler_for(mode))
     assert "--apply would upload" in site.tune()
     assert len(site.pipeline.versions()) == 1
 
@@ -106,24 +117,18 @@ def test_tune_run_tune_run(kfp, tmp_path):
     assert "index memory request from 1Gi to" in sized.description
 
 
-@pytest.mark.skipif(not IS_KFP2, reason="one KFP's package is enough for the schedule controller")
+@pytest.mark.skipif(IS_BACKEND2 and not IS_KFP2, reason="one KFP's package is enough for a backend")
 def test_a_recurring_run_follows_as_tune_says(kfp, tmp_path):
     site = Site(kfp, "scheduled", tmp_path)
     node, [authors] = kfp.node, site.pipeline.versions()
-    often = {"max_concurrency": 1, "mode": "ENABLE", "no_catchup": True}
-    often["trigger"] = {"periodic_schedule": {"interval_second": 3}}
-    following, pinned = (site.of_latest(name) | often for name in ("following", "pinned"))
-    pinned["pipeline_version_reference"]["pipeline_version_id"] = authors.id
-    ids = [site.post("recurringruns", x)["recurring_run_id"] for x in (following, pinned)]
+    ids = [site.schedule("unversioned"), site.schedule("pinned", authors.id)]
 
     said = site.tune("--apply")
-    options = flags(kubeconfig=node.inner_kubeconfig, namespace=kfp.namespace)
-    node.sandbox.start(
-        controller("scheduledworkflow"),
-        *options,
-        *flags(mlPipelineAPIServerName="127.0.0.1", metricsPort=0),
-        KUBECONFIG=node.inner_kubeconfig,
-    )
+    program, options = controller("scheduledworkflow"), {"namespace": kfp.namespace}
+    if IS_BACKEND2:
+        options |= {"mlPipelineAPIServerName": "127.0.0.1", "metricsPort": 0}
+    kubeconfig = node.inner_kubeconfig
+    node.sandbox.start(program, *flags(kubeconfig=kubeconfig, **options), KUBECONFIG=kubeconfig)
 
     def is_recorded():
         found = {}
@@ -133,9 +138,12 @@ def test_a_recurring_run_follows_as_tune_says(kfp, tmp_path):
         return found.keys() >= set(ids) and [found[each] for each in ids]
 
     try:
-        assert wait_until(is_recorded, "a run of each schedule") == [True, False]
+        assert wait_until(is_recorded, "a run of each schedule") == [IS_BACKEND2, False]
     finally:
         for each in ids:
-            site.post(f"recurringruns/{each}:disable", {})
-    assert "'following' follows the latest version" in said
-    assert "'pinned' is pinned to version 'Nightly scheduled'" in said
+            site.post(
+                f"recurringruns/{each}:disable" if IS_BACKEND2 else f"jobs/{each}/disable", {}
+            )
+    pinned = "is pinned to version 'Nightly scheduled'"
+    assert f"'unversioned' {'follows the latest version' if IS_BACKEND2 else pinned}" in said
+    assert f"'pinned' {pinned}" in said

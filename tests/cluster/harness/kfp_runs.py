@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,9 @@ from kfp import Client
 
 from kfp_resources import Compiler
 from tests.cluster.harness.argo import Argo
-from tests.cluster.harness.kfp_servers import NAMESPACE
+from tests.cluster.harness.kfp_servers import IS_KFP2, NAMESPACE
 from tests.cluster.harness.rest import Manifest
 from tests.cluster.harness.waiting import wait_until
-
-IS_KFP2 = version("kfp").startswith("2.")
 
 _ENDED = ("SUCCEEDED", "FAILED", "ERROR", "CANCELED")
 

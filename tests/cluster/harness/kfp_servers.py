@@ -8,21 +8,31 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.metadata import distribution
+from importlib.metadata import distribution, version
 from pathlib import Path
 
 from tests.cluster.harness import argo, images
 from tests.cluster.harness.cluster import has_condition, manifest, rule
+from tests.cluster.harness.control_plane import SERVICE_IP
 from tests.cluster.harness.crds import schemaless
 from tests.cluster.harness.images import Image, Link
 from tests.cluster.harness.node import Node
-from tests.cluster.harness.programs import controller, installed, tool
+from tests.cluster.harness.programs import (
+    CONTROLLERS_VARIABLE,
+    controller,
+    folder_in,
+    installed,
+    tool,
+)
 from tests.cluster.harness.runtime import NODE_IP, import_images
 from tests.cluster.harness.sandbox import Sandbox, flags
 
-PROGRAMS = (*argo.PROGRAMS, "apiserver", "persistence", "driver", "launcher-v2")
 NAMESPACE = "kubeflow"
+IS_KFP2 = version("kfp").startswith("2.")
+# Of the backends, only KFP 2's has a driver.
+IS_BACKEND2 = IS_KFP2 or not (_BIN := folder_in(CONTROLLERS_VARIABLE)) or (_BIN / "driver").exists()
 
+_IN_PODS = ("driver", "launcher-v2") if IS_BACKEND2 else ()
 _NOT_ROOT = 65532
 _KFP_IMAGE = "kfp.invalid/driver-and-launcher:test"
 _METADATA_PORT = 8080
@@ -60,6 +70,10 @@ _ARGO_SETTINGS = {
         }
     },
 }
+_ARGO_SETTINGS_OF_KFP1 = {
+    "artifactRepository": _ARGO_SETTINGS["artifactRepository"],
+    "executor": {"imagePullPolicy": "IfNotPresent"},
+}
 _TRANSIENT_ERRORS = (
     "(?i)(imminent node shutdown|node is shutting down|preempt|evict|spot|pod deleted)"
 )
@@ -85,7 +99,7 @@ _RUNNER_RULES = [
 
 def require_programs() -> None:
     """Skips the test unless all of the backend is at hand."""
-    for name in PROGRAMS:
+    for name in (*argo.PROGRAMS, "apiserver", "persistence", *_IN_PODS):
         controller(name)
     for group in ("mysql", "metadata"):
         installed(group)
@@ -99,7 +113,10 @@ def start_backend(node: Node) -> argo.Argo:
     engine.namespace(NAMESPACE, _RUNNER_RULES)
     _add_services(node)
     node.define(schemaless("kubeflow.org/v1beta1", "ScheduledWorkflow"))
-    engine.start(_ARGO_SETTINGS, TRANSIENT_ERROR_PATTERN=_TRANSIENT_ERRORS)
+    if IS_BACKEND2:
+        engine.start(_ARGO_SETTINGS, TRANSIENT_ERROR_PATTERN=_TRANSIENT_ERRORS)
+    else:
+        engine.start(_ARGO_SETTINGS_OF_KFP1)
     sandbox.wait_until(lambda: "ready for connections" in sandbox.log("mysqld"), "MySQL")
     _start_api_server(engine)
     _add_images(node)
@@ -134,10 +151,11 @@ class MultiUserServer:
         token = json.loads(node._rest.send("POST", path, request))["status"]["token"]
         self.token = sandbox.write("kfp/tenant-token", token)
         sandbox.wait_until(lambda: "Starting Http Proxy" in sandbox.log(program.name), "its start")
-        body = json.dumps({"display_name": "tenant's", "namespace": NAMESPACE})
-        url = f"{self.host}/apis/v2beta1/experiments"
+        owner = {"key": {"type": "NAMESPACE", "id": NAMESPACE}, "relationship": "OWNER"}
+        body = json.dumps({"name": "tenant's", "resource_references": [owner]})
+        url = f"{self.host}/apis/v1beta1/experiments"
         reply = sandbox.run(sys.executable, "-c", _POST, url, body, self.token)
-        self.experiment = json.loads(reply)["experiment_id"]
+        self.experiment = json.loads(reply)["id"]
 
 
 @contextmanager
@@ -207,17 +225,16 @@ def _services_are_ready(node: Node) -> bool:
 
 def _start_api_server(engine: argo.Argo) -> None:
     # KFP's own config.json would turn on a plugin that calls an MLflow server.
+    mysql = {
+        "Host": "127.0.0.1",
+        "Port": "3306",
+        "DBName": "mlpipeline",
+        "GroupConcatMaxLen": "4194304",
+    }
+    database = {"MySQLConfig": mysql} if IS_BACKEND2 else {"DriverName": "mysql", **mysql}
     config = {
         "DBDriverName": "mysql",
-        "DBConfig": {
-            "MySQLConfig": {
-                "Host": "127.0.0.1",
-                "Port": "3306",
-                "DBName": "mlpipeline",
-                "GroupConcatMaxLen": "4194304",
-            },
-            "ConMaxLifeTime": "120s",
-        },
+        "DBConfig": {**database, "ConMaxLifeTime": "120s"},
         "ObjectStoreConfig": {
             "Host": NODE_IP,
             "Port": str(argo.STORE_PORT),
@@ -237,6 +254,13 @@ def _start_api_server(engine: argo.Argo) -> None:
 
 
 def _run_api_server(node: Node, program: Path, *arguments: str, **env: str) -> None:
+    if not IS_BACKEND2:  # It reads no kubeconfig, and wants a list of samples.
+        account = "/run/secrets/kubernetes.io/serviceaccount"
+        token = node.sandbox.write("kfp/admin-token", node.token)
+        node.sandbox.run("install", "-D", token, f"{account}/token")
+        node.sandbox.run("install", node.certificate, f"{account}/ca.crt")
+        env |= {"KUBERNETES_SERVICE_HOST": SERVICE_IP, "KUBERNETES_SERVICE_PORT": "443"}
+        arguments += (f"--sampleconfig={node.sandbox.write('kfp/samples.json', '[]')}",)
     node.sandbox.start(
         program,
         *flags(config=node.sandbox.folder / "kfp", logtostderr="true"),
@@ -273,7 +297,7 @@ def _start_persistence_agent(node: Node) -> None:
 
 
 def _add_images(node: Node) -> None:
-    links = {f"/bin/{name}": Link(f"/opt/controllers/{name}") for name in ("driver", "launcher-v2")}
+    links = {f"/bin/{name}": Link(f"/opt/controllers/{name}") for name in _IN_PODS}
     kfp = Image(links, user=_NOT_ROOT), [_KFP_IMAGE]
     python = _python_with_kfp(node.sandbox), [*images.PYTHON_NAMES, "python:3.11"]
     import_images(node.sandbox, [kfp, python])
