@@ -107,6 +107,21 @@ def test_reading_one_pipeline_leaves_no_hole_for_the_others(server, tmp_path):
     assert runs == ["a1", "b1", "a2", "a3", "b2", "c1"]
 
 
+@pytest.mark.parametrize("picked", [["r5"], ["r3", "r5"], ["--last", 2], ["r1", "r5"]])
+@pytest.mark.parametrize("first", [["r2"], ["--since", stamp(2 * 2)]])
+def test_runs_that_are_picked_leave_no_hole(server, tmp_path, first, picked):
+    for number in range(3):
+        server.add(f"r{number}", log_of())
+    attempts(server, tmp_path, *first)
+    for number in range(3, 6):
+        server.add(f"r{number}", log_of())
+    attempts(server, tmp_path, *picked)
+
+    runs = {row.run for row in attempts(server, tmp_path)}
+
+    assert runs == {"r2", "r3", "r4", "r5"} | ({"r1"} & {*picked})
+
+
 def test_a_run_that_is_all_from_the_cache_is_no_error(server, tmp_path):
     server.add("r1", "This step output is taken from cache.")
 

@@ -167,7 +167,7 @@ def collect(
             wanted = replace(wanted, last=DEFAULT_LAST)
         for reading in read_runs(site, wanted, policy, progress):
             found.add(reading)
-            history.new += reading.attempts
+            history.new += [x if is_open else replace(x, picked="yes") for x in reading.attempts]
     found.attempts = distinct([*own, *found.attempts]) if found.attempts else own
     if not since or not (own or wanted.ids):  # The server has chosen them.
         return found

@@ -37,6 +37,7 @@ class Attempt:
         gpus_used: How many of its devices were ever busy.
         scales_with: A short digest of the formula behind ``input``.
         growth: "off" where the policy asked for growth and it could not be set up.
+        picked: "yes" if its run was named or among the last few, so that older ones may be missing.
         numbers: Its int and float inputs, which are the columns ``input.NAME``.
     """
 
@@ -63,6 +64,7 @@ class Attempt:
     cpu_throttled_seconds: float | None = None
     scales_with: str = ""
     growth: str = ""
+    picked: str = ""
     numbers: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @property

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from kfp_resources.errors import ResourceError, Unreachable
@@ -72,26 +73,30 @@ class Listing:
             self.ids = [row.id for row in self._not_stored(rows)][::-1]
 
     def _not_stored(self, rows: Iterator[_Row]) -> Iterator[_Row]:
-        """Goes back to each pipeline's last stored run, as one may have been read by itself."""
+        """Goes back to each pipeline's last run that was read in its turn, or else to its first."""
         stored: dict[str, list[Attempt]] = {}
-        for each in self._wanted.stored:
-            stored.setdefault(each.run, []).append(each)
-        pipelines = {attempts[0].pipeline for run, attempts in stored.items() if run}
-        reached: dict[str, datetime | None] = {}  # When each one's last stored run was created.
+        firsts: dict[str, str] = {}  # Each pipeline's oldest run.
+        for each in sorted(self._wanted.stored, key=attrgetter("started")):
+            if each.run:
+                stored.setdefault(each.run, []).append(each)
+                firsts.setdefault(each.pipeline, each.run)
+        newest: datetime | None = None
+        reached: dict[str, datetime | None] = {}  # When each one's run to go back to was created.
         for row in rows:
-            newest = next(iter(reached.values()), None)
             if newest and row.created and row.created < newest - _LOOK_BACK:
                 break
             if row.id in stored:
-                reached.setdefault(stored[row.id][0].pipeline, row.created)
+                newest, attempt = newest or row.created, stored[row.id][0]
+                if not attempt.picked or row.id == firsts[attempt.pipeline]:
+                    reached.setdefault(attempt.pipeline, row.created)
                 if _was_retried(row, stored[row.id]):
                     yield row
             elif not reached or listed_name(self._server, row.data) not in reached:
                 yield row
-            if reached and (self._wanted.pipeline or reached.keys() == pipelines):
+            if reached and (self._wanted.pipeline or reached.keys() == firsts.keys()):
                 break
         # An older run may have been going when these were stored.
-        if began := min(filter(None, reached.values()), default=None):
+        if began := min(filter(None, reached.values()), default=newest):
             is_v2 = self._server.version == V2  # KFP 1.8 cannot filter by the time of the end.
             query = ("finished_at", began) if is_v2 else ("created_at", began - _LOOK_BACK)
             for row in self._rows(*query, ended_since=began):
