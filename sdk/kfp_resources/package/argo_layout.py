@@ -132,7 +132,7 @@ class Layout:
             value: object = size
             if is_run_time or grows:
                 # A request shares the slot of an equal limit, which is the stricter and is first.
-                same = resource, str(quantity(size).to_data(lambda ref: ref.name))
+                same = resource, quantity(size).fingerprint
                 if same not in tags:
                     tags[same] = self._add(_size_slot(container, place, quantity(size)))
                 value = tags[place] = tags[same]

@@ -356,7 +356,7 @@ def _request_of(mark: Mark, resource: str = "memory") -> Formula | None:
 
 
 def _is_same(one: Formula | None, other: Formula | None) -> bool:
-    return one is not None and other is not None and one.to_data(repr) == other.to_data(repr)
+    return one is not None and other is not None and one.fingerprint == other.fingerprint
 
 
 def _at_most(size: Formula, most: Formula | None) -> Formula:

@@ -273,6 +273,11 @@ class Formula:
         arguments = (None if each is None else each.to_data(name_of) for each in self.arguments)
         return [self.operator, *arguments]
 
+    @property
+    def fingerprint(self) -> str:
+        """Text that only the same formula has, since ``==`` makes a condition."""
+        return repr(self.to_data(lambda ref: ref.name))
+
     @classmethod
     def from_data(cls, data: list[Any]) -> Formula:
         """The reverse of `to_data`."""

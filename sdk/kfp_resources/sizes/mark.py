@@ -147,13 +147,13 @@ class RunTimeDevice:
 
     def __init__(self, formula: Formula) -> None:
         self.formula = formula
-        self._written = repr(formula.to_data(lambda ref: ref.name))
+        self._fingerprint = formula.fingerprint
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RunTimeDevice) and self._written == other._written
+        return isinstance(other, RunTimeDevice) and self._fingerprint == other._fingerprint
 
     def __hash__(self) -> int:
-        return hash(self._written)
+        return hash(self._fingerprint)
 
     def __str__(self) -> str:
         """With KFP's placeholders, which is how KFP finds the values that a step uses."""

@@ -206,10 +206,10 @@ def _told_the_truth(mark: Mark) -> dict[str, Argument]:
         if size.has_refs and field.ceiling is not None:
             has_unit = field.grammar is BYTES and natural_grammar(size) is not CORES
             most = f"{field.ceiling}B" if has_unit else field.ceiling / field.steps_per_unit
-            bounded[_written(size)] = size.clamp(high=most)
+            bounded[size.fingerprint] = size.clamp(high=most)
 
     def under_ceiling(formula: Formula) -> Formula:
-        if (whole := bounded.get(_written(formula))) is not None:
+        if (whole := bounded.get(formula.fingerprint)) is not None:
             return whole
         if formula.operator not in (*"+-*/", CLAMP, ROUND_UP):
             return map_outcomes(formula, under_ceiling) if formula.branches else formula
@@ -217,10 +217,6 @@ def _told_the_truth(mark: Mark) -> dict[str, Argument]:
         return Formula(formula.operator, tuple(parts))
 
     return {name: Argument(under_ceiling(x), kind) for name, (x, kind) in mark.arguments.items()}
-
-
-def _written(formula: Formula) -> str:
-    return repr(formula.to_data(lambda ref: ref.name))
 
 
 def _containers(pod_spec: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
