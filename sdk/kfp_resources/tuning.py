@@ -11,7 +11,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 from kfp_resources.errors import ResourceError, quote, shortened
 from kfp_resources.package import learnt
@@ -34,7 +34,8 @@ LAST_RUNS = 30  # With no history, it learns from so many.
 
 _OURS = "Made by kfp-resources tune"  # Starts the description of each version that it uploads.
 _MOST_ROUNDS = 3
-_PAUSE = 1  # Before an upload, since KFP tells the latest version by a time in whole seconds.
+_PAUSE = 1
+_CLOCK_ERROR = timedelta(minutes=10)  # The most that our clock is taken to be ahead of KFP's.
 _MOST_CHANGES_DESCRIBED = 12
 _FIRST_BACKEND_WITH_RUN_TIME_SIZES = (2, 4)
 
@@ -111,7 +112,7 @@ class Tuner:
                 tuning = self.propose(pipeline)
                 if tuning.package is None:
                     return tuning
-                time.sleep(_PAUSE)
+                _let_a_second_pass(tuning.versions[0])
                 if pipeline.versions() != tuning.versions:
                     continue
                 name = _stamped(pipeline.name, "tuned")
@@ -122,8 +123,8 @@ class Tuner:
                     return tuning
             raise ResourceError("new versions kept arriving while it was tuned", "Tune it again")
         except ResourceError:
-            if missed and _is_ours(pipeline.versions()[0]):  # Put it on top again.
-                time.sleep(_PAUSE)
+            if missed and _is_ours(latest := pipeline.versions()[0]):  # Put it on top again.
+                _let_a_second_pass(latest)
                 about = f"A copy of version {quote(missed.name)} ({missed.id})."
                 pipeline.upload(_stamped(missed.name, "copy"), about, pipeline.package(missed))
             raise
@@ -145,6 +146,12 @@ class Tuner:
         if (2, 0) <= release < _FIRST_BACKEND_WITH_RUN_TIME_SIZES:
             problem = f"its learnt sizes follow an input, which KFP {tag} cannot run"
             raise ResourceError(problem, "Upgrade the backend to 2.4 or later")
+
+
+def _let_a_second_pass(latest: Version) -> None:
+    """Before an upload, since KFP tells the latest version by a time in whole seconds."""
+    if not latest.created or datetime.now(timezone.utc) - latest.created < _CLOCK_ERROR:
+        time.sleep(_PAUSE)
 
 
 def _stamped(name: str, kind: str) -> str:

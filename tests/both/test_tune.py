@@ -1,7 +1,9 @@
 """`tune` against a stand-in for each KFP's server. tests/cluster/backend has it on a real one."""
 
 import json
+from datetime import datetime, timedelta, timezone
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -87,6 +89,17 @@ def test_it_records_then_sizes_and_then_leaves_alone(
     add_runs(server, 2)
     tune(server, *words)
     assert (len(versions), latest().requests["memory"] > "2Gi") == (4, True)
+
+
+@pytest.mark.parametrize(("age", "pauses"), [(0, 1), (86_400, 0)])
+def test_only_a_fresh_version_is_waited_for(server, package, monkeypatch, age, pauses):
+    created = datetime.now(timezone.utc) - timedelta(seconds=age)
+    server.upload("nightly", "first", package())["created_at"] = f"{created:%Y-%m-%dT%H:%M:%SZ}"
+    slept = []
+    monkeypatch.setattr("kfp_resources.tuning.time", SimpleNamespace(sleep=slept.append))
+
+    assert "Uploaded" in tune(server, "--apply")
+    assert len(slept) == pauses
 
 
 def test_it_starts_from_the_authors_new_version(server, package, latest):

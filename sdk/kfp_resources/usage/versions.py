@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from kfp_resources.kube.api import Data
 from kfp_resources.package.ir_graph import at
 from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.usage.server import V2, KfpServer
-from kfp_resources.usage.workflows import name_in
+from kfp_resources.usage.workflows import name_in, parse_time
 
 _VERSION_IDS = ("pipeline_id", "pipeline_version_id")
 
@@ -21,6 +22,7 @@ class Version(NamedTuple):
     id: str
     name: str
     description: str
+    created: datetime | None
 
 
 class RecurringRun(NamedTuple):
@@ -155,4 +157,5 @@ def _name_of(row: Data) -> str:
 
 def _version(row: Data) -> Version:
     identifier = row.get("pipeline_version_id") or row["id"]
-    return Version(identifier, _name_of(row), row.get("description", ""))
+    created = parse_time(row.get("created_at"))
+    return Version(identifier, _name_of(row), row.get("description", ""), created)
