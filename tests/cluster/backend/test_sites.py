@@ -12,11 +12,13 @@ import yaml
 from click.testing import CliRunner
 from kfp import components, dsl
 
+import kfp_resources
 from kfp_resources import Compiler, Grow, Job, Role, job_op, quantity, set_resources
 from kfp_resources.cli.usage import why_command
 from kfp_resources.errors import NotFound
 from kfp_resources.sizes.policy import Policy
 from kfp_resources.usage import sites
+from kfp_resources.usage.history import read_history
 from kfp_resources.usage.listing import Wanted
 from kfp_resources.usage.reading import Reading, read_runs
 from kfp_resources.usage.server import V1, KfpServer
@@ -288,38 +290,41 @@ def test_several_users(kfp, runs, tenants):
     assert (report["total"]["attempts"], report["not_read"]) == (1, [])
 
 
-def test_the_nightly_sample_tunes_with_the_rights_of_its_role(kfp, runs, tenants):
-    """Its command runs beside the server and not in a pod, so only addresses and paths differ."""
-    node, sandbox = kfp.node, kfp.node.sandbox
-    *others, cron = yaml.safe_load_all((SAMPLES / "tune_nightly.yaml").read_text())
+def test_the_nightly_sample_tunes_in_a_pod_with_the_rights_of_its_role(kfp, runs, tenants):
+    """Only the server's port differs, and that the image has our code through a mount."""
+    node = kfp.node
+    text = (SAMPLES / "tune_nightly.yaml").read_text().replace(":8888", f":{tenants.port}")
+    policy = {"policy.yaml": (SAMPLES / "policy.yaml").read_text()}
+    node.create(manifest("v1", "ConfigMap", "kfp-resources", data=policy), kfp.namespace)
+    volume = node.add_volume()
+    *others, cron = yaml.safe_load_all(text)
     for each in others:
         node.create(each, kfp.namespace)
-    pod = node.create(cron, kfp.namespace, dryRun="All")["spec"]["jobTemplate"]["spec"]["template"]
-    account, [container] = pod["spec"]["serviceAccountName"], pod["spec"]["containers"]
-    [source] = pod["spec"]["volumes"][-1]["projected"]["sources"]
-    request = manifest("authentication.k8s.io/v1", "TokenRequest", account)
-    request["spec"] = {"audiences": [source["serviceAccountToken"]["audience"]]}
-    path = f"/api/v1/namespaces/{kfp.namespace}/serviceaccounts/{account}/token"
-    token = json.loads(node._rest.send("POST", path, request))["status"]["token"]
-    places = {
-        "http://ml-pipeline.kubeflow:8888": tenants.host,
-        "$(NAMESPACE)": kfp.namespace,
-        "/var/run/secrets/kubeflow/pipelines/token": sandbox.write("nightly/token", token),
-        "/site/policy.yaml": SAMPLES / "policy.yaml",
-        "/history/history.csv": sandbox.folder / "nightly/history.csv",
-    }
-    options = {name: places[value] for name, value in (x.split("=") for x in container["args"])}
-    words = [*container["command"][1:], *(f"{name}={value}" for name, value in options.items())]
-    env = {name: os.environ.get(name, "") for name in ("PYTHONPATH", "KUBECONFIG")}
-    login = tenants.host, options["--token-file"], kfp.namespace
+    job = node.create(cron, kfp.namespace, dryRun="All")["spec"]["jobTemplate"]
+    pod = job["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    for name, module in {"ours": kfp_resources, "others": yaml}.items():
+        folder = str(Path(module.__file__).parents[1])
+        pod["volumes"].append({"name": name, "hostPath": {"path": folder}})
+        container["volumeMounts"].append({"name": name, "mountPath": f"/{name}", "readOnly": True})
+    program = '#!/bin/sh\nPYTHONPATH=/ours:/others exec python -m kfp_resources "$@"\n'
+    image = images.python_image().with_files({"/usr/local/bin/kfp-resources": program})
+    node.add_image(image, container["image"])
     package = runs["unarchived"].package  # KFP 2 takes no upload of a v2-compatible one.
-    sandbox.run(sys.executable, "-c", UPLOAD, *login, package, **env)
+    env = {name: os.environ.get(name, "") for name in ("PYTHONPATH", "KUBECONFIG")}
+    login = tenants.host, tenants.token, kfp.namespace
+    node.sandbox.run(sys.executable, "-c", UPLOAD, *login, package, **env)
     runs["tenant"].wait()
 
-    first, second = (
-        sandbox.run(sys.executable, "-m", "kfp_resources", *words, **env) for _ in "12"
-    )
+    def night():
+        ended = node.run_pod(pod, kfp.namespace)
+        log = node.logs(ended["metadata"]["name"], kfp.namespace, container["name"])
+        assert ended["status"]["phase"] == "Succeeded", log
+        return log
 
+    first, second = night(), night()
+
+    assert "one-step" in {each.pipeline for each in read_history(volume / "history.csv")}
     assert "would have saved" in first
     assert "Uploaded version 'one-step-tuned-" in first
     assert "nothing to upload" in second

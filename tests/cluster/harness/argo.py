@@ -204,12 +204,11 @@ def define_workflows(cluster: Cluster) -> None:
     )
 
 
-def add_launcher_image(node: Node) -> str:
+def add_launcher_image(node: Node, *, is_behind_kfp2: bool = False) -> str:
     """Adds the stand-in for KFP's v2-compatible launcher with its store, and returns its name."""
     store = Path(__file__).with_name("launcher_store.py")
     node.sandbox.start(store, _LAUNCHER_STORE, prefix=[str(tool("python", "python3")), "-I"])
-    # The test cluster's backend is KFP 2, which has renamed the calls behind the launcher's cache.
-    is_behind_kfp2 = bool(node.sandbox.log("apiserver"))
+    # KFP 2 has renamed the calls behind the launcher's cache.
     settings = {"store": _LAUNCHER_STORE, "has_task_api": not is_behind_kfp2}
     files = {
         "/usr/local/bin/launcher": Path(__file__).with_name("launcher.py"),

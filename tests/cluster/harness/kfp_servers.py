@@ -135,15 +135,17 @@ class MultiUserServer:
         experiment: The id of an experiment of that user's.
     """
 
-    host = "http://127.0.0.1:18888"
+    port = 18888
+    host = f"http://127.0.0.1:{port}"
 
     def __init__(self, node: Node) -> None:
         sandbox = node.sandbox
         program = sandbox.folder / "apiserver-for-tenants"
         program.symlink_to(controller("apiserver"))
-        ports = flags(rpcPortFlag=":18887", httpPortFlag=":18888")
+        ports = flags(rpcPortFlag=":18887", httpPortFlag=f":{self.port}")
         _run_api_server(node, program, *ports, MULTIUSER="true")
-        rights = rule("pipelines.kubeflow.org", "runs experiments", "get list create readArtifact")
+        kinds = "runs experiments pipelines"
+        rights = rule("pipelines.kubeflow.org", kinds, "get list create readArtifact")
         node.service_account("tenant", NAMESPACE, [rights])
         request = manifest("authentication.k8s.io/v1", "TokenRequest", "tenant")
         request["spec"] = {"audiences": ["pipelines.kubeflow.org"]}
@@ -166,7 +168,8 @@ def without_log_archive(node: Node) -> Iterator[None]:
 
     def configure(text: str) -> None:
         def updates() -> int:
-            return node.sandbox.log("workflow-controller").count("Configuration updated")
+            log = node.sandbox.log("workflow-controller")
+            return log.count("Configuration updated") + log.count("Configuration:")  # As in 3.3.
 
         before = updates()
         node.patch("ConfigMap", name, {"data": {"config": text}}, "default")
@@ -301,7 +304,7 @@ def _add_images(node: Node) -> None:
     kfp = Image(links, user=_NOT_ROOT), [_KFP_IMAGE]
     python = _python_with_kfp(node.sandbox), [*images.PYTHON_NAMES, "python:3.11"]
     import_images(node.sandbox, [kfp, python])
-    argo.add_launcher_image(node)
+    argo.add_launcher_image(node, is_behind_kfp2=IS_BACKEND2)
 
 
 def _python_with_kfp(sandbox: Sandbox) -> Image:
