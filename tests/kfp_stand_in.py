@@ -124,6 +124,7 @@ class WithUploads(StandIn):
         own = self.uploads.setdefault(pipeline, [])
         identifier = f"{pipeline}-v{len(own) + 1}"
         own.append({"id": identifier, "name": name, "description": description, "text": package})
+        own[-1]["created_at"] = stamp(sum(map(len, self.uploads.values())))
         return own[-1]
 
     def answer(self, path, query):

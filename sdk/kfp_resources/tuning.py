@@ -11,7 +11,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 
 from kfp_resources.errors import ResourceError, quote, shortened
 from kfp_resources.package import learnt
@@ -35,7 +35,6 @@ LAST_RUNS = 30  # With no history, it learns from so many.
 _OURS = "Made by kfp-resources tune"  # Starts the description of each version that it uploads.
 _MOST_ROUNDS = 3
 _PAUSE = 1
-_CLOCK_ERROR = timedelta(minutes=10)  # The most that our clock is taken to be ahead of KFP's.
 _MOST_CHANGES_DESCRIBED = 12
 _FIRST_BACKEND_WITH_RUN_TIME_SIZES = (2, 4)
 
@@ -77,6 +76,7 @@ class Tuner:
     history: History
     limits: bool | None = None
     progress: Progress | None = None
+    _server_time: datetime | None = field(default=None, init=False)  # At our last upload.
 
     def propose(self, pipeline: Uploaded) -> Tuning:
         """Works out the new version, and changes nothing on the server."""
@@ -112,11 +112,12 @@ class Tuner:
                 tuning = self.propose(pipeline)
                 if tuning.package is None:
                     return tuning
-                _let_a_second_pass(tuning.versions[0])
+                self._let_a_second_pass(tuning.versions[0])
                 if pipeline.versions() != tuning.versions:
                     continue
                 name = _stamped(pipeline.name, "tuned")
                 tuning.uploaded = pipeline.upload(name, _description(tuning), tuning.package)
+                self._server_time = tuning.uploaded.created
                 # KFP has no way to upload only if nothing else has come, so we look afterwards too.
                 missed = _authors(pipeline.versions())
                 if missed in (tuning.source, tuning.uploaded):
@@ -124,10 +125,15 @@ class Tuner:
             raise ResourceError("new versions kept arriving while it was tuned", "Tune it again")
         except ResourceError:
             if missed and _is_ours(latest := pipeline.versions()[0]):  # Put it on top again.
-                _let_a_second_pass(latest)
+                self._let_a_second_pass(latest)
                 about = f"A copy of version {quote(missed.name)} ({missed.id})."
                 pipeline.upload(_stamped(missed.name, "copy"), about, pipeline.package(missed))
             raise
+
+    def _let_a_second_pass(self, latest: Version) -> None:
+        """Before an upload, since KFP tells the latest version by a time in whole seconds."""
+        if not (latest.created and self._server_time and latest.created < self._server_time):
+            time.sleep(_PAUSE)
 
     def _check_policy(self, file: PackageFile, version: Version) -> None:
         """The passes would take the author's policy off, and with it the way to its GPUs."""
@@ -146,12 +152,6 @@ class Tuner:
         if (2, 0) <= release < _FIRST_BACKEND_WITH_RUN_TIME_SIZES:
             problem = f"its learnt sizes follow an input, which KFP {tag} cannot run"
             raise ResourceError(problem, "Upgrade the backend to 2.4 or later")
-
-
-def _let_a_second_pass(latest: Version) -> None:
-    """Before an upload, since KFP tells the latest version by a time in whole seconds."""
-    if not latest.created or datetime.now(timezone.utc) - latest.created < _CLOCK_ERROR:
-        time.sleep(_PAUSE)
 
 
 def _stamped(name: str, kind: str) -> str:

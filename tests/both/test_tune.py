@@ -1,7 +1,7 @@
 """`tune` against a stand-in for each KFP's server. tests/cluster/backend has it on a real one."""
 
 import json
-from datetime import datetime, timedelta, timezone
+import re
 from importlib.metadata import version
 from types import SimpleNamespace
 
@@ -91,17 +91,6 @@ def test_it_records_then_sizes_and_then_leaves_alone(
     assert (len(versions), latest().requests["memory"] > "2Gi") == (4, True)
 
 
-@pytest.mark.parametrize(("age", "pauses"), [(0, 1), (86_400, 0)])
-def test_only_a_fresh_version_is_waited_for(server, package, monkeypatch, age, pauses):
-    created = datetime.now(timezone.utc) - timedelta(seconds=age)
-    server.upload("nightly", "first", package())["created_at"] = f"{created:%Y-%m-%dT%H:%M:%SZ}"
-    slept = []
-    monkeypatch.setattr("kfp_resources.tuning.time", SimpleNamespace(sleep=slept.append))
-
-    assert "Uploaded" in tune(server, "--apply")
-    assert len(slept) == pauses
-
-
 def test_it_starts_from_the_authors_new_version(server, package, latest):
     server.upload("nightly", "first", package())
     tune(server, "--apply")
@@ -153,6 +142,40 @@ def test_one_failure_does_not_stop_the_rest(server, package):
     assert "Error: pipeline 'broken': version 'first' is " in said
     assert "'policed': version 'first' was compiled under a policy. Give that with --policy" in said
     assert "KFP has no pipeline 'other'" in tune(server, "--pipeline", "other", status=1)
+
+
+def test_only_the_first_of_several_uploads_waits(server, package, monkeypatch):
+    for name in "abc":
+        server.upload(name, "first", package())
+    pauses = []
+    monkeypatch.setattr("kfp_resources.tuning.time", SimpleNamespace(sleep=pauses.append))
+
+    assert tune(server, "--all", "--apply").count("Uploaded") == 3
+    assert len(pauses) == 1
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_names_each_pipeline_that_it_is_about(server, package, tmp_path):
+    for name in "ab":
+        server.upload(name, "first", package(memory="4Gi"))
+    server.upload("c", "first", package(memory="1Gi"))
+    (policy := tmp_path / "site.yaml").write_text("ceiling: {memory: 2Gi}")
+
+    said = tune(server, "--all", "--policy", policy)
+
+    assert re.findall("Warning: pipeline '(.)': step 'train'", said) == ["a", "b"]
+
+
+def test_growth_is_shown_as_the_memory_of_later_attempts(server, package, tmp_path):
+    server.upload("nightly", "first", package(memory="4Gi"))
+    (policy := tmp_path / "site.yaml").write_text("{on_oom: {retries: 1}, defaults: {cpu: 1}}")
+
+    rows = re.findall("train, attempt 1 +(.*)", tune(server, "--policy", policy))
+
+    assert sorted(row.split() for row in rows) == [
+        ["memory", "limit", "-", "8Gi"],
+        ["memory", "request", "-", "8Gi"],
+    ]
 
 
 def test_names_with_no_latin_letter_stay_apart(server, package):

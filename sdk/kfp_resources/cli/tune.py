@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +63,13 @@ def tune_command(
     with History(history) as file:
         tuner = Tuner(server, site, file, limits, show_progress)
         for each in chosen:
+            subject = f"pipeline {quote(getattr(each, 'name', each))}"
             try:
                 pipeline = each if isinstance(each, Uploaded) else Uploaded.named(server, each)
-                tuning = tuner.apply(pipeline) if apply else tuner.propose(pipeline)
+                with _warnings_about(subject):
+                    tuning = tuner.apply(pipeline) if apply else tuner.propose(pipeline)
             except ResourceError as error:
-                announce(f"Error: pipeline {quote(getattr(each, 'name', each))}: {error}")
+                announce(f"Error: {subject}: {error}")
                 has_failed = True
                 continue
             for line in gap_lines(tuning.gaps):
@@ -74,6 +78,13 @@ def tune_command(
             spacing = "\n"
     if has_failed:
         raise click.exceptions.Exit(1)
+
+
+@contextmanager
+def _warnings_about(subject: str) -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *_: announce(f"Warning: {subject}: {text}")
+        yield
 
 
 def _paragraphs(tuning: Tuning, policy: Policy) -> Iterator[str]:

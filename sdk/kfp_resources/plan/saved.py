@@ -138,6 +138,8 @@ def changes_table(found: Sequence[Change]) -> str:
     if not found:
         return "Nothing has changed."
     rows = []
+    # A later attempt only has more memory.
+    found = [each for each in found if not each.attempt or "memory" in each.field] or found
     for own in report.grouped(found, lambda each: (each.step, each.attempt, each.field)):
         step, attempt, field = own[0].step, own[0].attempt, own[0].field
         variants = report.grouped(own, lambda each: (each.before, each.after))
