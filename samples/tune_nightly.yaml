@@ -48,6 +48,7 @@ spec:
           containers:
             - name: tune
               image: registry.example.com/kfp-resources:0.2.0
+              # On KFP 1.8 with several users, put --pipeline=NAME for each one in place of --all.
               command: [kfp-resources, tune, --all, --apply]
               args:
                 - --host=http://ml-pipeline.kubeflow:8888

@@ -58,7 +58,7 @@ def tune_command(
     chosen: Collection[Uploaded | str]
     chosen = Uploaded.all(server, server.scope) if every else dict.fromkeys(names)
     if not chosen:
-        click.echo("KFP lists no pipeline there.")
+        click.echo("KFP lists no pipeline there. To tune a shared one, name it with --pipeline.")
     has_failed, spacing = False, ""
     with History(history) as file:
         tuner = Tuner(server, site, file, limits, show_progress)

@@ -205,6 +205,8 @@ def _body(reply: Reply) -> bytes:
     words = answer.get("message") or answer.get("error_message") or answer.get("error")
     if reply.status in (401, 403):
         remedy = "Check the token or cookies, and --namespace"
+    elif "SubjectAccessReview for user ''" in str(words):  # KFP 1.8 reads no token for an upload.
+        remedy = "Log in at Kubeflow's gateway, and give that address and its --cookies"
     elif "namespace" in str(words).lower() and reply.status in (400, 500):
         remedy = "Where KFP has several users, give --namespace"
     else:

@@ -26,21 +26,24 @@ from tests.cluster.backend.steps import MI, compiler_for, step
 from tests.cluster.harness import images, kfp_servers
 from tests.cluster.harness.cluster import manifest
 from tests.cluster.harness.kfp_runs import IS_KFP2, Run
+from tests.cluster.harness.kfp_servers import IS_BACKEND2
+from tests.cluster.harness.sandbox import ProgramFailed
 from tests.cluster.harness.waiting import wait_until
 
 pytestmark = pytest.mark.node
 
 SAMPLES = Path(__file__).parents[3] / "samples"
-ITEMS = list(range(4 if IS_KFP2 else 6))
-PADDING = "x" * 50_000  # Argo's status repeats it for each item until it passes 1 MiB.
+ITEMS = list(range(4 if IS_KFP2 else 6 if IS_BACKEND2 else 24))
+# Argo's status repeats it for each item until it passes 1 MiB. Argo 3.3 starts no larger step.
+PADDING = "x" * (50_000 if IS_BACKEND2 else 25_000)
 CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 GiB."
 
 UPLOAD = """
 import sys
 from kfp_resources.usage.server import KfpServer
-host, token, namespace, package = sys.argv[1:]
-server = KfpServer(host=host, token_file=token, namespace=namespace)
-server.upload("pipelines/upload", open(package).read(), name="one-step", namespace=namespace)
+host, token, namespace, package, name = sys.argv[1:]
+server = KfpServer(host=host, token_file=token)
+server.upload("pipelines/upload", open(package).read(), name=name, namespace=namespace)
 """
 
 
@@ -290,6 +293,18 @@ def test_several_users(kfp, runs, tenants):
     assert (report["total"]["attempts"], report["not_read"]) == (1, [])
 
 
+def upload(kfp, tenants, package, name, namespace):
+    env = {name: os.environ.get(name, "") for name in ("PYTHONPATH", "KUBECONFIG")}
+    words = tenants.host, tenants.token, namespace, package, name
+    kfp.node.sandbox.run(sys.executable, "-c", UPLOAD, *words, **env)
+
+
+@pytest.mark.skipif(IS_BACKEND2, reason="KFP 2 takes a token for an upload")
+def test_an_upload_that_needs_a_login_says_so(kfp, runs, tenants):
+    with pytest.raises(ProgramFailed, match="Log in at Kubeflow's gateway"):
+        upload(kfp, tenants, runs["unarchived"].package, "private", kfp.namespace)
+
+
 def test_the_nightly_sample_tunes_in_a_pod_with_the_rights_of_its_role(kfp, runs, tenants):
     """Only the server's port differs, and that the image has our code through a mount."""
     node = kfp.node
@@ -311,9 +326,11 @@ def test_the_nightly_sample_tunes_in_a_pod_with_the_rights_of_its_role(kfp, runs
     image = images.python_image().with_files({"/usr/local/bin/kfp-resources": program})
     node.add_image(image, container["image"])
     package = runs["unarchived"].package  # KFP 2 takes no upload of a v2-compatible one.
-    env = {name: os.environ.get(name, "") for name in ("PYTHONPATH", "KUBECONFIG")}
-    login = tenants.host, tenants.token, kfp.namespace
-    node.sandbox.run(sys.executable, "-c", UPLOAD, *login, package, **env)
+    if IS_BACKEND2:
+        upload(kfp, tenants, package, "one-step", kfp.namespace)
+    else:  # As the sample says to.
+        upload(kfp, tenants, package, "one-step", namespace="")
+        container["command"][container["command"].index("--all")] = "--pipeline=one-step"
     runs["tenant"].wait()
 
     def night():
@@ -331,7 +348,7 @@ def test_the_nightly_sample_tunes_in_a_pod_with_the_rights_of_its_role(kfp, runs
     assert "Not read" not in first
 
 
-@pytest.mark.skipif(not kfp_servers.IS_BACKEND2, reason="KFP 1.8 has no other API")
+@pytest.mark.skipif(not IS_BACKEND2, reason="KFP 1.8 has no other API")
 def test_a_server_without_v1beta1(kfp, runs, monkeypatch):
     """The client is kept from that API. Then only Kubernetes has the workflow, for a while."""
     whole, get = read(kfp, runs["failing"]), KfpServer.get

@@ -6,7 +6,7 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import distribution, version
 from pathlib import Path
@@ -25,7 +25,7 @@ from tests.cluster.harness.programs import (
     tool,
 )
 from tests.cluster.harness.runtime import NODE_IP, import_images
-from tests.cluster.harness.sandbox import Sandbox, flags
+from tests.cluster.harness.sandbox import ProgramFailed, Sandbox, flags
 
 NAMESPACE = "kubeflow"
 IS_KFP2 = version("kfp").startswith("2.")
@@ -78,10 +78,10 @@ _TRANSIENT_ERRORS = (
     "(?i)(imminent node shutdown|node is shutting down|preempt|evict|spot|pod deleted)"
 )
 
-_POST = """
+_REQUEST = """
 import sys, urllib.request as u
 url, body, token = sys.argv[1:]
-request = u.Request(url, body.encode(), {"Authorization": "Bearer " + open(token).read()})
+request = u.Request(url, body.encode() or None, {"Authorization": "Bearer " + token})
 print(u.urlopen(request).read().decode())
 """
 
@@ -120,7 +120,7 @@ def start_backend(node: Node) -> argo.Argo:
     sandbox.wait_until(lambda: "ready for connections" in sandbox.log("mysqld"), "MySQL")
     _start_api_server(engine)
     _add_images(node)
-    sandbox.wait_until(lambda: "Starting Http Proxy" in sandbox.log("apiserver"), "KFP's server")
+    _call_when_up(sandbox, "http://127.0.0.1:8888/apis/v1beta1/experiments")
     _start_persistence_agent(node)
     sandbox.wait_until(lambda: "serving" in sandbox.log("metadata_server.py"), "ML Metadata")
     sandbox.wait_until(lambda: _services_are_ready(node), "KFP's Services")
@@ -152,12 +152,10 @@ class MultiUserServer:
         path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/tenant/token"
         token = json.loads(node._rest.send("POST", path, request))["status"]["token"]
         self.token = sandbox.write("kfp/tenant-token", token)
-        sandbox.wait_until(lambda: "Starting Http Proxy" in sandbox.log(program.name), "its start")
         owner = {"key": {"type": "NAMESPACE", "id": NAMESPACE}, "relationship": "OWNER"}
         body = json.dumps({"name": "tenant's", "resource_references": [owner]})
         url = f"{self.host}/apis/v1beta1/experiments"
-        reply = sandbox.run(sys.executable, "-c", _POST, url, body, self.token)
-        self.experiment = json.loads(reply)["id"]
+        self.experiment = json.loads(_call_when_up(sandbox, url, body, token))["id"]
 
 
 @contextmanager
@@ -182,6 +180,16 @@ def without_log_archive(node: Node) -> Iterator[None]:
         yield
     finally:
         configure(usual)
+
+
+def _call_when_up(sandbox: Sandbox, url: str, body: str = "", token: str = "") -> str:
+    """A server's HTTP port may open before the one behind it, and then answers 503."""
+
+    def call() -> str | None:
+        with suppress(ProgramFailed):
+            return sandbox.run(sys.executable, "-c", _REQUEST, url, body, token)
+
+    return sandbox.wait_until(call, f"an answer from {url}")
 
 
 def _start_databases(sandbox: Sandbox) -> None:
