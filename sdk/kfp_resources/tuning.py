@@ -9,18 +9,20 @@ from __future__ import annotations
 import hashlib
 import re
 import time
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
 from kfp_resources.errors import ResourceError, quote, shortened
 from kfp_resources.package import learnt
 from kfp_resources.package.formats import PackageFile
 from kfp_resources.package.ir_graph import INPUT_PREFIX
-from kfp_resources.package.model import Options
+from kfp_resources.package.model import Container, Options
 from kfp_resources.plan import saved
 from kfp_resources.plan.model import Plan
 from kfp_resources.plan.package import plan_package
+from kfp_resources.sizes import marks
 from kfp_resources.sizes.learnt import LearntSizes, plain_name
 from kfp_resources.sizes.policy import Policy, shows_a_policy
 from kfp_resources.usage.collect import History, collect
@@ -84,7 +86,7 @@ class Tuner:
             raise ResourceError("it has no version", "Upload one")
         source = _authors(versions)
         authors, latest = pipeline.package(source), pipeline.package(versions[0])
-        self._check_policy(_parsed(authors, source), source)
+        self._check_policy(authors, source)
 
         wanted = Wanted(pipeline=pipeline.name, last=None if self.history.path else LAST_RUNS)
         found = collect(self.server, wanted, self.history, self.policy, self.progress)
@@ -92,17 +94,22 @@ class Tuner:
         earlier = _sizes_in(pipeline.package(tuned) if tuned else authors, tuned or source)
         learning = learn(found.attempts, limits=self.limits, earlier=earlier)
 
-        file = _parsed(authors, source)
-        file.transform(Options(policy=self.policy, sizes=learning, record=True))
-        package = file.as_yaml()
         tuning = Tuning(pipeline.name, versions, source, learning, found.gaps)
         tuning.recurring_runs = list(pipeline.recurring_runs(versions))
-        # The server rewrites what it stores, so our own versions are known by a digest.
-        is_same = file.documents == _parsed(latest, versions[0]).documents
-        if not is_same and _digest(package) not in versions[0].description:
-            self._check_backend(authors, package)
-            tuning.package, tuning.changes = package, _changes(latest, package, versions[0])
-        return tuning
+        package = self._compiled(authors, source, learning)
+        if _is_version(package, latest, versions[0]):
+            return tuning
+        # An entry can change while its sizes stay, as when the samples' requests do.
+        if learning.changed and tuned == versions[0]:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                as_it_was = replace(learning, steps=learning.earlier.steps)
+                former = self._compiled(authors, source, as_it_was)
+            is_alike = _sizes_given(former, source) == _sizes_given(package, source)
+            if is_alike and _is_version(former, latest, versions[0]):
+                return replace(tuning, learning=replace(learning, earlier=learning))
+        self._check_backend(authors, package)
+        return replace(tuning, package=package, changes=_changes(latest, package, versions[0]))
 
     def apply(self, pipeline: Uploaded) -> Tuning:
         """Uploads the new version, if there is one. It starts again if the author uploads one."""
@@ -135,11 +142,15 @@ class Tuner:
         if not (latest.created and self._server_time and latest.created < self._server_time):
             time.sleep(_PAUSE)
 
-    def _check_policy(self, file: PackageFile, version: Version) -> None:
+    def _compiled(self, package: str, version: Version, sizes: LearntSizes) -> str:
+        file = _parsed(package, version)
+        file.transform(Options(policy=self.policy, sizes=sizes, record=True))
+        return file.as_yaml()
+
+    def _check_policy(self, package: str, version: Version) -> None:
         """The passes would take the author's policy off, and with it the way to its GPUs."""
-        with file.reading():
-            marks = [(each.asked, each.given) for each in file.open().containers()]
-        if self.policy == Policy() and any(shows_a_policy(*each) for each in marks):
+        containers = _containers(package, version)
+        if self.policy == Policy() and any(shows_a_policy(x.asked, x.given) for x in containers):
             problem = f"version {quote(version.name)} was compiled under a policy"
             raise ResourceError(problem, "Give that with --policy")
 
@@ -176,6 +187,25 @@ def _sizes_in(package: str, version: Version) -> LearntSizes | None:
     file = _parsed(package, version)
     with file.reading():
         return learnt.sizes_in(file.open())
+
+
+def _containers(package: str, version: Version) -> list[Container]:
+    file = _parsed(package, version)
+    with file.reading():
+        return list(file.open().containers())
+
+
+def _sizes_given(package: str, version: Version) -> list[object]:
+    """Each container's mark, without what only learning and the plan read."""
+    given = (each.given for each in _containers(package, version))
+    return [marks.dump(replace(each, lesson={}, notes={}, need=None)) for each in given]
+
+
+def _is_version(package: str, stored: str, version: Version) -> bool:
+    """The server rewrites what it stores, so our own versions are known by a digest."""
+    if _digest(package) in version.description:
+        return True
+    return _parsed(package, version).documents == _parsed(stored, version).documents
 
 
 def _digest(package: str) -> str:

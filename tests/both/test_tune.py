@@ -12,6 +12,7 @@ from kfp import components, dsl
 
 from kfp_resources import Compiler, preview, set_resources
 from kfp_resources.cli import main
+from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.usage.history import read_history
 from tests.kfp_stand_in import GI, WithUploads, log_of, running
 
@@ -89,6 +90,25 @@ def test_it_records_then_sizes_and_then_leaves_alone(
     add_runs(server, 2)
     tune(server, *words)
     assert (len(versions), latest().requests["memory"] > "2Gi") == (4, True)
+
+
+def test_runs_at_the_learnt_size_bring_no_upload_until_it_moves(server, package, latest, tmp_path):
+    def add_run(request):
+        log = log_of(ms=3_600_000).replace(f" memory_request={4 * GI}", request)
+        server.add(f"run-{len(server.workflows)}", log, pipeline="nightly")
+
+    server.upload("nightly", "first", package(memory=None))
+    for _ in range(20):
+        add_run("")
+    tune(server, "--apply")
+    add_run(f" memory_request={int(parse_quantity(latest().requests['memory']))}")
+
+    said = tune(server, "--apply")
+
+    assert "nothing to upload" in said
+    assert "Changed: nothing" in said
+    (policy := tmp_path / "site.yaml").write_text("defaults: {cpu: 1}")
+    assert "Uploaded" in tune(server, "--apply", "--policy", policy)
 
 
 def test_it_starts_from_the_authors_new_version(server, package, latest):
