@@ -111,6 +111,23 @@ def test_runs_at_the_learnt_size_bring_no_upload_until_it_moves(server, package,
     assert "Uploaded" in tune(server, "--apply", "--policy", policy)
 
 
+def test_a_size_outlasts_the_runs_that_had_the_authors(server, package, latest, monkeypatch):
+    monkeypatch.setattr("kfp_resources.tuning.LAST_RUNS", 8)
+    server.upload("nightly", "first", package())
+    requests = []
+    for night in range(16):
+        tune(server, "--apply")
+        requests.append(latest().requests)
+        memory = int(parse_quantity(requests[-1]["memory"]))
+        log = log_of(memory=GI + night % 3 * 2**20, ms=3_600_000)
+        log = log.replace(f"memory_request={4 * GI}", f"memory_request={memory}")
+        server.add(f"run-{night}", log, pipeline="nightly")
+
+    assert all(each["memory"] < "2Gi" for each in requests[1:])
+    assert requests[8:] == [requests[8]] * 8
+    assert len(server.uploads["nightly"]) == 1 + len(set(map(str, requests)))
+
+
 def test_it_starts_from_the_authors_new_version(server, package, latest):
     server.upload("nightly", "first", package())
     tune(server, "--apply")

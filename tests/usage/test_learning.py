@@ -395,3 +395,28 @@ def test_a_stored_stamp_still_shows_no_edit():
 
     assert sizes.steps["tokenize"].input == "rows"
     assert [step.edited for step in sizes.steps.values()] == [set(), set()]
+
+
+def test_an_authors_size_that_creeps_up_is_followed_in_steps_or_once_it_stops():
+    def after(limits):
+        history, sizes, bounds = [], None, []
+        for limit in limits:
+            history += attempts([1], memory_limit=limit * GI)
+            sizes = learn(history, earlier=sizes)
+            bounds.append(sizes.steps["index"].sampled_at["memory_limit"] // GI)
+        return bounds
+
+    assert after([100, 105, 110, 120, 125, 130]) == [100, 100, 100, 100, 125, 125]
+    assert after([100, 105, 105]) == [100, 100, 105]
+    assert after([100, 200]) == [100, 200]
+
+
+def test_the_authors_size_is_remembered_while_the_input_grows_a_little():
+    first = learn(line(range(100, 4001, 100), memory_request=64 * GI))
+    later = line(range(1000, 4801, 100), memory_request=8 * GI)
+    second = learn([replace(each, cpu_seconds=1, seconds=1) for each in later], earlier=first)
+
+    third = learn(later, earlier=second)
+
+    assert second.steps["index"].largest_input == 4000
+    assert third.steps["index"].sampled_at["memory_request"] == 64 * GI

@@ -36,7 +36,7 @@ _NO_SIZES = LearntSizes({})
 _WORTH_A_RISE = 1.15  # Any need above a size moves it at once. This is for a wider margin.
 _WORTH_A_FALL = 1.1
 _TRIFLE = 32 * MEBIBYTE
-_FURTHER = 1.25  # How much the largest input has to change for its entry to.
+_FURTHER = 1.25  # How much the largest input or sampled size has to change for its entry to.
 _UNITS = ("gb_hours", "core_hours")
 _HEADER = ("STEP", "SAMPLES", "RESOURCE", "PEAK", "REQUEST", "LEARNT", "WOULD HAVE SAVED")
 
@@ -257,10 +257,14 @@ def _relearnt(old: LearntStep, new: LearntStep, lesson: Lesson) -> LearntStep:
     was, now = old.largest_input or 0, new.largest_input or 0
     if is_alike and old.input == new.input and was / _FURTHER < now < was * _FURTHER:
         kept["largest_input"] = was
-    if is_alike and memory and memory.at(old.largest_input or 0) >= (old.peak or 0):
+    # The old peak may be that of a larger input, which was too close for the entry to take.
+    if is_alike and memory and memory.at(min(max(was, now), was * _FURTHER)) >= (old.peak or 0):
         # The earlier samples are still covered, even if the history no longer has them.
         sizes = {**old.sampled_at, **new.sampled_at}.items()
-        kept["sampled_at"] = {key: max(each, old.sampled_at.get(key, 0)) for key, each in sizes}
+        kept["sampled_at"] = {
+            key: _largest_sampled(key, old.sampled_at.get(key, 0), each, lesson)
+            for key, each in sizes
+        }
     if old.millicores and new.millicores:
         most = max(new.millicores * 1.25, new.millicores + 50)
         if lesson.cores * 1000 <= old.millicores <= most:
@@ -268,6 +272,13 @@ def _relearnt(old: LearntStep, new: LearntStep, lesson: Lesson) -> LearntStep:
     kept |= {part: getattr(old, part) for part in old.edited - {"memory", "least", "most"}}
     step = replace(new, memory=memory, **kept)
     return old if replace(step, samples=old.samples, peak=old.peak) == old else step
+
+
+def _largest_sampled(key: str, was: float, now: float, lesson: Lesson) -> float:
+    """An author's size that creeps up with each run is followed in steps, or once it stops."""
+    earlier = (getattr(need.attempt, key) or 0 for _, need in lesson.needs if need.age)
+    is_creeping = was <= max(earlier, default=0) < now < was * _FURTHER
+    return was if is_creeping else max(was, now)
 
 
 def _bounded(level: LearntStep, name: str, lesson: Lesson) -> LearntStep:
