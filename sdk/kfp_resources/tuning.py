@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from functools import cache
 
 from kfp_resources.errors import ResourceError, quote, shortened
 from kfp_resources.package import learnt
@@ -85,13 +86,14 @@ class Tuner:
         if not (versions := pipeline.versions()):
             raise ResourceError("it has no version", "Upload one")
         source = _authors(versions)
-        authors, latest = pipeline.package(source), pipeline.package(versions[0])
+        package_of = cache(pipeline.package)  # One version may be the latest and ours too.
+        authors, latest = package_of(source), package_of(versions[0])
         self._check_policy(authors, source)
 
         wanted = Wanted(pipeline=pipeline.name, last=None if self.history.path else LAST_RUNS)
         found = collect(self.server, wanted, self.history, self.policy, self.progress)
-        tuned = next(filter(_is_ours, versions), None)
-        earlier = _sizes_in(pipeline.package(tuned) if tuned else authors, tuned or source)
+        tuned = next(filter(_is_ours, versions), source)
+        earlier = _sizes_in(package_of(tuned), tuned)
         learning = learn(found.attempts, limits=self.limits, earlier=earlier)
 
         tuning = Tuning(pipeline.name, versions, source, learning, found.gaps)
@@ -100,7 +102,7 @@ class Tuner:
         if _is_version(package, latest, versions[0]):
             return tuning
         # An entry can change while its sizes stay, as when the samples' requests do.
-        if learning.changed and tuned == versions[0]:
+        if learning.changed and _is_ours(versions[0]):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 as_it_was = replace(learning, steps=learning.earlier.steps)

@@ -102,11 +102,14 @@ def test_runs_at_the_learnt_size_bring_no_upload_until_it_moves(server, package,
         add_run("")
     tune(server, "--apply")
     add_run(f" memory_request={int(parse_quantity(latest().requests['memory']))}")
+    earlier = len(server.requests)
 
     said = tune(server, "--apply")
 
     assert "nothing to upload" in said
     assert "Changed: nothing" in said
+    fetched = [path for path, _, _ in server.requests[earlier:] if "nightly-v" in path]
+    assert len(fetched) == len(set(fetched)) == 2
     (policy := tmp_path / "site.yaml").write_text("defaults: {cpu: 1}")
     assert "Uploaded" in tune(server, "--apply", "--policy", policy)
 
