@@ -420,3 +420,39 @@ def test_the_authors_size_is_remembered_while_the_input_grows_a_little():
 
     assert second.steps["index"].largest_input == 4000
     assert third.steps["index"].sampled_at["memory_request"] == 64 * GI
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [lambda night: None, lambda night: 1000 + night, lambda night: 300 + night * 317 % 700],
+    ids=["no input", "an input that hardly grows", "an input that varies"],
+)
+def test_a_need_that_rises_run_by_run_is_met_before_it_gets_there(rows):
+    history, sizes, shares, moves = [], None, [], 0
+    for night in range(80):
+        x = rows(night)
+        need = int((GI + (x or 1000) * 3 * MI) * 1.01**night)
+        if night >= 20:
+            shares.append(need / sizes.steps["index"].memory.at(x or 0))
+            moves += bool(sizes.changed)
+        history.append(Attempt("index", need, numbers={"rows": x} if x else {}))
+        sizes = learn(history[-30:], earlier=sizes)
+
+    assert max(shares) < 1
+    assert min(shares) > 0.7
+    assert moves <= 10
+    assert "rises run by run" in advice(history)
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        attempts([4 + night % 3 / 10 for night in range(30)]),
+        attempts([4 - night / 30 for night in range(30)]),
+        attempts([4 + item / 30 for item in range(30)], run="one"),
+        line(range(100, 3100, 100)),
+    ],
+    ids=["steady", "falling", "within one run", "explained by its input"],
+)
+def test_no_other_need_gets_room_to_rise(history):
+    assert "rises" not in advice(history)

@@ -46,13 +46,13 @@ class _Shape(NamedTuple):
 _Fit = Callable[[Sequence[Point]], _Shape]
 
 
-def fit(samples: Sequence[Point]) -> LearntMemory:
-    """A size that covers each of one or more samples, with a margin.
+def fit(samples: Sequence[Point], room: float = 0) -> LearntMemory:
+    """A size that covers each of one or more samples, with a margin of at least the share `room`.
 
     >>> fit([(rows, rows * 2**30, 1) for rows in range(1, 21)]).describe("rows")
     '1.02Gi * rows + 43Mi, at least 1.06Gi'
     """
-    cloud = _Cloud(samples)
+    cloud = _Cloud(samples, room)
     cost, shape = cloud.priced(_level, _level(cloud.outline))
     if (handicap := _handicap(samples)) < 1:
         _, shape = min((cost * (1 - handicap), shape), *cloud.priced_slopes())
@@ -100,7 +100,8 @@ class _Cloud:
         outline: All that a fit needs: the extremes, and each point that at most one overshadows.
     """
 
-    def __init__(self, samples: Sequence[Point]) -> None:
+    def __init__(self, samples: Sequence[Point], room: float) -> None:
+        self._least_margin = math.log1p(room)
         self.points = sorted([(x, need + _PAD, hours) for x, need, hours in samples])
         self._inputs = [x for x, _, _ in self.points]
         self._hours = [0.0, *accumulate([hours for _, _, hours in self.points])]
@@ -145,7 +146,7 @@ class _Cloud:
         odds = max(1, share * (2 + price / cost) / spread)
         margin = start + _TAIL * spread * (odds ** (1 / (_TAIL + 1)) - 1)
         margin = min(margin, math.log(_WIDEST))
-        margin = max(margin, start, 0)
+        margin = max(margin, start, self._least_margin)
         chance = share * (1 + (margin - start) / (_TAIL * spread)) ** -_TAIL
         factor = math.exp(margin)
         # The runtime around a step varies too, by an amount that many samples have shown.

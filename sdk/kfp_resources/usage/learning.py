@@ -313,7 +313,8 @@ def _still_fits(old: LearntMemory | None, new: LearntMemory | None, lesson: Less
     before = after = 0.0
     for x, need in lesson.needs:
         was, now = old.at(x), new.at(x)
-        if was < min(need.memory, now) or was * _WORTH_A_RISE + _TRIFLE < now:
+        soon = need.memory * (1 + lesson.room / 3)  # A rising need is met before it gets there.
+        if was < min(soon, now) or was * _WORTH_A_RISE + _TRIFLE < now:
             return False
         before, after = before + was, after + now
     return before <= after * _WORTH_A_FALL + _TRIFLE * len(lesson.needs)

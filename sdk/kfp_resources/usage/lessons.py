@@ -21,6 +21,8 @@ _RECENT_RUNS = 20
 _OLDEST = timedelta(days=100)  # Before the step's latest sample. It covers a quarter's end.
 _STANDS_OUT = 1.1  # An older need fades if it is this far above what recent runs call for.
 _PAST_A_KILL = 1.5  # How far above a limit to go, if no later attempt has shown what is enough.
+_RUNS_AHEAD = 30  # A need that rises run by run gets room for so many more,
+_MOST_ROOM = 0.15  # but no more than this share.
 _THROTTLED = 0.1  # The share of its time for which a step may be held back unremarked.
 _CPU_MARGIN = 0.75  # Divided by the number of samples: 15% at five.
 # Numbers that are large, or keep rising, and are no amount of data.
@@ -42,6 +44,7 @@ class Lesson:
     Attributes:
         size: None if no attempt has run to its end or been killed for memory.
         needs: The attempts that count, latest first, each with its input.
+        room: The share that the size leaves above a need that rises run by run.
         cores: The highest mean use of CPU in a recent attempt, if CPU is learnt.
         decided_by: For memory and for CPU, the attempt that comes closest to the size.
         advice: What its figures do not show.
@@ -51,7 +54,7 @@ class Lesson:
         self.pipeline, self.step = pipeline, step
         self.size: LearntStep | None = None
         self.needs: list[tuple[float, Need]] = []
-        self.cores = 0.0
+        self.room = self.cores = 0.0
         self.decided_by: dict[str, str] = {}
         self.advice: list[str] = []
 
@@ -68,6 +71,11 @@ class Lesson:
         name, has_effect = _followed_input(needs)
         self.needs = _unfaded(needs, name, has_effect)
         memory = _fit(self.needs, has_effect)
+        self.room = _room_to_rise(self.needs, memory)
+        if self.room:
+            memory = _fit(self.needs, has_effect, self.room)
+            spare = f"{self.room:.0%} or more to spare"
+            self.advice.append(f"its need rises run by run, so it gets {spare}.")
         _, closest = max(self.needs, key=lambda each: each[1].memory / memory.at(each[0]))
         self.decided_by["memory"] = _described(closest.attempt)
         samples = [(x, need) for x, need in self.needs if need.attempt.state in _SAMPLES]
@@ -264,17 +272,20 @@ def _chance_of_no_effect(samples: Sequence[Need], name: str) -> float:
     """About how likely chance alone is to make memory rise this clearly with an input."""
     known = [each for each in samples if each.attempt.numbers.get(name, -1) >= 0]
     inputs, needs = [each.attempt.numbers[name] for each in known], [each.memory for each in known]
+    return _chance_of_no_rise(inputs, needs) if needs and max(needs) > 1.02 * min(needs) else 1
+
+
+def _chance_of_no_rise(xs: Sequence[float], ys: Sequence[float]) -> float:
     with suppress(statistics.StatisticsError):  # One of the two never changes.
-        correlation = statistics.correlation(inputs, needs)
-        if correlation > 0.3 and max(needs) > 1.02 * min(needs):
-            return float(max(0, 1 - correlation**2) ** ((len(known) - 2) / 2)) / 3
+        if (correlation := statistics.correlation(xs, ys)) > 0.3:
+            return float(max(0, 1 - correlation**2) ** ((len(xs) - 2) / 2)) / 3
     return 1
 
 
 # The sizes.
 
 
-def _fit(placed: Sequence[tuple[float, Need]], has_effect: bool) -> LearntMemory:
+def _fit(placed: Sequence[tuple[float, Need]], has_effect: bool, room: float = 0) -> LearntMemory:
     """A size over the samples. A mere lower bound counts only if it would not fit."""
     samples: list[Point] = []
     others: list[Point] = []
@@ -282,9 +293,30 @@ def _fit(placed: Sequence[tuple[float, Need]], has_effect: bool) -> LearntMemory
         seconds = need.attempt.seconds
         hours = 1 if seconds is None else max(seconds, 1) / 3600
         (samples if _is_estimate(need) else others).append((x * has_effect, need.memory, hours))
-    size = fit(samples)
+    size = fit(samples, room)
     above = [point for point in others if point[1] > size.at(point[0])]
-    return fit(samples + above) if above else size
+    return fit(samples + above, room) if above else size
+
+
+def _room_to_rise(placed: Sequence[tuple[float, Need]], size: LearntMemory) -> float:
+    """The share to leave free where runs come ever closer to a size, as when a table grows daily.
+
+    `fit` takes samples to come in any order, so most later runs would be above its size.
+    """
+    latest = placed[0][0]
+    # A line that levels off does not follow an input that is still growing.
+    cap = size.most if latest == max(x for x, _ in placed) else None
+    closest: dict[int, float] = {}  # By each run's place in time, its need less its size.
+    for x, need in placed:
+        if need.age < _RECENT_RUNS and need.attempt.state == "succeeded":
+            gap = need.memory - (cap or size.at(x))
+            closest[-need.age] = max(gap, closest.get(-need.age, gap))
+    times, gaps = list(closest), list(closest.values())
+    if len(times) < 5 or _chance_of_no_rise(times, gaps) > 0.001:
+        return 0
+    slope, _ = statistics.linear_regression(times, gaps)
+    room = slope * _RUNS_AHEAD / size.at(latest)
+    return min(room, _MOST_ROOM) if room > 0.02 else 0
 
 
 def _sampled_at(placed: Sequence[tuple[float, Need]], size: LearntMemory) -> dict[str, float]:
