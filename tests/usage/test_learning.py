@@ -456,3 +456,13 @@ def test_a_need_that_rises_run_by_run_is_met_before_it_gets_there(rows):
 )
 def test_no_other_need_gets_room_to_rise(history):
     assert "rises" not in advice(history)
+
+
+def test_cpu_that_creeps_up_is_followed_in_steps():
+    history, sizes, given = [], None, []
+    for cores in [4] * 20 + [4.1, 4.2, 4.3, 4.4, 4.5, 4.6, 4.7, 4.8]:
+        history += attempts([1], seconds=100, cpu_seconds=cores * 100)
+        sizes = learn(history, earlier=sizes if len(history) > 20 else None)
+        given.append(sizes.steps["index"].millicores)
+
+    assert given[19:] == [4150] * 6 + [4750] * 3

@@ -35,6 +35,7 @@ FilePath = str | os.PathLike[str]
 _NO_SIZES = LearntSizes({})
 _WORTH_A_RISE = 1.15  # Any need above a size moves it at once. This is for a wider margin.
 _WORTH_A_FALL = 1.1
+_WORTH_MORE_CPU = 1.1  # A little more use than the request slows a step only on a busy node.
 _TRIFLE = 32 * MEBIBYTE
 _FURTHER = 1.25  # How much the largest input or sampled size has to change for its entry to.
 _UNITS = ("gb_hours", "core_hours")
@@ -267,7 +268,7 @@ def _relearnt(old: LearntStep, new: LearntStep, lesson: Lesson) -> LearntStep:
         }
     if old.millicores and new.millicores:
         most = max(new.millicores * 1.25, new.millicores + 50)
-        if lesson.cores * 1000 <= old.millicores <= most:
+        if lesson.cores * 1000 / _WORTH_MORE_CPU <= old.millicores <= most:
             kept["millicores"] = old.millicores
     kept |= {part: getattr(old, part) for part in old.edited - {"memory", "least", "most"}}
     step = replace(new, memory=memory, **kept)
