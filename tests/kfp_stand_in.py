@@ -31,6 +31,10 @@ def log_of(step="train", memory=GI, status=0, kills=0, worker="", id=7, labels="
     return "\n".join([f"{start} {told}", "epoch 1", f"{start} {figures}", *ending, ""])
 
 
+def owned_by(kind, identifier):
+    return {"resource_references": [{"key": {"type": kind, "id": identifier}}]}
+
+
 def compress(workflow):
     packed = gzip.compress(json.dumps(workflow["status"].pop("nodes")).encode())
     workflow["status"]["compressedNodes"] = base64.b64encode(packed).decode()
@@ -82,9 +86,10 @@ class StandIn(ThreadingHTTPServer):
             case ["runs"]:
                 return self._list(version, query)
             case ["runs", run] if run in self.workflows and version == "v1beta1":
-                spec = {"pipeline_manifest": self.packages.get(run, "")}
+                row = {"resource_references": self.rows[run].get("resource_references")}
+                row["pipeline_spec"] = {"pipeline_manifest": self.packages.get(run, "")}
                 runtime = {"workflow_manifest": json.dumps(self.workflows[run])}
-                return 200, {"run": {"pipeline_spec": spec}, "pipeline_runtime": runtime}
+                return 200, {"run": row, "pipeline_runtime": runtime}
             case ["runs", run, "nodes", node, "artifacts", _] if self.logs.get(node) is not None:
                 if "nodes" in self.workflows[run]["status"]:
                     return 200, {"data": base64.b64encode(self.logs[node].encode()).decode()}
@@ -148,6 +153,8 @@ class WithUploads(StandIn):
                 spec, *platform = yaml.load_all(by_id[identifier]["text"], yaml.CSafeLoader)
                 both = {"pipeline_spec": spec, "platform_spec": platform and platform[0]}
                 return 200, {"pipeline_spec": both if platform else spec}
+            case ["pipeline_versions", identifier] if identifier in by_id:
+                return 200, owned_by("PIPELINE", identifier.rpartition("-v")[0])
             case ["pipeline_versions", identifier, "templates"]:
                 return 200, {"template": by_id[identifier]["text"]}
             case ["pipelines", "upload_version"]:

@@ -90,7 +90,8 @@ class Tuner:
         authors, latest = package_of(source), package_of(versions[0])
         self._check_policy(authors, source)
 
-        wanted = Wanted(pipeline=pipeline.name, last=None if self.history.path else LAST_RUNS)
+        last = None if self.history.path else LAST_RUNS
+        wanted = Wanted(pipeline=pipeline.name, last=last, is_uploaded_name=True)
         found = collect(self.server, wanted, self.history, self.policy, self.progress)
         tuned = next(filter(_is_ours, versions), source)
         earlier = _sizes_in(package_of(tuned), tuned)

@@ -14,7 +14,7 @@ from kfp_resources import Compiler, preview, set_resources
 from kfp_resources.cli import main
 from kfp_resources.sizes.kubernetes import parse_quantity
 from kfp_resources.usage.history import read_history
-from tests.kfp_stand_in import GI, WithUploads, log_of, running
+from tests.kfp_stand_in import GI, WithUploads, log_of, owned_by, running
 
 TRAIN = "{name: train, implementation: {container: {image: 'app:1', command: [sh, -c, train]}}}"
 APIS = ["v2beta1"] if version("kfp").startswith("2.") else ["v1beta1", "v2beta1"]
@@ -236,6 +236,34 @@ def test_all_pipelines_share_one_history(server, package, tmp_path):
 
     assert said.count("would have saved") == 2
     assert [row.run for row in read_history(tmp_path / "history.csv")] == ["nightly", "weekly"]
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+def test_uploads_whose_packages_share_a_name_stay_apart(server, package, has_history, tmp_path):
+    for name in ("staging", "nightly", "unused"):
+        server.upload(name, "first", package())
+    for run, (name, peak) in enumerate([("nightly", 3 * GI), *[("staging", GI)] * 31]):
+        server.add(f"run-{run}", log_of(memory=peak), pipeline="nightly")
+        server.rows[f"run-{run}"] |= owned_by("PIPELINE_VERSION", f"{name}-v1")
+
+    said = tune(server, "--all", *["--history", tmp_path / "history.csv"] * has_history)
+    again = tune(server, "--all", *["--history", tmp_path / "history.csv"] * has_history)
+
+    assert re.findall(r"^train +(\d+) +memory +(\S+)", said, re.MULTILINE) == [
+        ("31" if has_history else "30", "1Gi"),
+        ("1", "3Gi"),
+    ]
+    assert "nothing to learn from" in said.partition("'unused'")[2]
+    assert again == said
+
+
+def test_a_run_that_names_only_its_schedule_is_of_that_pipeline(server, package):
+    server.upload("Index the docs", "first", package())
+    server.add("run", log_of(), pipeline="nightly")
+    server.rows["run"] |= owned_by("JOB", "j")
+    server.routes["/apis/v1beta1/jobs/j"] = 200, owned_by("PIPELINE_VERSION", "Index the docs-v1")
+
+    assert "would have saved" in tune(server, "--pipeline", "Index the docs")
 
 
 def test_it_says_which_recurring_runs_follow(server, package):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta, timezone
 from functools import cached_property
@@ -156,11 +156,11 @@ def collect(
         stored = read_history(history.path)
     else:
         raise WrongCall(f"there is no file {history.path}", "To start one, also name a run")
-    own = _of_pipeline(stored, wanted.pipeline)
+    own = _of_pipeline(stored, wanted)
     if site:
-        if stored and not own:  # It may be the uploaded name, where rows have the package's.
-            for latest in read_runs(site, Wanted(pipeline=wanted.pipeline, last=1), policy):
-                own += _of_pipeline(stored, latest.attempts[0].pipeline) if latest.attempts else []
+        if stored and not own:  # It may be the uploaded name, where rows have only the package's.
+            for latest in read_runs(site, replace(wanted, since=None, last=1), policy):
+                own += _of_pipeline(stored, wanted, latest.attempts) if latest.attempts else []
         # Skipping runs between the last stored and `since` would leave a hole for good.
         wanted = replace(wanted, stored=stored, since=None if own else since)
         if is_open and not history.path and not since:
@@ -178,9 +178,21 @@ def collect(
     return Reading([each for each in found.attempts if each.started >= earliest], found.gaps)
 
 
-def _of_pipeline(attempts: list[Attempt], pipeline: str | None) -> list[Attempt]:
-    if not pipeline:
+def _of_pipeline(
+    attempts: list[Attempt], wanted: Wanted, known: Sequence[Attempt] = ()
+) -> list[Attempt]:
+    """A row that names no upload goes by its package's name. `known` are of the pipeline too."""
+    if not (name := wanted.pipeline):
         return attempts
-    names = {each.pipeline for each in attempts}
-    names = {name for name in names if plain_name(name) == plain_name(pipeline)}
-    return [each for each in attempts if each.pipeline in names]
+    uploads = {name, *(each.uploaded_as for each in known)} - {""}
+    known = [*known, *(each for each in attempts if each.uploaded_as in uploads)]
+    packages = {plain_name(name), *(plain_name(each.pipeline) for each in known)}
+
+    def is_own(attempt: Attempt) -> bool:
+        package = plain_name(attempt.pipeline)
+        if not attempt.uploaded_as:
+            return package in packages
+        is_named = not wanted.is_uploaded_name and package == plain_name(name)
+        return is_named or attempt.uploaded_as in uploads
+
+    return list(filter(is_own, attempts))

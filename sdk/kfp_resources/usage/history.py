@@ -37,6 +37,7 @@ class Attempt:
         gpus_used: How many of its devices were ever busy.
         scales_with: A short digest of the formula behind ``input``.
         growth: "off" where the policy asked for growth and it could not be set up.
+        uploaded_as: The uploaded pipeline that the run was of. Two may have packages of one name.
         picked: "yes" if its run was named or among the last few, so that older ones may be missing.
         numbers: Its int and float inputs, which are the columns ``input.NAME``.
     """
@@ -65,6 +66,7 @@ class Attempt:
     scales_with: str = ""
     growth: str = ""
     picked: str = ""
+    uploaded_as: str = ""
     numbers: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @property

@@ -17,7 +17,7 @@ from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.usage.history import Attempt, in_utc
 from kfp_resources.usage.server import V2, KfpServer
 from kfp_resources.usage.sites import fetch_run
-from kfp_resources.usage.versions import Uploaded, listed_name, sources_of
+from kfp_resources.usage.versions import Uploaded, listed_name, uploaded_name
 from kfp_resources.usage.workflows import parse_time
 
 _UNFINISHED = ("", "pending", "running", "terminating", "canceling", "paused", "unknown")
@@ -32,6 +32,7 @@ class Wanted:
 
     Attributes:
         pipeline: The name in its package, or the one that it was uploaded under.
+        is_uploaded_name: Leaves out other uploaded pipelines, whatever their packages are called.
         since: The earliest time at which a run was created.
         last: At most this many, the newest.
         stored: A history. Without `last`, only the runs that have ended since its own are wanted.
@@ -42,6 +43,7 @@ class Wanted:
     since: datetime | None = None
     last: int | None = None
     stored: Sequence[Attempt] = ()
+    is_uploaded_name: bool = False
 
 
 class _Row(NamedTuple):
@@ -79,7 +81,7 @@ class Listing:
         for each in sorted(self._wanted.stored, key=attrgetter("started")):
             if each.run:
                 stored.setdefault(each.run, []).append(each)
-                firsts.setdefault(each.pipeline, each.run)
+                firsts.setdefault(each.uploaded_as or each.pipeline, each.run)
         newest: datetime | None = None
         reached: dict[str, datetime | None] = {}  # When each one's run to go back to was created.
         for row in rows:
@@ -87,11 +89,12 @@ class Listing:
                 break
             if row.id in stored:
                 newest, attempt = newest or row.created, stored[row.id][0]
-                if not attempt.picked or row.id == firsts[attempt.pipeline]:
-                    reached.setdefault(attempt.pipeline, row.created)
+                pipeline = attempt.uploaded_as or attempt.pipeline
+                if not attempt.picked or row.id == firsts[pipeline]:
+                    reached.setdefault(pipeline, row.created)
                 if _was_retried(row, stored[row.id]):
                     yield row
-            elif not reached or listed_name(self._server, row.data) not in reached:
+            elif not reached or self._name_of(row) not in reached:
                 yield row
             if reached and (self._wanted.pipeline or reached.keys() == firsts.keys()):
                 break
@@ -125,9 +128,13 @@ class Listing:
                 if not self._wanted.pipeline or self._is_of(plain_name(self._wanted.pipeline), row):
                     yield row
 
+    def _name_of(self, row: _Row) -> str:
+        return uploaded_name(self._server, row.data) or listed_name(self._server, row.data)
+
     def _is_of(self, pipeline: str, row: _Row) -> bool:
-        if (sources := sources_of(row.data)) and sources & self._uploads:
-            return True
+        upload = uploaded_name(self._server, row.data)
+        if upload and (upload in self._uploads or self._wanted.is_uploaded_name):
+            return upload in self._uploads
         if name := listed_name(self._server, row.data):
             return name == pipeline
         try:
@@ -147,12 +154,8 @@ class Listing:
 
     @cached_property
     def _uploads(self) -> set[str]:
-        """The ids of the pipelines of that name and, on KFP 1.8, of their versions."""
-        pipelines = Uploaded.like(self._server, self._wanted.pipeline or "")
-        ids = {each.id for each in pipelines}
-        if self._server.version != V2:
-            ids |= {version.id for each in pipelines for version in each.versions()}
-        return ids
+        """The wanted name, as KFP's list of pipelines spells it."""
+        return {each.name for each in Uploaded.like(self._server, self._wanted.pipeline or "")}
 
 
 def _was_retried(row: _Row, stored: list[Attempt]) -> bool:

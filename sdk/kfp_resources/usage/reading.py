@@ -265,6 +265,7 @@ class _PodReader:
             step=identity,
             memory_peak=None,
             pipeline=pod.run.pipeline,
+            uploaded_as=pod.run.uploaded_as,
             run=pod.run.id,
             attempt=f"{pod.node['id']}/@{pod.started}",
             image=container.image,

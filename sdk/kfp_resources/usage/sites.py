@@ -17,7 +17,7 @@ from kfp_resources.errors import ApiError, Forbidden, NotFound, ResourceError, U
 from kfp_resources.kube.api import LOGS, PODS, Api, Data, Resource
 from kfp_resources.package.ir_graph import at
 from kfp_resources.usage.server import V1, KfpServer
-from kfp_resources.usage.versions import package_of
+from kfp_resources.usage.versions import package_of, uploaded_name
 from kfp_resources.usage.workflows import LOG_ARTIFACT, Pod, Run, name_in, node_of
 
 Site = KfpServer | Api
@@ -93,7 +93,13 @@ def _from_kfp(server: KfpServer, run_id: str) -> Run:
         if server.version == V1:
             raise
         reply = server.get(path)
-    package = package_of(server, reply.get("run") or reply)
+    row = reply.get("run") or reply
+    run = _with_workflow(server, run_id, reply, package_of(server, row))
+    run.uploaded_as = uploaded_name(server, row)
+    return run
+
+
+def _with_workflow(server: KfpServer, run_id: str, reply: Data, package: str) -> Run:
     if manifest := at(reply, "pipeline_runtime").get("workflow_manifest"):
         return Run(run_id, json.loads(manifest), package)
     if "run_id" not in reply:

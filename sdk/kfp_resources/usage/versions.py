@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from kfp_resources.errors import NotFound, ResourceError, Unreachable, WrongCall
 from kfp_resources.kube.api import Data
 from kfp_resources.package.ir_graph import at
 from kfp_resources.sizes.learnt import plain_name
-from kfp_resources.usage.server import V2, KfpServer
+from kfp_resources.usage.server import V1, V2, KfpServer
 from kfp_resources.usage.workflows import name_in, parse_time
 
 _VERSION_IDS = ("pipeline_id", "pipeline_version_id")
@@ -50,18 +51,11 @@ class Uploaded:
     @classmethod
     def like(cls, server: KfpServer, name: str) -> list[Uploaded]:
         """Those of a name, or else of another spelling of it. The user's own come first."""
-        found: dict[str, Uploaded] = {}
-        for scope in [server.scope, {}] if server.scope else [{}]:
-            try:
-                found |= {each.id: each for each in cls.all(server, scope)}
-            except Unreachable:
-                raise
-            except ResourceError:  # The user may have no right to list them.
-                continue
-        exact = [each for each in found.values() if name in each._names]
+        found = _visible(server).values()
+        exact = [each for each in found if name in each._names]
         if exact or not (plain := plain_name(name)):
             return exact
-        return [each for each in found.values() if plain in map(plain_name, each._names)]
+        return [each for each in found if plain in map(plain_name, each._names)]
 
     @classmethod
     def named(cls, server: KfpServer, name: str) -> Uploaded:
@@ -99,7 +93,7 @@ class Uploaded:
         path, key = ("recurringruns", "recurringRuns") if self._is_v2 else ("jobs", "jobs")
         ids = {each.id for each in versions}
         for row in self._server.items(path, key, **self._server.scope):
-            if sources := sources_of(row) & {self.id, *ids}:
+            if sources := _sources_of(row) & {self.id, *ids}:
                 version = at(row, "pipeline_version_reference").get("pipeline_version_id") or None
                 if not self._is_v2:  # KFP 1.8 copies the workflow, so none follows the latest.
                     version = next(iter(sources & ids), "")
@@ -107,8 +101,51 @@ class Uploaded:
                 yield RecurringRun(_name_of(row), version, is_enabled)
 
 
-def sources_of(row: Data) -> set[str]:
-    """The ids of the pipeline and the version, among others, that a run or a schedule names."""
+@lru_cache(maxsize=16)
+def _visible(server: KfpServer) -> dict[str, Uploaded]:
+    """By their ids, the user's own pipelines and then the shared ones."""
+    found: dict[str, Uploaded] = {}
+    for scope in [server.scope, {}] if server.scope else [{}]:
+        with _if_allowed():
+            found |= {each.id: each for each in Uploaded.all(server, scope)}
+    return found
+
+
+@contextmanager
+def _if_allowed() -> Iterator[None]:
+    """Passes over what is gone, or what the user may not read, but not over an outage."""
+    try:
+        yield
+    except Unreachable:
+        raise
+    except ResourceError:
+        pass
+
+
+def uploaded_name(server: KfpServer, row: Data) -> str:
+    """The name of the uploaded pipeline behind a run, a schedule or a version; empty if none."""
+    keys = [at(each, "key") for each in row.get("resource_references") or ()]
+    owners = {key.get("type"): key.get("id") for key in keys}
+    named = at(row, "pipeline_version_reference") or at(row, "pipeline_spec")
+    if identifier := named.get("pipeline_id") or owners.get("PIPELINE"):
+        pipeline = _visible(server).get(identifier)
+        return pipeline.name if pipeline else ""
+    # On KFP 1.8 a run names only its version or, if it is a recurring one, only its schedule.
+    for kind, route in (("PIPELINE_VERSION", "pipeline_versions"), ("JOB", "jobs")):
+        if kind in owners:
+            return _uploaded_name_at(server, f"{route}/{owners[kind]}")
+    return ""
+
+
+@lru_cache(maxsize=10_000)
+def _uploaded_name_at(server: KfpServer, path: str) -> str:
+    with _if_allowed():
+        return uploaded_name(server, server.get(path, V1))
+    return ""
+
+
+def _sources_of(row: Data) -> set[str]:
+    """The ids of the pipeline and the version, among others, that a schedule names."""
     owners = [at(each, "key").get("id") for each in row.get("resource_references") or ()]
     version = at(row, "pipeline_version_reference").values()
     return set(filter(None, [*owners, *version, at(row, "pipeline_spec").get("pipeline_id")]))

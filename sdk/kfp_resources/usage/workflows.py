@@ -42,10 +42,12 @@ class Run:
         id: KFP's id, so that a run is the same run whichever way it is read; else Argo's name.
         package: The text of the package that it was made from, where KFP has it.
         shortfall: What is missing from it, and why.
+        uploaded_as: The name of the uploaded pipeline that it is a run of, where KFP tells that.
     """
 
     def __init__(self, run_id: str, workflow: Data, package: str = "", shortfall: str = "") -> None:
         self.id, self.workflow, self.package, self.shortfall = run_id, workflow, package, shortfall
+        self.uploaded_as = ""
         self.name: str = workflow["metadata"]["name"]
         self.namespace: str = workflow["metadata"].get("namespace", "")
         self.annotations = at(workflow, "metadata", "annotations")

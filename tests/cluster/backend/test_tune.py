@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from kfp import components, dsl
 
 from kfp_resources.cli import main
+from kfp_resources.usage.history import read_history
 from kfp_resources.usage.server import KfpServer
 from kfp_resources.usage.versions import Uploaded
 from tests.cluster.backend.steps import MI, compiler_for
@@ -59,9 +60,9 @@ class Site:
     def post(self, path, body):
         return self.server._json("POST", path, "", {}, body=body)
 
-    def tune(self, *words):
+    def tune(self, *words, name=None):
         login = ["--existing-token", self.kfp.token, "--ssl-ca-cert", self.kfp.certificate]
-        words = [*words, "--pipeline", self.pipeline.name, "--policy", self.policy]
+        words = [*words, "--pipeline", name or self.pipeline.name, "--policy", self.policy]
         result = CliRunner().invoke(
             main, ["tune", "--host", self.kfp.host, *login, *map(str, words)]
         )
@@ -103,6 +104,10 @@ def test_tune_run_tune_run(kfp, tmp_path, mode):
     assert "nothing to upload" in site.tune("--apply")
     first = site.run(40)
     assert first.wait().state == "SUCCEEDED", first.describe()
+    history = ["--history", tmp_path / "history.csv"]
+    assert "would have saved" in site.tune(*history)
+    kfp.client.upload_pipeline(str(site.package), f"tuned-{mode}")  # The package's own name.
+    assert "nothing to learn from" in site.tune(*history, name=f"tuned-{mode}")
     assert "would have saved" in site.tune("--apply")
     assert "nothing to upload" in site.tune("--apply")
     second, larger = site.run(35), site.run(1200)
@@ -117,7 +122,6 @@ def test_tune_run_tune_run(kfp, tmp_path, mode):
     assert "index memory request from 1Gi to" in sized.description
 
 
-@pytest.mark.skipif(IS_BACKEND2 and not IS_KFP2, reason="one KFP's package is enough for a backend")
 def test_a_recurring_run_follows_as_tune_says(kfp, tmp_path):
     site = Site(kfp, "scheduled", tmp_path)
     node, [authors] = kfp.node, site.pipeline.versions()
@@ -137,8 +141,18 @@ def test_a_recurring_run_follows_as_tune_says(kfp, tmp_path):
                 found[owner["uid"]] = "kfp-resources-usage" in json.dumps(workflow["spec"])
         return found.keys() >= set(ids) and [found[each] for each in ids]
 
+    def is_read():
+        """Whether a run of each schedule is known as the pipeline's, despite its package's name."""
+        site.tune("--history", tmp_path / "history.csv")
+        rows = read_history(tmp_path / "history.csv") if (tmp_path / "history.csv").exists() else []
+        runs = {each.run for each in rows if each.uploaded_as == "Nightly scheduled"}
+        own = [x["metadata"] for x in node.list("Workflow", kfp.namespace)]
+        own = [x for x in own if x["labels"].get("pipeline/runid") in runs]
+        return {owner["uid"] for each in own for owner in each["ownerReferences"]} == set(ids)
+
     try:
         assert wait_until(is_recorded, "a run of each schedule") == [IS_BACKEND2, False]
+        wait_until(is_read, "a finished run of each schedule")
     finally:
         for each in ids:
             site.post(
