@@ -24,7 +24,7 @@ from kfp_resources.plan import saved
 from kfp_resources.plan.model import Plan
 from kfp_resources.plan.package import plan_package
 from kfp_resources.sizes import marks
-from kfp_resources.sizes.learnt import LearntSizes, plain_name
+from kfp_resources.sizes.learnt import LearntSizes, LearntStep, plain_name
 from kfp_resources.sizes.policy import Policy, shows_a_policy
 from kfp_resources.usage.collect import History, collect
 from kfp_resources.usage.learning import Learning, learn
@@ -237,8 +237,8 @@ def _description(tuning: Tuning) -> str:
 
 def _summary(tuning: Tuning) -> Iterator[str]:
     yield "Its steps are recorded."
-    if steps := tuning.learning.changed:
-        yield shortened(f"Newly learnt: {', '.join(steps)}", 400) + "."
+    if steps := [_with_memory(key, tuning.learning.steps[key]) for key in tuning.learning.changed]:
+        yield shortened(f"Newly learnt: {'; '.join(steps)}", 400) + "."
     changes = [
         f"{each.step or 'the run'} {each.field} from {each.before or 'none'}"
         f" to {each.after or 'none'}"
@@ -251,3 +251,8 @@ def _summary(tuning: Tuning) -> Iterator[str]:
         yield f"With the default parameters: {'; '.join(changes[:_MOST_CHANGES_DESCRIBED])}{rest}."
     if any(each.attempt for each in tuning.changes):
         yield "What a killed step grows to has changed."
+
+
+def _with_memory(key: str, step: LearntStep) -> str:
+    """The plans cannot show a size that follows another step's output, so it is spelt out."""
+    return f"{key}, memory {step.memory.describe(step.input or 'input')}" if step.memory else key

@@ -84,6 +84,7 @@ def test_it_records_then_sizes_and_then_leaves_alone(
     assert latest().limits["memory"] == "4Gi"
     assert "from version 'first' (nightly-v1)" in versions[-1]["description"]
     assert "train memory request from 4Gi to " in versions[-1]["description"]
+    assert re.search(r"Newly learnt: train, memory 1\.\d+Gi\.", versions[-1]["description"])
 
     add_runs(server, 0.99, 1.001)
     assert "nothing to upload" in tune(server, *words)
