@@ -255,4 +255,4 @@ def _summary(tuning: Tuning) -> Iterator[str]:
 
 def _with_memory(key: str, step: LearntStep) -> str:
     """The plans cannot show a size that follows another step's output, so it is spelt out."""
-    return f"{key}, memory {step.memory.describe(step.input or 'input')}" if step.memory else key
+    return f"{key}, memory {step.memory.describe(step.input)}" if step.memory else key

@@ -60,12 +60,12 @@ class LearntMemory:
         bounds = [None if each is None else in_bytes(each) for each in (self.least, self.most)]
         return size if self.least is None and self.most is None else size.clamp(*bounds)
 
-    def describe(self, name: str) -> str:
-        """One short line for people. `name` is that of the input."""
+    def describe(self, name: str | None) -> str:
+        """One short line for people. `name` is that of the input, if it has one."""
         if not self.per_input:
             return roughly(self.at(0))
         sign = "-" if self.base < 0 else "+"
-        line = f"{roughly(self.per_input)} * {name} {sign} {roughly(abs(self.base))}"
+        line = f"{roughly(self.per_input)} * {name or 'input'} {sign} {roughly(abs(self.base))}"
         if self.most is not None:
             return f"{line}, from {roughly(self.at(0))} to {roughly(self.most)}"
         return f"{line}, at least {roughly(self.at(0))}" if self.at(0) > self.base else line

@@ -160,7 +160,7 @@ class Learning(LearntSizes):
         for key, lesson in sorted(self.lessons.items()):
             size, advice = lesson.size, list(lesson.advice)
             if size and size.memory and self.steps[key].edited:
-                memory = size.memory.describe(size.input or "input")
+                memory = size.memory.describe(size.input)
                 cpu = f" and {format_millis(size.millicores)} of CPU" if size.millicores else ""
                 advice.append(f"your edits stay. Its history alone gives {memory}{cpu}.")
             report[key] = {
@@ -199,7 +199,7 @@ class Learning(LearntSizes):
         size, memory = self.steps[key], self._memory(key)
         if not memory:
             return UNKNOWN
-        text, limit = memory.describe(size.input or "input"), size.sampled_at.get("memory_limit")
+        text, limit = memory.describe(size.input), size.sampled_at.get("memory_limit")
         if not limit or memory.at(size.largest_input or 0) <= limit:
             return text
         if memory.at(0) < limit:

@@ -11,13 +11,12 @@ from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from kfp_resources.errors import ResourceError, Unreachable
 from kfp_resources.kube.api import Data
 from kfp_resources.sizes.learnt import plain_name
 from kfp_resources.usage.history import Attempt, in_utc
 from kfp_resources.usage.server import V2, KfpServer
 from kfp_resources.usage.sites import fetch_run
-from kfp_resources.usage.versions import Uploaded, listed_name, uploaded_name
+from kfp_resources.usage.versions import Uploaded, if_allowed, listed_name, uploaded_name
 from kfp_resources.usage.workflows import parse_time
 
 _UNFINISHED = ("", "pending", "running", "terminating", "canceling", "paused", "unknown")
@@ -137,12 +136,8 @@ class Listing:
             return upload in self._uploads
         if name := listed_name(self._server, row.data):
             return name == pipeline
-        try:
+        with if_allowed():
             name = fetch_run(self._server, row.id).pipeline
-        except Unreachable:
-            raise
-        except ResourceError:
-            pass
         if "pipeline_version_reference" not in row.data:  # Else only its version was deleted.
             self._misses = 0 if name == pipeline else self._misses + 1
         if self._misses == _MOST_MISSES:

@@ -106,13 +106,13 @@ def _visible(server: KfpServer) -> dict[str, Uploaded]:
     """By their ids, the user's own pipelines and then the shared ones."""
     found: dict[str, Uploaded] = {}
     for scope in [server.scope, {}] if server.scope else [{}]:
-        with _if_allowed():
+        with if_allowed():
             found |= {each.id: each for each in Uploaded.all(server, scope)}
     return found
 
 
 @contextmanager
-def _if_allowed() -> Iterator[None]:
+def if_allowed() -> Iterator[None]:
     """Passes over what is gone, or what the user may not read, but not over an outage."""
     try:
         yield
@@ -139,7 +139,7 @@ def uploaded_name(server: KfpServer, row: Data) -> str:
 
 @lru_cache(maxsize=10_000)
 def _uploaded_name_at(server: KfpServer, path: str) -> str:
-    with _if_allowed():
+    with if_allowed():
         return uploaded_name(server, server.get(path, V1))
     return ""
 
